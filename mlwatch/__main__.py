@@ -1,0 +1,5 @@
+import sys
+
+from mlwatch.cli import main
+
+sys.exit(main())

@@ -1,0 +1,32 @@
+"""What the commands print."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from typing import TypeAlias
+
+from mlwatch.errors import MlwatchError
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Text from a job or a file must not steer the terminal."""
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def progress(text: str) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def complain(error: MlwatchError) -> None:
+    progress(f"mlwatch: {error.message}\n{error.hint}")
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())

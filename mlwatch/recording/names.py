@@ -1,0 +1,42 @@
+"""The names of the numeric series. Sizes are bytes, and times are seconds."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+STEP = "step_s"  # one point a step, at its end
+
+# Measured from outside.
+RSS = "rss"
+RSS_PEAK = "rss_peak"  # the highest RSS since the previous point
+RSS_ANON = "rss_anon"  # RSS less mapped files, which the kernel can drop
+ADDRESS_SPACE = "address_space"  # writable memory asked for, whether touched or not
+CHILDREN = "children"  # the private memory of all child processes
+HOST_AVAILABLE = "host_available"  # room left on the machine
+CGROUP_AVAILABLE = "cgroup_available"  # room left under the cgroup's limit, where there is one
+
+# Measured by the probe.
+HEAP_LIVE = "heap_live"  # malloc: handed out
+HEAP_FREE = "heap_free"  # malloc: freed by the job, and kept
+TF_CPU_LIVE = "tf_cpu_live"  # TensorFlow's own host allocator
+TF_CPU_PEAK = "tf_cpu_peak"
+
+# Counts.
+GRAPH_OPS = "graph_ops"
+TAPES = "tapes"
+AUTOGRAD_NODES = "autograd_nodes"
+MODELS = "models"
+COUNTS = {
+    GRAPH_OPS: "Graph ops",
+    TAPES: "Live tapes",
+    AUTOGRAD_NODES: "Autograd nodes",
+    MODELS: "Live models",
+}
+
+# `process`, `used` (by all processes) and `utilisation` (per cent) come from NVML; `allocated`,
+# `reserved`, `peak` and `retries` come from the framework.
+GpuFigure = Literal["process", "used", "utilisation", "allocated", "reserved", "peak", "retries"]
+
+
+def gpu(key: str, figure: GpuFigure) -> str:
+    return f"gpu/{key}/{figure}"

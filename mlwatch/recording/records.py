@@ -1,0 +1,266 @@
+"""Everything in a recording other than its numeric series.
+
+These are observations, never conclusions, so that old recordings gain from new rules.
+`t` is seconds since the recording began. Sizes are bytes. Unknown is None, never 0.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+Phase = Literal["input", "forward", "backward", "optimizer", "other"]
+PHASES: tuple[Phase, ...] = ("input", "forward", "backward", "optimizer", "other")
+TENSOR_ROLES = ("parameters", "gradients", "optimizer", "activations", "others")
+RemedyState = Literal["applied", "undone", "refused", "failed"]
+
+
+class Value(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Plain immutable data."""
+
+
+class Site(Value, frozen=True, kw_only=True):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str = ""
+
+
+class Record(Value, frozen=True, kw_only=True, tag=True):
+    t: float
+
+
+class Header(Record, frozen=True, kw_only=True):
+    """The first record of every recording."""
+
+    started_at: float  # Unix time
+    mlwatch_version: str
+    pid: int
+    cmdline: list[str]
+    process_started_at: float | None = None
+    system: str | None = None
+    cpu: str | None = None
+    cores: int | None = None
+    machine_memory: int | None = None
+
+
+class Runtime(Record, frozen=True, kw_only=True):
+    """The job's interpreter and frameworks. Written again when it imports another."""
+
+    python: str | None = None
+    frameworks: dict[str, str] = {}
+    rank: int | None = None
+    onednn: bool = False
+
+
+class ProbeStatus(Record, frozen=True, kw_only=True):
+    """`unresponsive`: connected, but silent. `command` is a shell line that lets the probe in."""
+
+    state: Literal["connecting", "attached", "unresponsive", "unavailable"]
+    reason: str | None = None
+    hint: str | None = None
+    command: str | None = None
+
+
+class Gpu(Record, frozen=True, kw_only=True):
+    """A GPU that the job uses. `key`, its UUID where known, names its series."""
+
+    key: str
+    name: str | None = None
+    label: str | None = None  # what the job calls it, such as cuda:0
+    total: int | None = None
+    neighbours: dict[str, int] = {}  # other processes on it, and their memory
+
+
+class NoGpu(Record, frozen=True, kw_only=True):
+    """Why there are no GPU figures. A later Gpu record outdates it."""
+
+    reason: str
+
+
+class Clock(Record, frozen=True, kw_only=True):
+    """What counts as a step from now on."""
+
+    name: str
+    site: Site | None = None
+
+
+class Children(Record, frozen=True, kw_only=True):
+    """Child processes, and the private memory of each."""
+
+    private: dict[int, int]
+
+
+class Source(Record, frozen=True, kw_only=True):
+    """Consecutive lines of the user's code, kept because an observation cites one of them."""
+
+    file: str
+    first_line: int
+    lines: list[str]
+    edited: bool = False  # the file changed after the job started
+
+
+class Holder(Value, frozen=True, kw_only=True):
+    """A name in the job, with all that is reached through it and through no earlier name."""
+
+    path: str
+    scope: str  # the function or module that the path's first name belongs to
+    type: str
+    parent: int | None = None  # index within the census
+    owner: list[str] = []  # classes of the nearest object above that is no plain container
+    file: str | None = None  # where `scope` is defined
+    items: int | None = None
+    capacity: int | None = None  # a container's own bound
+    bytes: int = 0
+    tensor_bytes: int = 0
+    viewed_bytes: int = 0  # the part of tensor_bytes that is only pinned by smaller views
+    gpu_bytes: int = 0
+    tensors: int = 0
+    graph_tensors: int = 0  # tensors with a grad_fn
+    graph_nodes: int = 0  # autograd nodes behind them; a lower bound
+    tapes: int = 0
+    graph_ops: int = 0  # ops in tf.Graphs
+    models: int = 0
+    shape: list[int] | None = None  # shape, dtype and device of its largest tensor
+    dtype: str | None = None
+    device: str | None = None
+    estimated: bool = False  # a large container was sampled
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.scope, self.path
+
+
+class Census(Record, frozen=True, kw_only=True):
+    """What the job's variables hold. `worker` is set for the census of a child process."""
+
+    holders: list[Holder]
+    tensor_bytes: dict[str, dict[str, int]] = {}  # by device, then by TENSOR_ROLES
+    worker: int | None = None
+    complete: bool = True
+    cpu_s: float = 0.0
+
+
+class Blame(Record, frozen=True, kw_only=True):
+    """The lines that store into a holder, the best supported first. Empty: none was found."""
+
+    scope: str
+    path: str
+    sites: list[Site]
+
+
+class Activity(Record, frozen=True, kw_only=True):
+    """Something costly that a line of the job did `count` times since the last such record."""
+
+    what: Literal["ops", "trace", "compile", "model", "old-tape", "eager", "jacobian"]
+    site: Site | None = None
+    count: int = 1
+    subject: str = ""
+    detail: str = ""
+    figures: dict[str, float] = {}
+
+
+class ProfileRow(Value, frozen=True, kw_only=True):
+    site: Site | None = None
+    phase: Phase = "other"
+    samples: int = 0
+    dispatching: int = 0  # samples in TensorFlow's Python code or in an op too short to matter
+    in_model: bool = False  # the line had called a whole module or training loop
+    rise: int = 0  # the largest unbroken rise of RSS on this line
+    fall: int = 0
+
+
+class Profile(Record, frozen=True, kw_only=True):
+    """Stack samples of the stepping thread, over the `span_s` seconds up to `t`."""
+
+    span_s: float
+    rows: list[ProfileRow]
+    stack: list[Site] = []  # the last one seen, outermost first
+
+
+class LineCost(Value, frozen=True, kw_only=True):
+    site: Site
+    bytes: int
+    depth: int = 0
+    detail: str = ""
+
+
+class Trace(Record, frozen=True, kw_only=True):
+    """A close look at a few steps.
+
+    `lines`: the memory that each line left behind, its callees included.
+    `backward`: the largest gradient made in a backward pass, by the line of its forward op.
+    """
+
+    what: Literal["lines", "backward"]
+    device: str = "cpu"
+    steps: int = 0
+    net_bytes: int = 0
+    costs: list[LineCost] = []
+
+
+class Measurement(msgspec.Struct, frozen=True, kw_only=True):
+    rss: int | None = None
+    gpu: int | None = None
+    growth_per_step: float | None = None
+    step_s: float | None = None
+    rss_peak: int | None = None
+    gpu_peak: int | None = None
+
+
+class RemedyEvent(Record, frozen=True, kw_only=True):
+    """A remedy changed state, or (with `after` and `effect`) its effect has been measured."""
+
+    remedy: str
+    state: RemedyState
+    detail: str
+    before: Measurement | None = None
+    after: Measurement | None = None
+    effect: str | None = None
+
+
+class Note(Record, frozen=True, kw_only=True):
+    """Text from the user, or from `mlwatch.note` in the job."""
+
+    text: str
+
+
+class Notice(Record, frozen=True, kw_only=True):
+    """A limit of the measurement: an observer switched off, samples dropped, a full disk."""
+
+    text: str
+
+
+class End(Record, frozen=True, kw_only=True):
+    """How the recording ended. `gone`: the job ended, and the system did not say how."""
+
+    how: Literal["detached", "exited", "crashed", "killed", "out-of-memory", "gone"]
+    detail: str = ""
+    exit_code: int | None = None
+    signal: int | None = None
+    exception: str | None = None
+    stack: list[Site] = []
+    failed_allocation: int | None = None
+
+
+AnyRecord = (
+    Header
+    | Runtime
+    | ProbeStatus
+    | Gpu
+    | NoGpu
+    | Clock
+    | Children
+    | Source
+    | Census
+    | Blame
+    | Activity
+    | Profile
+    | Trace
+    | RemedyEvent
+    | Note
+    | Notice
+    | End
+)
