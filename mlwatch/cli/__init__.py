@@ -13,7 +13,11 @@ from mlwatch import __version__
 from mlwatch.cli.output import complain
 from mlwatch.errors import MlwatchError
 
-COMMAND_MODULES: tuple[str, ...] = ()
+COMMAND_MODULES: tuple[str, ...] = (
+    "report",
+    "export",
+    "storage",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

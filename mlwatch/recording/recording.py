@@ -1,47 +1,93 @@
-"""A recording as its readers see it. One thread adds to it while any others read."""
+"""A recording as its readers see it. One thread at a time adds to it while any others read."""
 
 from __future__ import annotations
 
-from typing import TypeVar
+import threading
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mlwatch.recording.records import AnyRecord, Header, Record
+from mlwatch.recording import retention
+from mlwatch.recording.log import Log
+from mlwatch.recording.records import Header, Record
 from mlwatch.recording.series import Series
 
 R = TypeVar("R", bound=Record)
 
+_time = attrgetter("t")
+
 
 class Recording:
+    """Made directly, it lives in memory alone and keeps every point."""
+
     def __init__(self, header: Header) -> None:
         self.header = header
         self.duration_s = 0.0
+        self.path: Path | None = None
+        self.damage: list[str] = []
+        # Gives the file's bytes, brought up to date first if they are still being written.
+        self.contents: Callable[[], Log] | None = None
         self._series: dict[str, Series] = {}
-        self._records: dict[type, list[Record]] = {}
+        self._records: dict[type, list[Any]] = {}
+        self._lock = threading.Lock()
 
-    def add(self, record: AnyRecord) -> None:
-        self._records.setdefault(type(record), []).append(record)
-        self.duration_s = max(self.duration_s, record.t)
+    def add(self, record: Record) -> None:
+        with self._lock:
+            same = self._records.setdefault(type(record), [])
+            insort(same, record, key=_time)
+            if len(same) > retention.limit(type(record)):
+                same[:] = retention.thin(same)
+            self.duration_s = max(self.duration_s, record.t)
 
     def add_points(self, name: str, times: ArrayLike, values: ArrayLike) -> None:
-        """Times must not run backwards within a series."""
-        moments = np.atleast_1d(np.asarray(times, float))
-        if len(moments):
-            series = self._series.setdefault(name, Series())
-            series.extend(moments, np.atleast_1d(np.asarray(values, float)))
-            self.duration_s = max(self.duration_s, float(moments[-1]))
+        """A time that runs backwards is moved up. A point that is not finite is left out."""
+        moments, numbers = np.array(times, float, ndmin=1), np.array(values, float, ndmin=1)
+        if moments.shape != numbers.shape:
+            raise ValueError(f"{name} has {len(moments)} times and {len(numbers)} values")
+        if not (known := np.isfinite(moments + numbers)).all():
+            moments, numbers = moments[known], numbers[known]
+        if not len(moments):
+            return
+        series = self._series.get(name)
+        if series is None:
+            series = Series()
+        elif last := series.last:
+            moments[0] = max(moments[0], last[0])
+        series.extend(np.maximum.accumulate(moments, out=moments), numbers)
+        self.add_series(name, series)
+
+    def add_series(self, name: str, series: Series) -> None:
+        last = series.last
+        with self._lock:
+            self._series[name] = series
+            self.duration_s = max(self.duration_s, last[0] if last else 0)
 
     def names(self) -> list[str]:
-        return list(self._series)
+        with self._lock:
+            return list(self._series)
 
     def series(self, name: str) -> Series:
         """Empty where nothing was measured."""
         return self._series.get(name) or Series()
 
     def records(self, kind: type[R], start: float = -np.inf, end: float = np.inf) -> list[R]:
-        found = self._records.get(kind, [])
-        return [record for record in found if isinstance(record, kind) and start <= record.t <= end]
+        """In order of time. In a long recording the old ones are thinned or merged."""
+        with self._lock:
+            same = self._records.get(kind, [])
+            return same[bisect_left(same, start, key=_time) : bisect_right(same, end, key=_time)]
 
     def latest(self, kind: type[R]) -> R | None:
-        return next(reversed(self.records(kind)), None)
+        with self._lock:
+            same = self._records.get(kind)
+            return same[-1] if same else None
+
+    def all_records(self) -> list[Record]:
+        """Those of every kind that memory holds, in order of time."""
+        with self._lock:
+            found = [record for same in self._records.values() for record in same]
+        return sorted(found, key=_time)

@@ -1,0 +1,90 @@
+"""`mlwatch export`: a recording in a format that other tools read."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mlwatch.cli.output import Commands, plain, progress
+from mlwatch.errors import ExitCode
+from mlwatch.export import FORMATS, export
+from mlwatch.units import format_bytes
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+
+
+def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
+    command = commands.add_parser(
+        "export",
+        help="write a recording as CSV, JSON, an HTML report or a Perfetto trace",
+        description="Write a recording, or a range of it, in another format. A TIME counts from "
+        "the start of the recording, as in 90, 15m, 1.5h or 1:30:00.",
+    )
+    command.add_argument("file", type=Path, metavar="FILE", help="a .mlwatch recording")
+    command.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="the file to write"
+    )
+    command.add_argument("--format", choices=FORMATS, help="by default, it follows from OUT")
+    command.add_argument("--start", type=_time, metavar="TIME", help="leave out what is earlier")
+    command.add_argument("--end", type=_time, metavar="TIME", help="leave out what is later")
+    command.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
+    command.set_defaults(run=run)
+
+
+def _time(text: str) -> float:
+    spelling = text.strip().lower()
+    number = spelling.rstrip("abcdefghijklmnopqrstuvwxyz")
+    try:
+        parts = [float(part) for part in reversed(number.split(":"))]
+        unit = _SECONDS[spelling.removeprefix(number) or "s"]
+        if all(0 <= part < math.inf for part in parts) and len(parts) <= (3 if unit == 1 else 1):
+            return float(sum(part * 60**place for place, part in enumerate(parts)) * unit)
+    except (ValueError, KeyError):
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a time. Write 90, 15m, 1.5h or 1:30:00.")
+
+
+@contextmanager
+def _progress_bar(label: str) -> Iterator[Callable[[float], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(escape(plain(label)), total=1)
+        yield lambda fraction: bar.update(task, completed=fraction)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """So that a cancelled CI step or a closed terminal leaves no draft behind."""
+    before = {
+        number: signal.signal(number, lambda received, _: sys.exit(128 + received))
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) == signal.SIG_DFL
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mlwatch.recording import open_recording
+
+    recording = open_recording(args.file, verify=True)
+    with _unwinding_on_signals(), _progress_bar(f"Writing {args.output}") as advance:
+        export(recording, args.output, args.format, args.start, args.end, args.overwrite, advance)
+    for text in recording.damage:
+        progress(f"mlwatch: {text}")
+    progress(f"Wrote {args.output} ({format_bytes(args.output.stat().st_size)}).")
+    return ExitCode.DONE

@@ -1,0 +1,69 @@
+"""`mlwatch report`: what a recording shows, and the gate for CI."""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mlwatch.cli.output import Commands, plain, print_json, progress
+from mlwatch.errors import AttachError, ExitCode, InputError
+
+if TYPE_CHECKING:
+    from mlwatch.report import Report
+
+
+def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
+    command = commands.add_parser(
+        "report",
+        help="print the findings of a recording",
+        description="Print what a recording shows: findings, steps, memory and how the job ended.",
+    )
+    command.add_argument("file", type=Path, metavar="FILE", help="a .mlwatch recording")
+    command.add_argument("--json", action="store_true", help="print JSON, in bytes and seconds")
+    command.add_argument(
+        "--fail-on",
+        choices=("warning", "critical"),
+        help="exit 1 on a finding at least this severe; otherwise exit 3 if the probe never got "
+        "in, and 2 if the file is damaged",
+    )
+    command.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mlwatch.export.text import render_text
+    from mlwatch.recording import open_recording
+    from mlwatch.report import build_report
+
+    report = build_report(open_recording(args.file, verify=True))
+    if args.json:
+        print_json(report)
+        for text in report.damage:
+            progress(f"mlwatch: {text}")
+    else:
+        width = shutil.get_terminal_size((100, 24)).columns
+        print(plain(render_text(report, min(max(width, 60), 120))))
+    return _gate(report, args.fail_on) if args.fail_on else ExitCode.DONE
+
+
+def _gate(report: Report, least: str) -> ExitCode:
+    from mlwatch.diagnosis.findings import SEVERITIES
+
+    failing = [severity for severity in SEVERITIES if least in ("warning", severity)]
+    if kinds := [f.kind for f in report.findings if f.is_alarm and f.severity in failing]:
+        progress(f"mlwatch: --fail-on {least} was tripped by {', '.join(kinds)}.")
+        return ExitCode.GATE_TRIPPED
+    if report.probe.state != "attached":
+        raise AttachError(
+            f"The gate cannot pass, as the probe never got into the job. {report.probe.reason}",
+            hint=report.probe.hint or "Record with `mlwatch record -o FILE -- python SCRIPT`.",
+        )
+    if report.damage:
+        raise InputError(
+            "The gate cannot pass, as part of the recording is lost.",
+            hint="Copy the file again, or record again.",
+        )
+    if not report.checked:
+        progress("mlwatch: The recording is too short for any check. Let the job run for longer.")
+    return ExitCode.DONE

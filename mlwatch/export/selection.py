@@ -1,0 +1,119 @@
+"""The part of a recording that is being exported, read piece by piece."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+
+from mlwatch.diagnosis import Finding
+from mlwatch.export.wording import describe_end, describe_remedy
+from mlwatch.recording import Recording, every_record, names
+from mlwatch.recording.columns import Floats, Points
+from mlwatch.recording.records import End, Note, Notice, Record, RemedyEvent
+from mlwatch.report import Report, build_report
+
+_GPU_UNITS = {"utilisation": "percent", "retries": "count"}
+
+
+class Event(NamedTuple):
+    t: float
+    kind: str
+    text: str
+
+
+def unit_of(name: str) -> str:
+    if name.startswith("gpu/"):
+        return _GPU_UNITS.get(name.rpartition("/")[2], "bytes")
+    if name.endswith("_s"):
+        return "seconds"
+    if name in names.COUNTS:
+        return "count"
+    # A name from a later version has a unit that this one cannot know.
+    return "bytes" if name in vars(names).values() else ""
+
+
+def json_pairs(times: Floats, values: Floats) -> bytes:
+    """`[t,value],[t,value]`. The JSON encoder prints numbers many times faster than Python."""
+    is_whole = (values == values.round()).all() and abs(values).max() < 2**62
+    numbers = values.astype("int64") if is_whole else values
+    return msgspec.json.encode(list(zip(times.tolist(), numbers.tolist(), strict=True)))[1:-1]
+
+
+def as_event(record: Record) -> Event | None:
+    match record:
+        case Note():
+            return Event(record.t, "note", record.text)
+        case Notice():
+            return Event(record.t, "notice", record.text)
+        case RemedyEvent():
+            return Event(record.t, "remedy", describe_remedy(record))
+        case End():
+            return Event(record.t, "end", describe_end(record))
+    return None
+
+
+class Selection:
+    """`advance` is told the fraction done, and may raise to stop the export."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        start: float | None,
+        end: float | None,
+        advance: Callable[[float], None],
+    ) -> None:
+        self.recording = recording
+        self.advance = advance
+        self.is_whole = start is None and end is None
+        self.start = max(start or 0.0, 0.0)
+        # Fixed now, as a live recording goes on growing.
+        self.end = min(math.inf if end is None else end, recording.duration_s)
+        # Steps that the probe had buffered may be older than the recording.
+        self._earliest = -math.inf if start is None else start
+        counts = {
+            name: recording.series(name).count(self._earliest, self.end)
+            for name in recording.names()
+        }
+        self.counts = {name: count for name, count in counts.items() if count}
+        self._points_done = 0
+
+    @cached_property
+    def report(self) -> Report:
+        """Of the whole recording: a fault is judged on all the evidence."""
+        return build_report(self.recording)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [
+            finding
+            for finding in self.report.findings
+            if self.is_whole or (finding.since_s <= self.end and finding.until_s >= self.start)
+        ]
+
+    def includes(self, t: float) -> bool:
+        return self._earliest <= t <= self.end
+
+    def chunks(self, name: str) -> Iterator[Points]:
+        for times, values in self.recording.series(name).chunks(self._earliest, self.end):
+            yield times, values
+            self._points_done += len(times)
+            self._tick()
+
+    def records(self) -> Iterator[Record]:
+        for index, record in enumerate(every_record(self.recording)):
+            if index % 1000 == 0:
+                self._tick()
+            if self.includes(record.t):
+                yield record
+
+    def events(self) -> Iterator[Event]:
+        yield from filter(None, map(as_event, self.records()))
+        for text in self.recording.damage:
+            yield Event(self.end, "damage", text)
+
+    def _tick(self) -> None:
+        self.advance(min(self._points_done / max(sum(self.counts.values()), 1), 0.99))

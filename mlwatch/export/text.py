@@ -1,0 +1,80 @@
+"""The report as plain text, for a terminal or a CI log."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+from mlwatch.diagnosis import Finding
+from mlwatch.export import wording
+from mlwatch.recording.postmortem import PostMortem
+from mlwatch.report import Report
+
+MOST_EVENTS = 20
+
+
+def render_text(report: Report, width: int = 100) -> str:
+    """Text from the job is left as it is: make it safe for wherever it is shown."""
+    sections = [[report.verdict], _table(wording.run_facts(report), width)]
+    if report.post_mortem:
+        sections.append(list(_post_mortem(report.post_mortem, width)))
+    sections += [list(_finding(finding, width)) for finding in report.findings]
+    remedies = [(event.t, wording.describe_remedy(event)) for event in report.remedies]
+    sections += [
+        _events("Remedies", remedies, width),
+        _events("Notes", [(note.t, note.text) for note in report.notes], width),
+        _events("Notices", [(notice.t, notice.text) for notice in report.notices], width),
+        _table([("Damage", text) for text in report.damage], width),
+        _table([("Checked", ", ".join(report.checked) or "nothing: too little data")], width),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _wrap(text: str, width: int, first: str, later: str) -> list[str]:
+    # Paths and commands stay in one piece, so that they can be copied and clicked.
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _table(facts: wording.Facts, width: int, indent: str = "") -> list[str]:
+    column = max((len(label) for label, _ in facts), default=0) + 2
+    return [
+        line
+        for label, text in facts
+        for line in _wrap(text, width, indent + label.ljust(column), indent + " " * column)
+    ]
+
+
+def _finding(finding: Finding, width: int) -> Iterator[str]:
+    heading = f"{finding.severity.upper()} {finding.kind}: {finding.summary}"
+    yield from _wrap(heading, width, "", "  ")
+    facts = [("Line", wording.location(finding)), ("", (finding.source or "").strip())]
+    facts += [("" if index else "Evidence", text) for index, text in enumerate(finding.evidence)]
+    yield from _table(facts + wording.finding_facts(finding), width, "  ")
+
+
+def _post_mortem(death: PostMortem, width: int) -> Iterator[str]:
+    yield f"POST-MORTEM: {wording.describe_end(death)}"
+    yield from _table(wording.post_mortem_facts(death), width, "  ")
+    if death.stack:
+        yield f"  {wording.stack_heading(death)}, innermost last:"
+        yield from (f"    {wording.describe_site(site)}" for site in death.stack)
+    if death.holders:
+        yield f"  {wording.holders_heading(death)}:"
+        sizes = [
+            (wording.size(held.bytes), wording.describe_holder(held)) for held in death.holders
+        ]
+        yield from _table(sizes, width, "    ")
+
+
+def _events(heading: str, events: list[tuple[float, str]], width: int) -> list[str]:
+    if len(events) > MOST_EVENTS:
+        heading += f" (the last {MOST_EVENTS}; an export has them all)"
+    facts = [(wording.moment(t), text) for t, text in events[-MOST_EVENTS:]]
+    return [heading, *_table(facts, width, "  ")] if events else []

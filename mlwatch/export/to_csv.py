@@ -1,0 +1,36 @@
+"""One tidy table: a row for each point of each series, then one for each finding and event."""
+
+from __future__ import annotations
+
+import re
+from typing import BinaryIO
+
+from mlwatch.export.selection import Event, Selection, json_pairs, unit_of
+from mlwatch.export.wording import describe_finding
+
+# Spreadsheets run a cell that starts like a formula, and in many locales they split at semicolons.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+
+
+def _cell(text: str) -> bytes:
+    text = _FORMULA.sub(r"\1'", text.replace("\0", "\N{REPLACEMENT CHARACTER}"))
+    if re.search(r'[",;\t\r\n]', text):
+        text = '"' + text.replace('"', '""') + '"'
+    return text.encode(errors="replace")
+
+
+def _event_row(event: Event) -> bytes:
+    return b"%s,%r,,,%s\n" % (event.kind.encode(), round(float(event.t), 6), _cell(event.text))
+
+
+def write(selection: Selection, file: BinaryIO) -> None:
+    file.write(b"series,t_s,value,unit,text\n")
+    for name in selection.counts:
+        before, after = _cell(name) + b",", f",{unit_of(name)},\n".encode()
+        for times, values in selection.chunks(name):
+            file.write(before + json_pairs(times, values)[1:-1].replace(b"],[", after + before))
+            file.write(after)
+    for finding in selection.findings:
+        file.write(_event_row(Event(finding.since_s, "finding", describe_finding(finding))))
+    for event in selection.events():
+        file.write(_event_row(event))

@@ -1,0 +1,200 @@
+"""The sentences that the text report and the exports share."""
+
+from __future__ import annotations
+
+import shlex
+import signal
+from datetime import UTC, datetime
+
+from mlwatch.diagnosis import Finding
+from mlwatch.recording.postmortem import LargeHolder, PostMortem
+from mlwatch.recording.records import End, RemedyEvent, Site
+from mlwatch.report import GpuUse, Report
+from mlwatch.units import format_bytes, format_seconds
+
+Facts = list[tuple[str, str]]
+
+_ENDINGS = {
+    "detached": "The monitor detached, and left the job running",
+    "exited": "The job exited",
+    "crashed": "The job crashed",
+    "killed": "The job was killed",
+    "out-of-memory": "The job ran out of memory",
+    "gone": "The job ended, and the system did not say how",
+}
+_UNFINISHED = "Unfinished: still being written, cut short, or the monitor was stopped abruptly"
+_LIMITS = {"machine": "The machine", "cgroup": "The cgroup", "gpu": "The GPU"}
+
+
+def size(amount: float | None) -> str:
+    return "unknown" if amount is None else format_bytes(amount)
+
+
+def moment(t: float) -> str:
+    """A place on the time axis, as a stopwatch shows it."""
+    if t < 60:
+        return f"{t:.1f} s"
+    minutes, seconds = divmod(int(t), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def describe_end(end: End | PostMortem) -> str:
+    text = _ENDINGS[end.how]
+    if end.signal:
+        return f"{text} ({_signal_name(end.signal)})"
+    return text if end.exit_code is None else f"{text} (exit code {end.exit_code})"
+
+
+def describe_remedy(event: RemedyEvent) -> str:
+    return f"{event.remedy} {event.state}: {event.effect or event.detail}"
+
+
+def describe_finding(finding: Finding) -> str:
+    place = f" ({location(finding)})" if finding.file else ""
+    return f"{finding.severity} {finding.kind}: {finding.summary}{place}"
+
+
+def location(finding: Finding) -> str:
+    return f"{finding.file}:{finding.line}" if finding.line else finding.file or ""
+
+
+def describe_site(site: Site) -> str:
+    return f"{site.file}:{site.line}" + (f" in {site.function}" if site.function else "")
+
+
+def describe_holder(holder: LargeHolder) -> str:
+    items = "" if holder.items is None else f" of {holder.items:,}"
+    on_gpu = f", {format_bytes(holder.gpu_bytes)} on the GPU" if holder.gpu_bytes else ""
+    return f"{holder.path} ({holder.type}{items}, in {holder.scope}{on_gpu})"
+
+
+def stack_heading(death: PostMortem) -> str:
+    if death.stack_sampled and death.stack_at_s is not None:
+        return f"Last stack seen, at {moment(death.stack_at_s)}"
+    return "Stack of the error"
+
+
+def holders_heading(death: PostMortem) -> str:
+    return f"Largest holders, at {moment(death.holders_at_s or 0)}"
+
+
+def command(report: Report) -> str:
+    return shlex.join(report.process.cmdline)
+
+
+def _started(report: Report) -> str:
+    try:
+        return f"{datetime.fromtimestamp(report.started_at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    except (ValueError, OverflowError, OSError):
+        return "an unknown time"
+
+
+def _ending(report: Report) -> str:
+    if report.post_mortem:
+        return describe_end(report.post_mortem)
+    code = "" if report.exit_code is None else f" (exit code {report.exit_code})"
+    return _ENDINGS.get(report.ended, _UNFINISHED) + code
+
+
+def _steps(report: Report) -> str:
+    steps = report.steps
+    if steps.median_s is None or steps.p99_s is None:
+        return "unknown" if steps.count is None else "none seen"
+    clock = f" (clock: {steps.clock})" if steps.clock else ""
+    return (
+        f"{steps.count:,}, median {format_seconds(steps.median_s)}, "
+        f"99th percentile {format_seconds(steps.p99_s)}{clock}"
+    )
+
+
+def _gpu(gpu: GpuUse) -> str:
+    peaks = (
+        ("allocated", gpu.allocated_peak),
+        ("reserved", gpu.reserved_peak),
+        ("in use by the process", gpu.process_peak),
+    )
+    known = ", ".join(f"{size(peak)} {what}" for what, peak in peaks if peak is not None)
+    total = f" with {size(gpu.total)}" if gpu.total else ""
+    name = " ".join(filter(None, [gpu.label, gpu.name])) or gpu.key
+    return f"{name}{total}: " + (f"at most {known}" if known else "no figures")
+
+
+def run_facts(report: Report) -> Facts:
+    process, machine, memory = report.process, report.machine, report.memory
+    software = [f"Python {process.python}"] if process.python else []
+    software += [f"{name} {version}" for name, version in process.frameworks.items()]
+    hardware = [
+        machine.system,
+        machine.cpu,
+        f"{machine.cores} cores" if machine.cores else None,
+        size(machine.memory) if machine.memory else None,
+    ]
+    children = sum(child.private for child in report.children)
+    facts = [
+        ("Job", f"{command(report)} (PID {process.pid})"),
+        ("Software", ", ".join(software)),
+        ("Machine", ", ".join(filter(None, hardware))),
+        ("Recorded", f"{format_seconds(report.duration_s)} from {_started(report)}"),
+        ("Ended", _ending(report)),
+        ("No probe", " ".join(filter(None, [report.probe.reason, report.probe.hint]))),
+        ("Steps", _steps(report)),
+        (
+            "RSS",
+            f"{size(memory.rss_start)} at the start, {size(memory.rss_end)} at the end, "
+            f"{size(memory.rss_peak)} at the peak"
+            if memory.rss_start is not None
+            else "unknown",
+        ),
+        ("Children", f"{len(report.children)}, with {size(children)} private" if children else ""),
+        *(("GPU", _gpu(gpu)) for gpu in report.gpus),
+        ("No GPU", report.no_gpu_reason or ""),
+    ]
+    return [fact for fact in facts if fact[1]]
+
+
+def finding_facts(finding: Finding) -> Facts:
+    costs = [
+        f"{write(amount)} {period}"
+        for amount, write, period in (
+            (finding.bytes_per_step, format_bytes, "a step"),
+            (finding.bytes_per_hour, format_bytes, "an hour"),
+            (finding.seconds_per_step, format_seconds, "a step"),
+            (finding.seconds_per_hour, format_seconds, "an hour"),
+        )
+        if amount
+    ]
+    forecast = finding.forecast
+    facts = [
+        ("Holder", finding.holder or ""),
+        ("Since", moment(finding.since_s)),
+        ("Device", "" if finding.device == "cpu" else finding.device),
+        ("Cost", ", ".join(costs)),
+        (
+            "Forecast",
+            f"{_LIMITS[forecast.limit]} runs out of memory about "
+            f"{format_seconds(forecast.seconds)} after the end of the recording "
+            f"({format_seconds(forecast.earliest_s)} to {format_seconds(forecast.latest_s)})"
+            if forecast
+            else "",
+        ),
+        ("Fix", finding.fix),
+        ("Remedy", f"mlwatch apply {finding.pid} {finding.remedy}" if finding.remedy else ""),
+    ]
+    return [fact for fact in facts if fact[1]]
+
+
+def post_mortem_facts(death: PostMortem) -> Facts:
+    facts = [
+        ("Cause", death.detail),
+        ("Exception", death.exception or ""),
+        ("Failed allocation", size(death.failed_allocation) if death.failed_allocation else ""),
+        ("Last RSS peak", size(death.last_peak)),
+    ]
+    return [fact for fact in facts if fact[1]]

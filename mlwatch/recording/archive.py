@@ -1,0 +1,140 @@
+"""The points that have left memory: a tree of summaries in the file, read on demand.
+
+A leaf covers a run of points blocks, and every other node covers FAN_OUT nodes of the level below.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from mlwatch.recording import summary
+from mlwatch.recording.blocks import Block, CorruptError, Kind, read_block, scan
+from mlwatch.recording.columns import NO_POINTS, Floats, Points, split_points, unpack_runs
+from mlwatch.recording.log import Log
+from mlwatch.recording.summary import Summary
+
+T = TypeVar("T")
+
+FAN_OUT = 8
+MAX_LEVEL = 16
+CACHE_BYTES = 24 * 2**20
+UNREADABLE = (CorruptError, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class Node(msgspec.Struct, frozen=True):
+    """Summarises the points blocks from byte `begin` up to its own offset, `at`."""
+
+    at: int
+    begin: int
+    level: int
+    children: list[int]
+    series: dict[int, Summary]
+
+
+_node = msgspec.msgpack.Decoder(Node)
+
+
+def read_node(log: Log, offset: int) -> Node:
+    node = _node.decode(read_block(log, offset, log.size).payload())
+    if node.at != offset or not 0 <= node.begin <= offset or not 0 <= node.level <= MAX_LEVEL:
+        raise CorruptError("a node is out of place")
+    return node
+
+
+def read_siblings(log: Log, offsets: list[int], begin: int, end: int, level: int) -> list[Node]:
+    """Nodes below `level` that lie one after another, so that no file can make a walk endless."""
+    nodes = [read_node(log, offset) for offset in offsets]
+    for node in nodes:
+        if node.level >= level or node.begin < begin or node.at >= end:
+            raise CorruptError("nodes overlap")
+        begin = node.at + 1
+    return nodes
+
+
+class Archive:
+    """Thread-safe. What cannot be read counts as empty, and is described in `damage`."""
+
+    def __init__(self, log: Log, damage: list[str]) -> None:
+        self._log = log
+        self._damage = damage
+        self._cache: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._cached_bytes = 0
+        self._lock = threading.Lock()
+
+    def children(self, node: Node, *, keep: bool = True) -> list[Node]:
+        def load() -> tuple[list[Node], int]:
+            nodes = read_siblings(self._log, node.children, node.begin, node.at, node.level)
+            parts = (part for child in nodes for part in child.series.values())
+            return nodes, sum(len(part.body) + 500 for part in parts)
+
+        return self._get(node, "children", load, [], keep)
+
+    def cells(self, node: Node, number: int, *, keep: bool = True) -> tuple[Floats, Floats] | None:
+        """The cells and the sketch of one series."""
+
+        def load() -> tuple[tuple[Floats, Floats] | None, int]:
+            cells, sketch = summary.unpack(node.series[number])
+            return (cells, sketch), cells.nbytes + sketch.nbytes
+
+        return self._get(node, ("cells", number), load, None, keep)
+
+    def points(self, node: Node, number: int, *, keep: bool = True) -> Points:
+        """Every point of one series, in a leaf or in a node whose summary is lossless."""
+        if node.series[number].lossless:
+            body = self.cells(node, number, keep=keep)
+            return (body[0][summary.FIRST], body[0][summary.LOW]) if body else NO_POINTS
+
+        def load() -> tuple[Points, int]:
+            runs: dict[int, list[msgspec.Raw]]
+            runs = self._get(node, "runs", lambda: self._read_runs(node), {}, keep)
+            times, values = unpack_runs(runs.get(number, ()))
+            return (np.maximum.accumulate(times), values), 2 * times.nbytes
+
+        return self._get(node, ("points", number), load, NO_POINTS, keep)
+
+    def _read_runs(self, leaf: Node) -> tuple[dict[int, list[msgspec.Raw]], int]:
+        runs, size = defaultdict(list), 0
+        for block in scan(self._log, leaf.begin, leaf.at):
+            if not isinstance(block, Block):
+                self._report(leaf)
+            elif block.kind == Kind.POINTS:
+                for number, run in split_points(block.payload()).items():
+                    runs[number].append(run)
+                    size += len(run) + 100
+        return runs, size
+
+    def _get(
+        self, node: Node, part: Hashable, load: Callable[[], tuple[T, int]], empty: T, keep: bool
+    ) -> T:
+        key = node.at, part
+        with self._lock:
+            if key in self._cache:
+                self._cache.move_to_end(key)
+                found: T = self._cache[key][0]
+                return found
+        try:
+            value, size = load()
+        except UNREADABLE:
+            self._report(node)
+            value, size = empty, 0
+        size += 500
+        with self._lock:
+            if keep and key not in self._cache:
+                self._cache[key] = value, size
+                self._cached_bytes += size
+                while self._cached_bytes > CACHE_BYTES:
+                    self._cached_bytes -= self._cache.popitem(last=False)[1][1]
+        return value
+
+    def _report(self, node: Node) -> None:
+        start = min((part.first[0] for part in node.series.values()), default=0)
+        end = max((part.last[0] for part in node.series.values()), default=0)
+        text = f"The file is damaged: some points between {start:.1f} s and {end:.1f} s are lost."
+        if text not in self._damage:
+            self._damage.append(text)

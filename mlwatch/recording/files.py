@@ -1,0 +1,102 @@
+"""Output files that appear whole or not at all, and never silently replace another."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from mlwatch.errors import InputError
+
+_ADVICE = {
+    errno.ENOENT: "Create its folder, or choose another path.",
+    errno.ENOSPC: "Free some space, or choose a path on another disk.",
+    errno.EDQUOT: "Free some space, or choose a path on another disk.",
+}
+
+
+def cannot_write(path: Path, error: OSError) -> InputError:
+    cause = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror
+    return InputError(
+        f"Cannot write {path}: {cause or error}.",
+        hint=_ADVICE.get(error.errno or 0, "Choose a path that you can write to."),
+    )
+
+
+def mark_in_use(descriptor: int) -> None:
+    """Lasts until `mark_finished`, or until this process ends in any way."""
+    with suppress(OSError):  # some network file systems have no locks
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def mark_finished(descriptor: int) -> None:
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def is_in_use(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _already_exists(path: Path) -> InputError:
+    return InputError(
+        f"{path} already exists.", hint="Choose another name, or replace it with --overwrite."
+    )
+
+
+def check_output(path: Path, *, overwrite: bool) -> None:
+    try:
+        if not path.exists():
+            return
+        if not path.is_file():
+            what = "a folder" if path.is_dir() else "not a regular file"
+            raise InputError(f"Cannot write {path}: it is {what}.", hint="Name a file to create.")
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    if not overwrite:
+        raise _already_exists(path)
+    if is_in_use(path):
+        raise InputError(
+            f"Cannot replace {path}: mlwatch is still recording to it.",
+            hint="Stop that recording first, or choose another name.",
+        )
+
+
+def _publish(draft: Path, target: Path, *, overwrite: bool) -> None:
+    if not overwrite:
+        try:
+            # Unlike a rename, this fails if the name has been taken meanwhile.
+            os.link(draft, target)
+            return
+        except OSError:  # or the file system has no links
+            if target.exists():
+                raise _already_exists(target) from None
+    draft.replace(target)
+
+
+@contextmanager
+def new_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
+    """A hidden draft, which takes the name `path` if the block ends without an error."""
+    check_output(path, overwrite=overwrite)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".mlwatch-{os.urandom(6).hex()}.part")
+    try:
+        with draft.open("x+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        _publish(draft, target, overwrite=overwrite)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()

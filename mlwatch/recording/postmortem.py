@@ -1,0 +1,104 @@
+"""What was last seen of a job that died."""
+
+from __future__ import annotations
+
+import math
+
+import msgspec
+
+from mlwatch.recording import names
+from mlwatch.recording.recording import Recording
+from mlwatch.recording.records import Census, End, Holder, Profile, Site
+
+LAST_PEAK_S = 10.0
+MOST_HOLDERS = 5
+# A holder is named by its part, if that part has at least this share of its memory.
+DOMINANT_SHARE = 0.8
+
+
+class LargeHolder(msgspec.Struct, frozen=True, kw_only=True):
+    path: str
+    scope: str
+    type: str
+    bytes: int
+    gpu_bytes: int
+    items: int | None
+
+
+class PostMortem(msgspec.Struct, frozen=True, kw_only=True):
+    """The stack and the holders are dated, because they may be older than the death."""
+
+    how: str
+    detail: str
+    exit_code: int | None
+    signal: int | None
+    exception: str | None
+    failed_allocation: int | None
+    last_peak: int | None  # the highest RSS in the last LAST_PEAK_S seconds of samples
+    stack: list[Site]  # outermost first
+    stack_at_s: float | None
+    stack_sampled: bool  # a sample from before the end, rather than the place of the error
+    holders: list[LargeHolder]
+    holders_at_s: float | None
+
+
+def peak(recording: Recording, *series: str, start: float = -math.inf) -> int | None:
+    highs = []
+    for found in map(recording.series, series):
+        if (first := found.first) and (last := found.last):
+            highs += found.buckets(max(start, first[0]), last[0], 1).high.tolist()
+    return int(max(highs)) if highs else None
+
+
+def post_mortem(recording: Recording) -> PostMortem | None:
+    """None unless the job is known to have failed, or vanished for no known reason."""
+    end = recording.latest(End)
+    if end is None or end.how == "detached" or (end.how == "exited" and not end.exit_code):
+        return None
+    profile = next((seen for seen in reversed(recording.records(Profile)) if seen.stack), None)
+    sampled = None if end.stack else profile
+    censuses = reversed(recording.records(Census))
+    census = next((seen for seen in censuses if seen.worker is None and seen.holders), None)
+    last_sample = recording.series(names.RSS).last or (end.t, 0)
+    return PostMortem(
+        how=end.how,
+        detail=end.detail,
+        exit_code=end.exit_code,
+        signal=end.signal,
+        exception=end.exception,
+        failed_allocation=end.failed_allocation,
+        last_peak=peak(recording, names.RSS, names.RSS_PEAK, start=last_sample[0] - LAST_PEAK_S),
+        stack=sampled.stack if sampled else end.stack,
+        stack_at_s=sampled.t if sampled else end.t if end.stack else None,
+        stack_sampled=sampled is not None,
+        holders=_largest(census.holders) if census else [],
+        holders_at_s=census.t if census else None,
+    )
+
+
+def _largest(holders: list[Holder]) -> list[LargeHolder]:
+    def size(index: int) -> int:
+        return max(holders[index].bytes, holders[index].gpu_bytes)
+
+    parts: dict[int | None, list[int]] = {}
+    for index, holder in enumerate(holders):
+        parts.setdefault(holder.parent, []).append(index)
+
+    def narrowed(index: int) -> int:
+        largest = max(parts.get(index, []), key=size, default=None)
+        if largest is None or size(largest) < DOMINANT_SHARE * size(index):
+            return index
+        return narrowed(largest)
+
+    roots = sorted(filter(size, parts.get(None, [])), key=size, reverse=True)[:MOST_HOLDERS]
+    return [
+        LargeHolder(
+            path=holder.path,
+            scope=holder.scope,
+            type=holder.type,
+            bytes=holder.bytes,
+            gpu_bytes=holder.gpu_bytes,
+            items=holder.items,
+        )
+        for holder in (holders[i] for i in sorted(map(narrowed, roots), key=size, reverse=True))
+    ]

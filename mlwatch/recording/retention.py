@@ -1,0 +1,122 @@
+"""Keeps each kind of record in memory within a bound. The file keeps them all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from itertools import groupby
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from mlwatch.recording.records import (
+    Activity,
+    Blame,
+    Census,
+    Children,
+    Gpu,
+    Profile,
+    ProfileRow,
+    Record,
+    Source,
+    Trace,
+)
+
+R = TypeVar("R", bound=Record)
+
+DEFAULT_LIMIT = 4096
+LIMITS: dict[type[Record], int] = {Census: 128, Profile: 512, Trace: 256, Children: 1024, Gpu: 1024}
+# Records that each describe one of several things. The latest about each thing is kept.
+SUBJECTS: dict[type[Record], Callable[[Any], Hashable]] = {
+    Blame: lambda blame: (blame.scope, blame.path),
+    Census: lambda census: census.worker,
+    Gpu: lambda gpu: gpu.key,
+    Source: lambda source: (source.file, source.first_line),
+    Trace: lambda trace: (trace.what, trace.device),
+}
+
+
+def limit(kind: type[Record]) -> int:
+    return LIMITS.get(kind, DEFAULT_LIMIT)
+
+
+def thin(records: list[Any]) -> list[Any]:
+    """The first, the newest half, and about a quarter of the limit spread evenly between them."""
+    kind = type(records[0])
+    recent, room = limit(kind) // 2, limit(kind) // 4
+    old: list[Any] = records[1:-recent]
+    if kind is Profile:
+        old = [_merge_profiles(group) for group in _by_time(old, room)]
+    elif kind is Activity:
+        old = _merge_activities(old, room)
+    else:
+        old = _spread(old, room, SUBJECTS.get(kind, lambda record: None))
+    return [records[0], *old, *records[-recent:]]
+
+
+def _by_time(records: list[R], count: int) -> list[list[R]]:
+    """At most `count` spans. Their width is a power of two, so that later thinnings nest."""
+    span = records[-1].t - records[0].t
+    if span <= 0 or count < 2:
+        return [records]
+    width = 2.0 ** math.ceil(math.log2(max(span / (count - 1), 1e-6)))
+    return [list(group) for _, group in groupby(records, lambda record: record.t // width)]
+
+
+def _grouped(records: Iterable[R], key: Callable[[R], Hashable]) -> list[list[R]]:
+    groups: dict[Hashable, list[R]] = {}
+    for record in records:
+        groups.setdefault(key(record), []).append(record)
+    return list(groups.values())
+
+
+def _in_order(records: Iterable[R]) -> list[R]:
+    return sorted(records, key=lambda record: record.t)
+
+
+def _spread(records: list[R], room: int, subject: Callable[[R], Hashable]) -> list[R]:
+    # Subjects may come and go without end, as loader workers do; the oldest then give way.
+    subjects = sorted(_grouped(records, subject), key=len)[-room:]
+    kept: list[R] = []
+    for left, same in zip(range(len(subjects), 0, -1), subjects, strict=True):
+        kept += [group[-1] for group in _by_time(same, (room - len(kept)) // left)]
+    return _in_order(kept)
+
+
+def _merge_profiles(profiles: list[Profile]) -> Profile:
+    if len(profiles) == 1:
+        return profiles[0]
+    groups: dict[Hashable, list[ProfileRow]] = {}
+    for profile in profiles:
+        for row in profile.rows:
+            groups.setdefault((row.site, row.phase, row.in_model), []).append(row)
+    rows = [
+        replace(
+            same[-1],
+            samples=sum(row.samples for row in same),
+            dispatching=sum(row.dispatching for row in same),
+            rise=max(row.rise for row in same),
+            fall=max(row.fall for row in same),
+        )
+        for same in groups.values()
+    ]
+    return replace(profiles[-1], span_s=sum(profile.span_s for profile in profiles), rows=rows)
+
+
+def _merge_activities(activities: list[Activity], room: int) -> list[Activity]:
+    """Counts are summed, over ever broader likeness until the result fits."""
+    likenesses: tuple[Callable[[Activity], Hashable], ...] = (
+        lambda activity: (activity.what, activity.site, activity.subject),
+        lambda activity: (activity.what, activity.site),
+        lambda activity: activity.what,
+    )
+    for likeness in likenesses:
+        groups = _grouped(activities, likeness)
+        if len(groups) <= room // 2:
+            break
+    merged = []
+    for first, *later in groups:
+        merged.append(first)  # it dates the fault
+        for same in _by_time(later, room // len(groups) - 1) if later else ():
+            merged.append(replace(same[-1], count=sum(activity.count for activity in same)))
+    return _in_order(merged)

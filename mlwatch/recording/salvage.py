@@ -1,0 +1,138 @@
+"""Rebuilds a damaged recording from the blocks that are still whole."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from mlwatch.errors import InputError
+from mlwatch.recording import blocks
+from mlwatch.recording.appender import LEAF_POINTS, Appender
+from mlwatch.recording.archive import UNREADABLE
+from mlwatch.recording.blocks import FIRST_BLOCK, Block, Gap, Kind
+from mlwatch.recording.codec import Checkpoint, decode_batch, decode_checkpoint, decode_records
+from mlwatch.recording.columns import as_stored, split_points, unpack_runs
+from mlwatch.recording.log import Log
+from mlwatch.recording.recording import Recording
+from mlwatch.units import format_bytes
+
+MOST_GAPS_LISTED = 20
+
+
+def describe_cut(gap: Gap, t: float) -> str:
+    return (
+        f"The file is cut short or damaged at its end: the last {_size(gap)} cannot be read, "
+        f"and anything after {t:.1f} s is lost."
+    )
+
+
+def describe_invalid(count: int) -> str:
+    return f"Records that this version of mlwatch cannot understand were left out: {count}."
+
+
+def _size(gap: Gap) -> str:
+    return format_bytes(gap.end - gap.offset)
+
+
+def salvage(log: Log, path: Path) -> Recording:
+    state = _last_checkpoint(log)
+    if state is None:
+        raise InputError(
+            f"{path} is a recording, but so damaged or cut so short that nothing can be read.",
+            hint="If it is a copy, copy it again from the original.",
+        )
+    return _Salvage(log, state).run()
+
+
+def _last_checkpoint(log: Log) -> Checkpoint | None:
+    end = log.size
+    while block := blocks.find_last(log, Kind.CHECKPOINT, end):
+        with suppress(*UNREADABLE):
+            return decode_checkpoint(block.payload())
+        end = block.offset
+    return None
+
+
+class _Salvage:
+    """The points go to a nameless scratch file with new summaries, so memory stays flat."""
+
+    def __init__(self, log: Log, state: Checkpoint) -> None:
+        self._log = log
+        self._names = state.names
+        self._recording = Recording(state.header)
+        with tempfile.TemporaryFile() as file:
+            self._scratch = Log(os.dup(file.fileno()))
+        self._scratch.append(blocks.pack_preamble())
+        self._appender = Appender(self._scratch, self._recording)
+        self._runs: dict[int, list[msgspec.Raw]] = defaultdict(list)
+        self._waiting_bytes = self._invalid = self._gaps = 0
+        self._open_gap: tuple[Gap, float] | None = None
+
+    def run(self) -> Recording:
+        damage = self._recording.damage
+        for found in blocks.scan(self._log, FIRST_BLOCK, self._log.size):
+            try:
+                if isinstance(found, Block):
+                    self._take(found)
+                    continue
+            except UNREADABLE:
+                pass
+            self._store_points()
+            earlier, t = self._open_gap or (found, self._recording.duration_s)
+            self._open_gap = Gap(earlier.offset, found.end), t
+        self._store_points()
+        if self._open_gap and self._open_gap[0].end == self._log.size:
+            damage.append(describe_cut(self._open_gap[0], self._recording.duration_s))
+        else:
+            self._close_gap()
+        if self._gaps > MOST_GAPS_LISTED:
+            damage.append(f"{self._gaps - MOST_GAPS_LISTED} more places are damaged.")
+        if self._invalid:
+            damage.append(describe_invalid(self._invalid))
+        if not damage:
+            damage.append("The file's start or index is damaged. Every whole block was read.")
+        return self._recording
+
+    def _take(self, block: Block) -> None:
+        if block.kind == Kind.RECORDS:
+            records, invalid = decode_records(decode_batch(block.payload()))
+            self._invalid += invalid
+            for record in records:
+                self._recording.add(record)
+        elif block.kind == Kind.POINTS:
+            payload = block.payload()
+            for number, run in split_points(payload).items():
+                self._runs[number].append(run)
+            self._waiting_bytes += len(payload)
+            if self._open_gap or self._waiting_bytes > 16 * LEAF_POINTS:
+                self._store_points()
+                self._close_gap()
+
+    def _store_points(self) -> None:
+        for number, runs in self._runs.items():
+            name = self._names[number] if 0 <= number < len(self._names) else f"unnamed/{number}"
+            try:
+                self._recording.add_points(name, *map(as_stored, unpack_runs(runs)))
+            except UNREADABLE:
+                self._invalid += len(runs)
+        self._runs.clear()
+        self._waiting_bytes = 0
+        self._appender.write_points()
+        with suppress(OSError):  # with no room for the scratch file, it stays in memory
+            self._scratch.drain()
+
+    def _close_gap(self) -> None:
+        if self._open_gap is None:
+            return
+        (gap, since), self._open_gap = self._open_gap, None
+        self._gaps += 1
+        if self._gaps <= MOST_GAPS_LISTED:
+            self._recording.damage.append(
+                f"The file is damaged at byte {gap.offset:,}: what {_size(gap)} held from between "
+                f"{since:.1f} s and {self._recording.duration_s:.1f} s is lost."
+            )
