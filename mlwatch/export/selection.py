@@ -73,9 +73,9 @@ class Selection:
         # Fixed now, as a live recording goes on growing.
         self.end = min(math.inf if end is None else end, recording.duration_s)
         # Steps that the probe had buffered may be older than the recording.
-        self._earliest = -math.inf if start is None else start
+        self.earliest = -math.inf if start is None else start
         counts = {
-            name: recording.series(name).count(self._earliest, self.end)
+            name: recording.series(name).count(self.earliest, self.end)
             for name in recording.names()
         }
         self.counts = {name: count for name, count in counts.items() if count}
@@ -95,10 +95,10 @@ class Selection:
         ]
 
     def includes(self, t: float) -> bool:
-        return self._earliest <= t <= self.end
+        return self.earliest <= t <= self.end
 
     def chunks(self, name: str) -> Iterator[Points]:
-        for times, values in self.recording.series(name).chunks(self._earliest, self.end):
+        for times, values in self.recording.series(name).chunks(self.earliest, self.end):
             yield times, values
             self._points_done += len(times)
             self._tick()

@@ -15,7 +15,7 @@ MOST_EVENTS = 20
 
 def render_text(report: Report, width: int = 100) -> str:
     """Text from the job is left as it is: make it safe for wherever it is shown."""
-    sections = [[report.verdict], _table(wording.run_facts(report), width)]
+    sections = [[wording.headline(report)], _table(wording.run_facts(report), width)]
     if report.post_mortem:
         sections.append(list(_post_mortem(report.post_mortem, width)))
     sections += [list(_finding(finding, width)) for finding in report.findings]
@@ -25,7 +25,7 @@ def render_text(report: Report, width: int = 100) -> str:
         _events("Notes", [(note.t, note.text) for note in report.notes], width),
         _events("Notices", [(notice.t, notice.text) for notice in report.notices], width),
         _table([("Damage", text) for text in report.damage], width),
-        _table([("Checked", ", ".join(report.checked) or "nothing: too little data")], width),
+        _table([("Checked", wording.checked(report))], width),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -60,7 +60,7 @@ def _finding(finding: Finding, width: int) -> Iterator[str]:
 
 
 def _post_mortem(death: PostMortem, width: int) -> Iterator[str]:
-    yield f"POST-MORTEM: {wording.describe_end(death)}"
+    yield "Post-mortem"
     yield from _table(wording.post_mortem_facts(death), width, "  ")
     if death.stack:
         yield f"  {wording.stack_heading(death)}, innermost last:"

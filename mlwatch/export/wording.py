@@ -85,6 +85,16 @@ def holders_heading(death: PostMortem) -> str:
     return f"Largest holders, at {moment(death.holders_at_s or 0)}"
 
 
+def headline(report: Report) -> str:
+    """A job that died is not called healthy, whatever its series looked like."""
+    death = report.post_mortem
+    return describe_end(death) if death and death.how != "gone" else report.verdict
+
+
+def checked(report: Report) -> str:
+    return ", ".join(report.checked) or "nothing, for lack of data"
+
+
 def command(report: Report) -> str:
     return shlex.join(report.process.cmdline)
 

@@ -29,7 +29,7 @@ LIMITS: dict[type[Record], int] = {Census: 128, Profile: 512, Trace: 256, Childr
 # Records that each describe one of several things. The latest about each thing is kept.
 SUBJECTS: dict[type[Record], Callable[[Any], Hashable]] = {
     Blame: lambda blame: (blame.scope, blame.path),
-    Census: lambda census: census.worker,
+    Census: lambda census: census.worker is None,
     Gpu: lambda gpu: gpu.key,
     Source: lambda source: (source.file, source.first_line),
     Trace: lambda trace: (trace.what, trace.device),
@@ -75,8 +75,9 @@ def _in_order(records: Iterable[R]) -> list[R]:
 
 
 def _spread(records: list[R], room: int, subject: Callable[[R], Hashable]) -> list[R]:
-    # Subjects may come and go without end, as loader workers do; the oldest then give way.
-    subjects = sorted(_grouped(records, subject), key=len)[-room:]
+    # Where there are more subjects than room, those last heard of longest ago give way.
+    subjects = sorted(_grouped(records, subject), key=lambda same: same[-1].t)[-room:]
+    subjects.sort(key=len)  # so that the busy ones get the room that the quiet ones leave
     kept: list[R] = []
     for left, same in zip(range(len(subjects), 0, -1), subjects, strict=True):
         kept += [group[-1] for group in _by_time(same, (room - len(kept)) // left)]

@@ -1,0 +1,3 @@
+from tests.recording.disks import small_disk
+
+__all__ = ["small_disk"]
