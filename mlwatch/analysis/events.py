@@ -1,0 +1,96 @@
+"""What happened during a recording, one line an event."""
+
+from __future__ import annotations
+
+import math
+import shlex
+import time
+from dataclasses import dataclass
+
+from mlwatch.analysis.figures import Unit
+from mlwatch.analysis.status import ENDINGS, gpus_of, remedy_title
+from mlwatch.recording import Recording
+from mlwatch.recording.records import Clock, End, Note, Notice, ProbeStatus, RemedyEvent, Runtime
+from mlwatch.units import format_bytes
+
+MEASURED: tuple[tuple[str, str, Unit], ...] = (
+    ("rss", "RSS", "bytes"),
+    ("rss_peak", "RSS, peak", "bytes"),
+    ("gpu", "GPU memory", "bytes"),
+    ("gpu_peak", "GPU memory, peak", "bytes"),
+    ("growth_per_step", "Growth per step", "bytes"),
+    ("step_s", "Step time", "seconds"),
+)
+Effect = tuple[str, Unit, float | None, float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Event:
+    t: float
+    kind: str
+    text: str
+
+
+def events_of(recording: Recording, start: float = -math.inf) -> list[Event]:
+    events = [
+        Event(probe.t, "probe", _joined(probe.state, probe.reason, probe.hint, probe.command))
+        for probe in recording.records(ProbeStatus, start)
+    ]
+    events += [
+        Event(clock.t, "steps", f"Counted by: {clock.name}")
+        for clock in recording.records(Clock, start)
+    ]
+    events += [
+        Event(event.t, "remedy", remedy_outcome(event))
+        for event in recording.records(RemedyEvent, start)
+    ]
+    events += [Event(note.t, "note", note.text) for note in recording.records(Note, start)]
+    events += [
+        Event(notice.t, "notice", notice.text) for notice in recording.records(Notice, start)
+    ]
+    events += [
+        Event(end.t, "end", end.detail or ENDINGS[end.how]) for end in recording.records(End, start)
+    ]
+    return sorted(events, key=lambda event: event.t)
+
+
+def remedy_outcome(event: RemedyEvent) -> str:
+    return _joined(f"{remedy_title(event.remedy)} {event.state}", event.detail, event.effect)
+
+
+def latest_remedy_events(recording: Recording) -> dict[str, RemedyEvent]:
+    return {event.remedy: event for event in recording.records(RemedyEvent)}
+
+
+def before_and_after(event: RemedyEvent | None) -> list[Effect]:
+    """Each measured figure: its label and unit, then before, after and the change."""
+    effects: list[Effect] = []
+    for field, label, unit in MEASURED if event and event.state == "applied" else ():
+        before, after = (getattr(getattr(event, side), field, None) for side in ("before", "after"))
+        if (before, after) != (None, None):
+            change = None if None in (before, after) else after - before  # type: ignore[operator]
+            effects.append((label, unit, before, after, change))
+    return effects
+
+
+def facts_of(recording: Recording) -> list[tuple[str, str]]:
+    header, runtime, end = recording.header, recording.latest(Runtime), recording.latest(End)
+    memory = header.machine_memory and format_bytes(header.machine_memory)
+    machine = header.cpu, header.cores and f"{header.cores} cores", memory
+    facts = [
+        ("Command", shlex.join(header.cmdline)),
+        ("Recorded from", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(header.started_at))),
+        ("File", recording.path),
+        ("Python", runtime and runtime.python),
+        *(runtime.frameworks.items() if runtime else ()),
+        ("System", header.system),
+        ("Machine", ", ".join(map(str, filter(None, machine)))),
+        *((gpu.label or "GPU", gpu.name) for gpu in gpus_of(recording)),
+        *(("Last stack", f"{s.file}:{s.line} {s.function}") for s in (end.stack if end else ())),
+    ]
+    return [(name, str(value)) for name, value in facts if value]
+
+
+def _joined(lead: str, *details: str | None) -> str:
+    rest = " ".join(filter(None, details))
+    return f"{lead}: {rest}" if rest else lead

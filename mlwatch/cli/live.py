@@ -1,0 +1,186 @@
+"""A compact live view of a session, for a terminal."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from mlwatch.analysis.axis import format_clock
+from mlwatch.analysis.events import Event, events_of
+from mlwatch.analysis.figures import Unit, format_figure
+from mlwatch.analysis.status import gpu_series, gpus_of, status_of, why_no_gpu, why_no_steps
+from mlwatch.cli.output import plain, progress
+from mlwatch.diagnosis import Diagnosis, Finding
+from mlwatch.recording import Recording, Series, names
+
+if TYPE_CHECKING:
+    from mlwatch.session import Session
+
+REDRAW_S = 0.5
+POLL_S = 0.1
+MOST_FINDINGS = 3
+BARS = "▁▂▃▄▅▆▇█"
+ASCII_BARS = "_.-=+*%#"
+STYLES = {"info": "blue", "warning": "yellow", "critical": "red", "healthy": "green"}
+
+
+def watch(session: Session, duration_s: float | None = None, *, quiet: bool = False) -> None:
+    """Show `session` until it ends, the duration passes, or Ctrl-C or SIGTERM comes."""
+    console = Console(stderr=True, highlight=False)
+    deadline = time.monotonic() + (float("inf") if duration_s is None else duration_s)
+    with ExitStack() as stack:
+        stopped = stack.enter_context(_stop_signals())
+        live = None
+        if console.is_terminal and not console.is_dumb_terminal and not quiet:
+            live = stack.enter_context(
+                Live(console=console, auto_refresh=False, redirect_stdout=False)
+            )
+        log = _EventLog()
+        redraw_at = 0.0
+        while True:
+            now = time.monotonic()
+            done = bool(stopped) or session.ended or now >= deadline
+            if done or now >= redraw_at:
+                redraw_at = now + REDRAW_S
+                for line in log.news(session.recording, session.diagnosis, alarms=live is None):
+                    if live:
+                        live.console.print(_text(line, "dim"))
+                    else:
+                        progress(f"mlwatch: {line}")
+                if live:
+                    live.update(render(session.recording, session.diagnosis, console), refresh=True)
+            if done:
+                return
+            session.wait(min(POLL_S, deadline - now))
+
+
+@contextmanager
+def _stop_signals() -> Iterator[list[int]]:
+    """Collect the signals that end the view. One that the caller handles stays the caller's."""
+    received: list[int] = []
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                    previous = signal.signal(number, lambda caught, _: received.append(caught))
+                    stack.callback(signal.signal, number, previous)
+        yield received
+
+
+class _EventLog:
+    """Tells of each event and each alarm once."""
+
+    # The job's events reach the recording a little after they happen.
+    LATENESS_S = 30.0
+
+    def __init__(self) -> None:
+        self._since = -float("inf")
+        self._told: set[Event] = set()
+        self._alarms: set[tuple[str, str]] = set()
+
+    def news(self, recording: Recording, diagnosis: Diagnosis, *, alarms: bool) -> Iterator[str]:
+        horizon = recording.duration_s - self.LATENESS_S
+        events = events_of(recording, self._since)
+        for event in events:
+            if event not in self._told:
+                yield f"{format_clock(event.t)} {event.kind}: {event.text}"
+        self._told, self._since = set(events), horizon
+        for finding in diagnosis.findings if alarms else ():
+            if finding.is_alarm and (told := (finding.kind, _place(finding))) not in self._alarms:
+                self._alarms.add(told)
+                headline = f"{finding.severity}: {finding.kind}: {finding.summary} {told[1]}"
+                yield f"{format_clock(recording.duration_s)} {headline.rstrip()}"
+
+
+def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> RenderableType:
+    status = status_of(recording)
+    worst = diagnosis.findings[0].severity if diagnosis.state == "alarm" else diagnosis.state
+    parts: list[RenderableType] = [
+        _text(diagnosis.verdict, f"bold {STYLES.get(worst, '')}"),
+        _text(f"{status.description} · {format_clock(status.duration_s)}", "dim"),
+    ]
+    if condition := status.condition:
+        parts.append(_text(condition.text, STYLES[condition.severity]))
+        parts += [_text(f"  {condition.command}", "bold")] if condition.command else []
+    parts.append(_plots(recording, status.steps_per_s, console))
+    for finding in diagnosis.findings[:MOST_FINDINGS]:
+        parts += _finding(finding)
+    if (more := len(diagnosis.findings) - MOST_FINDINGS) > 0:
+        parts.append(_text(f"{more} more: see `mlwatch report`.", "dim"))
+    return Group(*parts)
+
+
+def _plots(recording: Recording, steps_per_s: float | None, console: Console) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True, min_width=14)
+    table.add_column(no_wrap=True, min_width=9, justify="right")
+    table.add_column(no_wrap=True, max_width=max(8, console.width - 27))
+    width = max(8, min(60, console.width - 44))
+    bars = ASCII_BARS if console.options.ascii_only else BARS
+
+    def row(label: str, name: str, unit: Unit, style: str, absent: str, tail: str = "") -> None:
+        series = recording.series(name)
+        if series.last:
+            plot = _text(sparkline(series, recording.duration_s, width, bars), style)
+            table.add_row(_text(label), format_figure(series.last[1], unit), plot + _text(tail))
+        elif absent:
+            table.add_row(_text(label), format_figure(None, unit), _text(absent, "dim"))
+
+    row("RSS", names.RSS, "bytes", "blue", "No reading yet.")
+    gpus = gpus_of(recording)
+    for gpu in gpus:
+        row(gpu.label or "GPU memory", gpu_series(recording, gpu), "bytes", "cyan", "No reading.")
+    if not gpus:
+        row("GPU memory", "", "bytes", "", why_no_gpu(recording))
+    rate = f"  {format_figure(steps_per_s, 'per second')} steps/s"
+    row("Step time", names.STEP, "seconds", "magenta", why_no_steps(recording), rate)
+    for name, label in names.COUNTS.items():
+        if (last := recording.series(name).last) and last[1]:
+            row(label, name, "count", "", "")
+    return table
+
+
+def sparkline(series: Series, end: float, width: int, bars: str = BARS) -> str:
+    """Each column's highest value, so that spikes show. A column with no data is blank."""
+    first = series.first
+    start = first[0] if first else 0.0
+    width = max(1, min(width, len(series) // 2))
+    buckets = series.buckets(start, end, width)
+    cells = [" "] * width
+    if len(buckets):
+        low, high = float(buckets.high.min()), float(buckets.high.max())
+        # Without a least range, a wobble of a few bytes would fill the whole height.
+        levels = (buckets.high - low) / max(high - low, high * 0.05, 1e-12) * (len(bars) - 1)
+        places = np.minimum((buckets.t - start) / max(end - start, 1e-9) * width, width - 1)
+        for place, level in zip(places, levels, strict=True):
+            cells[int(place)] = bars[round(level)]
+    return "".join(cells)
+
+
+def _finding(finding: Finding) -> list[RenderableType]:
+    title = _text(f"{finding.severity}: {finding.kind}  ", f"bold {STYLES[finding.severity]}")
+    details = [_place(finding), (finding.source or "").strip(), f"Fix: {finding.fix}"]
+    if finding.remedy:
+        details.append(f"Now: mlwatch apply {finding.pid} {finding.remedy}")
+    body = Padding(_text("\n".join(filter(None, details))), (0, 0, 0, 2), expand=False)
+    return [Text(), Text.assemble(title, _text(finding.summary)), body]
+
+
+def _place(finding: Finding) -> str:
+    where = f"{finding.file}:{finding.line}" if finding.file else ""
+    return ", ".join(filter(None, (where, finding.holder and f"held by {finding.holder}")))
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(plain(text), style)

@@ -1,0 +1,161 @@
+"""The commands that open the window. With no display, most show the same in the terminal."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mlwatch.cli.options import add_automation, add_job_command, automation_of, job_command_of
+from mlwatch.cli.output import Commands, plain, print_json, progress
+from mlwatch.demo import DEMOS, running_demo
+from mlwatch.errors import ExitCode, InputError
+
+if TYPE_CHECKING:
+    from mlwatch.analysis.compare import Comparison
+    from mlwatch.session import Session
+    from mlwatch.ui.main_window import MainWindow
+
+
+def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
+    parser.set_defaults(run=_open, files=[])
+
+    attach = commands.add_parser("attach", help="watch a running job")
+    attach.add_argument("pid", type=int, metavar="PID")
+    attach.set_defaults(run=_attach)
+
+    run = commands.add_parser("run", help="start a job with the probe inside, and watch it")
+    run.set_defaults(run=_run)
+
+    demo = commands.add_parser(
+        "demo",
+        help="start a faulty job, and attach to it",
+        epilog="demos:\n" + "\n".join(f"  {name:<16}{text}" for name, text in DEMOS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    demo.add_argument("name", nargs="?", choices=list(DEMOS), metavar="NAME")
+    demo.set_defaults(run=_demo)
+
+    for watcher in (attach, run, demo):
+        watcher.add_argument("--terminal", action="store_true", help="watch here, with no window")
+    for watcher in (attach, run):
+        add_automation(watcher)
+    add_job_command(run)
+
+    opener = commands.add_parser("open", help="show recordings in the window")
+    opener.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    opener.set_defaults(run=_open)
+
+    compare = commands.add_parser("compare", help="show two recordings side by side")
+    compare.add_argument("a", type=Path, metavar="A")
+    compare.add_argument("b", type=Path, metavar="B")
+    compare.add_argument("--json", action="store_true", help="print the figures, with no window")
+    compare.set_defaults(run=_compare)
+
+    launcher = commands.add_parser("install-launcher", help="add mlwatch to the application menu")
+    launcher.set_defaults(run=_install_launcher)
+
+
+def _window(fill: Callable[[MainWindow], object]) -> None:
+    from mlwatch.ui.app import run_window
+
+    run_window(fill)
+
+
+def _can_open_window(instead: str) -> bool:
+    from mlwatch.ui.display import why_no_window
+
+    if obstacle := why_no_window():
+        progress(f"mlwatch: {obstacle.message} {instead} {obstacle.hint}")
+    return obstacle is None
+
+
+def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
+    with closing(session):
+        if not args.terminal and _can_open_window("Showing the session in the terminal."):
+            _window(lambda window: window.watch(session))
+        else:
+            from mlwatch.cli.live import watch
+
+            watch(session, quiet=shares_terminal)
+    progress(f"mlwatch: recorded to {session.recording.path}")
+
+
+def _attach(args: argparse.Namespace) -> int:
+    from mlwatch.session import Session
+
+    # Before Qt loads, so that there are points to plot by the time the window is up.
+    _watch(Session.attach(args.pid, automation=automation_of(args)), args)
+    return ExitCode.DONE
+
+
+def _run(args: argparse.Namespace) -> int:
+    from mlwatch.session import Session
+
+    session = Session.launch(job_command_of(args), automation=automation_of(args))
+    _watch(session, args, shares_terminal=True)
+    code = session.exit_code
+    if code is None:
+        progress(f"mlwatch: the job runs on as process {session.pid}.")
+        return ExitCode.DONE
+    return code if code >= 0 else 128 - code
+
+
+def _demo(args: argparse.Namespace) -> int:
+    from mlwatch.session import Session
+
+    with running_demo(args.name) as job:
+        _watch(Session.attach(job.pid), args)
+    return ExitCode.DONE
+
+
+def _open(args: argparse.Namespace) -> int:
+    from mlwatch.recording import open_recording
+    from mlwatch.ui.display import why_no_window
+
+    recordings = [open_recording(path) for path in args.files]
+    if obstacle := why_no_window():
+        instead = "`mlwatch report FILE`" if recordings else "`mlwatch ps` and `mlwatch attach PID`"
+        raise InputError(obstacle.message, hint=f"In a terminal, use {instead}. {obstacle.hint}")
+
+    def fill(window: MainWindow) -> None:
+        for recording in recordings:
+            window.show_recording(recording)
+
+    _window(fill)
+    return ExitCode.DONE
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from mlwatch.analysis.compare import compare
+    from mlwatch.recording import open_recording
+
+    a, b = open_recording(args.a), open_recording(args.b)
+    for damaged in (recording for recording in (a, b) if recording.damage):
+        progress(f"mlwatch: {damaged.path}: {' '.join(damaged.damage)}")
+    if args.json:
+        print_json(compare(a, b))
+    elif _can_open_window("Showing the figures in the terminal."):
+        _window(lambda window: window.show_comparison(a, b))
+    else:
+        _print_comparison(compare(a, b))
+    return ExitCode.DONE
+
+
+def _print_comparison(comparison: Comparison) -> None:
+    from mlwatch.analysis.compare import HEADINGS
+
+    for letter, side in (("A", comparison.a), ("B", comparison.b)):
+        print(plain(f"{letter}: {side.file} ({side.job}): {side.verdict}"))
+    print()
+    for label, *values in (HEADINGS, *(figure.cells() for figure in comparison.known())):
+        print(f"{label:<28}" + "".join(f"{value:>13}" for value in values))
+
+
+def _install_launcher(args: argparse.Namespace) -> int:
+    from mlwatch.ui.desktop import install_launcher
+
+    print(install_launcher())
+    return ExitCode.DONE

@@ -1,0 +1,51 @@
+"""Starts Qt, and runs the window until it closes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from pyqtgraph.util.garbage_collector import GarbageCollector
+from PySide6.QtCore import QMessageLogContext, QtMsgType, qInstallMessageHandler
+from PySide6.QtWidgets import QApplication
+
+from mlwatch.errors import ExitCode
+from mlwatch.ui import preferences
+from mlwatch.ui.display import LIBRARY_HINT
+from mlwatch.ui.main_window import MainWindow
+
+
+def run_window(fill: Callable[[MainWindow], object]) -> None:
+    qInstallMessageHandler(_explain_failed_start)
+    application = QApplication(["mlwatch"])
+    qInstallMessageHandler(None)
+    application.setDesktopFileName("mlwatch")
+    # Cycles are collected on this thread alone, since a widget may be destroyed on no other.
+    # Its timer also lets Python run signal handlers while Qt is idle.
+    collector = GarbageCollector(interval=0.5)
+    window = MainWindow()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: application.exit())
+    fill(window)
+    window.show()
+    application.exec()
+    window.close()
+    collector.timer.stop()
+    preferences.save()
+
+
+def _explain_failed_start(kind: QtMsgType, _: QMessageLogContext, message: str) -> None:
+    """Qt aborts, with a core dump, as soon as this returns from a fatal message."""
+    if kind != QtMsgType.QtFatalMsg:
+        print(message, file=sys.stderr)
+        return
+    print(
+        "mlwatch: Qt cannot open a window on this display.\n"
+        f"Check DISPLAY and QT_QPA_PLATFORM. {LIBRARY_HINT}",
+        file=sys.stderr,
+        flush=True,
+    )
+    os._exit(ExitCode.BAD_INPUT)

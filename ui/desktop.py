@@ -1,0 +1,42 @@
+"""Put mlwatch in the desktop's application menu."""
+
+from __future__ import annotations
+
+import re
+import sys
+from importlib import resources
+from pathlib import Path
+
+import platformdirs
+
+from mlwatch.errors import InputError
+
+
+def install_launcher() -> Path:
+    """Write the user's `.desktop` file and icon, and return the path of the first."""
+    shipped = resources.files("mlwatch.resources")
+    data = platformdirs.user_data_path()
+    launcher = data / "applications" / "mlwatch.desktop"
+    # A virtual environment is seldom on the desktop's PATH.
+    entry = (shipped / launcher.name).read_text("utf-8")
+    entry = entry.replace("Exec=mlwatch", f"Exec={_quoted(sys.executable)} -P -m mlwatch")
+    files = {
+        data / "icons/hicolor/scalable/apps/mlwatch.svg": (shipped / "mlwatch.svg").read_bytes(),
+        launcher: entry.encode(),
+    }
+    for path, content in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {path}: {error.strerror}.",
+                hint="Set XDG_DATA_HOME to a folder that you can write to.",
+            ) from error
+    return launcher
+
+
+def _quoted(argument: str) -> str:
+    """By the Desktop Entry Specification: quoted first, and then escaped as a string."""
+    quoted = re.sub(r'(["`$\\])', r"\\\1", argument)
+    return '"' + quoted.replace("\\", "\\\\").replace("%", "%%") + '"'

@@ -1,0 +1,127 @@
+"""A job's tab: the header, the timeline, and the drawer below it."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QInputDialog, QTabWidget
+
+from mlwatch.ui import preferences
+from mlwatch.ui.findings_panel import FindingsPanel
+from mlwatch.ui.header import ConditionBanner, Header
+from mlwatch.ui.job import Job
+from mlwatch.ui.log_panel import LogPanel
+from mlwatch.ui.memory_panel import MemoryPanel
+from mlwatch.ui.page import Page
+from mlwatch.ui.range_panel import RangePanel
+from mlwatch.ui.remedies_panel import RemediesPanel
+from mlwatch.ui.theme import SYMBOLS
+from mlwatch.ui.timeline import Timeline
+from mlwatch.ui.widgets import Banner, column, splitter
+
+PANELS = ("Findings", "Range", "Memory", "Remedies", "Log")
+
+
+class JobPage(Page):
+    drawer: QTabWidget
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.job = job
+        job.setParent(self)
+        self.header = Header(job)
+        self.condition = ConditionBanner(job)
+        self.damage = Banner(dismissable=True)
+        if job.recording.damage:
+            self.damage.tell(" ".join(job.recording.damage), "warning")
+        self.timeline = timeline = Timeline(job.frames)
+        self.findings = FindingsPanel(job)
+        self.range = RangePanel(job, timeline)
+        self.memory = MemoryPanel(job, timeline)
+        self.remedies = RemediesPanel(job)
+        self.log = LogPanel(job)
+        self.drawer = QTabWidget()
+        self.drawer.setAccessibleName("Details")
+        panels = self.findings, self.range, self.memory, self.remedies, self.log
+        for panel, name in zip(panels, PANELS, strict=True):
+            self.drawer.addTab(panel, name)
+        body = splitter("job", (timeline, 58), (self.drawer, 42), vertical=True)
+        layout = column(self.header, self.condition, self.damage, body, spacing=0)
+        layout.setStretch(3, 1)
+        self.setLayout(layout)
+        self.setFocusProxy(timeline)
+        self.restore_layout()
+        self.drawer.setHidden(preferences.drawer_hidden())
+
+        job.changed.connect(self._update)
+        job.failed.connect(self.failed)
+        timeline.failed.connect(self.failed)
+        timeline.selection_changed.connect(self._show_selection)
+        self.header.remedy_wanted.connect(self.offer_remedy)
+        self.findings.remedy_wanted.connect(self.offer_remedy)
+        self.findings.span_wanted.connect(timeline.show_span)
+        self.findings.said.connect(self.said)
+        self.log.span_wanted.connect(timeline.show_span)
+        timeline.set_live(job.live)
+
+    def title(self) -> str:
+        job = self.job
+        path = job.recording.path
+        name = path.name if path and not job.session else job.label
+        return f"{SYMBOLS[job.severity]} {name}"
+
+    def file_stem(self) -> str:
+        return f"{self.job.name.partition('.')[0]}-{self.job.recording.header.pid}"
+
+    def _update(self) -> None:
+        job = self.job
+        self.timeline.set_live(job.live)
+        if self.isVisible() and not self.window().isMinimized():
+            self.timeline.refresh()
+        counts = {"Findings": len(job.diagnosis.findings), "Remedies": job.live * len(job.in_force)}
+        for name, count in counts.items():
+            text = f"{name} ({count})" if count else name
+            if self.drawer.tabText(PANELS.index(name)) != text:
+                self.drawer.setTabText(PANELS.index(name), text)
+        self.retitled.emit()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.timeline.refresh()
+
+    def show_panel(self, name: str) -> None:
+        self.drawer.show()
+        self.drawer.setCurrentIndex(PANELS.index(name))
+
+    def _show_selection(self) -> None:
+        if self.timeline.viewport.selection:
+            self.drawer.setCurrentWidget(self.range)
+
+    def offer_remedy(self, name: str) -> None:
+        self.show_panel("Remedies")
+        self.remedies.offer(name)
+
+    def take_census(self) -> None:
+        self.show_panel("Memory")
+        self.memory.take_census()
+
+    def ask_for_note(self) -> None:
+        dialog = QInputDialog(self)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setWindowTitle("Add a note")
+        dialog.setLabelText("Mark this moment in the recording:")
+        dialog.textValueSelected.connect(self._note)
+        dialog.open()
+
+    def _note(self, text: str) -> None:
+        if self.job.session and text.strip():
+            self.job.command(partial(self.job.session.note, text.strip()))
+
+    def detach(self) -> None:
+        self.remedies.progress.cancel()
+        self.job.detach()
+
+    def leave(self) -> None:
+        preferences.set_drawer_hidden(self.drawer.isHidden())
+        self.detach()

@@ -1,0 +1,215 @@
+"""The window: the picker, and a tab for each job, recording or comparison."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QPixmap
+from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWidget
+
+from mlwatch import __version__
+from mlwatch.diagnosis import Finding
+from mlwatch.recording import Recording
+from mlwatch.ui import preferences
+from mlwatch.ui.background import Progress
+from mlwatch.ui.compare_page import ComparePage
+from mlwatch.ui.desktop import install_launcher
+from mlwatch.ui.file_commands import FileCommands
+from mlwatch.ui.job import Job
+from mlwatch.ui.job_page import JobPage
+from mlwatch.ui.menus import Menus
+from mlwatch.ui.notify import Notifier
+from mlwatch.ui.page import Page
+from mlwatch.ui.preferences_dialog import PreferencesDialog
+from mlwatch.ui.start_page import StartPage
+from mlwatch.ui.tasks import Tasks
+from mlwatch.ui.theme import resource, theme
+from mlwatch.ui.widgets import Banner, button, column, without_mnemonics
+
+if TYPE_CHECKING:
+    from mlwatch.session import Session
+
+MESSAGE_MS = 6000
+
+
+class MainWindow(QMainWindow):
+    def __init__(self) -> None:
+        super().__init__()
+        theme().choose(preferences.theme_choice())
+        icon = QPixmap()
+        icon.loadFromData(resource("mlwatch.svg"))
+        self.setWindowIcon(QIcon(icon))
+        self.setAcceptDrops(True)
+        self._notifier = Notifier(self)
+        self.errors = Banner(dismissable=True)
+        self.tasks = Tasks()
+        self.tasks.failed.connect(self.errors.complain)
+        self.tasks.said.connect(self.say)
+        self.tasks.changed.connect(self._show_status_bar)
+        self.statusBar().addPermanentWidget(self.tasks)
+        self.statusBar().setSizeGripEnabled(False)
+        self.statusBar().messageChanged.connect(self._show_status_bar)
+        self.statusBar().hide()
+        self.files = FileCommands(self, self.tasks)
+        self.files.opened.connect(self.show_recording)
+        self.files.compared.connect(self.show_comparison)
+        self.picker = StartPage(
+            button("Open…", self.files.ask_to_open),
+            button("Compare…", self.ask_to_compare),
+            button("Size cap…", self.show_preferences),
+        )
+        self.picker.attach_wanted.connect(self.attach)
+        self.picker.file_wanted.connect(self.files.open)
+        self.picker.failed.connect(self.errors.complain)
+        self.tabs = QTabWidget()
+        self.tabs.setAccessibleName("Jobs and recordings")
+        self.tabs.addTab(self.picker, "Start")
+        central = QWidget()
+        central.setLayout(column(self.errors, self.tabs, spacing=0))
+        self.setCentralWidget(central)
+        self.menus = Menus(self)
+        self.tabs.currentChanged.connect(self._update_titles)
+        self._update_titles()
+        self.resize(1280, 800)
+        if geometry := preferences.layout("window"):
+            self.restoreGeometry(geometry)
+        self.picker.setFocus()
+
+    def pages(self) -> list[Page]:
+        widgets = (self.tabs.widget(index) for index in range(self.tabs.count()))
+        return [widget for widget in widgets if isinstance(widget, Page)]
+
+    def attach(self, pid: int) -> None:
+        for page in self.pages():
+            if isinstance(page, JobPage) and page.job.live and page.job.recording.header.pid == pid:
+                self.tabs.setCurrentWidget(page)
+                return
+        text = f"Attaching to process {pid}…"
+        if all(progress.text != text for progress in self.tasks.running):
+            self.tasks.run(Progress(text, cancellable=False), partial(_attach, pid), self.watch)
+
+    def watch(self, session: Session) -> JobPage:
+        job = Job(session.recording, session)
+        job.alarmed.connect(self._alarm)
+        page = JobPage(job)
+        self._add(page)
+        return page
+
+    def show_recording(self, recording: Recording) -> JobPage:
+        if recording.path:
+            preferences.add_recent_file(recording.path)
+        page = JobPage(Job(recording))
+        self._add(page)
+        return page
+
+    def show_comparison(self, a: Recording, b: Recording) -> ComparePage:
+        page = ComparePage(a, b)
+        self._add(page)
+        return page
+
+    def _add(self, page: Page) -> None:
+        page.retitled.connect(self._update_titles)
+        page.said.connect(self.say)
+        page.failed.connect(self.errors.complain)
+        index = self.tabs.addTab(page, "")
+        close = QToolButton()
+        close.setText("×")
+        close.setToolTip("Close (Ctrl+W). The job runs on.")
+        close.setObjectName("close")
+        close.setAccessibleName("Close the tab")
+        close.clicked.connect(self._close_clicked)
+        self.tabs.tabBar().setTabButton(index, QTabBar.ButtonPosition.RightSide, close)
+        self.errors.hide()
+        self.tabs.setCurrentIndex(index)
+        page.setFocus()
+
+    def _close_clicked(self) -> None:
+        for index, page in enumerate(self.pages(), 1):
+            if (
+                self.tabs.tabBar().tabButton(index, QTabBar.ButtonPosition.RightSide)
+                is self.sender()
+            ):
+                self.close_page(page)
+                return
+
+    def close_page(self, page: Page) -> None:
+        page.leave()
+        self.tabs.removeTab(self.tabs.indexOf(page))
+        page.deleteLater()
+
+    def _update_titles(self) -> None:
+        for index, page in enumerate(self.pages(), 1):
+            if self.tabs.tabText(index) != (title := without_mnemonics(page.title())):
+                self.tabs.setTabText(index, title)
+        current = self.tabs.currentWidget()
+        self.setWindowTitle(
+            f"{current.title()} – mlwatch" if isinstance(current, Page) else "mlwatch"
+        )
+        self.menus.update()
+
+    def _alarm(self, finding: Finding) -> None:
+        if isinstance(job := self.sender(), Job) and preferences.notifies():
+            self._notifier.notify(f"{job.label}: {finding.kind}", finding.summary)
+
+    def say(self, text: str) -> None:
+        self.statusBar().showMessage(text, MESSAGE_MS)
+
+    def _show_status_bar(self) -> None:
+        self.statusBar().setVisible(bool(self.tasks.running or self.statusBar().currentMessage()))
+
+    def show_picker(self) -> None:
+        self.tabs.setCurrentWidget(self.picker)
+        self.picker.setFocus()
+
+    def turn_tab(self, direction: int) -> None:
+        self.tabs.setCurrentIndex((self.tabs.currentIndex() + direction) % self.tabs.count())
+
+    def ask_to_compare(self) -> None:
+        page = self.tabs.currentWidget()
+        self.files.ask_to_compare(page.job.recording if isinstance(page, JobPage) else None)
+
+    def ask_to_save(self, page: JobPage) -> None:
+        self.files.ask_to_save(page.job.recording, page.file_stem())
+
+    def ask_to_export(self, page: JobPage) -> None:
+        selection = page.timeline.viewport.selection
+        self.files.ask_to_export(page.job.recording, page.file_stem(), selection)
+
+    def ask_for_picture(self, page: Page) -> None:
+        self.files.ask_to_save_picture(page.timeline.plots, page.file_stem())
+
+    def show_preferences(self) -> None:
+        PreferencesDialog(self).open()
+
+    def install_launcher(self) -> None:
+        progress = Progress("Adding the launcher…", cancellable=False)
+        self.tasks.run(progress, install_launcher, self._launcher_installed, writes=True)
+
+    def _launcher_installed(self, path: Path) -> None:
+        self.say(f"Wrote {path}")
+
+    def show_version(self) -> None:
+        self.errors.tell(f"mlwatch {__version__} watches, diagnoses and repairs training jobs.")
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        for url in event.mimeData().urls():
+            if url.isLocalFile():
+                self.files.open(Path(url.toLocalFile()))
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self.tasks.cancel_all()
+        preferences.set_layout("window", self.saveGeometry())
+        while pages := self.pages():
+            self.close_page(pages[0])
+
+
+def _attach(pid: int) -> Session:
+    from mlwatch.session import Session
+
+    return Session.attach(pid)

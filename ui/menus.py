@@ -1,0 +1,172 @@
+"""Every command of the window, with its menu and its keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from PySide6.QtCore import QObject, Qt
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QDialog, QMenu
+
+from mlwatch.remedies import REMEDIES
+from mlwatch.ui import preferences
+from mlwatch.ui.job_page import PANELS, JobPage
+from mlwatch.ui.page import Page
+from mlwatch.ui.table import Row, Table
+from mlwatch.ui.widgets import column, without_mnemonics
+
+if TYPE_CHECKING:
+    from mlwatch.ui.main_window import MainWindow
+
+Needs = Literal["window", "plots", "recording", "live"]
+GESTURES = (
+    ("Drag", "Select a range; drag an edge to adjust it"),
+    ("Wheel", "Zoom about the pointer"),
+    ("Right or middle drag, Shift+wheel", "Pan"),
+    ("Left, Right", "Move the crosshair; with Shift, select; with Ctrl, by one pixel"),
+    ("1 to 9, in a table", "Sort by that column"),
+    ("Ctrl+C, in a table", "Copy the row"),
+)
+
+
+@dataclass(frozen=True)
+class Command:
+    """`run` is given the window, or the current page where it needs one."""
+
+    text: str
+    keys: str
+    needs: Needs
+    run: Callable[[Any], object]
+
+
+def _show_panel(name: str, page: JobPage) -> None:
+    page.show_panel(name)
+    page.drawer.setFocus()
+
+
+def _offer_remedy(name: str, page: JobPage) -> None:
+    page.offer_remedy(name)
+
+
+RECENT = Command("Open &recent", "", "window", lambda window: None)
+MENUS: dict[str, list[Command | None]] = {
+    "&File": [
+        Command("&Attach to a job", "Ctrl+T; Ctrl+F", "window", lambda w: w.show_picker()),
+        Command("&Open…", "Ctrl+O", "window", lambda w: w.files.ask_to_open()),
+        RECENT,
+        Command("Co&mpare…", "Ctrl+D", "window", lambda w: w.ask_to_compare()),
+        None,
+        Command("&Save a copy…", "Ctrl+S", "recording", lambda p: p.window().ask_to_save(p)),
+        Command("&Export…", "Ctrl+E", "recording", lambda p: p.window().ask_to_export(p)),
+        Command("Save the &plots…", "Ctrl+P", "plots", lambda p: p.window().ask_for_picture(p)),
+        None,
+        Command("Pre&ferences…", "Ctrl+,", "window", lambda w: w.show_preferences()),
+        Command("&Close tab", "Ctrl+W", "plots", lambda p: p.window().close_page(p)),
+        Command("&Quit", "Ctrl+Q", "window", lambda w: w.close()),
+    ],
+    "&View": [
+        Command("Zoom &in", "W; +", "plots", lambda p: p.timeline.zoom_in()),
+        Command("Zoom &out", "S; -", "plots", lambda p: p.timeline.zoom_out()),
+        Command("Pan &left", "A", "plots", lambda p: p.timeline.pan_left()),
+        Command("Pan &right", "D", "plots", lambda p: p.timeline.pan_right()),
+        Command("&Whole run", "0", "plots", lambda p: p.timeline.show_whole()),
+        Command("Follow li&ve", "L", "live", lambda p: p.timeline.toggle_follow()),
+        Command("Time or step a&xis", "X", "plots", lambda p: p.timeline.toggle_axis()),
+        None,
+        Command("&Fit the selection", "F", "plots", lambda p: p.timeline.fit_selection()),
+        Command("&Clear the selection", "Esc", "plots", lambda p: p.timeline.clear_selection()),
+        None,
+        Command("Show or hide the &drawer", "Q", "plots", lambda p: p.toggle_drawer()),
+        *(
+            Command(name, f"Ctrl+{number}", "recording", partial(_show_panel, name))
+            for number, name in enumerate(PANELS, 1)
+        ),
+        None,
+        Command("&Next tab", "Ctrl+PgDown", "window", lambda w: w.turn_tab(1)),
+        Command("&Previous tab", "Ctrl+PgUp", "window", lambda w: w.turn_tab(-1)),
+    ],
+    "&Job": [
+        *(
+            Command(f"{remedy.title}…", "", "live", partial(_offer_remedy, name))
+            for name, remedy in REMEDIES.items()
+        ),
+        None,
+        Command("Add a &note…", "N", "live", lambda p: p.ask_for_note()),
+        Command("Take a c&ensus", "C", "live", lambda p: p.take_census()),
+        None,
+        Command("&Detach, and leave the job running", "", "live", lambda p: p.detach()),
+    ],
+    "&Help": [
+        Command("&Keys", "?; F1", "window", lambda w: w.menus.show_keys()),
+        Command("Add to the application &menu", "", "window", lambda w: w.install_launcher()),
+        Command("&About", "", "window", lambda w: w.show_version()),
+    ],
+}
+
+
+class Menus(QObject):
+    def __init__(self, window: MainWindow) -> None:
+        super().__init__(window)
+        self._window = window
+        self._commands: dict[QAction, Command] = {}
+        self.recent = QMenu(RECENT.text, window)
+        self.recent.aboutToShow.connect(self._list_recent)
+        self.recent.triggered.connect(self._open_recent)
+        for title, commands in MENUS.items():
+            menu = QMenu(title, window)
+            window.menuBar().addMenu(menu)
+            for command in commands:
+                if command is None:
+                    menu.addSeparator()
+                elif command is RECENT:
+                    menu.addMenu(self.recent)
+                else:
+                    action = QAction(command.text, self)
+                    action.setShortcuts(QKeySequence.listFromString(command.keys))
+                    action.triggered.connect(self._run)
+                    menu.addAction(action)
+                    self._commands[action] = command
+
+    def update(self) -> None:
+        page = self._window.tabs.currentWidget()
+        met = {
+            "window": True,
+            "plots": isinstance(page, Page),
+            "recording": isinstance(page, JobPage),
+            "live": isinstance(page, JobPage) and page.job.live,
+        }
+        for action, command in self._commands.items():
+            action.setEnabled(met[command.needs])
+
+    def _run(self) -> None:
+        if isinstance(action := self.sender(), QAction):
+            command, window = self._commands[action], self._window
+            command.run(window if command.needs == "window" else window.tabs.currentWidget())
+
+    def _list_recent(self) -> None:
+        self.recent.clear()
+        for path in preferences.recent_files():
+            self.recent.addAction(without_mnemonics(str(path))).setData(path)
+        if self.recent.isEmpty():
+            self.recent.addAction("Nothing opened yet").setEnabled(False)
+
+    def _open_recent(self, action: QAction) -> None:
+        self._window.files.open(action.data())
+
+    def show_keys(self) -> None:
+        keys = [
+            (command.keys.replace("; ", " or "), command.text.replace("&", "").rstrip("…"))
+            for command in self._commands.values()
+            if command.keys
+        ]
+        table = Table("Keys", ("Key", "Action"), stretch=1)
+        table.fill([Row(entry, entry) for entry in (*GESTURES, *keys)])
+        dialog = QDialog(self._window)
+        dialog.setWindowTitle("Keys")
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setLayout(column(table))
+        dialog.resize(700, 620)
+        dialog.open()

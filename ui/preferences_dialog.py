@@ -1,0 +1,84 @@
+"""The theme, the editor, notifications, and the size cap of the automatic recordings."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QCheckBox, QComboBox, QDialog, QFormLayout, QLineEdit, QWidget
+
+from mlwatch.errors import InputError, MlwatchError
+from mlwatch.recording import library
+from mlwatch.ui import background, preferences
+from mlwatch.ui.theme import CHOICES, theme
+from mlwatch.ui.widgets import STRETCH, Label, button, column, row
+from mlwatch.units import format_bytes, parse_size
+
+
+def describe_library() -> tuple[str, int]:
+    cap = library.cap()
+    usage = f"Automatic recordings use {format_bytes(library.used())} of {format_bytes(cap)}."
+    return " ".join(filter(None, (usage, library.settings_problem()))), cap
+
+
+class PreferencesDialog(QDialog):
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Preferences")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setMinimumSize(580, 320)
+        self.theme = QComboBox()
+        self.theme.addItems([choice.title() for choice in CHOICES])
+        self.theme.setCurrentText(theme().choice.title())
+        self.editor = QLineEdit(preferences.editor())
+        self.editor.setPlaceholderText("Automatic, or such as: code --goto {file}:{line}")
+        self.notify = QCheckBox("&Notify me of a new alarm")
+        self.notify.setChecked(preferences.notifies())
+        self.cap = QLineEdit()
+        self.cap.setEnabled(False)
+        self._shown_cap = ""
+        self.usage = Label(tone="muted", wrap=True)
+        self.problem = Label(tone="critical", wrap=True)
+        form = QFormLayout()
+        form.addRow("&Theme", self.theme)
+        form.addRow("&Editor", self.editor)
+        form.addRow("", self.notify)
+        form.addRow("Size &cap", self.cap)
+        form.addRow("", self.usage)
+        self.save_button = button("Save", self._save, primary=True)
+        self.save_button.setDefault(True)
+        buttons = row(STRETCH, button("Cancel", self.reject), self.save_button)
+        self.setLayout(column(form, self.problem, STRETCH, buttons, margins=(18, 16)))
+        background.start(self, describe_library, self._show_library, self._fail)
+
+    def _show_library(self, described: tuple[str, int]) -> None:
+        usage, cap = described
+        self.usage.setText(
+            f"{usage} They are in {library.folder()}. Above the cap the oldest are deleted; "
+            "a file that you saved never is."
+        )
+        self.cap.setText(format_bytes(cap).replace(",", ""))
+        self.cap.setEnabled(True)
+        self._shown_cap = self.cap.text()
+
+    def _save(self) -> None:
+        if self.cap.text() == self._shown_cap:
+            self._finish(None)
+            return
+        try:
+            work = partial(library.set_cap, parse_size(self.cap.text()))
+        except InputError as error:
+            self._fail(error)
+        else:
+            background.start(self, work, self._finish, self._fail, must_finish=True)
+
+    def _finish(self, _: None) -> None:
+        choice = CHOICES[self.theme.currentIndex()]
+        preferences.set_choices(
+            theme=choice, editor_command=self.editor.text().strip(), notify=self.notify.isChecked()
+        )
+        theme().choose(choice)
+        self.accept()
+
+    def _fail(self, error: MlwatchError) -> None:
+        self.problem.say(f"{error.message} {error.hint}")

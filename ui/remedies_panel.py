@@ -1,0 +1,148 @@
+"""Every remedy with its state, and for the chosen one its progress and measured effect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from mlwatch.analysis.axis import format_clock
+from mlwatch.analysis.events import before_and_after, latest_remedy_events, remedy_outcome
+from mlwatch.errors import MlwatchError
+from mlwatch.recording.records import RemedyEvent
+from mlwatch.remedies import REMEDIES, Options
+from mlwatch.ui import background
+from mlwatch.ui.background import Progress
+from mlwatch.ui.job import Job
+from mlwatch.ui.panel import Panel
+from mlwatch.ui.remedy_dialog import RemedyDialog
+from mlwatch.ui.table import Cell, Row, Table, figure_cell
+from mlwatch.ui.theme import SYMBOLS, styled_font
+from mlwatch.ui.widgets import (
+    STRETCH,
+    Label,
+    ProgressRow,
+    button,
+    column,
+    row,
+    scrolling,
+    sheet,
+    splitter,
+)
+
+TONES = {"applied": "healthy", "undone": "muted", "refused": "warning", "failed": "critical"}
+
+
+class RemediesPanel(Panel):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._events: dict[str, RemedyEvent] = {}
+        self._working = False
+        self.table = Table("Remedies", ("Remedy", "State"))
+        self.table.setHeaderHidden(True)
+        self.table.chosen.connect(self._show)
+        self.table.opened.connect(self.offer)
+        self.title = Label(font=styled_font(1.05, bold=True))
+        self.outcome = Label(wrap=True)
+        self.change = Label(tone="muted", wrap=True)
+        self.apply_button = button("Preview and apply…", self._offer_current, primary=True)
+        self.undo_button = button("Undo", self._undo)
+        self.progress = ProgressRow()
+        words = column(self.title, self.outcome, self.change, STRETCH, margins=(12, 8))
+        buttons = row(self.apply_button, self.undo_button, STRETCH)
+        controls = column(self.progress, buttons)
+        controls.setContentsMargins(12, 4, 12, 8)
+        middle = sheet(column(scrolling(sheet(words)), controls, spacing=0))
+        self.effect = Table("Effect", ("Measured", "Before", "After", "Change"), numeric=(1, 2, 3))
+        self.setLayout(
+            column(splitter("remedies", (self.table, 22), (middle, 45), (self.effect, 33)))
+        )
+        self.present({})
+
+    def query(self) -> Callable[[], dict[str, RemedyEvent]]:
+        return partial(latest_remedy_events, self.job.recording)
+
+    def present(self, result: dict[str, RemedyEvent]) -> None:
+        self._events = result
+        self.table.fill([Row(name, (r.title, self._state(name))) for name, r in REMEDIES.items()])
+        if self.table.current_key() is None:
+            self.table.select(self._current())
+        self._show()
+
+    def _current(self) -> str:
+        used = [name for name in self._events if name in REMEDIES]
+        return str(self.table.current_key() or next(iter(used or REMEDIES)))
+
+    def _state(self, name: str) -> Cell:
+        if self.job.live and name in self.job.in_force:
+            return Cell("◆ in force", tone="healthy", tip=self.job.in_force[name])
+        event = self._events.get(name)
+        if event is None:
+            suggested = any(finding.remedy == name for finding in self.job.diagnosis.findings)
+            return Cell("suggested" if suggested else "", tone="info")
+        return Cell(event.state, tone=TONES[event.state])
+
+    def _show(self) -> None:
+        name, job = self._current(), self.job
+        remedy, event = REMEDIES[name], self._events.get(name)
+        self.title.setText(remedy.title)
+        self.change.setText(f"{remedy.change}\nRisk: {remedy.risk}")
+        if event:
+            tone = TONES[event.state] if event.state in ("refused", "failed") else ""
+            symbol = f"{SYMBOLS[tone]} " if tone else ""
+            self.outcome.say(f"{symbol}{format_clock(event.t)}  {remedy_outcome(event)}", tone)
+        else:
+            self.outcome.say(job.in_force.get(name), "")
+        self.apply_button.setVisible(job.live)
+        self.undo_button.setVisible(job.live)
+        self.apply_button.setEnabled(not self._working)
+        self.undo_button.setEnabled(name in job.in_force and not self._working)
+        rows = [
+            Row(
+                label,
+                (
+                    label,
+                    figure_cell(before, unit),
+                    figure_cell(after, unit),
+                    figure_cell(change, unit, signed=True),
+                ),
+            )
+            for label, unit, before, after, change in before_and_after(event)
+        ]
+        self.effect.fill(rows, "Memory and step time, before and after a remedy, appear here.")
+
+    def _offer_current(self) -> None:
+        self.offer(self._current())
+
+    def offer(self, name: str) -> None:
+        if self.job.live and not self._working:
+            dialog = RemedyDialog(self.job, name, self)
+            dialog.confirmed.connect(self._apply)
+            self.table.select(name)
+            self._show()
+            dialog.open()
+
+    def _apply(self, name: str, options: Options, measure_s: int | None) -> None:
+        if session := self.job.session:
+            progress = Progress("Waiting for a safe point in the job…")
+            self.progress.follow(progress)
+            self._start(
+                partial(session.apply, name, options, measure_s, progress.cancel, progress.say)
+            )
+
+    def _undo(self) -> None:
+        if session := self.job.session:
+            self._start(partial(session.undo, self._current()))
+
+    def _start(self, work: Callable[[], RemedyEvent]) -> None:
+        self._working = True
+        self._show()
+        background.start(self, work, self._finish, self._fail)
+
+    def _finish(self, event: RemedyEvent | None) -> None:
+        self._working = False
+        self.progress.finish()
+        self.job.refresh()
+
+    def _fail(self, error: MlwatchError) -> None:
+        self._finish(None)
+        self.job.failed.emit(error)

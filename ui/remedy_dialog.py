@@ -1,0 +1,139 @@
+"""Says what a remedy would do to this job, and asks before it is applied."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import PurePath
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtWidgets import QCheckBox, QDialog, QFormLayout, QLineEdit, QSpinBox, QWidget
+
+from mlwatch.analysis.finding_text import Excerpt
+from mlwatch.errors import InputError, MlwatchError
+from mlwatch.remedies import REMEDIES, Options, Preview
+from mlwatch.ui import background
+from mlwatch.ui.job import Job
+from mlwatch.ui.source_view import SourceView
+from mlwatch.ui.theme import SYMBOLS, styled_font
+from mlwatch.ui.widgets import STRETCH, Label, button, column, row
+from mlwatch.units import parse_size
+
+TYPING_PAUSE_MS = 350
+DEFAULT_MEASURE_S = 10
+
+
+class RemedyDialog(QDialog):
+    confirmed = Signal(str, object, object)  # the remedy, its options, and seconds to measure
+
+    def __init__(self, job: Job, name: str, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._job = job
+        self._remedy = remedy = REMEDIES[name]
+        self._asking = self._outdated = False
+        self.setWindowTitle(remedy.title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.setMinimumWidth(660)
+        self.question = Label(
+            f"Apply {remedy.title} to {job.label}?", font=styled_font(1.2, bold=True), wrap=True
+        )
+        edit = SourceView("The permanent edit")
+        edit.show_code(Excerpt(1, remedy.edit.splitlines()))
+        self.target = QLineEdit(placeholderText="Found by the probe")
+        self.budget = QLineEdit(placeholderText="Automatic, or a size such as 256MiB")
+        self.once = QCheckBox("Only &once, and not repeatedly")
+        self.force = QCheckBox("&Force it, even where that may change the job's results")
+        self.measure = QSpinBox(minimum=0, maximum=3600, value=DEFAULT_MEASURE_S, suffix=" s")
+        self.measure.setSpecialValueText("Do not measure")
+        form = QFormLayout()
+        form.setVerticalSpacing(8)
+        form.addRow("Change", Label(remedy.change, wrap=True))
+        form.addRow("Risk", Label(remedy.risk, wrap=True))
+        form.addRow("To keep it", edit)
+        for option, label, field in (
+            ("target", "&Target", self.target),
+            ("budget", "&Budget", self.budget),
+            ("once", "", self.once),
+            ("force", "", self.force),
+        ):
+            if option in remedy.options:
+                form.addRow(label, field)
+        form.addRow("&Measure for", self.measure)
+        self.preview = Label(wrap=True)
+        self.preview.setMinimumHeight(self.fontMetrics().lineSpacing() * 4)
+        self.preview.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.apply_button = button("&Apply", self._confirm, primary=True)
+        cancel = button("Cancel", self.reject)
+        cancel.setDefault(True)  # a stray Enter must not change the job
+        buttons = row(STRETCH, cancel, self.apply_button)
+        self.setLayout(
+            column(self.question, form, self.preview, buttons, margins=(18, 16), spacing=14)
+        )
+        cancel.setFocus()
+        self._pause = QTimer(self, singleShot=True, interval=TYPING_PAUSE_MS)
+        self._pause.timeout.connect(self._ask)
+        for changed in (
+            self.target.textChanged,
+            self.budget.textChanged,
+            self.once.toggled,
+            self.force.toggled,
+        ):
+            changed.connect(self._options_changed)
+        self._ask()
+
+    def _options(self) -> Options:
+        budget = self.budget.text().strip()
+        return Options(
+            target=self.target.text().strip() or None,
+            budget=parse_size(budget) if budget else None,
+            once=self.once.isChecked(),
+            force=self.force.isChecked(),
+        )
+
+    def _options_changed(self) -> None:
+        self._outdated = True
+        self.apply_button.setEnabled(False)
+        self._pause.start()
+
+    def _ask(self) -> None:
+        if self._asking or self._job.session is None:
+            return
+        self._outdated = False
+        self.apply_button.setEnabled(False)
+        try:
+            work = partial(self._job.session.preview, self._remedy.name, self._options())
+        except InputError as error:
+            self._fail(error)
+            return
+        self._asking = True
+        self.preview.say("Asking the job…", "muted")
+        background.start(self, work, self._show, self._fail)
+
+    def _answer_is_current(self) -> bool:
+        self._asking = False
+        if self._outdated:
+            self._ask()
+            return False
+        return True
+
+    def _show(self, preview: Preview) -> None:
+        if not self._answer_is_current():
+            return
+        if preview.refusal:
+            self.preview.say(
+                f"{SYMBOLS['warning']} It would be refused. {preview.refusal}", "warning"
+            )
+            return
+        lines = [f"Ready. Target: {preview.target}" if preview.target else "Ready."]
+        if site := preview.site:
+            place = f"The edit belongs at {PurePath(site.file).name}:{site.line}"
+            lines.append(f"{place}:  {preview.source.strip()}" if preview.source else f"{place}.")
+        self.preview.say("\n".join(lines), "")
+        self.apply_button.setEnabled(True)
+
+    def _fail(self, error: MlwatchError) -> None:
+        if self._answer_is_current():
+            self.preview.say(f"{SYMBOLS['critical']} {error.message} {error.hint}", "critical")
+
+    def _confirm(self) -> None:
+        self.confirmed.emit(self._remedy.name, self._options(), self.measure.value() or None)
+        self.accept()
