@@ -9,6 +9,7 @@ import msgspec
 
 from mlwatch.diagnosis import Finding, diagnose
 from mlwatch.recording import Recording, names
+from mlwatch.recording.codec import storable
 from mlwatch.recording.postmortem import PostMortem, peak, post_mortem
 from mlwatch.recording.records import (
     Children,
@@ -150,7 +151,7 @@ def build_report(recording: Recording) -> Report:
         no_gpu_reason=no_gpu.reason if no_gpu else None,
         children=_children(recording),
         checked=diagnosis.checked,
-        findings=diagnosis.findings,
+        findings=storable(diagnosis.findings),
         post_mortem=post_mortem(recording),
         remedies=recording.records(RemedyEvent),
         notes=[Remark(t=note.t, text=note.text) for note in recording.records(Note)],

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from mlwatch.diagnosis import Finding
 from mlwatch.export.wording import describe_end, describe_remedy
@@ -36,11 +37,15 @@ def unit_of(name: str) -> str:
     return "bytes" if name in vars(names).values() else ""
 
 
-def json_pairs(times: Floats, values: Floats) -> bytes:
-    """`[t,value],[t,value]`. The JSON encoder prints numbers many times faster than Python."""
+def print_pairs(times: Floats, values: Floats, between: bytes) -> bytes:
+    """`t,value` for each point. The JSON encoder prints numbers many times faster than Python."""
     is_whole = (values == values.round()).all() and abs(values).max() < 2**62
-    numbers = values.astype("int64") if is_whole else values
-    return msgspec.json.encode(list(zip(times.tolist(), numbers.tolist(), strict=True)))[1:-1]
+    numbers = [0.0] * (2 * len(times))
+    numbers[::2] = times.tolist()
+    numbers[1::2] = (values.astype(np.int64) if is_whole else values).tolist()
+    text = np.frombuffer(msgspec.json.encode(numbers), np.uint8)[1:-1].copy()
+    text[np.flatnonzero(text == ord(","))[1::2]] = ord("\n")
+    return text.tobytes().replace(b"\n", between)
 
 
 def as_event(record: Record) -> Event | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import BinaryIO
 
-from mlwatch.export.selection import Event, Selection, json_pairs, unit_of
+from mlwatch.export.selection import Event, Selection, print_pairs, unit_of
 from mlwatch.export.wording import describe_finding
 
 # Spreadsheets run a cell that starts like a formula, and in many locales they split at semicolons.
@@ -28,8 +28,7 @@ def write(selection: Selection, file: BinaryIO) -> None:
     for name in selection.counts:
         before, after = _cell(name) + b",", f",{unit_of(name)},\n".encode()
         for times, values in selection.chunks(name):
-            file.write(before + json_pairs(times, values)[1:-1].replace(b"],[", after + before))
-            file.write(after)
+            file.writelines([before, print_pairs(times, values, after + before), after])
     for finding in selection.findings:
         file.write(_event_row(Event(finding.since_s, "finding", describe_finding(finding))))
     for event in selection.events():

@@ -15,7 +15,6 @@ from mlwatch.diagnosis import Finding
 from mlwatch.export import plots, wording
 from mlwatch.export.selection import Selection, as_event
 from mlwatch.recording import Recording
-from mlwatch.recording.codec import valid_text
 from mlwatch.recording.records import Source
 from mlwatch.report import Report
 from mlwatch.units import format_bytes, format_seconds
@@ -97,6 +96,6 @@ def write(selection: Selection, file: BinaryIO) -> None:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         # With no "<" in it, nothing in the data can close its script element.
-        data=Markup(msgspec.json.encode(data, enc_hook=float).decode().replace("<", "\\u003c")),
+        data=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
     )
-    file.write(valid_text(page).encode())
+    file.write(page.encode(errors="replace"))

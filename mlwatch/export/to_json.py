@@ -7,8 +7,7 @@ from typing import BinaryIO
 
 from msgspec.json import encode
 
-from mlwatch.export.selection import Selection, json_pairs, unit_of
-from mlwatch.recording.codec import valid_text
+from mlwatch.export.selection import Selection, print_pairs, unit_of
 
 
 def _write_items(items: Iterable[bytes], file: BinaryIO) -> None:
@@ -18,13 +17,14 @@ def _write_items(items: Iterable[bytes], file: BinaryIO) -> None:
 
 
 def write(selection: Selection, file: BinaryIO) -> None:
-    file.write(encode(valid_text(selection.report)).removesuffix(b"}"))
+    file.write(encode(selection.report).removesuffix(b"}"))
     file.write(b',\n"range":' + encode({"start_s": selection.start, "end_s": selection.end}))
     file.write(b',\n"series":{')
     for index, name in enumerate(selection.counts):
         file.write(b",\n" if index else b"\n")
         file.write(b'%s:{"unit":%s,"points":[' % (encode(name), encode(unit_of(name) or None)))
-        _write_items((json_pairs(*points) for points in selection.chunks(name)), file)
+        chunks = selection.chunks(name)
+        _write_items((b"[%s]" % print_pairs(*points, b"],[") for points in chunks), file)
         file.write(b"]}")
     file.write(b'},\n"records":[')
     _write_items(map(encode, selection.records()), file)

@@ -124,5 +124,5 @@ def write(selection: Selection, file: BinaryIO) -> None:
     track = next(uuids)
     file.write(_track(track, "Events"))
     for event in selection.events():
-        name, kind = _field(_NAME, event.text), _annotation("kind", event.kind)
-        file.write(_event(event.t, track, _INSTANT, name, kind))
+        title, kind = _field(_NAME, event.text), _annotation("kind", event.kind)
+        file.write(_event(event.t, track, _INSTANT, title, kind))

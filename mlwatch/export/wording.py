@@ -32,7 +32,7 @@ def size(amount: float | None) -> str:
 
 def moment(t: float) -> str:
     """A place on the time axis, as a stopwatch shows it."""
-    if t < 60:
+    if t < 120:
         return f"{t:.1f} s"
     minutes, seconds = divmod(int(t), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
@@ -195,7 +195,7 @@ def finding_facts(finding: Finding) -> Facts:
             else "",
         ),
         ("Fix", finding.fix),
-        ("Remedy", f"mlwatch apply {finding.pid} {finding.remedy}" if finding.remedy else ""),
+        ("Remedy", f"mlwatch apply PID {finding.remedy}" if finding.remedy else ""),
     ]
     return [fact for fact in facts if fact[1]]
 

@@ -33,30 +33,26 @@ class _Tagged(msgspec.Struct):
     type: str
 
 
-def _builtin(value: object) -> object:
-    if isinstance(value, np.generic):
-        return value.item()
-    raise TypeError(f"a recording cannot hold {type(value).__name__}")
-
-
 decode_checkpoint = msgspec.msgpack.Decoder(Checkpoint).decode
 decode_batch = msgspec.msgpack.Decoder(Batch).decode
-_encode = msgspec.msgpack.Encoder(enc_hook=_builtin).encode
+_encode = msgspec.msgpack.encode
 _decode_record = msgspec.msgpack.Decoder(AnyRecord, strict=False).decode
 _decode_tag = msgspec.msgpack.Decoder(_Tagged).decode
 _KNOWN = {kind.__name__ for kind in get_args(AnyRecord)}
 
 
-def valid_text(value: Any) -> Any:
-    """File names and arguments that are not UTF-8 reach Python as lone surrogates."""
+def storable(value: Any) -> Any:
+    """Without what no encoder takes: NumPy scalars, and the surrogates of names not in UTF-8."""
+    if isinstance(value, np.generic):
+        return storable(value.item())
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     if isinstance(value, dict):
-        return {valid_text(key): valid_text(item) for key, item in value.items()}
+        return {storable(key): storable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [valid_text(item) for item in value]
+        return [storable(item) for item in value]
     if isinstance(value, msgspec.Struct):
-        return type(value)(**valid_text(msgspec.structs.asdict(value)))
+        return type(value)(**storable(msgspec.structs.asdict(value)))
     return value
 
 
@@ -64,8 +60,9 @@ def encode_record(record: Record) -> tuple[Any, msgspec.Raw]:
     """The record as it will be read back, and its bytes."""
     try:
         return record, msgspec.Raw(_encode(record))
-    except UnicodeEncodeError:
-        return encode_record(valid_text(record))
+    except (UnicodeEncodeError, TypeError):
+        record = storable(record)
+        return record, msgspec.Raw(_encode(record))
 
 
 def encode_batch(previous: int, records: list[msgspec.Raw] | list[Record]) -> bytes:

@@ -25,7 +25,8 @@ from mlwatch.recording.secrets import mask_secrets
 
 # While the disk is full, this much waits for room: some hours of a usual job.
 BACKLOG_BYTES = 32 * 2**20
-# Beyond that, only the newest of each series are kept.
+# Beyond that, only the newest records, and the newest points of each series, are kept.
+BACKLOG_RECORDS = 1024
 BACKLOG_POINTS = 2**15
 
 
@@ -137,7 +138,7 @@ class RecordingWriter:
             self._losing_since = self.recording.duration_s
             self._notice("The recording has waited too long for room, and is losing samples.")
         with self._adding:
-            self._records.clear()  # a snapshot will stand in for them
+            del self._records[:-BACKLOG_RECORDS]  # a snapshot will stand in for the others
         for name in self.recording.names():
             self.recording.series(name).drop_unwritten(BACKLOG_POINTS)
 

@@ -24,7 +24,8 @@ HIGHEST_STEP = """() => {
   const canvas = document.querySelector(".track.seconds canvas");
   const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
   for (let i = 0; i < pixels.length; i += 4) {
-    if (pixels[i + 3] > 60 && pixels[i] > pixels[i + 1] + 40 && pixels[i + 2] > pixels[i + 1] + 30) {
+    const [red, green, blue, alpha] = pixels.subarray(i, i + 4);
+    if (alpha > 60 && red > green + 40 && blue > green + 30) {
       return 1 - i / pixels.length;
     }
   }
@@ -74,7 +75,7 @@ def test_the_findings_and_figures_are_shown(show, recording):
     expect(page.locator("h1")).to_have_text("Leaking")
     expect(page.locator(".tiles")).to_contain_text("5,900")
     expect(page.locator("#findings .cited")).to_have_text("trainer.total += loss")
-    expect(page.locator("#findings")).to_contain_text("mlwatch apply 4242 release-tapes")
+    expect(page.locator("#findings")).to_contain_text("mlwatch apply PID release-tapes")
     expect(page.locator("#events")).to_contain_text("完了")
     expect(page.locator(".legend b")).to_have_text(["Host memory", "Step time"])
 
