@@ -5,4 +5,49 @@ Jobs import this module, so it loads nothing beyond the standard library until a
 
 from __future__ import annotations
 
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mlwatch.api import load
+
+__all__ = ["__version__", "listen", "load", "note", "step"]
 __version__ = "0.1.0"
+
+_PROBE_MODULE = "_mlwatch_probe.probe"
+
+
+def listen() -> None:
+    """Start the probe in this process, so that a monitor can attach without ptrace."""
+    from mlwatch.probes import bootstrap
+
+    bootstrap.start(bootstrap.read_sources(os.path.dirname(bootstrap.__file__)))
+
+
+def step() -> None:
+    """Mark the end of a step, in place of the steps that mlwatch finds by itself."""
+    probe = _probe()
+    if probe:
+        probe.mark_step()
+
+
+def note(text: str) -> None:
+    """Put a note on the timeline of every monitor that is watching."""
+    probe = _probe()
+    if probe:
+        probe.note(str(text))
+
+
+def _probe() -> Any:
+    # The module may be there and still be loading, in the probe's own thread.
+    current = getattr(sys.modules.get(_PROBE_MODULE), "current", None)
+    return current and current()
+
+
+def __getattr__(name: str) -> Any:
+    if name == "load":
+        from mlwatch.api import load
+
+        return load
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Icon, stylesheet, report template and demo jobs."""

@@ -14,6 +14,12 @@ from mlwatch.cli.output import complain
 from mlwatch.errors import MlwatchError
 
 COMMAND_MODULES: tuple[str, ...] = (
+    "window",
+    "ps",
+    "doctor",
+    "inject",
+    "record",
+    "apply",
     "report",
     "export",
     "storage",

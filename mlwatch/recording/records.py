@@ -154,7 +154,7 @@ class Blame(Record, frozen=True, kw_only=True):
 class Activity(Record, frozen=True, kw_only=True):
     """Something costly that a line of the job did `count` times since the last such record."""
 
-    what: Literal["ops", "trace", "compile", "model", "old-tape", "eager", "jacobian"]
+    what: Literal["ops", "trace", "compile", "model", "old-tape", "eager", "jacobian", "input"]
     site: Site | None = None
     count: int = 1
     subject: str = ""
@@ -185,6 +185,7 @@ class LineCost(Value, frozen=True, kw_only=True):
     bytes: int
     depth: int = 0
     detail: str = ""
+    expanded: bool = False  # the gradient is for an expanded view, and is summed away at once
 
 
 class Trace(Record, frozen=True, kw_only=True):

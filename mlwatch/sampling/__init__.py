@@ -1,0 +1,1 @@
+"""Measurements from outside the job, which need no probe."""

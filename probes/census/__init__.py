@@ -1,0 +1,119 @@
+"""The census: what each of the job's names holds. Only numbers are kept from one to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from time import monotonic, thread_time
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..commands import Request
+    from ..probe import Probe, Task
+    from .autograd import Heads
+    from .tally import Root, Tally
+
+# Shorter than the interpreter's switch interval, so the job seldom has to ask for the GIL.
+SLICE_S = 0.002
+PAUSE_S = 0.002
+MAX_OBJECTS = 150_000
+MAX_HOLDERS = 120
+_COUNTS = ("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models")
+
+
+class Censuses:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._waiting: list[Request] = []
+        self._heads: Heads = {}
+        self._signatures: dict[int, int] = {}
+        self._changed: set[int] = set()
+        self.addresses: dict[tuple[str, str], tuple[Root, list[str]]] = {}
+
+    def request(self, request: Request, *, libraries: bool) -> None:
+        self._waiting.append(request)
+        if len(self._waiting) == 1:
+            self._probe.spawn(self._answer(libraries))
+
+    def _answer(self, libraries: bool) -> Task:
+        try:
+            yield from self.take([], libraries=libraries)
+        finally:
+            # The census itself goes to every monitor, ahead of the replies.
+            self._probe.send(monotonic())
+            while self._waiting:
+                self._waiting.pop().reply()
+
+    def take(self, last_frames: list[FrameType], *, libraries: bool = False) -> Task:
+        result: dict[str, Any] = {}
+        cpu_s, cpu_at, pause_at = 0.0, thread_time(), monotonic() + SLICE_S
+        for _ in self._work(last_frames, libraries, result):
+            if monotonic() > pause_at:
+                cpu_s += thread_time() - cpu_at
+                yield PAUSE_S
+                cpu_at, pause_at = thread_time(), monotonic() + SLICE_S
+        self._probe.outbox.record("Census", cpu_s=cpu_s + thread_time() - cpu_at, **result)
+
+    def _work(
+        self, last_frames: list[FrameType], libraries: bool, result: dict[str, Any]
+    ) -> Iterator[None]:
+        from .roots import roots
+        from .walk import Walk
+
+        result["t"] = monotonic()
+        walk = Walk(self._heads, MAX_OBJECTS * (2 if libraries else 1))
+        yield None
+        for root, variables in roots(last_frames, libraries):
+            yield from walk.visit(root, _given_up(variables))
+            yield None
+        yield from walk.finish()
+        self._heads = walk.histories.heads
+        ranked: list[tuple[float, int]] = []
+        yield from self._rank(walk.tallies, ranked)
+        result["holders"] = self._holders(walk.tallies, ranked)
+        result["complete"] = walk.complete
+        result["tensor_bytes"] = {
+            device: {role: round(size) for role, size in roles.items()}
+            for device, roles in walk.leaves.by_device.items()
+        }
+
+    def _rank(self, tallies: list[Tally], ranked: list[tuple[float, int]]) -> Iterator[None]:
+        """What has changed comes first, then what has tapes or graphs, then what is large."""
+        signatures, changed = {}, set()
+        for index, tally in enumerate(tallies):
+            counts = tuple(getattr(tally, name) for name in _COUNTS)
+            if tally.bytes >= 4096 or (tally.items or 0) >= 4 or any(counts):
+                key = hash((tally.root.scope, tally.path))
+                signatures[key] = hash((tally.bytes, tally.items, counts))
+                if self._signatures.get(key, signatures[key]) != signatures[key]:
+                    changed.add(key)
+                score = tally.bytes + 1024 * (tally.items or 0) + 2**30 * any(counts[:4])
+                ranked.append((score + 2**40 * (key in changed or key in self._changed), index))
+            yield None
+        self._signatures, self._changed = signatures, changed
+
+    def _holders(self, tallies: list[Tally], ranked: list[tuple[float, int]]) -> list[Any]:
+        numbers: dict[int, int] = {}
+        holders: list[Any] = []
+        self.addresses = {}
+
+        def include(tally: Tally) -> int:
+            if id(tally) not in numbers:
+                parent = include(tally.parent) if tally.parent else None
+                numbers[id(tally)] = len(holders)
+                holders.append(tally.as_json(parent))
+                self.addresses[tally.root.scope, tally.path] = tally.root, tally.labels()
+            return numbers[id(tally)]
+
+        for _, index in sorted(ranked, reverse=True):
+            if len(holders) >= MAX_HOLDERS:
+                break
+            include(tallies[index])
+        return holders
+
+
+def _given_up(variables: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Empty the list while reading it, so that it keeps nothing alive afterwards."""
+    variables.reverse()
+    while variables:
+        yield variables.pop()

@@ -1,0 +1,59 @@
+"""Put the probe into a process that has none."""
+
+from __future__ import annotations
+
+import platform
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from mlwatch.attach import errors, remote_exec, target
+from mlwatch.attach.payload import payload
+
+STARTING_S = 2.0
+
+
+def can_use_ptrace() -> bool:
+    return sys.platform == "linux" and platform.machine() == "x86_64"
+
+
+def plant(process: psutil.Process) -> float | None:
+    """Returns how long the job was paused, where it was. The probe starts soon afterwards."""
+    if not can_use_ptrace():
+        system = f"{platform.system()} on {platform.machine()}"
+        remote_exec.schedule(process, payload(), f"on {system} that needs Python 3.14 in the job")
+        return None
+    # When its tracer thread ends, the kernel lets go of a tracee, whatever state it was left in.
+    with ThreadPoolExecutor(1, "mlwatch-tracer") as tracer:
+        return tracer.submit(_with_ptrace, process).result()
+
+
+def _with_ptrace(process: psutil.Process) -> float:
+    from mlwatch.attach import injector, symbols
+
+    pid, deadline = process.pid, time.monotonic() + STARTING_S
+    while True:
+        try:
+            interpreter = symbols.find_interpreter(pid)
+            if not process.is_running():
+                raise errors.NoSuchProcess(pid)
+            return injector.inject(pid, interpreter, payload())
+        except symbols.StillStarting:
+            if time.monotonic() > deadline:
+                cause = "its program does not export Python's C API, or has no shared libc"
+                raise errors.CannotInject(pid, cause) from None
+        except PermissionError:
+            # Another monitor holds a thread for a millisecond or so. A debugger keeps it.
+            if time.monotonic() > deadline - STARTING_S + 0.2:
+                target.check_untraced(process)
+                raise target.denial(pid) from None
+        except (FileNotFoundError, ProcessLookupError):
+            target.find_process(pid)
+            raise errors.CannotInject(pid, "its program files cannot be read") from None
+        except TimeoutError:
+            raise errors.CannotInject(pid, "it did not stop when asked") from None
+        except OSError as error:
+            raise errors.CannotInject(pid, error.strerror or str(error)) from None
+        time.sleep(0.02)

@@ -1,0 +1,135 @@
+"""One thread of the job under ptrace, on x86-64 Linux."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from typing import Literal
+
+_CONT, _GETREGS, _SETREGS, _DETACH, _SYSCALL = 7, 12, 13, 17, 24
+_GETREGSET, _SETREGSET, _SEIZE, _INTERRUPT = 0x4204, 0x4205, 0x4206, 0x4207
+_GETSIGMASK, _SETSIGMASK = 0x420A, 0x420B
+# With this option, a system call stop that outlives its tracer does not turn into a SIGTRAP.
+_TRACESYSGOOD = 1
+_EVENT_STOP, _NT_X86_XSTATE, _WALL = 128, 0x202, 0x40000000
+STOP_TIMEOUT_S = 5.0
+
+_libc = ctypes.CDLL(None, use_errno=True)
+Stop = Literal["interrupt", "syscall", "signal", "group"]
+
+
+class ThreadGone(Exception):
+    pass
+
+
+class Registers(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_int64)
+        for name in (
+            *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx"),
+            *("rdx", "rsi", "rdi", "orig_rax", "rip", "cs", "eflags", "rsp", "ss"),
+            *("fs_base", "gs_base", "ds", "es", "fs", "gs"),
+        )
+    )
+
+    def but(self, **changes: int) -> Registers:
+        copy = Registers.from_buffer_copy(self)
+        for name, value in changes.items():
+            setattr(copy, name, value)
+        return copy
+
+
+class _Vector(ctypes.Structure):
+    _fields_ = (("base", ctypes.c_void_p), ("length", ctypes.c_size_t))
+
+
+class Tracee:
+    """All of its methods must be called from one thread, which the kernel takes for the tracer."""
+
+    def __init__(self, thread: int) -> None:
+        self.thread = thread
+        self._pending_signal = 0
+        self._request(_SEIZE, 0, _TRACESYSGOOD)
+
+    def _request(self, request: int, address: int = 0, data: int = 0) -> None:
+        arguments = map(ctypes.c_long, (request, self.thread, address, data))
+        if _libc.ptrace(*arguments) < 0:
+            error = OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            raise ThreadGone if isinstance(error, ProcessLookupError) else error
+
+    def _wait(self) -> Stop:
+        started = time.monotonic()
+        while True:
+            # Only stops are collected, so that the job's exit status is left for its parent.
+            try:
+                found = os.waitid(os.P_PID, self.thread, os.WSTOPPED | os.WNOHANG | _WALL)
+            except ChildProcessError:
+                raise ThreadGone from None
+            if found is not None:
+                break
+            waited = time.monotonic() - started
+            if waited > STOP_TIMEOUT_S:
+                raise TimeoutError
+            time.sleep(0 if waited < 0.002 else 0.0005)
+        if found.si_code != os.CLD_TRAPPED:
+            raise ThreadGone
+        number, event = found.si_status & 0xFF, found.si_status >> 8
+        if event == _EVENT_STOP:
+            return "interrupt" if number == signal.SIGTRAP else "group"
+        if number == signal.SIGTRAP | 0x80:
+            return "syscall"
+        self._pending_signal = number
+        return "signal"
+
+    def _resume(self, request: int) -> None:
+        number, self._pending_signal = self._pending_signal, 0
+        self._request(request, 0, number)
+
+    def interrupt(self) -> Stop:
+        self._request(_INTERRUPT)
+        return self._wait()
+
+    def run_to_syscall(self) -> Stop:
+        self._resume(_SYSCALL)
+        return self._wait()
+
+    def park(self) -> None:
+        """Move from a system call stop to an interrupt stop, running no code of the job's."""
+        self._request(_INTERRUPT)
+        self._resume(_CONT)
+        self._wait()
+
+    def detach(self) -> None:
+        with contextlib.suppress(ThreadGone):
+            self._resume(_DETACH)
+
+    def registers(self) -> Registers:
+        registers = Registers()
+        self._request(_GETREGS, 0, ctypes.addressof(registers))
+        return registers
+
+    def set_registers(self, registers: Registers) -> None:
+        self._request(_SETREGS, 0, ctypes.addressof(registers))
+
+    def vector_state(self) -> bytes:
+        buffer = ctypes.create_string_buffer(2**15)
+        vector = _Vector(ctypes.addressof(buffer), len(buffer))
+        self._request(_GETREGSET, _NT_X86_XSTATE, ctypes.addressof(vector))
+        return buffer.raw[: vector.length]
+
+    def set_vector_state(self, state: bytes) -> None:
+        buffer = ctypes.create_string_buffer(state, len(state))
+        vector = _Vector(ctypes.addressof(buffer), len(state))
+        self._request(_SETREGSET, _NT_X86_XSTATE, ctypes.addressof(vector))
+
+    def signal_mask(self) -> int:
+        mask = ctypes.c_uint64()
+        self._request(_GETSIGMASK, 8, ctypes.addressof(mask))
+        return mask.value
+
+    def set_signal_mask(self, blocked: int) -> None:
+        mask = ctypes.c_uint64(blocked)
+        self._request(_SETSIGMASK, 8, ctypes.addressof(mask))

@@ -1,0 +1,133 @@
+"""Find the functions that injection calls, in the job's own binaries."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from mlwatch.attach import errors, procfs
+from mlwatch.attach.procfs import Mapping
+
+OLDEST, NEWEST = (3, 9), (3, 14)
+LIBC_FUNCTIONS = (
+    *("mmap", "__errno_location", "usleep"),
+    *("pthread_create", "pthread_self", "pthread_detach"),
+)
+PYTHON_FUNCTIONS = (
+    *("Py_IsInitialized", "PyGILState_Ensure"),
+    *("PyRun_SimpleStringFlags", "PyGILState_Release"),
+)
+_LIBC = re.compile(r"(libc|libpthread)[.-]|ld-musl")
+SIGRETURN = bytes.fromhex("48c7c00f0000000f05")  # mov rax, 15; syscall
+_VERSION_IN_NAME = re.compile(r"python(\d)\.(\d+)")
+
+
+class StillStarting(Exception):
+    """The loader has not mapped the libraries yet."""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    version: tuple[int, int]
+    addresses: dict[str, int]
+    sigreturn: int
+
+
+class _Binary:
+    def __init__(self, file: BinaryIO, mapped: list[Mapping]) -> None:
+        self._file, self._mapped = file, mapped
+        self._elf: Any = ELFFile(file)
+        self._segments = list(self._elf.iter_segments("PT_LOAD"))
+        self._base = mapped[0].start - (self._segments[0]["p_vaddr"] & ~0xFFF)
+        # Looking names up by hash is far quicker than reading every symbol.
+        self._table = self._elf.get_section_by_name(".gnu.hash") or self._elf.get_section_by_name(
+            ".hash"
+        )
+
+    def address(self, name: str) -> int | None:
+        symbol = self._table.get_symbol(name) if self._table else None
+        if symbol is None or symbol["st_shndx"] == "SHN_UNDEF":
+            return None
+        return int(self._base + symbol["st_value"])
+
+    def read(self, address: int, size: int) -> bytes:
+        self._file.seek(next(self._elf.address_offsets(address - self._base, size)))
+        return self._file.read(size)
+
+    def find_code(self, code: bytes) -> int | None:
+        for mapping in self._mapped:
+            if "x" in mapping.permissions:
+                self._file.seek(mapping.offset)
+                index = self._file.read(mapping.end - mapping.start).find(code)
+                if index >= 0:
+                    return mapping.start + index
+        return None
+
+
+def _open(pid: int, mapping: Mapping, program: str) -> BinaryIO:
+    if mapping.path == program:
+        return open(f"/proc/{pid}/exe", "rb")
+    if not mapping.path.endswith(" (deleted)"):
+        return open(f"/proc/{pid}/root{mapping.path}", "rb")
+    # Upgraded since the job started. Only root can still reach the old file.
+    return open(f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}", "rb")
+
+
+def _version(binary: _Binary, names: Iterable[str]) -> tuple[int, int] | None:
+    address = binary.address("Py_Version")  # from 3.11
+    if address is not None:
+        _, _, minor, major = binary.read(address, 4)
+        return major, minor
+    for name, version in (("PyIter_Send", (3, 10)), ("PyFrame_GetBack", (3, 9))):
+        if binary.address(name):
+            return version
+    match = next(filter(None, map(_VERSION_IN_NAME.search, names)), None)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def find_interpreter(pid: int) -> Interpreter:
+    mapped, program = procfs.mappings(pid), os.readlink(f"/proc/{pid}/exe")
+    files: dict[str, list[Mapping]] = {}
+    for each in mapped:
+        if each.path == program or _LIBC.match(each.name) or each.name.startswith("libpy"):
+            files.setdefault(each.path, []).append(each)
+    if any("pypy" in parts[0].name for parts in files.values()):
+        raise errors.UnsupportedPython(pid, "PyPy")
+    addresses: dict[str, int] = {}
+    version = sigreturn = None
+    # The program first: a static interpreter may also have loaded a libpython that it never ran.
+    for parts in sorted(files.values(), key=lambda parts: parts[0].path != program):
+        with _open(pid, parts[0], program) as file:
+            try:
+                binary = _Binary(file, parts)
+            except (ELFError, IndexError):
+                continue
+            is_libc = _LIBC.match(parts[0].name)
+            wanted = LIBC_FUNCTIONS if is_libc else PYTHON_FUNCTIONS
+            found = {name: address for name in wanted if (address := binary.address(name))}
+            if is_libc:
+                sigreturn = sigreturn or binary.find_code(SIGRETURN)
+            elif found and not addresses.keys() & found.keys():
+                version = _version(binary, (parts[0].name, program))
+                _check_supported(pid, version, binary)
+            addresses = found | addresses
+    if not (version and sigreturn and addresses.keys() == {*LIBC_FUNCTIONS, *PYTHON_FUNCTIONS}):
+        raise StillStarting
+    return Interpreter(version, addresses, sigreturn)
+
+
+def _check_supported(pid: int, version: tuple[int, int] | None, binary: _Binary) -> None:
+    if version is None:
+        raise errors.UnsupportedPython(pid, "a Python older than 3.9")
+    name = f"Python {version[0]}.{version[1]}"
+    if not OLDEST <= version <= NEWEST:
+        raise errors.UnsupportedPython(pid, name)
+    # The probe counts on the GIL to read the job's objects safely.
+    if binary.address("_Py_DecRefShared"):
+        raise errors.UnsupportedPython(pid, f"a free-threaded build of {name}")

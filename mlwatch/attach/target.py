@@ -1,0 +1,74 @@
+"""Decide from outside whether a process can take the probe, and narrow down why not."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+
+import psutil
+
+from mlwatch.attach import errors, procfs
+
+_PYTHON_NAME = re.compile(r"(lib)?(python|pypy)", re.IGNORECASE)
+_CAP_SYS_PTRACE = 1 << 19
+
+
+def find_process(pid: int) -> psutil.Process:
+    """A live process that may be Python. One that cannot be inspected gets the doubt's benefit."""
+    try:
+        # A thread's id works in /proc too, and top shows those.
+        process = psutil.Process(int(procfs.status(pid).get("Tgid", pid)))
+        if pid <= 0 or process.status() == psutil.STATUS_ZOMBIE:
+            raise errors.NoSuchProcess(pid)
+        if is_python(process) is False:
+            children = [child.pid for child in process.children(True) if is_python(child)]
+            raise errors.NotPython(pid, process.name(), children[:4])
+    except (psutil.NoSuchProcess, ValueError, OverflowError):
+        raise errors.NoSuchProcess(pid) from None
+    return process
+
+
+def is_python(process: psutil.Process) -> bool | None:
+    try:
+        if _PYTHON_NAME.match(os.path.basename(process.exe())):
+            return True
+        mapped = procfs.mappings(process.pid)
+    except (psutil.Error, OSError):
+        with contextlib.suppress(psutil.Error):
+            if any(_PYTHON_NAME.match(os.path.basename(word)) for word in process.cmdline()[:1]):
+                return True
+        return None
+    return any(_PYTHON_NAME.match(each.name) or ".cpython-" in each.name for each in mapped)
+
+
+def check_owner(process: psutil.Process) -> None:
+    if os.geteuid() not in (0, process.uids().effective):
+        raise errors.OwnedByAnotherUser(process.pid, process.username())
+
+
+def check_running(process: psutil.Process) -> None:
+    if process.status() == psutil.STATUS_STOPPED:
+        raise errors.Suspended(process.pid)
+
+
+def check_untraced(process: psutil.Process) -> None:
+    tracer = int(procfs.status(process.pid).get("TracerPid", 0))
+    if tracer:
+        name = procfs.status(tracer).get("Name", "another program")
+        raise errors.AlreadyTraced(process.pid, f"{name} (process {tracer})")
+
+
+def denial(pid: int) -> errors.PtraceDenied:
+    """Why the kernel refused, as far as can be told."""
+    own, scope = procfs.status(os.getpid()), procfs.yama_scope()
+    root_can = bool(int(own.get("CapBnd", "0"), 16) & _CAP_SYS_PTRACE)
+    if scope == 3:
+        return errors.PtraceDenied(pid, "Yama forbids ptrace to everyone here", root_can=False)
+    if not root_can:
+        cause = "ptrace is denied, and this container lacks the SYS_PTRACE capability"
+        return errors.PtraceDenied(pid, cause, root_can=False)
+    if scope and os.geteuid() != 0:
+        cause = f"Yama lets only root use ptrace on it (kernel.yama.ptrace_scope is {scope})"
+        return errors.PtraceDenied(pid, cause, root_can=True)
+    return errors.PtraceDenied(pid, "the system denies ptrace on it", root_can=True)

@@ -1,0 +1,24 @@
+"""`mlwatch inject`: plant the probe and exit. It is the one command to run under sudo."""
+
+from __future__ import annotations
+
+import argparse
+
+from mlwatch.cli.output import Commands
+from mlwatch.errors import ExitCode
+
+
+def register(_: argparse.ArgumentParser, commands: Commands) -> None:
+    parser = commands.add_parser("inject", help="plant the probe and exit: the one command to sudo")
+    parser.add_argument("pid", type=int, metavar="PID")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from mlwatch.attach import connect, find_process
+
+    process = find_process(args.pid)
+    user = process.username()
+    connect(process).close()
+    print(f"The probe is listening in process {process.pid}. {user} can now attach without sudo.")
+    return ExitCode.DONE

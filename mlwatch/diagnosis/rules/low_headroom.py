@@ -1,0 +1,63 @@
+"""Nothing leaks, but the peak is close to a limit."""
+
+from __future__ import annotations
+
+from mlwatch.diagnosis.case import Case
+from mlwatch.diagnosis.evidence import Evidence
+from mlwatch.diagnosis.pools import Pool, highest
+from mlwatch.recording import names
+from mlwatch.units import format_bytes
+
+LEAST_SPARE = 0.06
+
+
+def _host(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
+    series, end = evidence.recording.series, evidence.span.end
+    peak, now = (
+        highest(series(names.RSS_PEAK), evidence.recent_start, end),
+        series(names.RSS).at(end),
+    )
+    if pool.room is None or peak is None or now is None:
+        return None
+    children = series(names.CHILDREN).at(end) or 0
+    return peak + children, now + children + pool.room.bytes
+
+
+def _gpu(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
+    """From the framework's own peak. What it merely reserves says nothing of what it needs."""
+    assert pool.gpu
+    series, end = evidence.recording.series, evidence.span.end
+    peak, held = series(names.gpu(pool.gpu.key, "peak")).at(end), pool.held.at(end)
+    if not pool.gpu.total or peak is None or held is None:
+        return None
+    used = series(names.gpu(pool.gpu.key, "used")).at(end) or held
+    return peak, pool.gpu.total - max(used - held, 0)
+
+
+def check(case: Case) -> None:
+    evidence = case.evidence
+    for pool in evidence.pools:
+        figures = _gpu(evidence, pool) if pool.gpu else _host(evidence, pool)
+        has_cause = any(f.is_alarm and f.device == pool.device for f in case.findings)
+        if figures is None or has_cause or figures[0] < (1 - LEAST_SPARE) * figures[1]:
+            continue
+        peak, limit = figures
+        lines = [f"The peak is {format_bytes(peak)}, of {format_bytes(limit)} open to this job."]
+        inputs = evidence.activity("input", evidence.span.start)
+        largest = max(inputs, key=lambda each: each.highest("size"), default=None)
+        lines += [f"The largest model input seen has shape {largest.detail}."] if largest else []
+        neighbours = sorted(pool.gpu.neighbours.items(), key=lambda n: -n[1]) if pool.gpu else []
+        lines += [f"{name} holds {format_bytes(size)} of the GPU." for name, size in neighbours[:3]]
+        spare = format_bytes(max(limit - peak, 0))
+        place = pool.device if pool.gpu else "the host"
+        case.add(
+            "low-headroom",
+            since=evidence.span.start,
+            device=pool.device,
+            summary=f"At its peak the job has only {spare} to spare on {place}.",
+            evidence=lines,
+            sites=[largest.site] if largest else [],
+            fix="Lower the batch size or the longest input, or checkpoint activations."
+            + " Or move the other process off this GPU." * bool(neighbours),
+            remedy="chunk",
+        )

@@ -1,0 +1,75 @@
+"""A tf.function is traced, or torch.compile recompiles, again and again."""
+
+from __future__ import annotations
+
+from mlwatch.diagnosis.case import Case
+from mlwatch.diagnosis.evidence import Repeated
+from mlwatch.units import format_seconds
+
+LEAST_TRACES = 8
+
+
+def check(case: Case) -> None:
+    _check_tensorflow(case)
+    _check_torch(case)
+
+
+def _check_tensorflow(case: Case) -> None:
+    evidence = case.evidence
+    traced = evidence.lasting_activity("trace", LEAST_TRACES)
+    # A new model has new functions, which must be traced once.
+    if evidence.lasting_activity("model", 4, by_subject=False):
+        return
+    for repeated in {each.site: each for each in reversed(traced)}.values():
+        since = repeated.records[0].t
+        length = max(evidence.span.end - since, 1.0)
+        spent = sum(each.count * each.figures.get("seconds", 0) for each in repeated.records)
+        lines = [f"It was traced {repeated.count:,} times in {format_seconds(length)}."]
+        lines += [f"Each time, {repeated.detail}."] if repeated.detail else []
+        case.add_leak(
+            "retracing",
+            evidence.host,
+            since=since,
+            summary=f"The tf.function {repeated.subject} is traced again and again.",
+            evidence=lines,
+            sites=[repeated.site],
+            fix=_fix(repeated),
+            **case.time_lost(min(spent / length, 1.0)),
+        )
+
+
+def _fix(repeated: Repeated) -> str:
+    if "Python" in repeated.detail:
+        return "Pass a tensor, such as tf.constant(value), in place of the Python value."
+    if "shape" in repeated.detail:
+        return "Give it an input_signature with None for the sizes that vary, or pad the inputs."
+    if "anew" in repeated.detail:
+        return "Create the tf.function once, outside the loop."
+    return "Pass it tensors of a few fixed shapes, and create it once, outside the loop."
+
+
+def _check_torch(case: Case) -> None:
+    evidence = case.evidence
+    lasting = evidence.lasting_activity("compile", 4)
+    # At its limit, torch.compile stops recompiling and runs the function uncompiled from then on.
+    at_limit = [
+        repeated
+        for repeated in evidence.activity("compile", evidence.span.start)
+        if repeated.highest("compiled") >= max(repeated.highest("limit"), 4)
+    ]
+    for repeated in (at_limit or [r for r in lasting if r.highest("compiled") >= 4])[:1]:
+        lines = [f"It was compiled {repeated.count} times while watched."]
+        lines += [f"The last guard to fail: {repeated.detail}"] if repeated.detail else []
+        lines += ["It has reached the limit, beyond which new cases run uncompiled."] * bool(
+            at_limit
+        )
+        case.add_leak(
+            "retracing",
+            evidence.host,
+            since=repeated.records[0].t,
+            summary=f"torch.compile recompiles {repeated.subject} again and again.",
+            evidence=lines,
+            sites=[repeated.site],
+            fix="Pass values that change as tensors, and mark sizes that vary with dynamic=True. "
+            "TORCH_LOGS=recompiles lists each cause.",
+        )

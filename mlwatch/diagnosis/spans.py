@@ -1,0 +1,45 @@
+"""Which parts of a recording are judged."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from mlwatch.diagnosis.trend import Span
+from mlwatch.recording import Recording, names
+from mlwatch.recording.records import End, ProbeStatus, RemedyEvent
+
+SHORTEST_S = 14.0
+# With no steps to say that training has begun, growth may be imports or data being loaded.
+SHORTEST_WITHOUT_STEPS_S = 60.0
+YOUNG_S = 60.0
+SETTLE_S = 1.0
+MOST_SPANS = 4
+
+
+def was_probed(recording: Recording) -> bool:
+    return any(status.state == "attached" for status in recording.records(ProbeStatus))
+
+
+def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
+    """The time between remedies, oldest first, each with the remedy that ended it."""
+    steps, header = recording.series(names.STEP), recording.header
+    start, end, shortest = 0.0, recording.duration_s, SHORTEST_S
+    ending = recording.latest(End)
+    if steps.first and steps.last:
+        start = max(steps.first[0] - steps.first[1], 0.0)
+        if ending and ending.how != "detached":
+            # A job on its way out frees its memory.
+            end = steps.last[0] if end - steps.last[0] < 0.25 * (end - start) + 10 else end - 1
+    else:
+        is_young = header.started_at - (header.process_started_at or 0) < YOUNG_S
+        shortest = SHORTEST_WITHOUT_STEPS_S if is_young or was_probed(recording) else SHORTEST_S
+        end -= 1 if ending and ending.how != "detached" else 0
+    changes = [
+        event
+        for event in recording.records(RemedyEvent, start, end)
+        if event.state in ("applied", "undone") and event.after is None
+    ]
+    return [
+        (Span(before.t + SETTLE_S if before else start, after.t if after else end, shortest), after)
+        for before, after in pairwise([None, *changes, None])
+    ][-MOST_SPANS:]

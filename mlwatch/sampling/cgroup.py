@@ -1,0 +1,58 @@
+"""The memory limits that a process's control groups put on it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+_UNLIMITED = 2**60
+# The limit, the usage, and the file with the count of kills, in cgroup v2 and v1.
+_FILES = {
+    2: ("memory.max", "memory.current", "memory.events"),
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "memory.oom_control"),
+}
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _counters(path: Path) -> dict[str, int]:
+    pairs = (line.split() for line in _read(path).splitlines())
+    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}
+
+
+class MemoryCgroup:
+    def __init__(self, pid: int, mount: Path = Path("/sys/fs/cgroup")) -> None:
+        self._version, self._folders = 2, []
+        rows = [line.split(":", 2) for line in _read(Path(f"/proc/{pid}/cgroup")).splitlines()]
+        legacy = [path for _, names, path in rows if "memory" in names.split(",")]
+        unified = [path for _, names, path in rows if not names]
+        if legacy:
+            self._version, mount = 1, mount / "memory"
+        for path in (legacy or unified)[:1]:
+            # A limit may be set on any ancestor. In a container, only the top one exists.
+            own = Path(path.lstrip("/"))
+            self._folders = [
+                mount / each for each in (own, *own.parents) if (mount / each).is_dir()
+            ]
+
+    def available(self) -> int | None:
+        """Room under the tightest limit. Cached files count as room, since they give way."""
+        limit_file, usage_file, _ = _FILES[self._version]
+        rooms = []
+        for folder in self._folders:
+            limit, usage = _read(folder / limit_file).strip(), _read(folder / usage_file).strip()
+            if limit.isdigit() and usage.isdigit() and int(limit) < _UNLIMITED:
+                stat, prefix = _counters(folder / "memory.stat"), "total_" * (self._version == 1)
+                cached = sum(stat.get(f"{prefix}{name}_file", 0) for name in ("active", "inactive"))
+                rooms.append(max(int(limit) - int(usage) + cached, 0))
+        return min(rooms, default=None)
+
+    def oom_kills(self) -> int | None:
+        """Kills for lack of memory so far: in the process's own group, else on the machine."""
+        files = [folder / _FILES[self._version][2] for folder in self._folders[:1]]
+        counts = (_counters(file).get("oom_kill") for file in (*files, Path("/proc/vmstat")))
+        return next((count for count in counts if count is not None), None)

@@ -1,0 +1,27 @@
+"""Remedies that the user asked for in advance. They are never forced."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlwatch.diagnosis import Diagnosis
+
+# --auto acts when memory is forecast to run out within this time.
+HORIZON_S = 7 * 86_400
+
+
+@dataclass(frozen=True)
+class Automation:
+    apply: tuple[str, ...] = ()
+    auto: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.apply or self.auto)
+
+    def called_for(self, diagnosis: Diagnosis) -> list[str]:
+        urgent = (
+            finding.remedy
+            for finding in diagnosis.findings
+            if finding.is_alarm and finding.forecast and finding.forecast.seconds < HORIZON_S
+        )
+        return [remedy for remedy in urgent if remedy] if self.auto else []

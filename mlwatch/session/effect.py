@@ -1,0 +1,104 @@
+"""Measure the job before and after a remedy, and say plainly whether it helped."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mlwatch.recording import Recording, Series, names
+from mlwatch.recording.records import Census, Gpu, Measurement
+from mlwatch.units import MIB, format_bytes, format_seconds
+
+_SAME = 0.15  # a smaller relative change is not told from noise
+_LEAST_BYTES = 16 * MIB
+_LEAST_GROWTH = 2 * MIB
+# A name, the values before and after, the least absolute and relative change, and a format.
+_Figure = tuple[str, float | None, float | None, float, float, Callable[[float], str]]
+
+
+def _gpu_series(recording: Recording) -> list[Series]:
+    """The framework's own count where there is one, since NVML's includes the cache."""
+    keys = {gpu.key for gpu in recording.records(Gpu)}
+    figures: tuple[names.GpuFigure, ...] = ("allocated", "process")
+    for figure in figures:
+        found = [each for key in keys if len(each := recording.series(names.gpu(key, figure)))]
+        if found:
+            return found
+    return []
+
+
+def _growth(series: Series, start: float, end: float) -> float:
+    """Over the whole span, from the floor of each part, which short peaks do not move."""
+    buckets = series.buckets(start, end, 6)
+    return (
+        float(np.polyfit(buckets.t, buckets.low, 1)[0]) * (end - start) if len(buckets) > 2 else 0
+    )
+
+
+def _peak(series: Series, start: float, end: float) -> int | None:
+    buckets = series.buckets(start, end, 1)
+    return int(buckets.high[0]) if len(buckets) else None
+
+
+def measure(recording: Recording, start: float, end: float) -> Measurement:
+    steps, gpus = recording.series(names.STEP), _gpu_series(recording)
+    count, rss = steps.count(start, end), recording.series(names.RSS).at(end)
+    growth = sum(_growth(each, start, end) for each in (recording.series(names.RSS_ANON), *gpus))
+    return Measurement(
+        rss=None if rss is None else int(rss),
+        gpu=int(sum(each.at(end) or 0 for each in gpus)) if gpus else None,
+        growth_per_step=growth / count if count >= 3 else None,
+        step_s=steps.quantile(0.5, start, end),
+        rss_peak=_peak(recording.series(names.RSS_PEAK), start, end),
+        gpu_peak=sum(_peak(each, start, end) or 0 for each in gpus) if gpus else None,
+    )
+
+
+def _changes(before: Measurement, after: Measurement, steps: int) -> tuple[list[str], list[str]]:
+    least_growth = _LEAST_GROWTH / max(steps, 1)
+    growths = [
+        None if m.growth_per_step is None else max(m.growth_per_step, 0) for m in (before, after)
+    ]
+    figures: tuple[_Figure, ...] = (
+        ("RSS", before.rss, after.rss, _LEAST_BYTES, _SAME, format_bytes),
+        ("peak RSS", before.rss_peak, after.rss_peak, _LEAST_BYTES, _SAME, format_bytes),
+        ("GPU memory", before.gpu, after.gpu, _LEAST_BYTES, _SAME, format_bytes),
+        ("growth per step", growths[0], growths[1], least_growth, 0.5, format_bytes),
+        ("step time", before.step_s, after.step_s, 0, 0.4, format_seconds),
+    )
+    better: list[str] = []
+    worse: list[str] = []
+    for name, old, new, least, share, show in figures:
+        if (
+            old is not None
+            and new is not None
+            and abs(new - old) > max(least, share * max(old, new))
+        ):
+            verb, found = ("fell", better) if new < old else ("rose", worse)
+            found.append(f"{name} {verb} from {show(old)} to {show(new)}")
+    return better, worse
+
+
+def verdict(recording: Recording, before: Measurement, after: Measurement, steps: int) -> str:
+    """`steps` is the number made in the shorter of the two measurements."""
+    better, worse = _changes(before, after, steps)
+    if better:
+        return f"It helped: {'; '.join(better)}." + (f" But {'; '.join(worse)}." if worse else "")
+    text = f"It did not help: {'; '.join(worse)}." if worse else "No effect was measured."
+    censuses = [census for census in recording.records(Census) if census.worker is None]
+    roots = [
+        holder for census in censuses[-1:] for holder in census.holders if holder.parent is None
+    ]
+    roots.sort(key=lambda h: (bool(h.tapes or h.graph_nodes > 100 or h.graph_ops), h.bytes))
+    held = [
+        f"{holder.path} ({_contents(holder.bytes, holder.tapes, holder.graph_nodes)})"
+        for holder in roots[:-4:-1]
+    ]
+    return f"{text} Memory is still held by {', '.join(held)}." if held else text
+
+
+def _contents(size: int, tapes: int, nodes: int) -> str:
+    if tapes:
+        return f"{tapes:,} tapes"
+    return f"{nodes:,} autograd nodes" if nodes > 100 else format_bytes(size)

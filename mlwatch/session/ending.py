@@ -1,0 +1,130 @@
+"""Notice that the job has ended, and find out how."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from mlwatch.recording.records import End, Site
+from mlwatch.sampling.cgroup import MemoryCgroup
+
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8  # Linux 6.15
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
+_ALLOCATION = re.compile(r"allocate ([\d.]+) ?(bytes|[KMGTPE]iB)")
+
+
+class Farewell(msgspec.Struct):
+    """What the probe says when the interpreter exits by itself."""
+
+    exception: str | None = None
+    stack: list[Site] = []
+    out_of_memory: bool = False
+
+
+def _failed_allocation(text: str) -> int | None:
+    match = _ALLOCATION.search(text)
+    return int(float(match[1]) * 1024 ** "bKMGTPE".index(match[2][0])) if match else None
+
+
+class Ending:
+    def __init__(
+        self, process: psutil.Process, child: subprocess.Popen[bytes] | None, cgroup: MemoryCgroup
+    ) -> None:
+        self.farewell: Farewell | None = None
+        self._process, self._cgroup = process, cgroup
+        self._child = child if child and child.pid == process.pid else None
+        self._oom_kills, self._counted_at = cgroup.oom_kills(), time.monotonic()
+        self._earlier_oom_kills = self._oom_kills
+        self._status: int | None = None
+        self._pidfd: int | None = None
+        with contextlib.suppress(OSError, AttributeError):
+            self._pidfd = os.pidfd_open(process.pid)
+
+    def close(self) -> None:
+        if self._pidfd is not None:
+            os.close(self._pidfd)
+            self._pidfd = None
+
+    def has_happened(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            running = self._process.is_running()
+            if running and self._process.status() != psutil.STATUS_ZOMBIE:
+                self._refresh_oom_kills()
+                return False
+            if running:
+                self._status = self._zombie_status()
+        return True
+
+    def _refresh_oom_kills(self) -> None:
+        """Only a kill of the last moments can be the job's. A large job takes a while to die."""
+        if time.monotonic() - self._counted_at > 5:
+            self._earlier_oom_kills, self._oom_kills = self._oom_kills, self._cgroup.oom_kills()
+            self._counted_at = time.monotonic()
+
+    def _zombie_status(self) -> int | None:
+        try:
+            status = int(Path(f"/proc/{self._process.pid}/stat").read_text().split()[-1])
+        except (OSError, ValueError):
+            return None
+        # The kernel shows 0 to those who may not know, so only root can trust a 0.
+        return status if status or os.geteuid() == 0 else None
+
+    def _reaped_status(self) -> int | None:
+        if self._pidfd is None:
+            return None
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            info = fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+            mask, status = struct.unpack("Q52xi", info)
+            return int(status) if mask & _PIDFD_INFO_EXIT else None
+        return None
+
+    def _exit_code(self) -> int | None:
+        """Negative for a signal."""
+        if self._child:
+            return self._child.wait()
+        status = self._reaped_status() if self._status is None else self._status
+        return None if status is None else os.waitstatus_to_exitcode(status)
+
+    def describe(self, t: float) -> End:
+        code, farewell = self._exit_code(), self.farewell
+        if farewell and farewell.exception:
+            return End(
+                t=t,
+                how="out-of-memory" if farewell.out_of_memory else "crashed",
+                detail=f"The job raised {farewell.exception.splitlines()[0]}",
+                exit_code=code if code is not None and code >= 0 else None,
+                signal=-code if code is not None and code < 0 else None,
+                exception=farewell.exception,
+                stack=farewell.stack,
+                failed_allocation=_failed_allocation(farewell.exception),
+            )
+        if code is None and farewell:
+            return End(t=t, how="exited", detail="The job exited; its exit code is not known.")
+        if code is None:
+            return End(t=t, how="gone", detail="The job ended, and the system did not say how.")
+        if code >= 0:
+            return End(
+                t=t, how="exited", exit_code=code, detail=f"The job exited with code {code}."
+            )
+        return self._signalled(t, -code)
+
+    def _signalled(self, t: float, number: int) -> End:
+        name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+        before, now = self._earlier_oom_kills, self._cgroup.oom_kills()
+        if name == "SIGKILL" and before is not None and now is not None and now > before:
+            detail = "The kernel killed the job for lack of memory."
+            return End(t=t, how="out-of-memory", signal=number, detail=detail)
+        if name in _CRASHES:
+            return End(t=t, how="crashed", signal=number, detail=f"The job crashed with {name}.")
+        return End(t=t, how="killed", signal=number, detail=f"The job was killed by {name}.")

@@ -1,0 +1,66 @@
+"""The start of a recording: its header and its file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from mlwatch import __version__
+from mlwatch.errors import InputError
+from mlwatch.recording import RecordingWriter, files, library
+from mlwatch.recording.records import Header
+from mlwatch.sampling.journal import Journal
+from mlwatch.sampling.processes import readable
+
+
+def _processor() -> str | None:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        return next((x.partition(":")[2].strip() for x in lines if "model name" in x), None)
+    return None
+
+
+def header_for(process: psutil.Process, command: list[str] | None = None) -> Header:
+    cmdline, started_at = [], None
+    with contextlib.suppress(psutil.Error):
+        started_at = process.create_time()
+        cmdline = process.cmdline()
+    return Header(
+        t=0.0,
+        started_at=time.time(),
+        mlwatch_version=__version__,
+        pid=process.pid,
+        cmdline=readable(cmdline or command or []),
+        process_started_at=started_at,
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        cpu=_processor(),
+        cores=os.cpu_count(),
+        machine_memory=psutil.virtual_memory().total,
+    )
+
+
+def check_output(output: Path, overwrite: bool) -> None:
+    """Before a job is started, since it could not be taken back."""
+    files.check_output(output, overwrite=overwrite)
+    try:
+        tempfile.TemporaryFile(dir=output.resolve().parent).close()
+    except OSError as error:
+        raise files.cannot_write(output, error) from error
+
+
+def open_journal(header: Header, output: Path | None, overwrite: bool) -> Journal:
+    if output is not None:
+        return Journal(RecordingWriter(output, header, overwrite))
+    try:
+        return Journal(RecordingWriter(library.new_path(header.pid), header))
+    except InputError as error:
+        # A home folder that is full or read-only should not keep anyone from watching.
+        path = Path(tempfile.mkdtemp(prefix="mlwatch.")) / f"pid{header.pid}.mlwatch"
+        journal = Journal(RecordingWriter(path, header))
+        journal.notice_once(f"{error.message} Recording to {path} instead.")
+        return journal

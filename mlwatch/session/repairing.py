@@ -1,0 +1,185 @@
+"""Preview, apply and undo remedies, and measure their effect."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from mlwatch.attach import Link, LinkClosed, ProbeError
+from mlwatch.probes.wire import Message
+from mlwatch.recording import names
+from mlwatch.recording.records import ProbeStatus, RemedyEvent, RemedyState, Runtime, Site
+from mlwatch.remedies import REMEDIES, Options, Preview
+from mlwatch.sampling.journal import Journal
+from mlwatch.session import effect, graph_holders
+from mlwatch.session.sources import Sources
+
+SHORTEST_BEFORE_S, USUAL_BEFORE_S = 1.0, 15.0
+SAFE_POINT_S = 60.0
+PREVIEW_S = 15.0
+SETTLE_S = 1.0
+ENOUGH_STEPS = 5
+# These need no target, so they can be in force before the first step.
+_ARMED = ("chunk", "clear-session", "trim")
+Progress = Callable[[str], None]
+
+
+class _Stopped(Exception):
+    def __init__(self, state: RemedyState, detail: str) -> None:
+        self.state, self.detail = state, detail
+
+
+class Repairs:
+    def __init__(
+        self,
+        journal: Journal,
+        sources: Sources,
+        link: Callable[[], Link | None],
+        over: threading.Event,
+    ) -> None:
+        self._journal, self._sources, self._current_link, self._over = journal, sources, link, over
+        self._recording = journal.recording
+        self._next_try_at: dict[str, float] = {}
+
+    def _link(self) -> Link:
+        link = self._current_link()
+        if link is None or link.closed.is_set():
+            status = self._recording.latest(ProbeStatus)
+            why = (
+                "The job is no longer watched." if self._over.is_set() else status and status.reason
+            )
+            raise _Stopped("failed", why or "The probe is not connected yet.")
+        return link
+
+    def _wait(self, seconds: float, cancel: threading.Event) -> bool:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if cancel.wait(0.02) or self._over.is_set():
+                return False
+        return True
+
+    def _request(
+        self, command: str, name: str, options: Options, limit_s: float, cancel: threading.Event
+    ) -> Message:
+        link = self._link()
+        fields, site = msgspec.to_builtins(options), None
+        try:
+            # The proof that a graph is dead needs the source, which is the monitor's to read.
+            if name == "release-tapes" and command != "undo":
+                choice = graph_holders.choose(
+                    link, self._recording, self._sources, options, lambda s: self._wait(s, cancel)
+                )
+                if choice.refusal:
+                    raise _Stopped("refused", choice.refusal)
+                fields["holders"] = [list(holder.key) for holder in choice.holders]
+                site = msgspec.to_builtins(choice.site)
+            if cancel.is_set():
+                raise _Stopped("failed", "Cancelled. Nothing was changed.")
+            number, reply = link.send(command, remedy=name, options=fields)
+            deadline = time.monotonic() + limit_s
+            while not reply.done() and time.monotonic() < deadline and self._wait(0.01, cancel):
+                pass
+            if not reply.done():
+                link.send("cancel", request=number)
+            return reply.result(5) | ({"site": site} if site else {})
+        except (LinkClosed, TimeoutError):
+            raise _Stopped("failed", "The job stopped answering before it confirmed.") from None
+        except ProbeError as error:
+            raise _Stopped("failed", f"The probe failed: {error}") from None
+
+    def preview(self, name: str, options: Options) -> Preview:
+        try:
+            reply = self._request("preview", name, options, PREVIEW_S, threading.Event())
+        except _Stopped as stopped:
+            return Preview(remedy=REMEDIES[name], refusal=stopped.detail)
+        site, source = msgspec.convert(reply.get("site"), Site | None), None
+        with contextlib.suppress(_Stopped, LinkClosed, ProbeError, TimeoutError):
+            source = self._sources.line(self._link(), site) if site else None
+        return Preview(
+            remedy=REMEDIES[name],
+            target=reply.get("target"),
+            site=site,
+            source=source,
+            refusal=reply.get("refusal"),
+        )
+
+    def apply(
+        self,
+        name: str,
+        options: Options,
+        measure_s: float | None,
+        cancel: threading.Event,
+        progress: Progress,
+    ) -> RemedyEvent:
+        now = self._journal.now
+        if now() < (measure_s or SHORTEST_BEFORE_S):
+            progress("Measuring the job as it is")
+            self._wait((measure_s or SHORTEST_BEFORE_S) - now(), cancel)
+        start = max(now() - max(measure_s or 0, USUAL_BEFORE_S), 0.0)
+        steps_before = self._recording.series(names.STEP).count(start)
+        before = effect.measure(self._recording, start, now())
+        progress("Waiting for a safe point in the job")
+        event = self._outcome(
+            name, lambda: self._request("apply", name, options, SAFE_POINT_S, cancel)
+        )
+        event = msgspec.structs.replace(event, before=before)
+        if event.state != "applied" or not measure_s:
+            return event
+        progress(f"In force. Measuring the effect for {measure_s:g} s")
+        start = now() + SETTLE_S
+        finished = self._wait(SETTLE_S + measure_s, cancel)
+        later = [
+            e for e in self._recording.records(RemedyEvent, start - SETTLE_S) if e.remedy == name
+        ]
+        if later and later[-1].state == "failed":
+            return msgspec.structs.replace(later[-1], before=before)
+        if not finished:
+            return event
+        after = effect.measure(self._recording, start, now())
+        steps = min(steps_before, self._recording.series(names.STEP).count(start))
+        with contextlib.suppress(_Stopped, LinkClosed, ProbeError, TimeoutError):
+            self._link().ask("census")
+        said = effect.verdict(self._recording, before, after, steps)
+        event = msgspec.structs.replace(event, t=now(), after=after, effect=said)
+        self._journal.add(event)
+        return event
+
+    def apply_when_ready(self, name: str) -> bool:
+        """For a job that may still be starting. False: it has nothing to apply it to as yet."""
+        if self._journal.now() < self._next_try_at.get(name, 0.0):
+            return False
+        runtime, steps = self._recording.latest(Runtime), self._recording.series(names.STEP)
+        if not (runtime and runtime.frameworks):
+            return False
+        if len(steps) < ENOUGH_STEPS and (
+            name not in _ARMED or self.preview(name, Options()).refusal
+        ):
+            self._next_try_at[name] = self._journal.now() + 0.3
+            return False
+        cancel = threading.Event()
+        self._outcome(name, lambda: self._request("apply", name, Options(), SAFE_POINT_S, cancel))
+        return True
+
+    def undo(self, name: str) -> RemedyEvent:
+        before = effect.measure(self._recording, 0.0, self._journal.now())
+        options, cancel = Options(), threading.Event()
+        event = self._outcome(name, lambda: self._request("undo", name, options, 10, cancel))
+        return msgspec.structs.replace(event, before=before)
+
+    def _outcome(self, name: str, request: Callable[[], Message]) -> RemedyEvent:
+        """The probe records its own answers. What never reached it is recorded here."""
+        try:
+            reply = request()
+        except _Stopped as stopped:
+            event = RemedyEvent(
+                t=self._journal.now(), remedy=name, state=stopped.state, detail=stopped.detail
+            )
+            self._journal.add(event)
+            return event
+        return RemedyEvent(
+            t=self._journal.now(), remedy=name, state=reply["state"], detail=reply["detail"]
+        )

@@ -1,0 +1,50 @@
+"""Where a probe listens, and who is at the other end of a socket."""
+
+from __future__ import annotations
+
+import os
+import socket
+import stat
+import struct
+import sys
+
+# Fixed places, not $TMPDIR, so that a monitor with another environment finds them.
+BASES = ("/tmp", "/dev/shm", "/var/tmp")
+_SOL_LOCAL, _LOCAL_PEERCRED, _LOCAL_PEERPID = 0, 1, 2
+
+
+def folder_name(uid: int) -> str:
+    return f"mlwatch-{uid}"
+
+
+def socket_name(pid: int) -> str:
+    return f"{pid}.sock"
+
+
+def private_folder() -> str:
+    """A folder that only this user can enter. Another user may have taken the usual name."""
+    uid = os.geteuid()
+    for base in BASES:
+        for suffix in ("", "-" + os.urandom(4).hex()):
+            folder = os.path.join(base, folder_name(uid) + suffix)
+            try:
+                if not os.path.lexists(folder):
+                    os.makedirs(folder, 0o700, exist_ok=True)
+                found = os.lstat(folder)
+            except OSError:
+                continue
+            private = stat.S_ISDIR(found.st_mode) and stat.S_IMODE(found.st_mode) == 0o700
+            if private and found.st_uid == uid and os.access(folder, os.W_OK):
+                return folder
+    raise OSError(f"none of {', '.join(BASES)} can be written")
+
+
+def peer_of(connection: socket.socket) -> tuple[int, int]:
+    """The process and user at the other end, as the kernel knows them."""
+    if sys.platform == "darwin":
+        _, uid = struct.unpack_from("II", connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERCRED, 76))
+        return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID), uid
+    pid, uid, _ = struct.unpack(
+        "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    )
+    return pid, uid

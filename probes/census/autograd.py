@@ -1,0 +1,42 @@
+"""Count the autograd nodes behind a tensor, in bounded time however long its history is.
+
+A history that has grown for hours has millions of nodes. So each census counts only those made
+since the last one, and adds the earlier count if they still lead back to the earlier head.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from typing import Any
+
+MAX_NODES_EACH = 4000
+MAX_NODES = 24_000
+_LEAF = 2**63  # AccumulateGrad nodes carry the highest sequence number
+Heads = dict[tuple[str, str], tuple[int, int]]  # by holder: its head's number, and its count
+
+
+class Histories:
+    def __init__(self, earlier: Heads) -> None:
+        self._earlier = earlier
+        self.heads: Heads = {}
+        self._seen: set[int] = set()
+
+    def count(self, key: tuple[str, str], head: Any) -> Iterator[None]:
+        """Yields between nodes, and leaves the result in `heads`."""
+        newest = head._sequence_nr()
+        mark, earlier_count = self._earlier.get(key, (-1, 0))
+        count, linked = 0, newest == mark
+        # Oldest first, which follows a chain back before it looks at the branches.
+        waiting = [] if linked else [(newest, id(head), head)]
+        while waiting and count < MAX_NODES_EACH and (len(self._seen) < MAX_NODES or not linked):
+            node = heapq.heappop(waiting)[2]
+            count += 1
+            for earlier, _ in node.next_functions:
+                number = _LEAF if earlier is None else earlier._sequence_nr()
+                linked = linked or number == mark
+                if mark < number < _LEAF and number not in self._seen:
+                    self._seen.add(number)
+                    heapq.heappush(waiting, (number, id(earlier), earlier))
+            yield None
+        self.heads[key] = newest, count + (earlier_count if linked else 0)

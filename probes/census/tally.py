@@ -1,0 +1,70 @@
+"""The running totals of one holder."""
+
+from __future__ import annotations
+
+from typing import Any
+
+FIGURES = (
+    *("bytes", "tensor_bytes", "viewed_bytes", "gpu_bytes", "tensors"),
+    *("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models"),
+)
+
+
+class Tally:
+    # Class-level zeros keep the many holders that have nothing cheap.
+    bytes = tensor_bytes = viewed_bytes = gpu_bytes = tensors = 0.0
+    graph_tensors = graph_nodes = tapes = graph_ops = models = 0.0
+    items: int | None = None
+    capacity: int | None = None
+    largest: tuple[int, list[int], str, str] | None = None  # bytes, shape, dtype, device
+    estimated = False
+
+    def __init__(
+        self, parent: Tally | None, label: str, kind: str, owner: list[str], root: Root
+    ) -> None:
+        self.parent, self.label, self.kind, self.owner, self.root = parent, label, kind, owner, root
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.path: str = parent.path + label if parent else label
+
+    def labels(self) -> list[str]:
+        return [*self.parent.labels(), self.label] if self.parent else [self.label]
+
+    def figures(self) -> dict[str, int]:
+        own = vars(self)
+        return {name: round(own[name]) for name in FIGURES if own.get(name)}
+
+    def fold_into_parent(self) -> None:
+        parent, own = self.parent, vars(self)
+        if parent is None:
+            return
+        for name in FIGURES:
+            if name in own:
+                setattr(parent, name, getattr(parent, name) + own[name])
+        parent.estimated = parent.estimated or self.estimated
+        if self.largest and (parent.largest is None or self.largest[0] > parent.largest[0]):
+            parent.largest = self.largest
+
+    def as_json(self, parent: int | None) -> dict[str, Any]:
+        _, shape, dtype, device = self.largest or (0, None, None, None)
+        fields = {
+            "path": self.path,
+            "scope": self.root.scope,
+            "file": self.root.file,
+            "type": self.kind,
+            "parent": parent,
+            "owner": self.owner[:4],
+            "items": self.items,
+            "capacity": self.capacity,
+            "shape": shape,
+            "dtype": dtype,
+            "device": device,
+            "estimated": self.estimated or None,
+        }
+        return {**{k: v for k, v in fields.items() if v is not None}, **self.figures()}
+
+
+class Root:
+    """A module's globals or a function's variables."""
+
+    def __init__(self, scope: str, file: str | None, *, is_function: bool) -> None:
+        self.scope, self.file, self.is_function = scope, file, is_function

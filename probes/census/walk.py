@@ -1,0 +1,187 @@
+"""Walk forward from the job's variables, giving each object to the first name that reaches it.
+
+`gc.get_objects` and `gc.get_referrers` are never used: they stop the job for as long as its heap
+is large, and expose objects that other threads are still building.
+"""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..frames import is_user_file, module_file, namespace
+from .autograd import Heads, Histories
+from .leaves import Leaves, Measure
+from .shapes import SAMPLE, Bounded, Shape, attributes_of, class_namespace, items_of
+from .tally import Root, Tally
+
+MAX_DEPTH = 12
+MAX_NAMED_ITEMS = 24
+MAX_TALLIES = 30_000
+MAX_HISTORIES = 200
+_SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(types.CodeType): 0}
+_TEXTS = {id(str), id(bytes), id(bytearray)}
+_OPTIMIZERS = {"torch.Optimizer", "keras.BaseOptimizer", "keras._BaseOptimizer"}
+_MODELS = {"torch.Module", "keras.Model", "tf_keras.Model"}
+
+# A thing, its tally, whether its parts get names, how many it stands for, the role of its
+# tensors, and whether it lies within a model.
+_Visit = tuple[Any, Tally, bool, float, str, bool]
+
+
+class Walk:
+    def __init__(self, earlier: Heads, budget: int) -> None:
+        self.tallies: list[Tally] = []
+        self.leaves = Leaves()
+        self.histories = Histories(earlier)
+        self.complete = True
+        self._budget = budget
+        self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
+        self._seen = {id(namespace(module)) for module in list(sys.modules.values())}
+        self._queue: deque[_Visit] = deque()
+        self._heads: list[tuple[Tally, Any]] = []
+        self._sampled: deque[tuple[list[Any], Tally, float, str, bool]] = deque()
+
+    def visit(self, root: Root, variables: Iterable[tuple[str, Any]]) -> Iterator[None]:
+        """Yields after each object, so that the caller can let the job run."""
+        for name, value in variables:
+            if type(name) is str and not name.startswith("__"):
+                self._reach(value, None, name, [], root, 1.0, "others", False)
+        value = variables = ()
+        yield from self._drain()
+
+    def finish(self) -> Iterator[None]:
+        """Sampled items come last, so that what they share is already counted, once."""
+        while self._sampled and self.complete:
+            items, tally, weight, role, in_model = self._sampled.popleft()
+            while items:
+                self._reach(items.pop(), tally, None, [], tally.root, weight, role, in_model)
+            yield from self._drain()
+        for tally in reversed(self.tallies):
+            tally.fold_into_parent()
+            yield None
+
+    def _drain(self) -> Iterator[None]:
+        while self._queue or self._heads:
+            self._budget -= 1
+            if self._budget < 0:
+                self.complete = False
+                self._queue.clear()
+                self._heads.clear()
+            elif self._heads:
+                tally, head = self._heads.pop()
+                key = tally.root.scope, tally.path
+                yield from self.histories.count(key, head)
+                tally.graph_nodes += self.histories.heads[key][1]
+                head = None
+            else:
+                try:
+                    self._expand(*self._queue.popleft())
+                except (RuntimeError, TypeError, ValueError, AttributeError):
+                    # Another thread changed it meanwhile, or it is only half built.
+                    continue
+                yield None
+
+    def _shape_of(self, kind: type) -> tuple[Shape, Measure | None]:
+        known = self._shapes.get(id(kind))
+        if known is None:
+            shape = Shape(kind)
+            known = self._shapes[id(kind)] = shape, self.leaves.measure_for(shape)
+        return known
+
+    def _reach(
+        self,
+        thing: Any,
+        parent: Tally | None,
+        label: str | None,
+        owner: list[str],
+        root: Root,
+        weight: float,
+        role: str,
+        in_model: bool,
+    ) -> None:
+        kind: Any = type(thing)
+        size = _SIZES.get(id(kind))
+        if kind is int:
+            size = 0 if -6 < thing < 257 else 32
+        if size is not None:
+            if parent:
+                parent.bytes += size * weight
+            return
+        if id(thing) in self._seen:
+            return
+        shape, measure = self._shape_of(kind)
+        if shape.container and not shape.container.__len__(thing) and not shape.slots:
+            if shape.is_plain or shape.name == "OrderedDict":
+                return
+        elif issubclass(kind, types.ModuleType) or (issubclass(kind, type) and _is_library(thing)):
+            return
+        self._seen.add(id(thing))
+        text_size = kind.__sizeof__(thing) if id(kind) in _TEXTS else None
+        tally = parent
+        named = label is not None and len(self.tallies) < MAX_TALLIES
+        if tally is None or (named and (text_size is None or text_size > 4096)):
+            tally = Tally(parent, label or "", shape.name, owner, root)
+            self.tallies.append(tally)
+        if text_size is not None:
+            tally.bytes += text_size * weight
+        elif measure:
+            # Measured at once, so that the walk never holds a tensor across a pause.
+            try:
+                head = measure(thing, tally, weight, role)
+            except (RuntimeError, TypeError, ValueError, AttributeError, KeyError):
+                return
+            if head is not None and named and len(self.histories.heads) < MAX_HISTORIES:
+                self._heads.append((tally, head))
+        else:
+            self._queue.append((thing, tally, named, weight, role, in_model))
+
+    def _expand(
+        self, thing: Any, tally: Tally, named: bool, weight: float, role: str, in_model: bool
+    ) -> None:
+        shape = self._shape_of(type(thing))[0]
+        if shape.lineage & _OPTIMIZERS:
+            role = "optimizer"
+        elif shape.lineage & _MODELS and not in_model:
+            in_model = True
+            tally.models += weight
+        is_class = issubclass(shape.kind, type)
+        own_size = 0 if is_class else (shape.container or object).__sizeof__(thing)
+        tally.bytes += (own_size + 16) * weight
+        names_parts, root = named and tally.depth < MAX_DEPTH, tally.root
+        if is_class:
+            parts = [(f".{name}", value) for name, value in class_namespace(thing).items()]
+        else:
+            parts = attributes_of(thing, shape)
+        for label, value in parts:
+            name = label if names_parts else None
+            self._reach(value, tally, name, shape.classes, root, weight, role, in_model)
+        if shape.container is None:
+            return
+        length, items = items_of(thing, shape.container)
+        if named:
+            tally.items = length
+            if shape.container is deque:
+                tally.capacity = deque.__dict__["maxlen"].__get__(thing)
+            elif shape.kind is Bounded:
+                tally.items, tally.capacity = thing.entries, thing.capacity
+        if length > SAMPLE and len(items) > 2:
+            tally.estimated = True
+            rest = [value for _, value in items[1:-1]]
+            self._sampled.append((rest, tally, weight * (length - 2) / len(rest), role, in_model))
+            items = [items[0], items[-1]]
+        names_items = names_parts and length <= MAX_NAMED_ITEMS
+        for key, value in items:
+            name = key if names_items else None
+            self._reach(value, tally, name, tally.owner, root, weight, role, in_model)
+
+
+def _is_library(kind: type) -> bool:
+    home = class_namespace(kind).get("__module__")
+    if home == "__main__":
+        return False
+    file = module_file(sys.modules.get(home)) if type(home) is str else None
+    return not (file and is_user_file(file))

@@ -1,0 +1,110 @@
+"""Gauges of the job's memory, read from inside. None of them starts or waits for a device."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+from .frames import imported
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_MALLINFO = (
+    *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
+    *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
+)
+
+
+class _Libc:
+    """Handles of our own, so that the argument types set here never reach the job's ctypes."""
+
+    def __init__(self) -> None:
+        import ctypes
+
+        # PyDLL keeps the GIL, so that a reading belongs to the same instant as a stack.
+        holding, releasing = ctypes.PyDLL(None), ctypes.CDLL(None)
+        self.open, self.read, self.close = holding.open, holding.read, holding.close
+        self.buffer = ctypes.c_char * 128
+        self.trim = getattr(releasing, "malloc_trim", None)
+        self.mallinfo = getattr(releasing, "mallinfo2", None)
+        if self.mallinfo:
+            fields = [(name, ctypes.c_size_t) for name in _MALLINFO]
+            self.mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": fields})
+
+
+@functools.cache
+def _libc() -> _Libc | None:
+    try:
+        return _Libc()
+    except (ImportError, OSError, AttributeError):
+        return None
+
+
+def resident() -> int | None:
+    """RSS, less mapped files."""
+    libc = _libc()
+    descriptor = libc.open(b"/proc/self/statm", os.O_RDONLY | os.O_CLOEXEC) if libc else -1
+    if libc is None or descriptor < 0:
+        return None
+    buffer = libc.buffer()
+    libc.read(descriptor, buffer, 127)
+    libc.close(descriptor)
+    pages = buffer.value.split()
+    return (int(pages[1]) - int(pages[2])) * _PAGE
+
+
+def heap() -> tuple[int, int] | None:
+    """The bytes that glibc's malloc has handed out, and those it keeps. Walks every free chunk."""
+    libc = _libc()
+    if libc is None or libc.mallinfo is None:
+        return None
+    info = libc.mallinfo()
+    # An empty heap means that another allocator, such as jemalloc, has taken over.
+    return (info.uordblks + info.hblkhd, info.fordblks) if info.arena > 2**20 else None
+
+
+def can_trim_heap() -> bool:
+    libc = _libc()
+    return bool(libc and libc.trim)
+
+
+def trim_heap() -> None:
+    libc = _libc()
+    if libc and libc.trim:
+        libc.trim(0)
+
+
+def tensorflow_context() -> Any:
+    """The eager context, only if the job has already started it."""
+    module = imported("tensorflow.python.eager.context")
+    context = module and module.context_safe()
+    return context if context is not None and context._initialized else None
+
+
+def tensorflow_host() -> tuple[int, int] | None:
+    """Bytes in use and at the peak in TensorFlow's host allocator, which counts under oneDNN."""
+    context = tensorflow_context()
+    if context is None:
+        return None
+    try:
+        info = context.get_memory_info("CPU:0")
+    except ValueError:
+        return None
+    return (info["current"], info["peak"]) if info["peak"] else None
+
+
+def host_level() -> int | None:
+    """Resident memory, less what TensorFlow's allocator keeps from earlier peaks."""
+    level, pool = resident(), tensorflow_host()
+    return level if level is None or pool is None else level - (pool[1] - pool[0])
+
+
+def cuda() -> Any:
+    """`torch.cuda`, only if the job has already started it."""
+    torch = imported("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None
+
+
+def cuda_stats(index: int) -> dict[str, Any]:
+    stats: dict[str, Any] = imported("torch")._C._cuda_memoryStats(index)
+    return stats

@@ -1,0 +1,121 @@
+"""Sample the stepping thread's stack, with the memory level at that instant.
+
+This gives phases, hot lines and the lines of memory peaks with nothing patched, so it works the
+same under any framework and any compiler.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from types import FrameType
+from typing import Any
+
+from .. import memory
+from ..frames import Site, current_frames, imported, site_json, user_frame, user_stack
+from ..steps import GRADIENT, OPTIMIZER
+from .base import Observer
+from .phases import Reading, model_input, read_stack
+
+SAMPLE_S = 0.05
+FOCUSED_SAMPLE_S = 0.005
+EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
+# An op that is still running after this long is doing work, rather than being dispatched.
+KERNEL_S = 0.0003
+INPUT_S = 0.25
+MAX_ROWS = 24
+_GOLDEN = 0.6180339887
+
+
+class _Row:
+    def __init__(self) -> None:
+        self.samples = self.dispatching = self.rise = self.fall = 0
+
+
+class Profile(Observer):
+    title = "the job's stack"
+
+    def install(self, module: Any) -> None:
+        self._began = self._since = time.monotonic()
+        self._rows: dict[tuple[Site | None, str, bool], _Row] = {}
+        self._row: _Row | None = None
+        self._level = self._low = self._high = 0
+        self._jitter = self._input_at = 0.0
+        self._largest_input = 0
+
+    def poll(self, now: float) -> None:
+        # An uneven interval cannot lock onto the job's own rhythm.
+        self._jitter = (self._jitter + _GOLDEN) % 1
+        mean = FOCUSED_SAMPLE_S if now < self.probe.focus_until else SAMPLE_S
+        self.interval_s = mean * (0.5 + self._jitter)
+        frame = self._stepping_frame()
+        if frame is None:
+            return
+        reading, place = read_stack(frame), (id(frame), frame.f_lasti)
+        row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
+        row.samples += 1
+        self._follow_memory(row)
+        if reading.phase == "forward" and now >= self._input_at:
+            self._input_at = now + INPUT_S
+            self._note_input(frame)
+        if now - self._since >= (EARLY_SPAN_S if now - self._began < EARLY_S else SPAN_S):
+            self._send(now, user_stack(frame))
+        del frame
+        row.dispatching += self._is_dispatching(reading, place)
+
+    def _stepping_frame(self) -> FrameType | None:
+        frames = current_frames()
+        if self.steps.thread in frames:
+            return frames[self.steps.thread]
+        frames.pop(self.probe.thread, None)
+        threading = imported("threading")
+        main = frames.get(threading.main_thread().ident) if threading else None
+        return main or next((top for top in frames.values() if user_frame(top)), None)
+
+    def _is_dispatching(self, reading: Reading, place: tuple[int, int]) -> bool:
+        if not reading.in_tensorflow or self.steps.clock not in (OPTIMIZER, GRADIENT):
+            return False
+        time.sleep(KERNEL_S)
+        frame = self._stepping_frame()
+        return frame is not None and (id(frame), frame.f_lasti) != place
+
+    def _note_input(self, frame: FrameType) -> None:
+        found = model_input(frame)
+        if found and math.prod(found[1]) > self._largest_input:
+            self._largest_input = math.prod(found[1])
+            self.outbox.activity("input", found[0], detail=str(found[1]), size=self._largest_input)
+
+    def _follow_memory(self, row: _Row) -> None:
+        level = memory.host_level()
+        if level is None:
+            return
+        if self._row is None:
+            self._level = self._high = level
+        else:
+            # Memory is often freed as a line ends, so the line just left gets the fall.
+            self._row.fall = max(self._row.fall, self._high - level)
+        if row is not self._row:
+            self._row, self._low, self._high = row, self._level, level
+        self._level, self._low, self._high = level, min(self._low, level), max(self._high, level)
+        row.rise = max(row.rise, level - self._low)
+
+    def _send(self, now: float, stack: list[Site]) -> None:
+        ranked = sorted(
+            self._rows.items(), key=lambda item: -item[1].samples - item[1].rise / 2**20
+        )
+        rows = []
+        for number, ((site, phase, in_model), row) in enumerate(ranked):
+            # Rare lines still count towards their phase.
+            place = site_json(site) if number < MAX_ROWS else None
+            figures = {name: value for name, value in vars(row).items() if value}
+            for name in ("rise", "fall"):
+                if figures.get(name, 0) < 2**20:
+                    figures.pop(name, None)
+            rows.append({"site": place, "phase": phase, "in_model": in_model, **figures})
+        sites = [site_json(site) for site in stack[-8:]]
+        self.outbox.record("Profile", span_s=now - self._since, rows=rows, stack=sites)
+        # The line in progress keeps its row, so that a rise and a fall across spans are not lost.
+        kept = {key: row for key, row in self._rows.items() if row is self._row}
+        for row in kept.values():
+            row.samples = row.dispatching = row.rise = row.fall = 0
+        self._rows, self._since = kept, now

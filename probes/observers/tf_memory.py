@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from typing import Any
+
+from .. import memory
+from .base import Observer
+
+
+class TensorFlowMemory(Observer):
+    """The counters of TensorFlow's own allocators, on the host and on each GPU."""
+
+    title = "TensorFlow's memory"
+    needs = "tensorflow"
+    interval_s = 0.5
+
+    def install(self, module: Any) -> None:
+        self._introduced: set[str] = set()
+
+    def poll(self, now: float) -> None:
+        context = memory.tensorflow_context()
+        if context is None:
+            return
+        host = memory.tensorflow_host()
+        if host:
+            self.outbox.point("tf_cpu_live", host[0])
+            self.outbox.point("tf_cpu_peak", host[1])
+        for index in range(context.num_gpus()):
+            # TensorFlow does not tell a device's UUID, so its label is the key.
+            label = f"GPU:{index}"
+            if label not in self._introduced:
+                self._introduced.add(label)
+                self.outbox.record("Gpu", standing=label, key=label, label=label)
+            info = context.get_memory_info(label)
+            self.outbox.point(f"gpu/{label}/allocated", info["current"])
+            self.outbox.point(f"gpu/{label}/peak", info["peak"])

@@ -1,0 +1,82 @@
+"""What observers, traces and remedies share: hooks that cannot fail into the job."""
+
+from __future__ import annotations
+
+import _thread
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .patching import Patches, raised_by_signal_handler
+
+if TYPE_CHECKING:
+    from .probe import Probe
+
+
+def describe(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+class Part:
+    title = ""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe, self.outbox, self.steps = probe, probe.outbox, probe.steps
+        self.patches = Patches()
+        self.active = True
+        self._subscriptions: list[Callable[[], None]] = []
+
+    def remove(self) -> None:
+        self.active = False
+        self.patches.remove()
+        for action in self._subscriptions:
+            self.steps.unsubscribe(action)
+
+    def fail(self, error: Exception) -> None:
+        self.remove()
+        self.outbox.notice(f"Stopped watching {self.title}: {describe(error)}")
+
+    def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return action(*args)
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            self.fail(error)
+            return None
+
+    def after_each_step(self, action: Callable[[], None]) -> None:
+        def guarded_action() -> None:
+            if self.active:
+                self.guarded(action)
+
+        self._subscriptions.append(guarded_action)
+        self.steps.subscribe(guarded_action)
+
+    def after(self, owner: Any, name: str, action: Callable[..., None]) -> None:
+        """Call `action` with the positional arguments, each time that the function returns."""
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = proceed(*args, **kwargs)
+            self.guarded(action, *args)
+            return result
+
+        self.patches.add(owner, name, layer)
+
+    def outermost(self, action: Callable[..., None]) -> Callable[..., Any]:
+        """A layer like `after`'s, which leaves out calls made within another of its calls."""
+        inside: set[int] = set()
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            thread = _thread.get_ident()
+            if thread in inside:
+                return proceed(*args, **kwargs)
+            try:
+                inside.add(thread)
+                result = proceed(*args, **kwargs)
+            finally:
+                inside.discard(thread)
+            self.guarded(action, *args)
+            return result
+
+        return layer

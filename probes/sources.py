@@ -1,0 +1,47 @@
+"""The user's own modules, and their source as the job sees it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from .frames import current_frames, is_user_file, module_file, namespace, outward
+
+MAX_FILES = 400
+MAX_SOURCE = 2**19
+
+
+def user_modules() -> dict[str, dict[str, Any]]:
+    """Their globals by module name, `__main__` first."""
+    found = {"__main__": namespace(sys.modules.get("__main__"))}
+    for name, module in sys.modules.copy().items():
+        file = module_file(module)
+        is_user = file and file.endswith(".py") and os.path.isabs(file) and is_user_file(file)
+        if is_user and name != "__mp_main__":
+            found.setdefault(name, namespace(module))
+    return found
+
+
+def user_files() -> list[str]:
+    """Those that are running first."""
+    running = (f.f_code.co_filename for top in current_frames().values() for f in outward(top))
+    loaded = (names.get("__file__") for names in user_modules().values())
+    files = [file for file in (*running, *loaded) if type(file) is str and is_user_file(file)]
+    return list(dict.fromkeys(files))[:MAX_FILES]
+
+
+def read(file: str) -> dict[str, Any]:
+    """Only files that hold the job's code are served."""
+    cached = getattr(sys.modules.get("linecache"), "cache", {}).get(file, ())
+    # Notebooks keep their cells there, with no modification time.
+    if len(cached) == 4 and cached[1] is None:
+        return {"text": "".join(cached[2])[:MAX_SOURCE], "modified": None}
+    if file not in user_files():
+        return {"text": None}
+    try:
+        with open(file, "rb") as source:
+            data, modified = source.read(MAX_SOURCE), os.fstat(source.fileno()).st_mtime
+    except OSError:
+        return {"text": None}
+    return {"text": data.decode("utf-8-sig", "replace"), "modified": modified}

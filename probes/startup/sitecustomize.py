@@ -1,0 +1,48 @@
+"""Starts the probe in a job that mlwatch launches, by way of PYTHONPATH, and then steps aside."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import Any
+
+WAIT_FOR_MONITOR_S = 3.0
+
+
+def _restore_environment(here: str) -> None:
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+    given = os.environ.pop("PYTHONPATH", here).split(os.pathsep)
+    entries = [entry for entry in given if entry != here]
+    if entries:
+        os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+
+
+def _start_probe(folder: str, launcher: str) -> None:
+    names: dict[str, Any] = {"__name__": "_mlwatch_bootstrap"}
+    with open(os.path.join(folder, "bootstrap.py"), "rb") as file:
+        exec(compile(file.read(), "<mlwatch>/bootstrap.py", "exec"), names)
+    probe = names["start"](names["read_sources"](folder))
+    # So that even a short job is seen from its first line.
+    deadline = time.monotonic() + WAIT_FOR_MONITOR_S
+    while launcher == str(os.getppid()) and not probe.listeners and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _main() -> None:
+    here = os.path.dirname(__file__)
+    launcher = os.environ.pop("MLWATCH_LAUNCHER", "")
+    _restore_environment(here)
+    # On failure the monitor says why, and measures from outside.
+    with contextlib.suppress(Exception):
+        _start_probe(os.path.dirname(here), launcher)
+    # Run the sitecustomize that this one hides, if there is one.
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        sys.modules["sitecustomize"] = ours
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+
+
+_main()

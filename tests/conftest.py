@@ -1,0 +1,46 @@
+import contextlib
+import os
+
+import pytest
+
+from tests.helpers import Job
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+@pytest.fixture(autouse=True)
+def private_user_folders(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("user")
+    for name in ("DATA", "CONFIG", "STATE"):
+        monkeypatch.setenv(f"XDG_{name}_HOME", str(home / name.lower()))
+
+
+@pytest.fixture
+def start_job():
+    """Starts a script from tests/jobs or the demos, or at a path, and waits for `ready`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(script, *args, wait=True, **options):
+            job = Job(script, *args, **options)
+            stack.callback(job.kill)
+            if wait:
+                job.wait_for("ready")
+            return job
+
+        yield start
+
+
+@pytest.fixture
+def watch():
+    """Attaches a session to a job, and waits until the probe is in."""
+    from mlwatch.session import Session
+
+    with contextlib.ExitStack() as stack:
+
+        def attach(job, **options):
+            session = stack.enter_context(contextlib.closing(Session.attach(job.pid, **options)))
+            assert session.wait_for_probe() is None
+            return session
+
+        yield attach

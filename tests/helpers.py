@@ -1,0 +1,114 @@
+"""Real child processes, and waiting for conditions."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+JOB_FOLDERS = (ROOT / "tests" / "jobs", ROOT / "resources" / "demos")
+MLWATCH = [sys.executable, "-m", "mlwatch"]
+
+
+def wait_until(condition, what="the condition", seconds=120):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def mlwatch(*args, **options):
+    command = [*MLWATCH, *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=180, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def mlwatch_json(*args, exits=0):
+    done = mlwatch(*args, "--json")
+    assert done.returncode == exits, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+def script_path(script):
+    name = str(script).removesuffix(".py") + ".py"
+    return next(path for folder in JOB_FOLDERS if (path := folder / name).exists())
+
+
+def line_of(script, marker):
+    """The number of the one line that contains `marker`."""
+    lines = script_path(script).read_text().splitlines()
+    (number,) = (number for number, line in enumerate(lines, 1) if marker in line)
+    return number
+
+
+class Job:
+    """A script that prints `ready` when its loop starts."""
+
+    def __init__(self, script, *args, python=sys.executable, **options):
+        self.script, self.lines = script_path(script), []
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [str(python), str(self.script), *map(str, args)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+            start_new_session=True,
+            **options,
+        )
+        self.pid = self.process.pid
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        for line in self.process.stdout:
+            self.lines.append(line.strip())
+
+    @property
+    def errors(self):
+        return os.pread(self._errors.fileno(), 2**20, 0).decode(errors="replace")
+
+    def wait_for(self, prefix, count=1):
+        """Returns what follows the prefix, on each line that has it."""
+
+        def found():
+            over = not self._reader.is_alive()
+            lines = [x.removeprefix(prefix).strip() for x in self.lines if x.startswith(prefix)]
+            assert len(lines) >= count or not over, f"the job ended: {self.errors[-3000:]}"
+            return len(lines) >= count and lines
+
+        return wait_until(found, f"{prefix!r} from {self.script.name}")
+
+    def tell(self, line=""):
+        self.process.stdin.write(f"{line}\n")
+        self.process.stdin.flush()
+
+    def ask(self, line):
+        """For jobs that answer each line of input with `= JSON`."""
+        count = sum(each.startswith("=") for each in self.lines)
+        self.tell(line)
+        return json.loads(self.wait_for("=", count + 1)[count])
+
+    def finish(self):
+        """Close its input, and return its exit code."""
+        self.process.stdin.close()
+        code = self.process.wait(120)
+        self._reader.join(10)
+        return code
+
+    def kill(self):
+        if self.process.poll() is None:
+            os.killpg(self.pid, signal.SIGKILL)
+        self.process.wait()
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()
+        self._errors.close()
