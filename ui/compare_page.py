@@ -39,7 +39,6 @@ class ComparePage(Page):
         self.table.fill([], "Comparing…")
         body = splitter("compare", (self.timeline, 60), (self.table, 40))
         self.setLayout(column(header, body, spacing=0))
-        self.setFocusProxy(self.timeline)
         self.restore_layout()
         background.start(self, partial(compare, a, b), self._show, self.failed.emit)
 

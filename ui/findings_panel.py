@@ -10,7 +10,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedLayout
 
 from mlwatch.analysis.axis import Span
-from mlwatch.analysis.finding_text import Excerpt, cost_of, excerpt_of, finding_markdown
+from mlwatch.analysis.finding_text import Excerpt, excerpt_of, finding_markdown
 from mlwatch.analysis.status import remedy_title
 from mlwatch.diagnosis import Finding
 from mlwatch.recording import Recording
@@ -124,8 +124,7 @@ class FindingsPanel(Panel):
         self.summary.setText(finding.summary)
         self.holder.say(finding.holder and f"Held by {finding.holder}")
         self.fix.setText(f"Fix: {finding.fix}")
-        evidence = filter(None, (cost_of(finding), *finding.evidence))
-        self.evidence.say("\n".join(f"• {item}" for item in evidence))
+        self.evidence.say("\n".join(f"• {item}" for item in finding.evidence))
         place = "No line of your code was found for this."
         if finding.file:
             place = f"{PurePath(finding.file).name}:{finding.line}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtGui import QFocusEvent, QKeyEvent, QMouseEvent, QWheelEvent
+from PySide6.QtGui import QFocusEvent, QKeyEvent, QMouseEvent, QResizeEvent, QWheelEvent
 
 from mlwatch.analysis.axis import Span
 from mlwatch.ui.plots import Plots
@@ -18,6 +18,7 @@ class InteractivePlots(Plots):
     panned = Signal(float)  # in widths of the view
     selected = Signal(object)
     reset = Signal()
+    resized = Signal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -105,6 +106,10 @@ class InteractivePlots(Plots):
         if self._anchor is None or self.selection is None:
             self._anchor = self.position(before)
         self._select_to(pixel)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self.resized.emit()
 
     def focusInEvent(self, event: QFocusEvent) -> None:
         if event.reason() in (Qt.FocusReason.TabFocusReason, Qt.FocusReason.BacktabFocusReason):

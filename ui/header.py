@@ -75,7 +75,6 @@ class ConditionBanner(QWidget):
         self.command = QLineEdit(readOnly=True)
         self.command.setFont(fixed_font())
         self.command.setAccessibleName("The command that lets the probe in")
-        self.command.setMinimumWidth(340)
         self.copy_button = button("Copy", self._copy)
         self.authorise_button = button(
             "Authorise…", self._authorise, "Run this command through pkexec", primary=True

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from PySide6.QtWidgets import QHeaderView
+
 from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.figures import UNKNOWN
 from mlwatch.analysis.holders import CensusChange, HolderChange
@@ -26,6 +28,10 @@ class HoldersTable(Table):
         super().__init__(name, HEADINGS, numeric=(1, 2, 3), sort=2 if only_grown else 1)
         self._only_grown = only_grown
         self._shown: tuple[float | None, float] | None = None
+        self.header().setStretchLastSection(True)
+        self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.header().setMaximumSectionSize(300)
+        self.setColumnHidden(1, only_grown)
         self.setColumnHidden(3, True)
         self.setColumnHidden(5, only_grown)
 

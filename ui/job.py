@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from mlwatch.analysis.status import Status, job_name, status_of
+from mlwatch.analysis.status import Status, job_name, status_of, tone_of
 from mlwatch.analysis.timeline import FrameSource, timeline_frame
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
 from mlwatch.recording import Recording
@@ -57,11 +57,7 @@ class Job(QObject):
 
     @property
     def severity(self) -> str:
-        """`critical`, `warning`, `healthy`, or `muted` where there is no verdict."""
-        diagnosis = self.diagnosis
-        if diagnosis.state == "alarm":
-            return diagnosis.findings[0].severity
-        return "healthy" if diagnosis.state == "healthy" else "muted"
+        return tone_of(self.diagnosis)
 
     def frames(self) -> FrameSource:
         return partial(timeline_frame, self.recording, self.diagnosis.findings)

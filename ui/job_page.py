@@ -33,9 +33,8 @@ class JobPage(Page):
         job.setParent(self)
         self.header = Header(job)
         self.condition = ConditionBanner(job)
-        self.damage = Banner(dismissable=True)
-        if job.recording.damage:
-            self.damage.tell(" ".join(job.recording.damage), "warning")
+        self.warnings = Banner(dismissable=True)
+        self._warned = ""
         self.timeline = timeline = Timeline(job.frames)
         self.findings = FindingsPanel(job)
         self.range = RangePanel(job, timeline)
@@ -48,16 +47,16 @@ class JobPage(Page):
         for panel, name in zip(panels, PANELS, strict=True):
             self.drawer.addTab(panel, name)
         body = splitter("job", (timeline, 58), (self.drawer, 42), vertical=True)
-        layout = column(self.header, self.condition, self.damage, body, spacing=0)
+        layout = column(self.header, self.condition, self.warnings, body, spacing=0)
         layout.setStretch(3, 1)
         self.setLayout(layout)
-        self.setFocusProxy(timeline)
         self.restore_layout()
         self.drawer.setHidden(preferences.drawer_hidden())
 
         job.changed.connect(self._update)
         job.failed.connect(self.failed)
         timeline.failed.connect(self.failed)
+        timeline.drawn.connect(self._warn)
         timeline.selection_changed.connect(self._show_selection)
         self.header.remedy_wanted.connect(self.offer_remedy)
         self.findings.remedy_wanted.connect(self.offer_remedy)
@@ -86,6 +85,15 @@ class JobPage(Page):
             if self.drawer.tabText(PANELS.index(name)) != text:
                 self.drawer.setTabText(PANELS.index(name), text)
         self.retitled.emit()
+
+    def _warn(self) -> None:
+        """Of each thing once. Damage comes to light only when that part of the file is read."""
+        job = self.job
+        notice = job.status.notice if job.status and job.live else None
+        warnings = " ".join(filter(None, (*job.recording.damage, notice)))
+        if warnings and warnings != self._warned:
+            self._warned = warnings
+            self.warnings.tell(warnings, "warning")
 
     def showEvent(self, event: QShowEvent) -> None:
         self.timeline.refresh()

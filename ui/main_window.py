@@ -75,7 +75,7 @@ class MainWindow(QMainWindow):
         self.resize(1280, 800)
         if geometry := preferences.layout("window"):
             self.restoreGeometry(geometry)
-        self.picker.setFocus()
+        self.picker.search.setFocus()
 
     def pages(self) -> list[Page]:
         widgets = (self.tabs.widget(index) for index in range(self.tabs.count()))
@@ -123,7 +123,7 @@ class MainWindow(QMainWindow):
         self.tabs.tabBar().setTabButton(index, QTabBar.ButtonPosition.RightSide, close)
         self.errors.hide()
         self.tabs.setCurrentIndex(index)
-        page.setFocus()
+        page.timeline.plots.setFocus()
 
     def _close_clicked(self) -> None:
         for index, page in enumerate(self.pages(), 1):
@@ -161,7 +161,7 @@ class MainWindow(QMainWindow):
 
     def show_picker(self) -> None:
         self.tabs.setCurrentWidget(self.picker)
-        self.picker.setFocus()
+        self.picker.search.setFocus()
 
     def turn_tab(self, direction: int) -> None:
         self.tabs.setCurrentIndex((self.tabs.currentIndex() + direction) % self.tabs.count())

@@ -16,6 +16,7 @@ from mlwatch.ui.ticks import Ticks, position_ticks
 from mlwatch.ui.track import AXIS_WIDTH, LEGEND_WIDTH, TrackPlot, bare_axis
 
 MARGIN = 12
+UNDER_PLOT = 7
 LEAST_PLOT_HEIGHT = 30
 MARK_STYLES = {"remedy": ("healthy", "◆"), "note": ("muted", "✎"), "end": ("text", "■")}
 CENTRE = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextSingleLine
@@ -58,7 +59,7 @@ class Plots(QGraphicsView):
         fixed = self._lane_height + text * (len(frame.tracks) + 1)
         plotted = [track for track in frame.tracks if track.lines]
         least = sum(self._least_height(track) for track in plotted)
-        self.setMinimumHeight(fixed + least + 4 * len(plotted))
+        self.setMinimumHeight(fixed + least + UNDER_PLOT * len(plotted))
         spare = max(0, self.height() - self.minimumHeight())
         share = spare / (sum(track.weight for track in plotted) or 1)
         width = max(1, self.width() - AXIS_WIDTH - MARGIN - stacked * LEGEND_WIDTH)
@@ -71,7 +72,7 @@ class Plots(QGraphicsView):
             caption = QRectF(AXIS_WIDTH + 6, top, width - 6, text)
             area = QRectF(AXIS_WIDTH, top + text, width, height)
             self.tracks[track.key].draw(track, frame.span, area, caption)
-            top += text + height + (4 if track.lines else 0)
+            top += text + height + (UNDER_PLOT if track.lines else 0)
         self._ticks = position_ticks(frame.span, width // 110)
         self._axis.setGeometry(QRectF(AXIS_WIDTH, self.area.bottom(), width, text))
         self._axis.setRange(frame.span.start, frame.span.end)
@@ -82,6 +83,10 @@ class Plots(QGraphicsView):
     def _least_height(self, track: Track) -> int:
         legend = (len(track.lines) - 1) * (self._text_height - 7) if track.stacked else 0
         return max(LEAST_PLOT_HEIGHT, legend)
+
+    def columns(self) -> int:
+        """One for each pixel of the screen."""
+        return max(100, round((self.width() - AXIS_WIDTH - MARGIN) * self.devicePixelRatioF()))
 
     def pixel(self, x: float) -> float:
         assert self.frame
@@ -127,7 +132,7 @@ class Plots(QGraphicsView):
         """A line down all the plots, which leaves their captions readable."""
         x = round(pixel)
         areas = [plot.area for plot in self.tracks.values() if plot.track.lines]
-        return [QLineF(x, area.top() - 2, x, area.bottom() + 3) for area in areas]
+        return [QLineF(x, area.top() - 2, x, area.bottom() + UNDER_PLOT - 1) for area in areas]
 
     def drawBackground(self, painter: QPainter, rect: QRectF | QRect) -> None:
         painter.fillRect(rect, colour("base"))

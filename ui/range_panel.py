@@ -37,9 +37,9 @@ class RangePanel(Panel):
         self.censuses = ElidedLabel(tone="muted")
         self.holders = HoldersTable("What grew", only_grown=True)
         parts = (
-            (titled("Range", self.extent, self.growth), 34),
-            (titled("Steps", self.percentiles, charts), 32),
-            (titled("What grew", self.censuses, self.holders), 34),
+            (titled("Range", self.extent, self.growth), 32),
+            (titled("Steps", self.percentiles, charts), 31),
+            (titled("What grew", self.censuses, self.holders), 37),
         )
         self.setLayout(column(splitter("range", *parts)))
 

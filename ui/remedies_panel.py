@@ -62,15 +62,16 @@ class RemediesPanel(Panel):
         return partial(latest_remedy_events, self.job.recording)
 
     def present(self, result: dict[str, RemedyEvent]) -> None:
+        used = [name for name in result if name in REMEDIES]
+        first_look = used and not self._events and not self.job.live
         self._events = result
         self.table.fill([Row(name, (r.title, self._state(name))) for name, r in REMEDIES.items()])
-        if self.table.current_key() is None:
-            self.table.select(self._current())
+        if first_look or self.table.current_key() is None:
+            self.table.select(next(iter(used or REMEDIES)))
         self._show()
 
     def _current(self) -> str:
-        used = [name for name in self._events if name in REMEDIES]
-        return str(self.table.current_key() or next(iter(used or REMEDIES)))
+        return str(self.table.current_key())
 
     def _state(self, name: str) -> Cell:
         if self.job.live and name in self.job.in_force:

@@ -32,7 +32,7 @@ class RemedyDialog(QDialog):
         self._asking = self._outdated = False
         self.setWindowTitle(remedy.title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.setMinimumWidth(660)
+        self.setMinimumWidth(760)
         self.question = Label(
             f"Apply {remedy.title} to {job.label}?", font=styled_font(1.2, bold=True), wrap=True
         )
@@ -46,8 +46,6 @@ class RemedyDialog(QDialog):
         self.measure.setSpecialValueText("Do not measure")
         form = QFormLayout()
         form.setVerticalSpacing(8)
-        form.addRow("Change", Label(remedy.change, wrap=True))
-        form.addRow("Risk", Label(remedy.risk, wrap=True))
         form.addRow("To keep it", edit)
         for option, label, field in (
             ("target", "&Target", self.target),
@@ -64,9 +62,11 @@ class RemedyDialog(QDialog):
         self.apply_button = button("&Apply", self._confirm, primary=True)
         cancel = button("Cancel", self.reject)
         cancel.setDefault(True)  # a stray Enter must not change the job
-        buttons = row(STRETCH, cancel, self.apply_button)
+        self._again = button("Ask a&gain", self._ask)
+        buttons = row(self._again, STRETCH, cancel, self.apply_button)
+        words = Label(remedy.change, wrap=True), Label(f"Risk: {remedy.risk}", wrap=True)
         self.setLayout(
-            column(self.question, form, self.preview, buttons, margins=(18, 16), spacing=14)
+            column(self.question, *words, form, self.preview, buttons, margins=(18, 16), spacing=14)
         )
         cancel.setFocus()
         self._pause = QTimer(self, singleShot=True, interval=TYPING_PAUSE_MS)
@@ -105,6 +105,7 @@ class RemedyDialog(QDialog):
             self._fail(error)
             return
         self._asking = True
+        self._again.hide()
         self.preview.say("Asking the job…", "muted")
         background.start(self, work, self._show, self._fail)
 
@@ -119,6 +120,7 @@ class RemedyDialog(QDialog):
         if not self._answer_is_current():
             return
         if preview.refusal:
+            self._again.show()
             self.preview.say(
                 f"{SYMBOLS['warning']} It would be refused. {preview.refusal}", "warning"
             )

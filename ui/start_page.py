@@ -74,7 +74,6 @@ class StartPage(QWidget):
         layout.setStretch(2, 3)
         layout.setStretch(4, 2)
         self.setLayout(layout)
-        self.setFocusProxy(self.search)
         self._timer = QTimer(self, interval=SCAN_MS)
         self._timer.timeout.connect(self.refresh)
         self._filter()

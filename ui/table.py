@@ -87,7 +87,6 @@ class Table(QTreeView):
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(stretch, QHeaderView.ResizeMode.Stretch)
         header.setResizeContentsPrecision(50)
-        header.setMaximumSectionSize(900)
         if sort is not None:
             self.setSortingEnabled(True)
             self.sortByColumn(sort, Qt.SortOrder.DescendingOrder)

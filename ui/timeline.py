@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QResizeEvent
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QPushButton, QWidget
 
 from mlwatch.analysis.axis import Axis, Span, Viewport
@@ -20,6 +19,7 @@ from mlwatch.ui.widgets import button, column, row, scrolling
 AXES: tuple[Axis, ...] = ("time", "step")
 ZOOM_STEP = 0.7
 PAN_STEP = 0.2
+PATIENCE_MS = 16
 
 
 class Timeline(QWidget):
@@ -36,11 +36,14 @@ class Timeline(QWidget):
         self._source = source
         self._live = False
         self._reader: Reader[tuple[Viewport, Frame]] = Reader(self, self._show, self.failed.emit)
+        self._late = QTimer(self, singleShot=True, interval=PATIENCE_MS)
+        self._late.timeout.connect(self._stretch)
         self.plots = InteractivePlots()
         self.plots.zoomed.connect(self._zoom_at)
         self.plots.panned.connect(self.pan)
         self.plots.selected.connect(self.select)
         self.plots.reset.connect(self.show_whole)
+        self.plots.resized.connect(self.refresh)
         self.overview = Overview()
         self.overview.moved.connect(self._move_to)
         self.axis_buttons = {name: self._axis_button(name) for name in AXES}
@@ -55,7 +58,6 @@ class Timeline(QWidget):
         area = scrolling(self.plots)
         area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setLayout(column(controls, area, spacing=0))
-        self.setFocusProxy(self.plots)
 
     def _axis_button(self, axis: Axis) -> QPushButton:
         made = button(axis.title(), self._choose_axis, f"Plot by {axis} (X)")
@@ -76,11 +78,12 @@ class Timeline(QWidget):
         self.follow_button.setVisible(live)
 
     def refresh(self) -> None:
-        viewport = replace(self.viewport, columns=max(100, self.width() - 80))
+        viewport = replace(self.viewport, columns=self.plots.columns())
         self._reader.request(partial(_read, self._source(), viewport))
 
     def _show(self, result: tuple[Viewport, Frame]) -> None:
         asked, frame = result
+        self._late.stop()
         if asked.selection == self.viewport.selection:
             self.plots.selection = frame.selection
         self.plots.show_frame(frame)
@@ -89,17 +92,27 @@ class Timeline(QWidget):
             self.set_axis(frame.span.axis)
         self.drawn.emit()
 
+    def _stretch(self) -> None:
+        """The disk is slow: move what is already drawn, and let the detail follow."""
+        frame, span = self.frame, self.viewport.span
+        if frame and span and span.axis == frame.span.axis and (target := self._target()):
+            self.plots.show_frame(replace(frame, span=target))
+
     def _change(self, span: Span | None, *, follow: bool) -> None:
         self.viewport = replace(self.viewport, span=span, follow=follow)
         self.follow_button.setChecked(follow)
         self.refresh()
+        if not self._late.isActive():
+            self._late.start()
         self.moved.emit()
 
     def _target(self) -> Span | None:
         """Where the view is heading, so that gestures faster than the frames all count."""
         frame, span = self.frame, self.viewport.span
-        if frame is None or span is None or span.axis != frame.span.axis:
-            return frame.span if frame else None
+        if frame is None or span is None:
+            return frame.whole if frame else None
+        if span.axis != frame.span.axis:
+            return frame.span
         shift = frame.whole.end - span.end if self.viewport.follow else 0
         return span.shifted(shift).inside(frame.whole)
 
@@ -169,14 +182,13 @@ class Timeline(QWidget):
     def select(self, span: Span | None) -> None:
         if span != self.viewport.selection:
             self.viewport = replace(self.viewport, selection=span)
+            if span is None or span.axis == self.viewport.axis:
+                self.plots.selection = span
             self.refresh()
             self.selection_changed.emit()
 
     def clear_selection(self) -> None:
         self.select(None)
-
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        self.refresh()
 
 
 def _read(source: FrameSource, viewport: Viewport) -> tuple[Viewport, Frame]:

@@ -168,15 +168,15 @@ def copy(text: str) -> None:
 class Banner(QFrame):
     """A message across the page, which never blocks it."""
 
-    def __init__(self, *extras: QWidget, dismissable: bool = False) -> None:
+    def __init__(self, *below: QWidget, dismissable: bool = False) -> None:
         super().__init__()
         self.setObjectName("banner")
         self.label = Label(wrap=True)
-        layout = row(self.label, *extras, margins=(12, 6))
+        layout = row(self.label)
         layout.setStretch(0, 1)
         if dismissable:
             layout.addWidget(button("Dismiss", self.hide))
-        self.setLayout(layout)
+        self.setLayout(column(layout, row(*below), margins=(12, 6)))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
         self.hide()
 

@@ -33,7 +33,7 @@ class Event:
 
 def events_of(recording: Recording, start: float = -math.inf) -> list[Event]:
     events = [
-        Event(probe.t, "probe", _joined(probe.state, probe.reason, probe.hint, probe.command))
+        Event(probe.t, "probe", _joined(probe.state, probe.reason, probe.hint))
         for probe in recording.records(ProbeStatus, start)
     ]
     events += [

@@ -62,7 +62,6 @@ def finding_markdown(recording: Recording, finding: Finding) -> str:
         "Holder": finding.holder and _code(finding.holder),
         "Device": _prose(finding.device),
         "Since": f"{format_clock(finding.since_s)} into the recording",
-        "Cost": cost_of(finding),
         "Remedy": finding.remedy and remedy_title(finding.remedy),
     }
     blocks = [

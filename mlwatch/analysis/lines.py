@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlwatch.analysis.axis import Axis, Span, convert
+from mlwatch.analysis.axis import Span, convert
 from mlwatch.analysis.figures import Unit
-from mlwatch.recording import Buckets, Recording, Series, names
+from mlwatch.analysis.tiles import tiled_buckets
+from mlwatch.recording import Buckets, Recording, names
 from mlwatch.recording.series import Floats
 
 LEAST_GAP_S = 1.0
+LEAST_COUNT_GAP_S = 300.0  # counts come from censuses, which are taken at uneven times
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,10 @@ class Line:
         if not len(self.x):
             return None
         index = int(np.argmin(np.abs(self.x - x)))
+        if abs(self.x[index] - x) <= reach:
+            return index
         before = int(np.searchsorted(self.x, x)) - 1
-        on_line = before >= 0 and self.joined[before]
-        return index if on_line or abs(self.x[index] - x) <= reach else None
+        return before if before >= 0 and self.joined[before] else None
 
 
 @dataclass(frozen=True)
@@ -57,44 +59,43 @@ class Columns:
 
     def __init__(self, recording: Recording, span: Span, count: int) -> None:
         self.recording = recording
-        self.axis: Axis = span.axis
+        self._span, self._count = span, count
         self._times = convert(recording, span, "time")
-        # Columns sit on a fixed grid, so that a moving view does not shimmer.
-        self._width = 2 ** (math.ceil(4 * math.log2(max(self._times.width, 1e-4) / count)) / 4)
-        first = math.floor(self._times.start / self._width) - 1
-        self._count = math.ceil(self._times.end / self._width) + 1 - first
-        self._start, self._end = first * self._width, (first + self._count) * self._width
+        self._width_s = max(self._times.width, 1e-4) / count
 
     def line(self, name: str, label: str, hue: str, *, dashed: bool = False) -> Line:
+        series, span = self.recording.series(name), self._span
+        none = np.empty(0)
+        if not len(series):
+            return Line(label, hue, none, none, none, none, none > 0, dashed)
+        buckets = tiled_buckets(series, self._times.start, self._times.end, self._width_s)
+        gaps = self._gaps(name, buckets)
+        x = buckets.t
+        if span.axis == "step":
+            x = self.recording.series(names.STEP).index_at(x) + 1
+        column = np.floor((x - span.start) / span.width * self._count)
+        starts = np.flatnonzero(np.append(True, (np.diff(column) > 0) | gaps))
+        counts = np.add.reduceat(buckets.count, starts)
+        return Line(
+            label,
+            hue,
+            x=np.add.reduceat(x * buckets.count, starts) / counts,
+            low=np.minimum.reduceat(buckets.low, starts),
+            high=np.maximum.reduceat(buckets.high, starts),
+            mean=np.add.reduceat(buckets.mean * buckets.count, starts) / counts,
+            joined=np.append(~gaps[starts[1:] - 1], False),
+            dashed=dashed,
+        )
+
+    def _gaps(self, name: str, buckets: Buckets) -> NDArray[np.bool_]:
+        """Between each bucket and the next: whether measuring stopped."""
         series = self.recording.series(name)
-        buckets = self._read(series)
         silence = np.diff(buckets.t)
-        longest = max(2.5 * self._width, LEAST_GAP_S)
+        longest = max(
+            2.5 * self._width_s, LEAST_COUNT_GAP_S if name in names.COUNTS else LEAST_GAP_S
+        )
         if name == names.STEP:
             silence = silence - buckets.high[1:]  # a long step is no gap
         elif series.first and series.last:
             longest = max(longest, 5 * (series.last[0] - series.first[0]) / len(series))
-        joined = np.append(silence <= longest, False)[: len(buckets)]
-        x = buckets.t
-        if self.axis == "step":
-            x = self.recording.series(names.STEP).index_at(x) + 1
-        return Line(label, hue, x, buckets.low, buckets.high, buckets.mean, joined, dashed)
-
-    def _read(self, series: Series) -> Buckets:
-        """With the nearest point beyond each edge, so that lines run out of the plot."""
-        found = series.buckets(self._start, self._end, self._count)
-        if len(found) > self._count / 2 or not len(series):
-            return found
-        table = np.array([found.t, found.low, found.high, found.mean, found.count])
-        after = series.count(end=self._end)
-        before = after - series.count(self._start, self._end) - 1
-        parts = [_point(series, before), table, _point(series, after)]
-        return Buckets(*np.concatenate(parts, axis=1))
-
-
-def _point(series: Series, index: int) -> Floats:
-    if not 0 <= index < len(series):
-        return np.empty((5, 0))
-    t = series.time_of(index)
-    value = series.at(t)
-    return np.array([[t, value, value, value, 1.0]], float).T
+        return silence > longest

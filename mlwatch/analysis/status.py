@@ -8,8 +8,9 @@ from typing import Literal
 
 from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.figures import format_figure
+from mlwatch.diagnosis import Diagnosis
 from mlwatch.recording import Recording, names
-from mlwatch.recording.records import End, Gpu, Header, NoGpu, ProbeStatus, Runtime
+from mlwatch.recording.records import End, Gpu, Header, NoGpu, Notice, ProbeStatus, Runtime
 from mlwatch.remedies import REMEDIES
 from mlwatch.units import format_bytes
 
@@ -44,6 +45,7 @@ class Status:
     steps_per_s: float | None
     probe: str | None
     condition: Condition | None
+    notice: str | None  # the latest limit of the measurement
 
     def figures(self) -> dict[str, str]:
         texts = (
@@ -69,10 +71,17 @@ def status_of(recording: Recording) -> Status:
         rss=rss[1] if rss else None,
         gpu=sum(readings) if readings else None,
         steps=len(recording.series(names.STEP)),
-        steps_per_s=_step_rate(recording),
+        steps_per_s=_step_rate(recording) if probe and probe.state == "attached" else None,
         probe=probe.state if probe else None,
         condition=_ending(end) if (end := recording.latest(End)) else _probe_condition(probe),
+        notice=notice.text if (notice := recording.latest(Notice)) else None,
     )
+
+
+def tone_of(diagnosis: Diagnosis) -> str:
+    """`critical`, `warning`, `healthy`, or `muted` where there is no verdict."""
+    calm = "healthy" if diagnosis.state == "healthy" else "muted"
+    return next((finding.severity for finding in diagnosis.findings if finding.is_alarm), calm)
 
 
 def job_name(header: Header) -> str:
@@ -157,5 +166,6 @@ def _probe_condition(probe: ProbeStatus | None) -> Condition | None:
         "unresponsive": "The job has stopped answering.",
         "unavailable": "Measuring from outside only.",
     }[probe.state]
-    text = " ".join(filter(None, (lead, probe.reason, probe.hint)))
+    hint = (probe.hint or "").removesuffix(probe.command or "").strip()
+    text = " ".join(filter(None, dict.fromkeys((lead, probe.reason, hint))))
     return Condition("info" if probe.state == "connecting" else "warning", text, probe.command)

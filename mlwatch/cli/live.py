@@ -19,7 +19,14 @@ from rich.text import Text
 from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.events import Event, events_of
 from mlwatch.analysis.figures import Unit, format_figure
-from mlwatch.analysis.status import gpu_series, gpus_of, status_of, why_no_gpu, why_no_steps
+from mlwatch.analysis.status import (
+    gpu_series,
+    gpus_of,
+    status_of,
+    tone_of,
+    why_no_gpu,
+    why_no_steps,
+)
 from mlwatch.cli.output import plain, progress
 from mlwatch.diagnosis import Diagnosis, Finding
 from mlwatch.recording import Recording, Series, names
@@ -105,9 +112,8 @@ class _EventLog:
 
 def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> RenderableType:
     status = status_of(recording)
-    worst = diagnosis.findings[0].severity if diagnosis.state == "alarm" else diagnosis.state
     parts: list[RenderableType] = [
-        _text(diagnosis.verdict, f"bold {STYLES.get(worst, '')}"),
+        _text(diagnosis.verdict, f"bold {STYLES.get(tone_of(diagnosis), '')}"),
         _text(f"{status.description} · {format_clock(status.duration_s)}", "dim"),
     ]
     if condition := status.condition:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import signal
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -72,15 +73,24 @@ def _can_open_window(instead: str) -> bool:
     return obstacle is None
 
 
+def _unwind_on_signals() -> None:
+    """As on Ctrl-C, so that the recording gets its end and a demo's job is stopped."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+
+
 def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
-    with closing(session):
+    _unwind_on_signals()
+    with closing(session), suppress(KeyboardInterrupt):
         if not args.terminal and _can_open_window("Showing the session in the terminal."):
             _window(lambda window: window.watch(session))
         else:
             from mlwatch.cli.live import watch
 
             watch(session, quiet=shares_terminal)
-    progress(f"mlwatch: recorded to {session.recording.path}")
+    lack = f", which lacks its end: {session.write_problem}" if session.write_problem else ""
+    progress(f"mlwatch: {session.diagnosis.verdict}. Recorded to {session.recording.path}{lack}")
 
 
 def _attach(args: argparse.Namespace) -> int:
@@ -100,12 +110,13 @@ def _run(args: argparse.Namespace) -> int:
     if code is None:
         progress(f"mlwatch: the job runs on as process {session.pid}.")
         return ExitCode.DONE
-    return code if code >= 0 else 128 - code
+    return code
 
 
 def _demo(args: argparse.Namespace) -> int:
     from mlwatch.session import Session
 
+    _unwind_on_signals()
     with running_demo(args.name) as job:
         _watch(Session.attach(job.pid), args)
     return ExitCode.DONE

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlwatch.diagnosis import Finding, Forecast
+from mlwatch.diagnosis import Finding
 from mlwatch.recording import Recording, names, save_copy
 from mlwatch.recording.records import (
     Census,
@@ -111,10 +111,6 @@ def finding(**changes):
         "evidence": ["6,000 tensors have a grad_fn."],
         "fix": "Keep loss.item() instead.",
         "remedy": "release-tapes",
-        "bytes_per_step": LEAK_PER_STEP,
-        "forecast": Forecast(
-            limit="machine", room_bytes=GIB, seconds=600, earliest_s=540, latest_s=660
-        ),
     }
     return Finding(**fields | changes)
 
