@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from mlwatch.api import DamagedRecordingWarning, load
+from mlwatch import load
+from mlwatch.api import DamagedRecordingWarning
 from mlwatch.errors import InputError
 from tests.recording.samples import FINDING, diagnosed_as, minute_of_training, write_run
 

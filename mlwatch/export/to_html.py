@@ -11,30 +11,17 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from mlwatch.diagnosis import Finding
+from mlwatch.analysis.finding_text import excerpt_of
 from mlwatch.export import plots, wording
 from mlwatch.export.selection import Selection, as_event
-from mlwatch.recording import Recording
-from mlwatch.recording.records import Source
 from mlwatch.report import Report
 from mlwatch.units import format_bytes, format_seconds
 
-CONTEXT_LINES = 3
 MOST_EVENTS = 200
 
 
 def _resource(name: str) -> str:
     return resources.files("mlwatch.resources").joinpath(name).read_text("utf-8")
-
-
-def _excerpt(recording: Recording, finding: Finding) -> list[tuple[int, str]]:
-    if finding.line is None:
-        return []
-    for source in reversed(recording.records(Source)):
-        numbered = dict(enumerate(source.lines, source.first_line))
-        if source.file == finding.file and finding.line in numbered and not source.edited:
-            return [row for row in numbered.items() if abs(row[0] - finding.line) <= CONTEXT_LINES]
-    return [(finding.line, finding.source)] if finding.source else []
 
 
 def _tiles(report: Report) -> list[tuple[str, str | None]]:
@@ -52,7 +39,7 @@ def _tiles(report: Report) -> list[tuple[str, str | None]]:
 
 
 def _tone(report: Report) -> str:
-    if report.post_mortem and report.ended != "gone":
+    if wording.failure(report):
         return "critical"
     if alarms := {finding.severity for finding in report.findings if finding.is_alarm}:
         return "critical" if "critical" in alarms else "warning"
@@ -84,7 +71,7 @@ def write(selection: Selection, file: BinaryIO) -> None:
         wording=wording,
         tone=_tone(report),
         tiles=_tiles(report),
-        findings=[(finding, _excerpt(recording, finding)) for finding in selection.findings],
+        findings=[(finding, excerpt_of(recording, finding)) for finding in selection.findings],
         events=events[-MOST_EVENTS:],
         events_left_out=len(events) > MOST_EVENTS,
         has_plots=bool(tracks),

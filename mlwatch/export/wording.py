@@ -23,7 +23,7 @@ _ENDINGS = {
     "gone": "The job ended, and the system did not say how",
 }
 _UNFINISHED = "Unfinished: still being written, cut short, or the monitor was stopped abruptly"
-_LIMITS = {"machine": "The machine", "cgroup": "The cgroup", "gpu": "The GPU"}
+_ASKED_TO_STOP = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def size(amount: float | None) -> str:
@@ -71,8 +71,15 @@ def describe_site(site: Site) -> str:
 
 def describe_holder(holder: LargeHolder) -> str:
     items = "" if holder.items is None else f" of {holder.items:,}"
-    on_gpu = f", {format_bytes(holder.gpu_bytes)} on the GPU" if holder.gpu_bytes else ""
-    return f"{holder.path} ({holder.type}{items}, in {holder.scope}{on_gpu})"
+    parts = [f"{holder.type}{items}", f"in {holder.scope}"]
+    parts += [f"{format_bytes(holder.gpu_bytes)} on the GPU"] if holder.gpu_bytes else []
+    unsized = {
+        "autograd nodes": holder.graph_nodes,
+        "tapes": holder.tapes,
+        "graph ops": holder.graph_ops,
+    }
+    parts += [f"plus {count:,} {what}" for what, count in unsized.items() if count]
+    return f"{holder.path} ({', '.join(parts)})"
 
 
 def stack_heading(death: PostMortem) -> str:
@@ -85,10 +92,17 @@ def holders_heading(death: PostMortem) -> str:
     return f"Largest holders, at {moment(death.holders_at_s or 0)}"
 
 
+def failure(report: Report) -> str | None:
+    """How the job died, unless that is unknown or it was asked to stop."""
+    death = report.post_mortem
+    if death is None or death.how == "gone" or death.signal in _ASKED_TO_STOP:
+        return None
+    return describe_end(death)
+
+
 def headline(report: Report) -> str:
     """A job that died is not called healthy, whatever its series looked like."""
-    death = report.post_mortem
-    return describe_end(death) if death and death.how != "gone" else report.verdict
+    return failure(report) or report.verdict
 
 
 def checked(report: Report) -> str:
@@ -170,30 +184,11 @@ def run_facts(report: Report) -> Facts:
 
 
 def finding_facts(finding: Finding) -> Facts:
-    costs = [
-        f"{write(amount)} {period}"
-        for amount, write, period in (
-            (finding.bytes_per_step, format_bytes, "a step"),
-            (finding.bytes_per_hour, format_bytes, "an hour"),
-            (finding.seconds_per_step, format_seconds, "a step"),
-            (finding.seconds_per_hour, format_seconds, "an hour"),
-        )
-        if amount
-    ]
-    forecast = finding.forecast
+    """The cost and the forecast are left out, as the evidence states them."""
     facts = [
         ("Holder", finding.holder or ""),
         ("Since", moment(finding.since_s)),
         ("Device", "" if finding.device == "cpu" else finding.device),
-        ("Cost", ", ".join(costs)),
-        (
-            "Forecast",
-            f"{_LIMITS[forecast.limit]} runs out of memory about "
-            f"{format_seconds(forecast.seconds)} after the end of the recording "
-            f"({format_seconds(forecast.earliest_s)} to {format_seconds(forecast.latest_s)})"
-            if forecast
-            else "",
-        ),
         ("Fix", finding.fix),
         ("Remedy", f"mlwatch apply PID {finding.remedy}" if finding.remedy else ""),
     ]
@@ -202,8 +197,8 @@ def finding_facts(finding: Finding) -> Facts:
 
 def post_mortem_facts(death: PostMortem) -> Facts:
     facts = [
-        ("Cause", death.detail),
-        ("Exception", death.exception or ""),
+        ("Cause", death.detail or describe_end(death)),
+        ("Exception", "" if (death.exception or "") in death.detail else death.exception or ""),
         ("Failed allocation", size(death.failed_allocation) if death.failed_allocation else ""),
         ("Last RSS peak", size(death.last_peak)),
     ]

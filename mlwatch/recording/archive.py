@@ -15,7 +15,14 @@ import numpy as np
 
 from mlwatch.recording import summary
 from mlwatch.recording.blocks import Block, CorruptError, Kind, read_block, scan
-from mlwatch.recording.columns import NO_POINTS, Floats, Points, split_points, unpack_runs
+from mlwatch.recording.columns import (
+    NO_POINTS,
+    Floats,
+    Points,
+    join_runs,
+    split_points,
+    unpack_runs,
+)
 from mlwatch.recording.log import Log
 from mlwatch.recording.summary import Summary
 
@@ -23,7 +30,7 @@ T = TypeVar("T")
 
 FAN_OUT = 8
 MAX_LEVEL = 16
-CACHE_BYTES = 24 * 2**20
+CACHE_BYTES = 8 * 2**20
 UNREADABLE = (CorruptError, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -91,23 +98,23 @@ class Archive:
             return (body[0][summary.FIRST], body[0][summary.LOW]) if body else NO_POINTS
 
         def load() -> tuple[Points, int]:
-            runs: dict[int, list[msgspec.Raw]]
+            runs: dict[int, bytes]
             runs = self._get(node, "runs", lambda: self._read_runs(node), {}, keep)
-            times, values = unpack_runs(runs.get(number, ()))
+            times, values = unpack_runs(runs.get(number, b""))
             return (np.maximum.accumulate(times), values), 2 * times.nbytes
 
         return self._get(node, ("points", number), load, NO_POINTS, keep)
 
-    def _read_runs(self, leaf: Node) -> tuple[dict[int, list[msgspec.Raw]], int]:
-        runs, size = defaultdict(list), 0
+    def _read_runs(self, leaf: Node) -> tuple[dict[int, bytes], int]:
+        runs = defaultdict(list)
         for block in scan(self._log, leaf.begin, leaf.at):
             if not isinstance(block, Block):
                 self._report(leaf)
             elif block.kind == Kind.POINTS:
                 for number, run in split_points(block.payload()).items():
                     runs[number].append(run)
-                    size += len(run) + 100
-        return runs, size
+        joined = {number: join_runs(parts) for number, parts in runs.items()}
+        return joined, sum(map(len, joined.values()))
 
     def _get(
         self, node: Node, part: Hashable, load: Callable[[], tuple[T, int]], empty: T, keep: bool

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from itertools import chain
 
 import msgspec
@@ -56,7 +55,7 @@ def unpack_columns(columns: list[Column]) -> Floats:
 
 
 _runs = msgspec.msgpack.Decoder(dict[int, msgspec.Raw])
-_run = msgspec.msgpack.Decoder(tuple[Column, Column])
+_joined_runs = msgspec.msgpack.Decoder(list[tuple[Column, Column]])
 
 
 def pack_points(points: dict[int, Points]) -> bytes:
@@ -73,8 +72,13 @@ def split_points(payload: bytes) -> dict[int, msgspec.Raw]:
     return _runs.decode(payload)
 
 
-def unpack_runs(runs: Iterable[msgspec.Raw]) -> Points:
-    pairs = [_run.decode(run) for run in runs]
+def join_runs(runs: list[msgspec.Raw]) -> bytes:
+    """Still packed, but free of the blocks that they came from."""
+    return msgspec.msgpack.encode(runs)
+
+
+def unpack_runs(joined: bytes) -> Points:
+    pairs = _joined_runs.decode(joined) if joined else []
     if not pairs:
         return NO_POINTS
     if any(len(times[1]) != len(values[1]) for times, values in pairs):

@@ -14,6 +14,8 @@ LAST_PEAK_S = 10.0
 MOST_HOLDERS = 5
 # A holder is named by its part, if that part has at least this share of its memory.
 DOMINANT_SHARE = 0.8
+# For ordering only: a rough size for what a census can count but not weigh.
+RANKING_BYTES_PER_NODE = 1024
 
 
 class LargeHolder(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,6 +25,10 @@ class LargeHolder(msgspec.Struct, frozen=True, kw_only=True):
     bytes: int
     gpu_bytes: int
     items: int | None
+    # The frameworks keep these out of sight, so their memory is not in `bytes`.
+    graph_nodes: int
+    tapes: int
+    graph_ops: int
 
 
 class PostMortem(msgspec.Struct, frozen=True, kw_only=True):
@@ -78,7 +84,9 @@ def post_mortem(recording: Recording) -> PostMortem | None:
 
 def _largest(holders: list[Holder]) -> list[LargeHolder]:
     def size(index: int) -> int:
-        return max(holders[index].bytes, holders[index].gpu_bytes)
+        holder = holders[index]
+        unsized = holder.graph_nodes + holder.tapes + holder.graph_ops
+        return max(holder.bytes, holder.gpu_bytes) + unsized * RANKING_BYTES_PER_NODE
 
     parts: dict[int | None, list[int]] = {}
     for index, holder in enumerate(holders):
@@ -92,13 +100,6 @@ def _largest(holders: list[Holder]) -> list[LargeHolder]:
 
     roots = sorted(filter(size, parts.get(None, [])), key=size, reverse=True)[:MOST_HOLDERS]
     return [
-        LargeHolder(
-            path=holder.path,
-            scope=holder.scope,
-            type=holder.type,
-            bytes=holder.bytes,
-            gpu_bytes=holder.gpu_bytes,
-            items=holder.items,
-        )
+        msgspec.convert(holder, LargeHolder, from_attributes=True)
         for holder in (holders[i] for i in sorted(map(narrowed, roots), key=size, reverse=True))
     ]

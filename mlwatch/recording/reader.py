@@ -15,7 +15,7 @@ from mlwatch.recording.archive import MAX_LEVEL, UNREADABLE, Archive, read_sibli
 from mlwatch.recording.blocks import FIRST_BLOCK, Block, CorruptError, Gap, Kind
 from mlwatch.recording.branch import Branch
 from mlwatch.recording.codec import decode_batch, decode_checkpoint, decode_records
-from mlwatch.recording.columns import split_points, unpack_runs
+from mlwatch.recording.columns import join_runs, split_points, unpack_runs
 from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Record
@@ -142,7 +142,7 @@ def _from_checkpoint(log: Log, *, in_use: bool) -> Recording:
         series.archive(Branch(archive, number, roots))
         if len(series):
             recording.add_series(name, series)
-        recording.add_points(name, *unpack_runs(runs[number]))
+        recording.add_points(name, *unpack_runs(join_runs(runs[number])))
     _replay_records(log, last_batch, recording)
     if cut and not in_use:
         recording.damage.append(describe_cut(cut, recording.duration_s))

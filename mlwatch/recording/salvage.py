@@ -16,7 +16,7 @@ from mlwatch.recording.appender import LEAF_POINTS, Appender
 from mlwatch.recording.archive import UNREADABLE
 from mlwatch.recording.blocks import FIRST_BLOCK, Block, Gap, Kind
 from mlwatch.recording.codec import Checkpoint, decode_batch, decode_checkpoint, decode_records
-from mlwatch.recording.columns import as_stored, split_points, unpack_runs
+from mlwatch.recording.columns import as_stored, join_runs, split_points, unpack_runs
 from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
 from mlwatch.units import format_bytes
@@ -117,7 +117,7 @@ class _Salvage:
         for number, runs in self._runs.items():
             name = self._names[number] if 0 <= number < len(self._names) else f"unnamed/{number}"
             try:
-                self._recording.add_points(name, *map(as_stored, unpack_runs(runs)))
+                self._recording.add_points(name, *map(as_stored, unpack_runs(join_runs(runs))))
             except UNREADABLE:
                 self._invalid += len(runs)
         self._runs.clear()

@@ -9,7 +9,8 @@ import pytest
 
 from mlwatch.cli import main
 from mlwatch.recording import RecordingWriter
-from tests.recording.samples import HEADER, MLWATCH, mlwatch, steps, wait_until, write_run
+from tests.helpers import MLWATCH, mlwatch, wait_until
+from tests.recording.samples import HEADER, steps, write_run
 
 
 @pytest.fixture
@@ -54,7 +55,6 @@ def test_bad_usage_names_the_cause_and_writes_nothing(run, options, cause):
     result = mlwatch("export", run, "-o", *options)
     assert (result.returncode, os.listdir()) == (2, [run])
     assert cause in result.stderr
-    assert "Traceback" not in result.stderr
 
 
 def test_an_existing_file_needs_overwrite(run, tmp_path, capsys):

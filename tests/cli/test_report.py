@@ -8,6 +8,7 @@ from mlwatch.cli import main
 from mlwatch.recording import RecordingWriter, names
 from mlwatch.recording import records as r
 from mlwatch.units import GIB, MIB
+from tests.helpers import mlwatch
 from tests.recording import samples
 from tests.recording.samples import FINDING, HEADER, SITE, diagnosed_as, write_run
 
@@ -106,6 +107,7 @@ def test_the_post_mortem_has_the_peak_the_stack_and_the_holders(report, tmp_path
         r.Holder(path="model", scope="main", type="Net", bytes=10 * MIB),
         r.Holder(path="trainer", scope="main", type="Trainer", bytes=190 * MIB),
         r.Holder(path="trainer.log", scope="main", type="list", parent=1, bytes=189 * MIB, items=9),
+        r.Holder(path="total", scope="main", type="Tensor", bytes=4, graph_nodes=50_000),
     ]
     series = samples.minute_of_training(leak_from_s=20)
     series["rss_peak"][1][30] = GIB  # long before the end
@@ -118,12 +120,20 @@ def test_the_post_mortem_has_the_peak_the_stack_and_the_holders(report, tmp_path
         end=r.End(t=60, how="out-of-memory", signal=9, failed_allocation=2 * GIB),
     )
     death = report(path, "--json")["post_mortem"]
-    assert [holder["path"] for holder in death["holders"]] == ["trainer.log", "model"]
+    assert [holder["path"] for holder in death["holders"]] == ["trainer.log", "total", "model"]
     assert (death["last_peak"], death["failed_allocation"]) == (502 * MIB, 2 * GIB)
     assert (death["stack"][0]["line"], death["stack_at_s"], death["holders_at_s"]) == (31, 58, 50)
     text = report(path)
     assert text.startswith("The job ran out of memory (SIGKILL)")
     assert "Last stack seen, at 58.0 s, innermost last: /jobs/train.py:31 in train" in text
+    assert "4 B total (Tensor, in main, plus 50,000 autograd nodes)" in text
+
+
+def test_a_job_that_was_asked_to_stop_keeps_its_verdict(report, tmp_path, monkeypatch):
+    diagnosed_as(monkeypatch, FINDING)
+    text = report(write_run(tmp_path / "run", end=r.End(t=60, how="killed", signal=15)))
+    assert text.startswith("Leaking")
+    assert "The job was killed (SIGTERM)" in text
 
 
 @pytest.mark.parametrize(
@@ -156,6 +166,6 @@ def test_a_damaged_file_is_reported_but_passes_no_gate(report, tmp_path):
 
 
 def test_a_file_that_is_no_recording_gets_one_message():
-    result = samples.mlwatch("report", __file__, "--json")
+    result = mlwatch("report", __file__, "--json")
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 2)
     assert "is not an mlwatch recording" in result.stderr

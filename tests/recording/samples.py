@@ -1,9 +1,5 @@
 """Generated recordings, and the ways in which tests look at them."""
 
-import subprocess
-import sys
-import time
-
 import numpy as np
 
 from mlwatch.diagnosis import Diagnosis, Finding, Forecast
@@ -53,7 +49,6 @@ FINDING = Finding(
     bytes_per_hour=18.0 * GIB,
     forecast=Forecast(limit="machine", room_bytes=GIB, seconds=200, earliest_s=150, latest_s=300),
 )
-MLWATCH = [sys.executable, "-m", "mlwatch"]
 
 
 def diagnosed_as(monkeypatch, *findings):
@@ -111,16 +106,3 @@ def contents(recording):
     series = {name: np.array(points(recording, name)).tolist() for name in recording.names()}
     records = sorted(recording.all_records(), key=lambda record: type(record).__name__)
     return recording.header, series, records
-
-
-def mlwatch(*args, **options):
-    command = [*MLWATCH, *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
-
-
-def wait_until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.01)
-    return result

@@ -4,7 +4,8 @@ import os
 import pytest
 
 from mlwatch.recording import RecordingWriter, library, open_recording, save_copy
-from tests.recording.samples import HEADER, mlwatch, write_run
+from tests.helpers import mlwatch
+from tests.recording.samples import HEADER, write_run
 
 
 @pytest.fixture(autouse=True)
