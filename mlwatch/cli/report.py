@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlwatch.cli.output import Commands, plain, print_json, progress
+from mlwatch.cli.output import Commands, plain, progress
 from mlwatch.errors import AttachError, ExitCode, InputError
 
 if TYPE_CHECKING:
@@ -32,19 +34,42 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mlwatch.export.text import render_text
     from mlwatch.recording import open_recording
     from mlwatch.report import build_report
 
     report = build_report(open_recording(args.file, verify=True))
-    if args.json:
-        print_json(report)
-        for text in report.damage:
-            progress(f"mlwatch: {text}")
-    else:
-        width = shutil.get_terminal_size((100, 24)).columns
-        print(plain(render_text(report, min(max(width, 60), 120))))
+    _print(_as_json(report) if args.json else _as_text(report))
+    for text in report.damage if args.json else ():
+        progress(f"mlwatch: {text}")
     return _gate(report, args.fail_on) if args.fail_on else ExitCode.DONE
+
+
+def _as_json(report: Report) -> bytes:
+    import msgspec
+
+    return msgspec.json.format(msgspec.json.encode(report), indent=2)
+
+
+def _as_text(report: Report) -> bytes:
+    from mlwatch.export.text import render_text
+
+    width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 120)
+    return plain(render_text(report, width)).encode(sys.stdout.encoding, "replace")
+
+
+def _print(output: bytes) -> None:
+    """A traceback here would exit 1, which CI reads as a tripped gate."""
+    try:
+        sys.stdout.buffer.write(output + b"\n")
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python tries again at exit
+        raise InputError(
+            f"Cannot print the report: {error.strerror}.", hint="Send it somewhere else."
+        ) from error
 
 
 def _gate(report: Report, least: str) -> ExitCode:

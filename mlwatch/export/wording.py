@@ -102,7 +102,9 @@ def failure(report: Report) -> str | None:
 
 def headline(report: Report) -> str:
     """A job that died is not called healthy, whatever its series looked like."""
-    return failure(report) or report.verdict
+    return failure(report) or (
+        "Too short to judge" if report.state == "looking" else report.verdict
+    )
 
 
 def checked(report: Report) -> str:

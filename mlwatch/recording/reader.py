@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlwatch import __version__
 from mlwatch.errors import InputError
 from mlwatch.recording import blocks, files
 from mlwatch.recording.archive import MAX_LEVEL, UNREADABLE, Archive, read_siblings
@@ -40,7 +39,7 @@ def open_recording(path: Path | str, *, verify: bool = False) -> Recording:
     if preamble and preamble.version > blocks.VERSION:
         raise InputError(
             f"{path} was written by a newer mlwatch: it has format {preamble.version}, and "
-            f"mlwatch {__version__} reads up to format {blocks.VERSION}.",
+            f"this one reads up to format {blocks.VERSION}.",
             hint="Upgrade mlwatch to open it.",
         )
     if preamble is None and not _looks_like_ours(log, start):

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 
 import msgspec
 import numpy as np
@@ -8,7 +10,7 @@ from mlwatch.cli import main
 from mlwatch.recording import RecordingWriter, names
 from mlwatch.recording import records as r
 from mlwatch.units import GIB, MIB
-from tests.helpers import mlwatch
+from tests.helpers import MLWATCH, mlwatch
 from tests.recording import samples
 from tests.recording.samples import FINDING, HEADER, SITE, diagnosed_as, write_run
 
@@ -58,6 +60,7 @@ def test_what_is_unknown_is_null(report, blind):
     assert found["probe"] == {"state": "unavailable", "reason": "Denied.", "hint": "Use sudo."}
     assert {*found["steps"].values(), *found["memory"].values()} == {None}
     assert "Steps unknown RSS unknown" in report(blind)
+    assert report(blind).startswith("Too short to judge")
 
 
 def test_a_probe_that_was_lost_later_still_counts_and_the_busiest_clock_is_named(report, tmp_path):
@@ -169,3 +172,15 @@ def test_a_file_that_is_no_recording_gets_one_message():
     result = mlwatch("report", __file__, "--json")
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 2)
     assert "is not an mlwatch recording" in result.stderr
+
+
+def test_output_that_cannot_take_the_report_is_not_mistaken_for_a_tripped_gate(tmp_path):
+    path = write_run(tmp_path / "run", r.Note(t=1, text="完了"))
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONUNBUFFERED": ""}
+    assert "1.0 s  ??" in mlwatch("report", path, env=narrow).stdout
+    as_json = mlwatch("report", path, "--json", env=narrow, encoding="utf-8").stdout
+    assert json.loads(as_json)["notes"][0]["text"] == "完了"
+    with path.open("rb") as unwritable:
+        command = [*MLWATCH, "report", path]
+        result = subprocess.run(command, stdout=unwritable, stderr=subprocess.PIPE, env=narrow)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 2)
