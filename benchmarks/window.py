@@ -201,21 +201,20 @@ def measure_live(_: str) -> Figures:
         window.show()
         run_until(lambda: (frame := page.timeline.frame) and len(frame.tracks[0].lines[0].x))
         figures["first_point_s"] = time.perf_counter() - began
-        QTimer.singleShot(10_000, lambda: start(window))
+        QTimer.singleShot(10_000, start)
 
-    def start(window: MainWindow) -> None:
+    def start() -> None:
         used, began = cpu_s(), time.perf_counter()
 
         def stop() -> None:
             figures["cpu_percent"] = 100 * (cpu_s() - used) / (time.perf_counter() - began)
-            window.close()
 
         QTimer.singleShot(round(LIVE_S * 1000), stop)
 
     with subprocess.Popen([sys.executable, "-c", HEALTHY_JOB], stdout=subprocess.PIPE) as job:
         try:
             assert job.stdout and job.stdout.readline() == b"ready\n"
-            run_window(fill)
+            run_window(fill, must_quit=lambda: "cpu_percent" in figures)
         finally:
             job.kill()
     return figures

@@ -15,8 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from PySide6.QtCore import QEventLoop, Qt, QTimer
-from PySide6.QtGui import QImage
+from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
 from mlwatch.demo import running_demo
@@ -55,10 +54,7 @@ def watching(demo: str, choice: str) -> Iterator[JobPage]:
 
 
 def save(page: JobPage, path: Path) -> None:
-    image = page.window().grab().toImage()
-    # A palette keeps the file small, and a window has few colours.
-    flags = Qt.ImageConversionFlag.ThresholdDither
-    image.convertToFormat(QImage.Format.Format_Indexed8, flags).save(str(path), None, 0)
+    page.window().grab().save(str(path), None, 0)
     print(path)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 from collections.abc import Callable
 
@@ -13,22 +12,18 @@ from PySide6.QtWidgets import QApplication
 
 from mlwatch.errors import ExitCode
 from mlwatch.ui import preferences
-from mlwatch.ui.display import LIBRARY_HINT
 from mlwatch.ui.main_window import MainWindow
 
 
-def run_window(fill: Callable[[MainWindow], object]) -> None:
+def run_window(fill: Callable[[MainWindow], object], must_quit: Callable[[], bool]) -> None:
     qInstallMessageHandler(_explain_failed_start)
     application = QApplication(["mlwatch"])
     qInstallMessageHandler(None)
     application.setDesktopFileName("mlwatch")
     # Cycles are collected on this thread alone, since a widget may be destroyed on no other.
-    # Its timer also lets Python run signal handlers while Qt is idle.
     collector = GarbageCollector(interval=0.5)
+    collector.timer.timeout.connect(lambda: application.exit() if must_quit() else None)
     window = MainWindow()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: application.exit())
     fill(window)
     window.show()
     application.exec()
@@ -44,7 +39,7 @@ def _explain_failed_start(kind: QtMsgType, _: QMessageLogContext, message: str) 
         return
     print(
         "mlwatch: Qt cannot open a window on this display.\n"
-        f"Check DISPLAY and QT_QPA_PLATFORM. {LIBRARY_HINT}",
+        "Check DISPLAY and QT_QPA_PLATFORM, and run `mlwatch doctor`.",
         file=sys.stderr,
         flush=True,
     )

@@ -9,12 +9,8 @@ import sys
 from pathlib import Path
 
 from mlwatch.errors import InputError
+from mlwatch.qt_libraries import DEBIAN_PACKAGES, install_hint, missing_libraries
 
-LIBRARY_HINT = (
-    "Install Qt's system libraries. On Debian and Ubuntu: sudo apt install libegl1 libgl1 "
-    "libfontconfig1 libdbus-1-3 libxcb-cursor0 libxcb-icccm4 libxcb-keysyms1 libxcb-shape0 "
-    "libxkbcommon-x11-0"
-)
 DISPLAY_HINT = "For the window, use a desktop session or `ssh -X`."
 
 
@@ -47,7 +43,8 @@ def _missing_library(within_qt: str) -> InputError | None:
         if library.exists():  # a distribution's PySide6 uses the system's Qt
             ctypes.CDLL(str(library))
     except OSError as error:
-        return InputError(f"Qt cannot start: {error}.", hint=LIBRARY_HINT)
+        hint = install_hint(missing_libraries() or list(DEBIAN_PACKAGES))
+        return InputError(f"Qt cannot start: {error}.", hint=hint)
     return None
 
 

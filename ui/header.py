@@ -13,6 +13,7 @@ from mlwatch.analysis.figures import UNKNOWN
 from mlwatch.analysis.status import FIGURE_NAMES
 from mlwatch.errors import AttachError
 from mlwatch.remedies import REMEDIES
+from mlwatch.ui import background
 from mlwatch.ui.job import Job
 from mlwatch.ui.theme import SYMBOLS, fixed_font, styled_font
 from mlwatch.ui.widgets import Banner, ElidedLabel, Label, button, column, copy, row, set_tone
@@ -79,12 +80,17 @@ class ConditionBanner(QWidget):
         self.authorise_button = button(
             "Authorise…", self._authorise, "Run this command through pkexec", primary=True
         )
-        self._has_pkexec = shutil.which("pkexec") is not None
+        self._has_pkexec = False
+        background.start(self, partial(shutil.which, "pkexec"), self._found, background.ignore)
         self.banner = Banner(self.command, self.copy_button, self.authorise_button)
         self.setLayout(column(self.banner))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Maximum)
         self.hide()
         job.changed.connect(self._update)
+
+    def _found(self, pkexec: str | None) -> None:
+        self._has_pkexec = pkexec is not None
+        self._update()
 
     def _update(self) -> None:
         condition = self._job.status and self._job.status.condition

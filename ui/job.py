@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from mlwatch.analysis.status import Status, job_name, status_of, tone_of
+from mlwatch.analysis.status import Condition, Status, job_name, status_of, tone_of
 from mlwatch.analysis.timeline import FrameSource, timeline_frame
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
 from mlwatch.recording import Recording
@@ -31,7 +31,7 @@ def finding_key(finding: Finding) -> FindingKey:
 
 class Job(QObject):
     changed = Signal()
-    alarmed = Signal(object)
+    alarmed = Signal(str, str)
     failed = Signal(object)
 
     def __init__(self, recording: Recording, session: Session | None = None) -> None:
@@ -43,7 +43,7 @@ class Job(QObject):
         self.status: Status | None = None
         self.diagnosis = Diagnosis(state="looking", verdict="Reading…")
         self.in_force: dict[str, str] = {}
-        self._alarms: set[tuple[str, str, str | None]] = set()
+        self._alarms: set[Hashable] = set()
         self._reader: Reader[Snapshot] = Reader(self, self._take, self.failed.emit)
         self._timer = QTimer(self, interval=FIRST_REFRESH_MS)
         self._timer.timeout.connect(self.refresh)
@@ -83,11 +83,22 @@ class Job(QObject):
         elif self.status.duration_s > FIRST_SECONDS and self._timer.interval() != REFRESH_MS:
             self._timer.setInterval(REFRESH_MS)
         self.changed.emit()
-        for finding in self.diagnosis.findings if self.session else ():
-            key = finding.kind, finding.device, finding.severity
-            if finding.is_alarm and key not in self._alarms:
+        if self.session:
+            self._raise_alarms(self.status.condition)
+
+    def _raise_alarms(self, condition: Condition | None) -> None:
+        """Each once, and again only if it gets worse."""
+        alarms: dict[Hashable, tuple[str, str]] = {
+            (finding.kind, finding.device, finding.severity): (finding.kind, finding.summary)
+            for finding in self.diagnosis.findings
+            if finding.is_alarm
+        }
+        if condition and condition.severity == "critical":
+            alarms["end"] = "ended", condition.text
+        for key, (title, text) in alarms.items():
+            if key not in self._alarms:
                 self._alarms.add(key)
-                self.alarmed.emit(finding)
+                self.alarmed.emit(f"{self.label}: {title}", text)
 
 
 def _snapshot(recording: Recording, session: Session | None) -> Snapshot:

@@ -17,7 +17,6 @@ from mlwatch.ui.memory_panel import MemoryPanel
 from mlwatch.ui.page import Page
 from mlwatch.ui.range_panel import RangePanel
 from mlwatch.ui.remedies_panel import RemediesPanel
-from mlwatch.ui.theme import SYMBOLS
 from mlwatch.ui.timeline import Timeline
 from mlwatch.ui.widgets import Banner, column, splitter
 
@@ -68,8 +67,7 @@ class JobPage(Page):
     def title(self) -> str:
         job = self.job
         path = job.recording.path
-        name = path.name if path and not job.session else job.label
-        return f"{SYMBOLS[job.severity]} {name}"
+        return path.name if path and not job.session else job.label
 
     def file_stem(self) -> str:
         return f"{self.job.name.partition('.')[0]}-{self.job.recording.header.pid}"

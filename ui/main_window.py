@@ -10,7 +10,6 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QPixm
 from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWidget
 
 from mlwatch import __version__
-from mlwatch.diagnosis import Finding
 from mlwatch.recording import Recording
 from mlwatch.ui import preferences
 from mlwatch.ui.background import Progress
@@ -25,7 +24,7 @@ from mlwatch.ui.page import Page
 from mlwatch.ui.preferences_dialog import PreferencesDialog
 from mlwatch.ui.start_page import StartPage
 from mlwatch.ui.tasks import Tasks
-from mlwatch.ui.theme import resource, theme
+from mlwatch.ui.theme import resource, symbol_icon, theme
 from mlwatch.ui.widgets import Banner, button, column, without_mnemonics
 
 if TYPE_CHECKING:
@@ -71,6 +70,7 @@ class MainWindow(QMainWindow):
         self.setCentralWidget(central)
         self.menus = Menus(self)
         self.tabs.currentChanged.connect(self._update_titles)
+        theme().changed.connect(self._update_titles)
         self._update_titles()
         self.resize(1280, 800)
         if geometry := preferences.layout("window"):
@@ -143,15 +143,19 @@ class MainWindow(QMainWindow):
         for index, page in enumerate(self.pages(), 1):
             if self.tabs.tabText(index) != (title := without_mnemonics(page.title())):
                 self.tabs.setTabText(index, title)
+            if isinstance(page, JobPage):
+                icon = symbol_icon(page.job.severity, theme().dark)
+                if self.tabs.tabIcon(index).cacheKey() != icon.cacheKey():
+                    self.tabs.setTabIcon(index, icon)
         current = self.tabs.currentWidget()
         self.setWindowTitle(
             f"{current.title()} – mlwatch" if isinstance(current, Page) else "mlwatch"
         )
         self.menus.update()
 
-    def _alarm(self, finding: Finding) -> None:
-        if isinstance(job := self.sender(), Job) and preferences.notifies():
-            self._notifier.notify(f"{job.label}: {finding.kind}", finding.summary)
+    def _alarm(self, title: str, text: str) -> None:
+        if preferences.notifies():
+            self._notifier.notify(title, text)
 
     def say(self, text: str) -> None:
         self.statusBar().showMessage(text, MESSAGE_MS)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import pyqtgraph as pg
 from PySide6.QtCore import QBuffer, QLineF, QRect, QRectF, Qt
 from PySide6.QtGui import QImage, QImageWriter, QPainter, QPen, QResizeEvent
@@ -13,7 +15,7 @@ from mlwatch.analysis.lines import Track
 from mlwatch.analysis.timeline import Frame
 from mlwatch.ui.theme import SYMBOLS, colour, fixed_font, styled_font, theme
 from mlwatch.ui.ticks import Ticks, position_ticks
-from mlwatch.ui.track import AXIS_WIDTH, LEGEND_WIDTH, TrackPlot, bare_axis
+from mlwatch.ui.track import AXIS_WIDTH, DENSE_SCREEN, LEGEND_WIDTH, TrackPlot, bare_axis
 
 MARGIN = 12
 UNDER_PLOT = 7
@@ -71,6 +73,7 @@ class Plots(QGraphicsView):
                 self.tracks[track.key] = TrackPlot(self._scene, track)
             caption = QRectF(AXIS_WIDTH + 6, top, width - 6, text)
             area = QRectF(AXIS_WIDTH, top + text, width, height)
+            self.tracks[track.key].density = self.devicePixelRatioF()
             self.tracks[track.key].draw(track, frame.span, area, caption)
             top += text + height + (UNDER_PLOT if track.lines else 0)
         self._ticks = position_ticks(frame.span, width // 110)
@@ -85,8 +88,10 @@ class Plots(QGraphicsView):
         return max(LEAST_PLOT_HEIGHT, legend)
 
     def columns(self) -> int:
-        """One for each pixel of the screen."""
-        return max(100, round((self.width() - AXIS_WIDTH - MARGIN) * self.devicePixelRatioF()))
+        """As many as strokes fit side by side."""
+        density = self.devicePixelRatioF()
+        stroke = 2 if density >= DENSE_SCREEN else 1
+        return max(100, round((self.width() - AXIS_WIDTH - MARGIN) * density / stroke))
 
     def pixel(self, x: float) -> float:
         assert self.frame
@@ -155,6 +160,7 @@ class Plots(QGraphicsView):
         if not (frame := self.frame):
             return
         painter.save()
+        painter.setClipRect(self.rect())  # in an SVG, the last curve's clip would linger
         self._paint_lane(painter, frame)
         if self.selection and not (band := self._band(self.selection)).isNull():
             painter.setPen(colour("accent"))
@@ -228,10 +234,21 @@ class Plots(QGraphicsView):
             drawing.setTitle("mlwatch")
             with QPainter(drawing) as painter:
                 self.render(painter, QRectF(self.rect()), self.rect())
-        else:
-            image = QImage(self.size() * 2, QImage.Format.Format_RGB32)
-            image.setDevicePixelRatio(2)
-            with QPainter(image) as painter:
-                self.render(painter, QRectF(self.rect()), self.rect())
-            QImageWriter(output, b"png").write(image)
-        return bytes(output.data().data())
+            return re.sub(
+                rb'<(?:g|text) [^>]*?font-family="([^"]*)', _add_generic_font, _read(output)
+            )
+        image = QImage(self.size() * 2, QImage.Format.Format_RGB32)
+        image.setDevicePixelRatio(2)
+        with QPainter(image) as painter:
+            self.render(painter, QRectF(self.rect()), self.rect())
+        QImageWriter(output, b"png").write(image)
+        return _read(output)
+
+
+def _read(buffer: QBuffer) -> bytes:
+    return bytes(buffer.data().data())
+
+
+def _add_generic_font(attribute: re.Match[bytes]) -> bytes:
+    """A browser that lacks the named font would otherwise choose a serif one."""
+    return attribute[0] + (b", monospace" if b"mono" in attribute[1].lower() else b", sans-serif")

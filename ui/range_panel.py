@@ -62,7 +62,6 @@ class RangePanel(Panel):
         if times:
             about = "≈" if times.sampled else ""
             figures = [f"p{p} {about}{format_seconds(s)}" for p, s in times.percentiles.items()]
-            figures.append(f"max {format_seconds(times.longest)}")
         self.percentiles.setText("  ".join(figures))
         self.histogram.show_times(times)
         self.phases.show_shares(statistics.phases)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import time
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,9 @@ from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
 from PySide6.QtGui import QHideEvent, QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QApplication, QLineEdit, QWidget
 
-from mlwatch.recording import library
+from mlwatch.analysis.status import job_name
+from mlwatch.errors import InputError
+from mlwatch.recording import library, open_recording
 from mlwatch.ui import preferences
 from mlwatch.ui.background import Reader
 from mlwatch.ui.preferences_dialog import describe_library
@@ -53,8 +55,8 @@ class StartPage(QWidget):
         self.jobs = Table("Running jobs", JOB_HEADINGS, stretch=7, numeric=(0, 3, 4, 5), sort=3)
         self.jobs.opened.connect(self._attach)
         self.attach_button = button("Attach", self._attach, primary=True)
-        headings = ("Recording", "Changed", "Size", "Folder")
-        self.files = Table("Recent recordings", headings, stretch=3, numeric=(1, 2), sort=1)
+        headings = ("Job", "Recording", "Changed", "Size", "Folder")
+        self.files = Table("Recent recordings", headings, stretch=4, numeric=(2, 3), sort=2)
         self.files.opened.connect(self.file_wanted)
         self.usage = ElidedLabel(tone="muted")
         for table in (self.jobs, self.files):
@@ -95,8 +97,8 @@ class StartPage(QWidget):
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         """The arrow keys move through the jobs while the search has the focus."""
-        pressed = isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress
-        if pressed and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down):  # type: ignore[attr-defined]
+        arrow = isinstance(event, QKeyEvent) and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down)
+        if arrow and event.type() == QEvent.Type.KeyPress:
             QApplication.sendEvent(self.jobs, event)
             return True
         return False
@@ -163,6 +165,15 @@ def _job_row(job: JobInfo) -> Row:
     return Row(job.pid, cells)
 
 
+@lru_cache(maxsize=4 * MOST_AUTOMATIC)
+def _job_in(path: Path, inode: int) -> str:
+    """`inode` tells a file from one that has replaced it."""
+    try:
+        return job_name(open_recording(path).header)
+    except InputError:
+        return "unreadable"
+
+
 def _recordings(recent: list[Path]) -> tuple[list[Row], str]:
     rows = []
     for path in dict.fromkeys([*recent, *library.recordings()[:MOST_AUTOMATIC]]):
@@ -171,6 +182,12 @@ def _recordings(recent: list[Path]) -> tuple[list[Row], str]:
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(status.st_mtime))
             folder = "automatic" if library.is_own_name(path) else str(path.parent)
             size = figure_cell(status.st_size, "bytes")
-            cells = path.name, Cell(when, status.st_mtime), size, Cell(folder, tone="muted")
+            cells = (
+                _job_in(path, status.st_ino),
+                path.name,
+                Cell(when, status.st_mtime),
+                size,
+                Cell(folder, tone="muted"),
+            )
             rows.append(Row(path, cells))
     return rows, describe_library()[0]

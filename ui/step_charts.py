@@ -44,8 +44,8 @@ class Histogram(QWidget):
                 painter.fillRect(bar, colour("step"))
             labels = QRectF(0, floor + 2, self.width(), self.height() - floor - 2)
             painter.drawText(labels, LEFT, format_seconds(times.edges[0]))
-            painter.drawText(labels, CENTRED, "log scale" if self.width() > 190 else "")
-            painter.drawText(labels, RIGHT, format_seconds(times.edges[-1]))
+            painter.drawText(labels, CENTRED, "log scale" if self.width() > 220 else "")
+            painter.drawText(labels, RIGHT, f"max {format_seconds(times.longest)}")
             painter.setPen(colour("border"))
             painter.drawLine(QLineF(0, floor, self.width(), floor))
 

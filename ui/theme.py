@@ -11,7 +11,16 @@ from importlib import resources
 from string import Template
 
 from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QFontDatabase, QGuiApplication, QPalette
+from PySide6.QtGui import (
+    QColor,
+    QFont,
+    QFontDatabase,
+    QGuiApplication,
+    QIcon,
+    QPainter,
+    QPalette,
+    QPixmap,
+)
 from PySide6.QtWidgets import QApplication
 
 CHOICES = ("system", "light", "dark")
@@ -74,6 +83,7 @@ class Theme(QObject):
         self.dark = False
         self.choice = "system"
         self._sheet = Template(resource("window.qss").decode())
+        self._started_dark = QApplication.palette().window().color().lightness() < 128
         QApplication.setStyle("Fusion")
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply)
         self._apply()
@@ -84,7 +94,9 @@ class Theme(QObject):
             self._apply()
 
     def _apply(self) -> None:
-        system_dark = QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
+        scheme = QGuiApplication.styleHints().colorScheme()
+        unknown = scheme == Qt.ColorScheme.Unknown
+        system_dark = self._started_dark if unknown else scheme == Qt.ColorScheme.Dark
         self.dark = system_dark if self.choice == "system" else self.choice == "dark"
         values = {name: pair[self.dark] for name, pair in COLOURS.items()}
         palette = QPalette(QColor(values["raised"]), QColor(values["window"]))
@@ -123,6 +135,19 @@ def styled_font(scale: float = 1.0, *, bold: bool = False, fixed: bool = False) 
     font.setPointSizeF(font.pointSizeF() * scale)
     font.setBold(bold)
     return font
+
+
+@functools.cache
+def symbol_icon(tone: str, dark: bool) -> QIcon:
+    image = QPixmap(32, 32)
+    image.fill(Qt.GlobalColor.transparent)
+    with QPainter(image) as painter:
+        font = painter.font()
+        font.setPixelSize(26)
+        painter.setFont(font)
+        painter.setPen(QColor(COLOURS[tone][dark]))
+        painter.drawText(image.rect(), Qt.AlignmentFlag.AlignCenter, SYMBOLS[tone])
+    return QIcon(image)
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from mlwatch.ui.ticks import Ticks, value_scale
 
 AXIS_WIDTH = 68
 LEGEND_WIDTH = 236
+DENSE_SCREEN = 1.5  # from here on, lines are two pixels wide
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
@@ -55,6 +56,7 @@ class TrackPlot:
         self.caption_area = QRectF()
         self.curves: list[Any] = []
         self.limits = 0.0, 1.0
+        self.density = 1.0  # pixels of the screen to one of the layout
         self._ticks: Ticks = []
         self._layers: list[tuple[str, QPolygonF]] = []
         self._box = pg.ViewBox(enableMouse=False, enableMenu=False)
@@ -126,12 +128,25 @@ class TrackPlot:
         alone = ~line.joined & ~np.roll(line.joined, 1)
         low, high = low - alone * pixel * 1.5, high + alone * pixel * 1.5
         tall = high - low > pixel
-        strokes = np.column_stack([low[tall], high[tall]]).ravel()
+        strokes = np.repeat(x[tall], 2), np.column_stack([low[tall], high[tall]]).ravel()
         pen = line_pen(line, 0.6)
         pen.setStyle(Qt.PenStyle.SolidLine)
+        means, joined = (x, mean), line.joined
+        if self.density >= DENSE_SCREEN:
+            # Qt draws a wide pen many times slower than a thin one repeated beside itself.
+            across, up = 1 / max(self.area.width() * self.density, 1), pixel / self.density
+            strokes = np.append(strokes[0], strokes[0] + across), np.tile(strokes[1], 2)
+            means = np.concatenate([x, x + across, x]), np.concatenate([mean, mean, mean + up])
+            joined = np.tile(joined, 3)
         return [
-            {"x": np.repeat(x[tall], 2), "y": strokes, "connect": "pairs", "pen": pen},
-            {"x": x, "y": mean, "connect": line.joined, "pen": line_pen(line), "antialias": True},
+            {"x": strokes[0], "y": strokes[1], "connect": "pairs", "pen": pen},
+            {
+                "x": means[0],
+                "y": means[1],
+                "connect": joined,
+                "pen": line_pen(line),
+                "antialias": True,
+            },
         ]
 
     def _add_layer(self, line: Line, x: Floats, lower: Floats, upper: Floats) -> None:

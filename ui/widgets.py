@@ -98,6 +98,7 @@ def button(
     made.setProperty("tone", "primary" if primary else "")
     made.setToolTip(as_tooltip(tip))
     made.setAutoDefault(False)
+    made.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Fixed)
     made.clicked.connect(pressed)
     return made
 

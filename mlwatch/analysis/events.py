@@ -64,11 +64,13 @@ def latest_remedy_events(recording: Recording) -> dict[str, RemedyEvent]:
 
 def before_and_after(event: RemedyEvent | None) -> list[Effect]:
     """Each measured figure: its label and unit, then before, after and the change."""
+    if event is None or event.state != "applied":
+        return []
     effects: list[Effect] = []
-    for field, label, unit in MEASURED if event and event.state == "applied" else ():
-        before, after = (getattr(getattr(event, side), field, None) for side in ("before", "after"))
+    for field, label, unit in MEASURED:
+        before, after = getattr(event.before, field, None), getattr(event.after, field, None)
         if (before, after) != (None, None):
-            change = None if None in (before, after) else after - before  # type: ignore[operator]
+            change = None if before is None or after is None else after - before
             effects.append((label, unit, before, after, change))
     return effects
 

@@ -1,4 +1,4 @@
-"""A finding in words: its source lines, its cost, and all of it as Markdown for a bug report."""
+"""A finding in words: its source lines, and all of it as Markdown for a bug report."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from mlwatch.analysis.status import remedy_title
 from mlwatch.diagnosis import Finding
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Runtime, Source
-from mlwatch.units import format_bytes, format_seconds
 
 CONTEXT_LINES = 4
 
@@ -33,27 +32,6 @@ def excerpt_of(recording: Recording, finding: Finding) -> Excerpt | None:
             lines = source.lines[start : offset + CONTEXT_LINES + 1]
             return Excerpt(source.first_line + start, lines, source.edited)
     return Excerpt(finding.line, [finding.source]) if finding.source else None
-
-
-def cost_of(finding: Finding) -> str:
-    costs = [
-        f"{form(value)} {period}"
-        for value, form, period in (
-            (finding.bytes_per_step, format_bytes, "a step"),
-            (finding.bytes_per_hour, format_bytes, "an hour"),
-            (finding.seconds_per_step, format_seconds, "lost a step"),
-            (finding.seconds_per_hour, format_seconds, "lost an hour"),
-        )
-        if value
-    ]
-    sentences = [", ".join(costs) + "."] if costs else []
-    if forecast := finding.forecast:
-        expected, earliest, latest = map(
-            format_seconds, (forecast.seconds, forecast.earliest_s, forecast.latest_s)
-        )
-        limit = "GPU" if forecast.limit == "gpu" else forecast.limit
-        sentences.append(f"The {limit} runs out in about {expected} ({earliest} to {latest}).")
-    return " ".join(sentences)
 
 
 def finding_markdown(recording: Recording, finding: Finding) -> str:

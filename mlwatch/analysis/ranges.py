@@ -121,7 +121,8 @@ def step_times(steps: Series, span: Span) -> StepTimes | None:
     # Bins widen with the time, so that a few slow steps leave the rest readable.
     shortest = max(float(values.min()), 1e-7)
     edges = np.geomspace(shortest * 0.98, max(longest, shortest) * 1.02, HISTOGRAM_BINS + 1)
-    counts = np.histogram(np.maximum(values, shortest), edges)[0].astype(float)
+    shown = np.append(values, longest) if longest > values.max() else values
+    counts = np.histogram(np.maximum(shown, shortest), edges)[0].astype(float)
     percentiles = dict(zip(PERCENTILES, np.percentile(values, PERCENTILES).tolist(), strict=True))
     return StepTimes(percentiles, longest, edges, counts, sampled)
 

@@ -161,17 +161,17 @@ def sparkline(series: Series, end: float, width: int, bars: str = BARS) -> str:
     """Each column's highest value, so that spikes show. A column with no data is blank."""
     first = series.first
     start = first[0] if first else 0.0
-    width = max(1, min(width, len(series) // 2))
-    buckets = series.buckets(start, end, width)
-    cells = [" "] * width
+    count = max(1, min(width, len(series) // 2))  # few points are drawn wider
+    buckets = series.buckets(start, end, count)
+    cells = [" "] * count
     if len(buckets):
         low, high = float(buckets.high.min()), float(buckets.high.max())
         # Without a least range, a wobble of a few bytes would fill the whole height.
         levels = (buckets.high - low) / max(high - low, high * 0.05, 1e-12) * (len(bars) - 1)
-        places = np.minimum((buckets.t - start) / max(end - start, 1e-9) * width, width - 1)
+        places = np.minimum((buckets.t - start) / max(end - start, 1e-9) * count, count - 1)
         for place, level in zip(places, levels, strict=True):
             cells[int(place)] = bars[round(level)]
-    return "".join(cells)
+    return "".join(cells[column * count // width] for column in range(width))
 
 
 def _finding(finding: Finding) -> list[RenderableType]:

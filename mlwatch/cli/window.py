@@ -60,9 +60,14 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
 
 
 def _window(fill: Callable[[MainWindow], object]) -> None:
+    # Only noted, since an exception raised inside Qt's import or its event loop gets lost.
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda caught, _: received.append(caught))
     from mlwatch.ui.app import run_window
 
-    run_window(fill)
+    run_window(fill, lambda: bool(received))
 
 
 def _can_open_window(instead: str) -> bool:

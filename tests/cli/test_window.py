@@ -82,7 +82,7 @@ def test_a_missing_qt_library_is_named(no_display, tmp_path):
     done = mlwatch(env=os.environ | {"DISPLAY": "not a display", "LD_LIBRARY_PATH": str(tmp_path)})
     assert done.returncode == 2
     assert "libxcb-cursor.so.0" in done.stderr
-    assert "apt install" in done.stderr
+    assert "install libxcb-cursor0" in done.stderr
 
 
 def test_bad_input_is_refused_before_any_window(script, start_job):

@@ -44,6 +44,7 @@ def test_files_open_in_tabs_by_dialog_by_drop_and_from_the_recent_list(user, win
     user.press("Ctrl+W", "Ctrl+W")
     assert not window.pages()
     user.wait(lambda: {row.key for row in window.picker.files.rows} == {first, second})
+    assert {row[0] for row in shown_rows(window.picker.files)} == {"train.py"}
     window.menus.recent.aboutToShow.emit()
     window.menus.recent.actions()[1].trigger()
     assert user.wait(window.pages)[0].job.recording.path == first

@@ -22,7 +22,7 @@ PATIENCE_S = 90
 @pytest.fixture
 def plain_job(start_job, tmp_path):
     script = tmp_path / "plain_job.py"
-    script.write_text("import sys\nprint('ready', flush=True)\nsys.exit(int(input()))\n")
+    script.write_text("import sys\nprint('ready', flush=True)\nsys.stdin.read()\n")
     return start_job(script)
 
 
@@ -122,7 +122,8 @@ def test_a_refusal_is_shown_first_and_measuring_can_be_cancelled(user, plain_job
     assert [event.state for event in page.job.recording.records(RemedyEvent)] == ["failed"]
 
 
-def test_following_notes_a_census_and_the_end_of_the_job(user, plain_job):
+def test_following_notes_a_census_and_the_end_of_the_job(user, plain_job, program):
+    notification = program("notify-send")
     page = attach(user, plain_job)
     timeline, recording = page.timeline, page.job.recording
     user.wait(lambda: timeline.frame.span.end > 1.5 and recording.records(Census))
@@ -144,8 +145,9 @@ def test_following_notes_a_census_and_the_end_of_the_job(user, plain_job):
     user.wait(lambda: recording.latest(Census).t > recording.latest(Note).t)
     assert attach(user, plain_job) is page
 
-    plain_job.tell(3)
-    user.wait(lambda: "The job exited" in page.condition.banner.label.text())
+    os.kill(plain_job.pid, signal.SIGKILL)  # not reaped, so that its signal can be read
+    user.wait(lambda: "The job was killed" in page.condition.banner.label.text())
+    user.wait(notification.exists)
     user.wait(lambda: not page.header.remedy_buttons["chunk"].isVisible())
     assert len(timeline.frame.tracks[0].lines[0].x)
 
