@@ -15,6 +15,7 @@ from .bootstrap import FILE_PREFIX
 Site = tuple[str, int, str]  # file, line, function
 _MODULE_GLOBALS = vars(ModuleType)["__dict__"]
 _OPTIMIZED = 0x1
+_OWN_REFERENCES = 3  # the frame's, a variable's, and the argument's
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LIBRARY_MARKS = ("site-packages", "dist-packages", "__autograph_generated", "torchinductor_")
 # These count as libraries even when run from a checkout.
@@ -125,12 +126,14 @@ def locals_of(frame: FrameType, callee: FrameType | None = None) -> dict[str, An
     if sys.version_info >= (3, 13):
         return dict(frame.f_locals)
     # Before 3.13, f_locals leaves a snapshot on the frame, which would keep the job's old values
-    # alive, so it is emptied again. That is unsafe where the job uses the snapshot itself, or
-    # where a tracer or profiler is about to write it back.
-    in_tracer = callee is not None and "event" in callee.f_code.co_varnames[:4]
-    if frame.f_trace or in_tracer or {"locals", "vars", "exec", "eval"} & {*frame.f_code.co_names}:
+    # alive, so it is emptied again. That is unsafe where a tracer or profiler is about to write
+    # it back, or where the job holds the snapshot itself, from locals() or within eval().
+    if frame.f_trace or (callee is not None and "event" in callee.f_code.co_varnames[:4]):
         return {}
+    code = frame.f_code
+    names = [*code.co_varnames, *code.co_cellvars, *code.co_freevars]
     snapshot = frame.f_locals
     copy = dict(snapshot)
-    snapshot.clear()
+    if sys.getrefcount(snapshot) == _OWN_REFERENCES:
+        list(map(snapshot.pop, names, names))
     return copy

@@ -44,7 +44,7 @@ class Outbox:
         entry[0] += 1
         entry[1] = detail or entry[1]
         for name, value in figures.items():
-            entry[2][name] = max(value, entry[2].get(name, value))
+            entry[2][name] = float(max(value, entry[2].get(name, value)))
 
     def close_activities(self) -> None:
         activities, self._activities = self._activities, {}

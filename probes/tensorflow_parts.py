@@ -43,3 +43,10 @@ def keras_class(package: str, name: str) -> Any:
 
 def tensor_bytes(tensor: Any) -> int:
     return int((tensor.shape.num_elements() or 0) * tensor.dtype.size)
+
+
+def has_seeded_draw(nodes: Any) -> bool:
+    """Whether one of these NodeDefs draws from a seeded generator that its kernel keeps."""
+    return any(
+        "seed2" in node.attr and (node.attr["seed"].i or node.attr["seed2"].i) for node in nodes
+    )

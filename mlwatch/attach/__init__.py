@@ -13,6 +13,7 @@ from mlwatch.attach.errors import inject_command
 from mlwatch.attach.link import Link, LinkClosed, ProbeError, dial
 from mlwatch.attach.planting import plant
 from mlwatch.attach.target import find_process
+from mlwatch.errors import AttachError
 from mlwatch.probes import wire
 
 __all__ = ["Link", "LinkClosed", "ProbeError", "connect", "find_process", "inject_command"]
@@ -64,7 +65,7 @@ def _greet(pid: int, link: Link, stop: threading.Event) -> Link:
         raise errors.ProbeSilent(pid) from None
     if hello.get("version") != wire.VERSION:
         link.close()
-        raise errors.AttachError(
+        raise AttachError(
             f"Process {pid} already holds the probe of another mlwatch release.",
             hint="Attach with the release that planted it.",
         )

@@ -33,7 +33,7 @@ def is_waiting(registers: Registers) -> bool:
     # libc waits for its own locks with a plain FUTEX_WAIT on 2, and may hold others meanwhile.
     operation = registers.rsi & 0x7F
     plain_wait = operation == _FUTEX_WAIT and registers.rdx & 0xFFFFFFFF != _CONTENDED_LOCK
-    return operation == _FUTEX_WAIT_BITSET or plain_wait
+    return bool(operation == _FUTEX_WAIT_BITSET or plain_wait)
 
 
 def is_safe(

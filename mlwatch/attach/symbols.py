@@ -46,9 +46,9 @@ class _Binary:
         self._segments = list(self._elf.iter_segments("PT_LOAD"))
         self._base = mapped[0].start - (self._segments[0]["p_vaddr"] & ~0xFFF)
         # Looking names up by hash is far quicker than reading every symbol.
-        self._table = self._elf.get_section_by_name(".gnu.hash") or self._elf.get_section_by_name(
-            ".hash"
-        )
+        self._table: Any = self._elf.get_section_by_name(
+            ".gnu.hash"
+        ) or self._elf.get_section_by_name(".hash")
 
     def address(self, name: str) -> int | None:
         symbol = self._table.get_symbol(name) if self._table else None

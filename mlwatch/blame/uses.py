@@ -78,10 +78,10 @@ class _Flow:
             elif isinstance(node, ast.alias) and node.name == name and node.asname:
                 self.taint(node.asname)
 
-    def _into(self, target: ast.AST) -> None:
+    def into(self, target: ast.AST) -> None:
         if isinstance(target, ast.Tuple | ast.List):
             for each in target.elts:
-                self._into(each)
+                self.into(each)
             return
         target = target.value if isinstance(target, ast.Starred) else target
         chain, place = chain_of(target), self._program.places[target]
@@ -119,13 +119,13 @@ class _Flow:
                 self._passed(parent, call)
             case ast.Assign(targets=targets) if node is parent.value:
                 for target in targets:
-                    self._into(target)
+                    self.into(target)
             case ast.AugAssign() | ast.AnnAssign() | ast.For() | ast.comprehension() if (
                 node is not parent.target
             ):
-                self._into(parent.target)
+                self.into(parent.target)
             case ast.NamedExpr():
-                self._into(parent.target)
+                self.into(parent.target)
                 self.waiting.append(parent)
             case ast.Return() | ast.Yield() | ast.YieldFrom():
                 self._returned(parent)
@@ -170,7 +170,7 @@ class _Flow:
             given = [p for p in every if argument in [*self._program.arguments_for(function, p)]]
             self._taint_parameters(function, given or every)
         if name in GROWING_METHODS and isinstance(call.func, ast.Attribute) and not functions:
-            self._into(call.func.value)
+            self.into(call.func.value)
             self.waiting.append(call)
         elif (len(chain) == 1 and name in _PASSING) or (
             len(chain) > 1 and chain[0] in _NUMERIC_MODULES
@@ -240,6 +240,17 @@ def _reflective_reads(program: Program, holder: Holder) -> list[ast.AST]:
     return found
 
 
+def _assigned_to(program: Program, name: str) -> list[ast.expr]:
+    """Other names for the holder itself, as `shared` is after `self.losses = shared`."""
+    return [
+        node.value
+        for node in program.places
+        if isinstance(node, ast.Assign)
+        and chain_of(node.value)
+        and any(not isinstance(t, ast.Subscript) and _name_of(t) == name for t in node.targets)
+    ]
+
+
 def _holder_name(holder: Holder) -> str:
     return next(part for part in reversed(split_path(holder.path)) if part[0] != "[").lstrip(".")
 
@@ -265,6 +276,8 @@ def why_still_needed(program: Program, holder: Holder) -> str | None:
                     flow.taint(name, home)
         if is_attribute or not holder.scope.endswith("()"):
             flow.taint(name)
+        for source in _assigned_to(program, name):
+            flow.into(source)
         flow.waiting += _reflective_reads(program, holder)
         while flow.waiting:
             flow.follow(flow.waiting.pop())

@@ -78,7 +78,10 @@ class Case:
     def _together(self, one: Grower, other: Grower) -> bool:
         ours, theirs = self.evidence.blamed(one.last), self.evidence.blamed(other.last)
         if not ours or not theirs:
-            return one.last.path.rpartition(".")[2] == other.last.path.rpartition(".")[2]
+            (above, _, name), (other_above, _, other_name) = (
+                each.last.path.rpartition(".") for each in (one, other)
+            )
+            return name == other_name or above == other_above != ""
         return any(a.file == b.file and abs(a.line - b.line) <= 2 for a in ours for b in theirs)
 
     def fastest_pool(self) -> Pool:

@@ -56,7 +56,7 @@ def leads_of(case: Case) -> Leads:
         suspicious=bool(
             growing or evidence.children_growth or evidence.slowdown or case.has("unreleased-tape")
         ),
-        unexplained=bool(unexplained),
+        unexplained=bool(unexplained) and len(evidence.censuses) >= 4,
         workers=evidence.children_growth is not None,
         peaks=evidence.host in swinging or kept_peak > memory_spike.LEAST_PEAK,
         traces=traces,

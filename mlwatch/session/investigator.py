@@ -28,7 +28,7 @@ FIRST_REPEAT_S = 20.0
 
 
 class Investigator:
-    """Runs on one thread. Others only set `leads` and call `request_census`."""
+    """Runs on one thread. Others only set `leads`, and call `request_census` and `cite`."""
 
     def __init__(self, journal: Journal, intake: Intake, sources: Sources) -> None:
         self.leads = Leads()
@@ -59,8 +59,7 @@ class Investigator:
         for what, device in leads.traces:
             if self._is_due(f"{what} {device}", now):
                 link.send("trace", what=what, device=device)
-        self._blame(link, leads)
-        self._sources.keep(link, leads.sites)
+        self.cite(link, leads)
         if now >= self._census_at or self._wanted.is_set():
             self._wanted.clear()
             self._take_censuses(link, leads, stop)
@@ -114,7 +113,9 @@ class Investigator:
             link.send("watch", passive=True)
             self._worker = pid, link
 
-    def _blame(self, link: Link, leads: Leads) -> None:
+    def cite(self, link: Link, leads: Leads) -> None:
+        """Record the lines that fill each suspect holder, and the source around each line."""
+        self._sources.keep(link, leads.sites)
         for holder in leads.holders:
             if holder.key not in self._blamed:
                 sites = stores_into(self._sources.program(link), holder, self._running())

@@ -20,7 +20,7 @@ from mlwatch.session.sources import Sources
 
 SHORTEST_BEFORE_S, USUAL_BEFORE_S = 1.0, 15.0
 SAFE_POINT_S = 60.0
-PREVIEW_S = 15.0
+PREVIEW_S = 25.0
 SETTLE_S = 1.0
 ENOUGH_STEPS = 5
 # These need no target, so they can be in force before the first step.

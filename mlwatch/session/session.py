@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from mlwatch.attach import find_process
+from mlwatch.attach import LinkClosed, ProbeError, find_process
 from mlwatch.diagnosis import Diagnosis, diagnose_with_leads
 from mlwatch.errors import AttachError
 from mlwatch.recording import library
@@ -221,8 +221,8 @@ class Session:
         if link and job_is_over:
             link.closed.wait(1)  # its last words may still be on their way
         elif link and time.monotonic() - link.heard_at < 1:
-            with contextlib.suppress(Exception):
-                self._sources.keep(link, diagnose_with_leads(self.recording)[1].sites)
+            with contextlib.suppress(LinkClosed, ProbeError, TimeoutError):
+                self._investigator.cite(link, diagnose_with_leads(self.recording)[1])
         self._stop.set()
         if link:
             link.close()

@@ -10,6 +10,7 @@ from mlwatch.blame import Program
 from mlwatch.recording.records import Site, Source
 from mlwatch.sampling.journal import Journal
 
+ANSWER_S = 3.0
 CONTEXT_LINES = 4
 MAX_EXCERPTS = 400
 
@@ -24,7 +25,7 @@ class Sources:
 
     def _fetch(self, link: Link, file: str) -> tuple[str, bool] | None:
         if file not in self._texts:
-            reply = link.ask("source", file=file)
+            reply = link.ask("source", ANSWER_S, file=file)
             started, modified = (
                 self._journal.recording.header.process_started_at,
                 reply.get("modified"),
@@ -36,7 +37,7 @@ class Sources:
 
     def program(self, link: Link) -> Program:
         with self._lock:
-            for file in link.ask("files")["files"]:
+            for file in link.ask("files", ANSWER_S)["files"]:
                 if file not in self._program.files:
                     text, edited = self._fetch(link, file) or (None, False)
                     self._program.add(file, text, edited=edited)

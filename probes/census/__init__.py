@@ -28,6 +28,8 @@ class Censuses:
         self._heads: Heads = {}
         self._signatures: dict[int, int] = {}
         self._changed: set[int] = set()
+        # Measured by the job's own thread, right after its optimizer has used them.
+        self.gradient_bytes: dict[int, dict[str, int]] = {}  # by optimizer, then by device
         self.addresses: dict[tuple[str, str], tuple[Root, list[str]]] = {}
 
     def request(self, request: Request, *, libraries: bool) -> None:
@@ -76,6 +78,11 @@ class Censuses:
             device: {role: round(size) for role, size in roles.items()}
             for device, roles in walk.leaves.by_device.items()
         }
+        gradients, self.gradient_bytes = self.gradient_bytes, {}
+        for sizes in list(gradients.values()):
+            for device, size in sizes.items():
+                roles = result["tensor_bytes"].setdefault(device, {})
+                roles["gradients"] = roles.get("gradients", 0) + size
 
     def _rank(self, tallies: list[Tally], ranked: list[tuple[float, int]]) -> Iterator[None]:
         """What has changed comes first, then what has tapes or graphs, then what is large."""

@@ -10,8 +10,10 @@ import heapq
 from collections.abc import Iterator
 from typing import Any
 
-MAX_NODES_EACH = 4000
-MAX_NODES = 24_000
+ENOUGH_NODES = 600
+# Finding the way back to the earlier head may take more.
+MAX_NODES_EACH = 20_000
+MAX_NODES = 60_000
 _LEAF = 2**63  # AccumulateGrad nodes carry the highest sequence number
 Heads = dict[tuple[str, str], tuple[int, int]]  # by holder: its head's number, and its count
 
@@ -29,7 +31,9 @@ class Histories:
         count, linked = 0, newest == mark
         # Oldest first, which follows a chain back before it looks at the branches.
         waiting = [] if linked else [(newest, id(head), head)]
-        while waiting and count < MAX_NODES_EACH and (len(self._seen) < MAX_NODES or not linked):
+        while waiting and len(self._seen) < MAX_NODES:
+            if count >= (ENOUGH_NODES if linked or mark < 0 else MAX_NODES_EACH):
+                break
             node = heapq.heappop(waiting)[2]
             count += 1
             for earlier, _ in node.next_functions:

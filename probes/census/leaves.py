@@ -66,6 +66,8 @@ class Leaves:
     def _torch_tensor(
         self, is_parameter: bool, tensor: Any, tally: Tally, weight: float, role: str
     ) -> Any:
+        # Never read `.grad` here. Clearing it lets go of the GIL while it still points at the
+        # tensor being freed, and a read at that moment crashes the job.
         plain = self._torch._C._TensorBase
 
         def read(name: str, of: Any = tensor) -> Any:
@@ -82,14 +84,11 @@ class Leaves:
                 tally.viewed_bytes += (size - shown) * weight
             # Reading a view's grad_fn can rebuild it, so its base answers instead.
             node = read("grad_fn", tensor if base is None else base)
-            if role != "gradients":
-                role = "parameters" if is_parameter else "activations" if node else role
+            role = "parameters" if is_parameter else "activations" if node else role
             dtype = str(read("dtype")).removeprefix("torch.")
             self._add(tally, weight, role, (size, list(read("shape")), dtype, str(read("device"))))
             if node is not None:
                 tally.graph_tensors += weight
-            elif base is None and read("requires_grad") and read("grad") is not None:
-                self._torch_tensor(False, read("grad"), tally, weight, "gradients")
             return node
 
     def _array(self, array: Any, tally: Tally, weight: float, role: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from types import FrameType
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from ..frames import (
@@ -26,6 +26,7 @@ Variables = list[tuple[str, Any]]
 # These are vast, and the little that they keep for the job has observers of its own.
 _UNSEARCHED = {"tensorflow", "torch", "keras", "tf_keras", "sympy", "scipy", "numpy", "jax"}
 _UNSEARCHED |= {__name__.partition(".")[0], "sys", "builtins", "linecache", "importlib"}
+_CODE = (type, FunctionType, BuiltinFunctionType, ModuleType, str, int, tuple, frozenset)
 
 
 def _scope(frame: FrameType) -> str:
@@ -62,8 +63,11 @@ def roots(last_frames: list[FrameType], libraries: bool) -> Iterator[tuple[Root,
         yield Root("tensorflow", None, is_function=False), [("tf.get_default_graph()", graph)]
     for name, module in sys.modules.copy().items() if libraries else ():
         if name not in modules and name.partition(".")[0] not in _UNSEARCHED:
-            names = namespace(module).copy()
-            variables = [(f"{name}.{key}", names[key]) for key in names if str(key)[:2] != "__"]
+            variables = [
+                (f"{name}.{key}", value)
+                for key, value in namespace(module).copy().items()
+                if not issubclass(type(value), _CODE) and type(key) is str and key[:2] != "__"
+            ]
             yield Root(name, None, is_function=False), variables
 
 

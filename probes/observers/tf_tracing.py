@@ -36,6 +36,7 @@ class Tracing(Observer):
 
     title = "tf.function tracing"
     needs = "tensorflow"
+    _started = 0.0
 
     def install(self, module: Any) -> None:
         self._last: dict[Any, list[str]] = {}
@@ -46,7 +47,6 @@ class Tracing(Observer):
                 self._started = monotonic()
             return outermost(proceed, *args, **kwargs)
 
-        self._started = 0.0
         graphs = part("tensorflow.python.framework.func_graph")
         self.patches.add(graphs, "func_graph_from_py_func", layer)
 

@@ -9,6 +9,8 @@ from ..patching import Patches
 from ..steps import GRADIENT, MODEL, OPTIMIZER
 from .base import Observer
 
+MAX_OPTIMIZERS = 4
+
 
 class TorchSteps(Observer):
     """Optimizer steps; without them, top-level model calls.
@@ -32,7 +34,7 @@ class TorchSteps(Observer):
     def _hook_optimizer(self) -> None:
         def layer(proceed: Any, optimizer: Any) -> None:
             proceed(optimizer)
-            self.guarded(self.steps.tick, OPTIMIZER, id(optimizer))
+            self.guarded(self._optimizer_stepped, optimizer)
 
         # Every optimizer calls this empty method after a step, however `step` was bound.
         if not dynamo.has_compiled_optimizer():
@@ -70,6 +72,23 @@ class TorchSteps(Observer):
             self._model_hook.remove()
         if dynamo.is_optimizer_code(code):
             self._optimizer_hook.remove()
+
+    def _optimizer_stepped(self, optimizer: Any) -> None:
+        self.steps.tick(OPTIMIZER, id(optimizer))
+        measured = self.probe.censuses.gradient_bytes
+        if id(optimizer) not in measured and len(measured) < MAX_OPTIMIZERS:
+            measured[id(optimizer)] = self._gradient_bytes(optimizer)
+
+    def _gradient_bytes(self, optimizer: Any) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for group in optimizer.param_groups:
+            for gradient in (parameter.grad for parameter in group["params"]):
+                if type(gradient) is self._torch.Tensor and not gradient.is_sparse:
+                    device = str(gradient.device)
+                    sizes[device] = (
+                        sizes.get(device, 0) + gradient.numel() * gradient.element_size()
+                    )
+        return sizes
 
     def _backward_done(self, *_: Any) -> None:
         self.steps.tick(GRADIENT, user_site() if self.steps.clock >= GRADIENT else None)

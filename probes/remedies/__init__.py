@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..frames import site_json
 from ..part import describe
@@ -119,7 +119,7 @@ class Remedies:
         else:
             self._answer(request, remedy.name, state, detail)
 
-    def _stages(self, remedy: Remedy, dry: bool) -> Any:
+    def _stages(self, remedy: Remedy, dry: bool) -> Task:
         yield from remedy.prepare()
         if dry or remedy.outcome:
             return
@@ -127,5 +127,5 @@ class Remedies:
         if not remedy.options.get("once") and remedy.name in self._applied:
             self._applied.pop(remedy.name).remove()
         remedy.install()
-        while remedy.waiting_for and not remedy.outcome:
+        while remedy.waiting_for and not remedy.outcome and monotonic() < remedy.armed_at:
             yield 0.02

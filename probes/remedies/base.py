@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from ..frames import Site
@@ -27,12 +28,24 @@ class Remedy(Part):
         self.site: Site | None = None
         self.detail = ""
         self.waiting_for: str | None = None  # the safe point that must come before it is in force
+        self.armed_at = float("inf")  # from then on it counts as in force even without that
         self.outcome: tuple[str, str] | None = None  # why it ended by itself
         self.pending = True
 
     def prepare(self) -> Iterator[float]:
         """Find the target, or raise Refusal. Yields pauses, since it may have to watch the job."""
         yield from ()
+
+    def watch_for(
+        self, seen: Callable[[], object], seconds: float, otherwise: str
+    ) -> Iterator[float]:
+        deadline = monotonic() + seconds
+        while not seen() and self.active:
+            if monotonic() > deadline:
+                raise Refusal(otherwise)
+            yield 0.02
+        if self.outcome:
+            raise Refusal(self.outcome[1])
 
     def install(self) -> None:
         raise NotImplementedError

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from mlwatch.diagnosis.case import Case, describe_rise
-from mlwatch.diagnosis.trend import LEAST_RISE
+from mlwatch.diagnosis.trend import LEAST_RISE, overall_growth
 
 LEAST_MODELS = 4
+LEAST_UNEVEN_RISE = 4 * LEAST_RISE
 
 
 def check(case: Case) -> None:
@@ -28,7 +29,11 @@ def check(case: Case) -> None:
             "Save the weights that you need to disk.",
             **about,
         )
-    if not kept and builders and pool.growth and case.unexplained(pool) > pool.growth.rate / 2:
+    if kept or not builders:
+        return
+    if pool.growth is None:
+        pool.growth = overall_growth(pool.held, evidence.span, LEAST_UNEVEN_RISE)
+    if pool.growth and case.unexplained(pool) > pool.growth.rate / 2:
         case.add_leak(
             "model-accumulation",
             pool,

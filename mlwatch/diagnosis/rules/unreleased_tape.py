@@ -23,7 +23,7 @@ _FORMS = (
     ),
     (
         "graph_nodes",
-        "Counted autograd nodes",
+        "Autograd nodes (a lower bound)",
         "{} chains each step's autograd graph onto the last, so none is ever freed.",
         "Use .item() or .detach() on what is added in, or do it under torch.no_grad().",
     ),
