@@ -38,6 +38,7 @@ SHORT_STEPS = 10_000
 STEP_S, SAMPLE_S = 0.01, 0.1
 WEEK_S, SLOW_STEP_S = 7 * 86_400, 0.1
 LIVE_S = 20.0
+ROUNDS = 3
 HEADER = Header(t=0, started_at=0, mlwatch_version="", pid=1, cmdline=["python", "train.py"])
 HEALTHY_JOB = """
 import time, torch
@@ -236,12 +237,16 @@ def measured(name: str, argument: Path, folder: Path) -> Figures:
 
 
 def report(steps: int, folder: Path) -> bool:
-    rows = {}
-    for count in (SHORT_STEPS, steps):
-        path = folder / f"{count}.mlwatch"
+    paths = {count: folder / f"{count}.mlwatch" for count in (SHORT_STEPS, steps)}
+    for count, path in paths.items():
         write_recording(path, count)
-        for name in ("window", "pyqtgraph"):
-            rows[name, count] = measured(name, path, folder)
+    # In turns, so that a busy spell of the machine does not fall on one side alone.
+    turns = [(name, count) for name in ("window", "pyqtgraph") for count in paths]
+    rounds = [{t: measured(t[0], paths[t[1]], folder) for t in turns} for _ in range(ROUNDS)]
+    rows = {
+        turn: {figure: statistics.median(r[turn][figure] for r in rounds) for figure in figures}
+        for turn, figures in rounds[0].items()
+    }
     print(f"{'':10}{'steps':>12}{'open':>9}{'frame':>11}{'frame p95':>11}{'peak RSS':>10}")
     for (name, count), row in sorted(rows.items(), reverse=True):
         print(

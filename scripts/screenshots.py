@@ -70,7 +70,7 @@ def apply_the_remedy(page: JobPage) -> None:
 def main(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(XDG_CONFIG_HOME=home, XDG_DATA_HOME=home)
-        os.environ.update(QT_QPA_PLATFORM="offscreen", QT_SCALE_FACTOR="2")
+        os.environ.update(QT_QPA_PLATFORM="offscreen", QT_SCALE_FACTOR="1.5")
         QApplication([])
         with watching("running-loss", "light") as page:
             save(page, folder / "window.png")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -28,6 +29,8 @@ class _Courier(QObject):
 
     def __init__(self) -> None:
         super().__init__()
+        # Painting gives up the GIL at many calls, and by default waits 5 ms to get it back.
+        sys.setswitchinterval(0.001)
         self.readers = ThreadPoolExecutor(4, "mlwatch-read")
         self._tickets = itertools.count()
         self._waiting: dict[int, tuple[QObject, Callable[[Any], None], Failed]] = {}

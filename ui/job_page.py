@@ -91,7 +91,8 @@ class JobPage(Page):
         warnings = " ".join(filter(None, (*job.recording.damage, notice)))
         if warnings and warnings != self._warned:
             self._warned = warnings
-            self.warnings.tell(warnings, "warning")
+            losing = job.recording.damage or (job.session and job.session.write_problem)
+            self.warnings.tell(warnings, "warning" if losing else "info")
 
     def showEvent(self, event: QShowEvent) -> None:
         self.timeline.refresh()

@@ -90,7 +90,9 @@ class RemediesPanel(Panel):
         if event:
             tone = TONES[event.state] if event.state in ("refused", "failed") else ""
             symbol = f"{SYMBOLS[tone]} " if tone else ""
-            self.outcome.say(f"{symbol}{format_clock(event.t)}  {remedy_outcome(event)}", tone)
+            lines = [event.detail] if event.after else []
+            lines.append(f"{symbol}{format_clock(event.t)}  {remedy_outcome(event)}")
+            self.outcome.say("\n".join(filter(None, lines)), tone)
         else:
             self.outcome.say(job.in_force.get(name), "")
         self.apply_button.setVisible(job.live)

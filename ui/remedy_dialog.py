@@ -66,8 +66,18 @@ class RemedyDialog(QDialog):
         buttons = row(self._again, STRETCH, cancel, self.apply_button)
         words = Label(remedy.change, wrap=True), Label(f"Risk: {remedy.risk}", wrap=True)
         self.setLayout(
-            column(self.question, *words, form, self.preview, buttons, margins=(18, 16), spacing=14)
+            column(
+                self.question,
+                *words,
+                form,
+                self.preview,
+                STRETCH,
+                buttons,
+                margins=(18, 16),
+                spacing=14,
+            )
         )
+        self.resize(self.minimumWidth(), self.heightForWidth(self.minimumWidth()))
         cancel.setFocus()
         self._pause = QTimer(self, singleShot=True, interval=TYPING_PAUSE_MS)
         self._pause.timeout.connect(self._ask)

@@ -19,7 +19,7 @@ from mlwatch.ui.widgets import button, column, row, scrolling
 AXES: tuple[Axis, ...] = ("time", "step")
 ZOOM_STEP = 0.7
 PAN_STEP = 0.2
-PATIENCE_MS = 16
+PATIENCE_MS = 10
 
 
 class Timeline(QWidget):

@@ -55,7 +55,9 @@ def events_of(recording: Recording, start: float = -math.inf) -> list[Event]:
 
 
 def remedy_outcome(event: RemedyEvent) -> str:
-    return _joined(f"{remedy_title(event.remedy)} {event.state}", event.detail, event.effect)
+    if event.after:
+        return _joined(f"{remedy_title(event.remedy)} measured", event.effect)
+    return _joined(f"{remedy_title(event.remedy)} {event.state}", event.detail)
 
 
 def latest_remedy_events(recording: Recording) -> dict[str, RemedyEvent]:

@@ -14,8 +14,11 @@ from mlwatch.recording.series import Floats
 
 TILE_BUCKETS = 512
 TILES_PER_SERIES = 24
+FINAL = -1
 
-_tiles: WeakKeyDictionary[Series, OrderedDict[tuple[float, int], Floats]] = WeakKeyDictionary()
+# By a tile's length and number: the series' size when it was read, and its buckets.
+Tiles = OrderedDict[tuple[float, int], tuple[int, Floats]]
+_tiles: WeakKeyDictionary[Series, Tiles] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -39,20 +42,21 @@ def _just_before(t: float) -> float:
 
 def _tile(series: Series, length: float, number: int) -> Floats:
     key = length, number
+    start, end = number * length, (number + 1) * length
+    # Before the read. A series only grows at its end, so a tile that it has passed is final.
+    newest = series.last
+    version = FINAL if newest and newest[0] >= end else len(series)
     with _lock:
         kept = _tiles.setdefault(series, OrderedDict())
-        if key in kept:
+        if key in kept and kept[key][0] == version:
             kept.move_to_end(key)
-            return kept[key]
-    start, end = number * length, (number + 1) * length
-    newest = series.last  # before the read: a series only grows at its end
+            return kept[key][1]
     found = series.buckets(start, _just_before(end), TILE_BUCKETS)
     table = np.array([found.t, found.low, found.high, found.mean, found.count])
-    if newest and newest[0] >= end:
-        with _lock:
-            kept[key] = table
-            if len(kept) > TILES_PER_SERIES:
-                kept.popitem(last=False)
+    with _lock:
+        kept[key] = version, table
+        if len(kept) > TILES_PER_SERIES:
+            kept.popitem(last=False)
     return table
 
 

@@ -17,6 +17,7 @@ from mlwatch.recording.records import Clock, End, Note, RemedyEvent
 
 OVERVIEW_COLUMNS = 240
 MOST_MARKS = 200
+COUNT_WOBBLE = 2  # the tapes of the step that is under way come and go
 GPU_LINES: tuple[tuple[names.GpuFigure, str, str], ...] = (
     ("process", "process", "gpu"),
     ("reserved", "reserved", "muted"),
@@ -147,6 +148,6 @@ def _counts(columns: Columns) -> Iterator[Track]:
     for name, title in names.COUNTS.items():
         series = recording.series(name)
         ever = series.buckets(0.0, recording.duration_s, 1) if len(series) else None
-        # A count that has never moved says nothing, and room is short.
-        if ever and ever.high.max() > ever.low.min():
+        # A count that has hardly moved says nothing, and room is short.
+        if ever and ever.high.max() - ever.low.min() > COUNT_WOBBLE:
             yield Track(name, title, "count", (columns.line(name, "", "count"),), weight=0.7)
