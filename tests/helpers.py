@@ -112,3 +112,19 @@ class Job:
         with contextlib.suppress(OSError):
             self.process.stdin.close()
         self._errors.close()
+
+
+def alarms_of(session):
+    return [finding for finding in session.diagnosis.findings if finding.is_alarm]
+
+
+def wait_for_alarms(session, expected, seconds=75):
+    """Wait until the alarms are exactly these pairs of kind and line."""
+
+    def found():
+        alarms = alarms_of(session)
+        return {(a.kind, a.line) for a in alarms} == {*expected} and len(alarms) == len(expected)
+
+    with contextlib.suppress(AssertionError):
+        return wait_until(lambda: found() and alarms_of(session), seconds=seconds)
+    raise AssertionError(f"expected {expected}, in {session.recording.path}: {session.diagnosis}")

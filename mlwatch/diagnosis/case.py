@@ -25,8 +25,9 @@ def where(site: Site) -> str:
 
 
 def describe_growth(name: str, trend: Trend) -> str:
-    levels = f"from {format_bytes(trend.first)} to {format_bytes(trend.last)}"
-    return f"{name} rose {levels} in {format_seconds(trend.end - trend.start)}."
+    return (
+        f"{name} rose by {format_bytes(trend.rise)} in {format_seconds(trend.end - trend.start)}."
+    )
 
 
 def describe_slowdown(trend: Trend) -> str:

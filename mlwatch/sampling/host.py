@@ -14,7 +14,7 @@ from mlwatch.recording.records import Children
 from mlwatch.sampling.cgroup import MemoryCgroup
 from mlwatch.sampling.journal import Journal
 
-GLANCE_S = 0.02
+GLANCE_S = 0.035
 POINT_S = 0.1
 SURROUNDINGS_S = 1.0
 CHILD_LIST_S = 10.0

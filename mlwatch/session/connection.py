@@ -16,7 +16,7 @@ from mlwatch.sampling.journal import Journal
 from mlwatch.session.intake import Intake
 
 RETRY_S = 0.5
-TURN_S = 0.1
+TURN_S = 0.2
 SILENT_S = 5.0
 # These pass by themselves, so planting is tried again. After any other, only a probe that
 # someone else has planted is looked for.

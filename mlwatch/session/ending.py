@@ -98,6 +98,11 @@ class Ending:
 
     def describe(self, t: float) -> End:
         code, farewell = self._exit_code(), self.farewell
+        if farewell and farewell.exception and farewell.exception.startswith("KeyboardInterrupt"):
+            detail = "The job was interrupted, as by Ctrl-C."
+            return End(
+                t=t, how="killed", signal=signal.SIGINT.value, detail=detail, stack=farewell.stack
+            )
         if farewell and farewell.exception:
             return End(
                 t=t,

@@ -18,6 +18,8 @@ from mlwatch.recording.records import Header
 from mlwatch.sampling.journal import Journal
 from mlwatch.sampling.processes import readable
 
+TRIAL_BYTES = 8192
+
 
 def _processor() -> str | None:
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
@@ -48,7 +50,8 @@ def check_output(output: Path, overwrite: bool) -> None:
     """Before a job is started, since it could not be taken back."""
     files.check_output(output, overwrite=overwrite)
     try:
-        tempfile.TemporaryFile(dir=output.resolve().parent).close()
+        with tempfile.TemporaryFile(dir=output.resolve().parent, buffering=0) as trial:
+            trial.write(bytes(TRIAL_BYTES))
     except OSError as error:
         raise files.cannot_write(output, error) from error
 

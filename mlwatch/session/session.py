@@ -32,7 +32,7 @@ from mlwatch.session.repairing import Progress, Repairs
 from mlwatch.session.sources import Sources
 
 FLUSH_S = 0.4
-PULSE_S = 0.1
+PULSE_S = 0.2
 PRUNE_S = 600.0
 DIAGNOSE_S = 1.0
 DIAGNOSIS_CPU_SHARE = 0.015

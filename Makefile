@@ -1,0 +1,57 @@
+# The monitor needs Python 3.11 or later: make PYTHON=python3.12 demo
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+LINKS := mlwatch/ui mlwatch/probes mlwatch/resources
+# Each test spends most of its time waiting on a child process.
+PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
+
+.PHONY: demo test test-slow lint benchmarks clean
+
+demo: $(VENV)/.demo
+	@scripts/system-packages.sh $(BIN)/python window
+	$(BIN)/mlwatch demo $(DEMO)
+
+test: lint
+	@scripts/system-packages.sh $(BIN)/python tests
+	@scripts/other-pythons.sh
+	$(PYTEST)
+
+test-slow: $(VENV)/.libraries
+	@scripts/system-packages.sh $(BIN)/python tests
+	$(BIN)/pytest -m slow
+
+lint: $(VENV)/.dev $(LINKS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p mlwatch
+	$(BIN)/lint-imports
+
+benchmarks: $(VENV)/.dev
+	for each in attach census hessians recording window; do \
+		$(BIN)/python benchmarks/$$each.py || exit; done
+
+clean:
+	rm -rf $(VENV) .pythons build dist *.egg-info $(LINKS)
+
+# mypy and import-linter cannot follow setuptools' package-dir, so show them the installed layout.
+$(LINKS):
+	ln -s ../$(notdir $@) $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "mlwatch needs Python 3.11 or later. Name one: make PYTHON=python3.12"; exit 2; }
+	@scripts/system-packages.sh $(PYTHON) venv
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable . torch==2.13.0
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.demo
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+$(VENV)/.libraries: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[libraries]'
+	@touch $@

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Install the system packages that are missing, asking before any sudo.
+# Usage: system-packages.sh PYTHON venv|window|tests
+set -euo pipefail
+python=$1 purpose=$2
+[ "$(uname)" = Linux ] || exit 0
+
+missing=()
+if [ "$purpose" = venv ]; then
+    "$python" -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+elif [ "$purpose" = tests ] || [ -n "${DISPLAY:-}${WAYLAND_DISPLAY:-}" ]; then
+    read -ra missing < <("$python" -m mlwatch.qt_libraries)
+fi
+if [ "$purpose" = tests ]; then
+    command -v Xvfb >/dev/null || missing+=(xvfb)
+    command -v chromium >/dev/null || command -v chromium-browser >/dev/null || missing+=(chromium)
+    command -v sudo >/dev/null || missing+=(sudo)
+    [ -d /usr/share/fonts/truetype ] || missing+=(fonts-dejavu-core)
+fi
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+echo "These system packages are missing: ${missing[*]}" >&2
+if ! command -v apt-get >/dev/null; then
+    echo "Those are Debian's names. Install their equivalents with your package manager." >&2
+    exit 0
+fi
+as_root=()
+if [ "$(id -u)" != 0 ]; then
+    answer=n
+    [ ! -t 0 ] || read -rp "Install them with sudo apt-get? [y/N] " answer
+    if [[ $answer != [yY]* ]]; then
+        echo "Going on without them. To install: sudo apt-get install ${missing[*]}" >&2
+        exit 0
+    fi
+    as_root=(sudo)
+fi
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null

@@ -1,0 +1,126 @@
+"""Getting into real interpreters, and leaving them as they were."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from mlwatch.attach import await_probe, connect, find_process, procfs, remote_exec
+from mlwatch.attach.payload import payload
+from tests.helpers import wait_until
+from tests.pythons import every_build
+
+
+def census_of(link):
+    messages = []
+    link.on_message = messages.append
+    link.ask("watch")
+    link.ask("census")
+    return next(message for message in messages if message["type"] == "Census")
+
+
+@pytest.mark.parametrize("state", ["asleep", "joining", "computing"])
+@pytest.mark.parametrize("python", every_build())
+def test_the_probe_gets_in_and_the_job_ends_cleanly(start_job, monkeypatch, python, state):
+    job = start_job("plain_python", state, python=python)
+    job.ask("kept.append(bytes(10**6))")
+    names = job.ask("sorted(globals())")
+    monkeypatch.setenv("PATH", "")  # no gdb, no compiler
+    link = connect(find_process(job.pid))
+    assert next(h for h in census_of(link)["holders"] if h["path"] == "kept")["bytes"] > 10**6
+    assert job.ask("sorted(globals())") == names
+    assert job.ask("'mlwatch' in sys.modules") is False
+    assert (job.finish(), job.errors) == (0, "")
+
+
+def test_an_interrupted_native_sleep_is_not_cut_short(start_job):
+    job = start_job("plain_python", "one_native_sleep")
+    wait_until(lambda: Path(f"/proc/{job.pid}/syscall").read_text().split()[0] in ("35", "230"))
+    connect(find_process(job.pid)).close()
+    assert job.wait_for("unslept") == ["0"]
+
+
+def test_later_and_simultaneous_attaches_share_one_probe(start_job):
+    job, links = start_job("plain_python"), []
+    threads = [
+        threading.Thread(target=lambda: links.append(connect(find_process(job.pid))))
+        for _ in range(3)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    links.append(connect(find_process(job.pid)))
+    assert [bool(census_of(link)) for link in links] == [True] * 4
+    wait_until(lambda: psutil.Process(job.pid).num_threads() == 3, "one probe thread")
+
+
+DIE_AT_REQUEST = """
+import os, sys
+from mlwatch.attach import find_process, planting, ptrace
+pid, left, original = int(sys.argv[1]), int(sys.argv[2]), ptrace.Tracee._request
+saved = False
+
+def request(self, number, *args):
+    global left, saved
+    original(self, number, *args)
+    saved = saved or number == ptrace._GETREGSET
+    left -= saved
+    if left < 0:
+        os.kill(os.getpid(), 9)
+
+ptrace.Tracee._request = request
+planting.plant(find_process(pid))
+"""
+
+
+@pytest.mark.parametrize("state", ["asleep", "computing"])
+def test_the_job_survives_a_monitor_killed_after_any_ptrace_request(start_job, state):
+    job = start_job("plain_python", state)
+    mask = procfs.status(job.pid)["SigBlk"]
+    for count in range(200):
+        monitor = subprocess.run([sys.executable, "-c", DIE_AT_REQUEST, str(job.pid), str(count)])
+        wait_until(lambda: procfs.status(job.pid)["SigBlk"] == mask, "its own signal mask", 10)
+        assert job.ask("1 + 1") == 2
+        if monitor.returncode == 0:
+            break
+        assert monitor.returncode == -signal.SIGKILL
+    assert 20 < count < 199
+    assert (job.finish(), job.errors) == (0, "")
+
+
+def test_a_forked_child_has_no_probe(start_job):
+    job = start_job("plain_python")
+    link = connect(find_process(job.pid))
+    link.ask("watch")
+    assert job.ask("fork()") == [1, 0]
+    assert census_of(link)
+
+
+def test_the_probe_listens_again_when_its_socket_is_removed(start_job):
+    job = start_job("plain_python")
+    process = find_process(job.pid)
+    connect(process).close()
+    os.unlink(f"/tmp/mlwatch-{os.geteuid()}/{job.pid}.sock")
+    await_probe(process, 30, threading.Event()).close()
+
+
+def test_a_renamed_interpreter_is_recognised(start_job, tmp_path):
+    renamed = shutil.copy(os.path.realpath(sys.executable), tmp_path / "trainer")
+    environment = os.environ | {"PYTHONHOME": sys.base_prefix}
+    job = start_job("plain_python", python=renamed, env=environment)
+    assert census_of(connect(find_process(job.pid)))
+
+
+@pytest.mark.parametrize("python", every_build(["3.14"]))
+def test_remote_exec_gets_in_without_the_injector(start_job, python):
+    process = find_process(start_job("plain_python", python=python).pid)
+    remote_exec.schedule(process, payload(), "unused")
+    await_probe(process, 30, threading.Event()).close()
+    assert census_of(connect(process, may_plant=False))

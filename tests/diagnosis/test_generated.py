@@ -1,0 +1,191 @@
+"""The rules on long generated series, with seeded noise."""
+
+import numpy as np
+import pytest
+
+from mlwatch.diagnosis import diagnose
+from mlwatch.recording import Recording, names
+from mlwatch.recording.records import (
+    Activity,
+    Blame,
+    Census,
+    Gpu,
+    Header,
+    Holder,
+    ProbeStatus,
+    Site,
+)
+from mlwatch.units import GIB, MIB
+
+HOUR = 3600
+SITE = Site(file="train.py", line=12)
+
+
+class Run:
+    def __init__(self, seconds, seed=0, *, probed=True):
+        self.t = np.arange(0.5, seconds, 0.5)
+        self.rng = np.random.default_rng(seed)
+        header = Header(t=0, started_at=1e9, mlwatch_version="0", pid=1, cmdline=[])
+        self.recording = Recording(header)
+        self.add(names.HOST_AVAILABLE, 20 * GIB)
+        if probed:
+            self.recording.add(ProbeStatus(t=0, state="attached"))
+
+    def add(self, name, values):
+        self.recording.add_points(name, self.t, np.broadcast_to(values, self.t.shape))
+
+    def noise(self, size):
+        return self.rng.normal(0, size, len(self.t))
+
+    def host(self, values, steps=0.5):
+        for name in (names.RSS, names.RSS_PEAK, names.RSS_ANON):
+            self.add(name, GIB + values)
+        self.add(names.STEP, steps)
+        return self
+
+    def gpu(self, neighbours=None, **figures):
+        gpu = Gpu(t=0, key="a", label="cuda:0", total=16 * GIB, neighbours=neighbours or {})
+        self.recording.add(gpu)
+        for figure, values in figures.items():
+            self.add(names.gpu("a", figure), values)
+        return self.host(self.noise(MIB))
+
+    def alarms(self):
+        return [finding for finding in diagnose(self.recording).findings if finding.is_alarm]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mebibyte_a_minute_is_found_under_fifty_of_noise(seed):
+    run = Run(2 * HOUR, seed)
+    (alarm,) = run.host(run.t / 60 * MIB + run.noise(50 * MIB)).alarms()
+    assert alarm.kind == "host-growth"
+    assert alarm.bytes_per_hour == pytest.approx(60 * MIB, rel=0.2)
+    assert alarm.bytes_per_step == pytest.approx(MIB / 120, rel=0.2)
+    assert (alarm.line, alarm.holder) == (None, None)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_fault_that_starts_after_an_hour_is_dated(seed):
+    run = Run(1.5 * HOUR, seed)
+    leak = np.maximum(run.t - HOUR, 0) / 60 * 10 * MIB
+    (alarm,) = run.host(leak + run.noise(50 * MIB)).alarms()
+    assert alarm.since_s == pytest.approx(HOUR, abs=120)
+    assert alarm.bytes_per_hour == pytest.approx(600 * MIB, rel=0.15)
+
+
+HEALTHY = {
+    "noise": lambda run: run.noise(50 * MIB),
+    "warm-up": lambda run: (1 - np.exp(-run.t / 20)) * GIB + run.noise(MIB),
+    "a cache that fills": lambda run: np.minimum(run.t, 200) * MIB + run.noise(MIB),
+    "a sawtooth": lambda run: run.t % 130 * 4 * MIB + run.noise(MIB),
+    "two jumps": lambda run: ((run.t > 150) * 1 + (run.t > 550)) * 300 * MIB + run.noise(MIB),
+    "evaluations": lambda run: (run.t % 300 > 270) * (run.t % 30) * 20 * MIB + run.noise(MIB),
+}
+
+
+@pytest.mark.parametrize("shape", HEALTHY.values(), ids=HEALTHY)
+def test_healthy_shapes_raise_no_alarm_at_any_moment(shape):
+    for seed, seconds in enumerate(range(400, 2400, 37)):
+        run = Run(seconds, seed)
+        assert run.host(shape(run)).alarms() == [], seconds
+
+
+def test_the_forecast_is_for_the_nearest_limit_and_brackets_the_truth():
+    run = Run(600)
+    run.add(names.CGROUP_AVAILABLE, 2 * GIB)
+    (alarm,) = run.host(run.t * MIB + run.noise(20 * MIB)).alarms()
+    assert (alarm.severity, alarm.forecast.limit) == ("critical", "cgroup")
+    assert alarm.forecast.earliest_s < 2048 < alarm.forecast.latest_s
+    assert "out of memory in about" in diagnose(run.recording).verdict
+
+
+def test_a_leak_that_also_slows_the_steps_is_one_alarm():
+    run = Run(600)
+    run.add(names.GRAPH_OPS, 100 + 6 * run.t)
+    run.recording.add(Activity(t=590, what="ops", site=SITE, count=6))
+    (alarm,) = run.host(run.t * MIB, steps=0.1 + run.t / 1000).alarms()
+    assert (alarm.kind, alarm.line) == ("graph-growth", 12)
+    assert any("RSS rose" in line for line in alarm.evidence)
+    assert any("steps went" in line for line in alarm.evidence)
+
+
+def test_steps_that_drift_up_are_a_slowdown_but_a_busy_spell_is_not():
+    run = Run(HOUR)
+    (alarm,) = run.host(0, steps=0.2 + run.t / HOUR * 0.2 + abs(run.noise(0.05))).alarms()
+    assert (alarm.kind, alarm.line) == ("slowdown", None)
+    run = Run(HOUR)
+    assert run.host(0, steps=0.2 + (run.t > 2500) * 0.2 + abs(run.noise(0.05))).alarms() == []
+
+
+def test_a_gpu_leak_is_seen_behind_a_cache_that_does_not_grow():
+    run = Run(600)
+    allocated = 2 * GIB + run.t * 4 * MIB + run.noise(100 * MIB)
+    (alarm,) = run.gpu(allocated=allocated, reserved=15 * GIB, used=15.5 * GIB).alarms()
+    assert (alarm.kind, alarm.device, alarm.forecast.limit) == ("gpu-growth", "cuda:0", "gpu")
+    assert alarm.forecast.seconds == pytest.approx((15.5 - 4.5) * 1024 / 4, rel=0.1)
+
+
+def test_tensors_that_pile_up_on_a_gpu_are_named():
+    run = Run(600)
+    for t in range(10, 600, 30):
+        size = t * 4 * MIB
+        figures = {"bytes": size, "tensor_bytes": size, "gpu_bytes": size, "items": t}
+        held = Holder(path="outputs", scope="main()", type="list", device="cuda:0", **figures)
+        run.recording.add(Census(t=t, holders=[held]))
+    run.recording.add(Blame(t=100, scope="main()", path="outputs", sites=[SITE]))
+    (alarm,) = run.gpu(allocated=run.t * 4 * MIB, reserved=8 * GIB).alarms()
+    assert (alarm.kind, alarm.device) == ("tensor-accumulation", "cuda:0")
+    assert (alarm.holder, alarm.line) == ("outputs", 12)
+
+
+def test_a_cache_that_grows_over_flat_use_is_fragmentation():
+    run = Run(600)
+    (alarm,) = run.gpu(
+        allocated=GIB + run.noise(50 * MIB), reserved=2 * GIB + run.t * 8 * MIB
+    ).alarms()
+    assert (alarm.kind, alarm.remedy) == ("fragmentation", "trim")
+
+
+def test_a_full_cache_that_keeps_being_emptied_is_fragmentation():
+    run = Run(600)
+    run.gpu(allocated=4 * GIB, peak=9 * GIB, reserved=15 * GIB, retries=run.t // 60)
+    assert [alarm.kind for alarm in run.alarms()] == ["fragmentation"]
+
+
+def test_low_headroom_names_the_input_and_the_other_process():
+    run = Run(100)
+    run.recording.add(
+        Activity(t=5, what="input", site=SITE, detail="[8, 4096]", figures={"size": 1})
+    )
+    run.gpu(
+        {"python (process 7)": 6 * GIB},
+        allocated=5 * GIB,
+        peak=9.6 * GIB,
+        reserved=9.8 * GIB,
+        used=15.8 * GIB,
+    )
+    (alarm,) = run.alarms()
+    assert (alarm.kind, alarm.line) == ("low-headroom", 12)
+    assert "[8, 4096]" in alarm.evidence[1]
+    assert "process 7" in alarm.evidence[2]
+
+
+def test_a_gpu_that_is_merely_reserved_whole_is_healthy():
+    run = Run(100)
+    run.gpu(allocated=GIB, peak=2 * GIB, process=15.7 * GIB, used=15.8 * GIB)
+    diagnosis = diagnose(run.recording)
+    assert (diagnosis.state, diagnosis.findings) == ("healthy", [])
+    assert {"gpu-growth", "host-growth", "slowdown"} <= {*diagnosis.checked}
+
+
+def test_low_headroom_under_a_cgroups_limit():
+    run = Run(100)
+    run.add(names.CGROUP_AVAILABLE, 30 * MIB)
+    assert [alarm.kind for alarm in run.host(run.noise(MIB)).alarms()] == ["low-headroom"]
+
+
+def test_too_little_data_or_no_probe_is_never_called_healthy():
+    assert diagnose(Run(5).host(0).recording).state == "looking"
+    blind = diagnose(Run(100, probed=False).host(0).recording)
+    assert blind.state == "blind"
+    assert "unreleased-tape" not in blind.checked

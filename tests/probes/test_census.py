@@ -1,0 +1,31 @@
+import pytest
+
+from mlwatch.recording.records import Census, Notice
+from tests.helpers import wait_until
+from tests.pythons import every_build
+
+
+@pytest.mark.parametrize("python", every_build())
+def test_memory_is_named_wherever_it_is_without_running_the_jobs_code(start_job, watch, python):
+    job = start_job("hostile_objects", python=python)
+    session = watch(job)
+    census = wait_until(lambda: session.recording.latest(Census), "a census", 20)
+    sizes = {holder.path: holder.bytes for holder in census.holders}
+    for path in (
+        *("touchy.inside", "slotted.inside", "sequence[0]", "mapping['key']", "shared"),
+        *("closure.<closure>.secret", "partial.args[0]", "memo.<cache>", "local['nested'][0]"),
+    ):
+        assert sizes[path] == pytest.approx(2**20, rel=0.01), path
+    # Sampled, and what its items share is not multiplied.
+    assert sizes["many"] == pytest.approx(10_000 * 1130, rel=0.1)
+    assert not session.recording.records(Notice)
+    assert (job.finish(), job.errors) == (0, "")
+
+
+def test_tensors_are_sorted_by_role(start_job, watch):
+    session = watch(start_job("running_loss"))
+    wait_until(lambda: len(session.recording.records(Census)) >= 2)
+    roles = session.recording.latest(Census).tensor_bytes["cpu"]
+    parameters = 4 * (96 * 192 + 192 + 192 * 10 + 10)
+    assert (roles["parameters"], roles["gradients"]) == (parameters, parameters)
+    assert roles["optimizer"] == pytest.approx(2 * parameters, abs=64)

@@ -1,0 +1,66 @@
+"""The job cannot tell that it is watched."""
+
+import pytest
+
+from mlwatch.attach import connect, find_process
+from mlwatch.recording import names
+from mlwatch.recording.records import Notice
+from tests.helpers import wait_until
+
+
+@pytest.mark.parametrize(
+    ("framework", "compiled"),
+    [("torch", "nothing"), ("torch", "model"), ("torch", "step"), ("tensorflow", "step")],
+)
+def test_same_weights_no_recompiles_and_nothing_left_patched(start_job, watch, framework, compiled):
+    job = start_job("invisible", framework, compiled)
+    weights = job.ask("weights()")
+    assert job.ask("weights()") == weights
+    compilations, functions = job.ask("compilations()"), job.ask("functions()")
+    session = watch(job)
+    patched = wait_until(lambda: (now := job.ask("functions()")) != functions and now, "hooks")
+    assert all(patched[name][1] == signature for name, (_, signature) in functions.items())
+
+    def trained_under_watch():
+        assert job.ask("weights()") == weights
+        return len(session.recording.series(names.STEP)) > 300
+
+    wait_until(trained_under_watch, "steps", 60)
+    session.close()
+    wait_until(lambda: job.ask("functions()") == functions, "the original functions", 20)
+    assert job.ask("weights()") == weights
+    assert job.ask("compilations()") == compilations
+    assert not session.recording.records(Notice)
+    assert job.finish() == 0
+
+
+def test_compiling_while_watched_traces_nothing_of_the_probe(start_job, watch):
+    plain, watched = (start_job("invisible", "torch", "step") for _ in range(2))
+    functions = watched.ask("functions()")
+    session = watch(watched)
+    wait_until(lambda: watched.ask("functions()") != functions, "hooks")
+    assert watched.ask("weights()") == plain.ask("weights()")
+    session.close()
+    wait_until(lambda: watched.ask("functions()") == functions, "the original functions", 20)
+    assert watched.ask("weights()") == plain.ask("weights()")
+    assert watched.ask("compilations()") == plain.ask("compilations()")
+
+
+def test_a_census_keeps_no_variable_alive(start_job):
+    job = start_job("invisible", "torch", "nothing")
+    link = connect(find_process(job.pid))
+    job.tell("is_freed_after_a_census()")
+    job.wait_for("holding")
+    link.ask("census")
+    assert job.ask("go on") is True
+
+
+def test_censuses_are_safe_beside_threads_that_change_everything(start_job):
+    job, messages = start_job("restless_tensors"), []
+    link = connect(find_process(job.pid))
+    link.on_message = messages.append
+    link.ask("watch")
+    for _ in range(200):
+        link.ask("census", 60)
+    assert [message for message in messages if message["type"] == "Notice"] == []
+    assert (job.finish(), job.errors) == (0, "")

@@ -1,0 +1,36 @@
+import pytest
+
+from mlwatch.probes import steps
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Returns a function that plays ticks one second apart, and gives the steps' durations."""
+    now, found = [0.0], steps.Steps()
+    monkeypatch.setattr(steps, "monotonic", lambda: now[0])
+
+    def play(ticks):
+        for tick in ticks:
+            now[0] += 1
+            found.tick(*tick)
+        return [duration for _, duration in found.unsent], steps.CLOCKS[found.clock]
+
+    return play
+
+
+def test_two_optimizers_in_one_step_count_once(clock):
+    ticks = [(steps.OPTIMIZER, "critic"), (steps.OPTIMIZER, "generator")] * 4
+    assert clock(ticks) == ([2, 2, 2], "optimizer step")
+
+
+def test_a_better_clock_takes_over_at_once(clock):
+    assert clock([(steps.MODEL,), (steps.OPTIMIZER,)] * 3) == ([2, 2], "optimizer step")
+
+
+def test_a_worse_clock_takes_over_only_after_a_silence(clock):
+    assert clock([(steps.OPTIMIZER,)] * 2 + [(steps.MODEL,)] * 25) == ([1], "optimizer step")
+    assert clock([(steps.MODEL,)] * 10)[1] == "model call"
+
+
+def test_a_new_optimizer_replaces_one_that_has_stopped(clock):
+    assert clock([(steps.OPTIMIZER, 1)] * 2 + [(steps.OPTIMIZER, 2)] * 3)[0] == [1, 1, 1]

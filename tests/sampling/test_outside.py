@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mlwatch.errors import InputError
+from mlwatch.sampling.cgroup import MemoryCgroup
+from mlwatch.sampling.processes import script_of
+from mlwatch.units import GIB, MIB, parse_size
+from tests.helpers import mlwatch, mlwatch_json
+
+
+def test_ps_lists_a_job_once_however_many_workers_it_has(start_job):
+    job, plain = start_job("torch_faults", "caching_workers"), start_job("plain_python")
+    listed = {each["pid"]: each for each in mlwatch_json("ps")}
+    assert (listed[job.pid]["script"], listed[job.pid]["frameworks"]) == (
+        "torch_faults.py",
+        ["torch"],
+    )
+    assert listed[job.pid]["rss"] > 100 * MIB
+    with open(f"/proc/{job.pid}/task/{job.pid}/children") as workers:
+        hidden = {plain.pid, *map(int, workers.read().split())}
+    assert len(hidden) == 3
+    assert not hidden & listed.keys()
+    assert str(job.pid) in mlwatch("ps").stdout
+
+
+def test_the_headless_commands_never_import_qt(start_job, tmp_path):
+    path, pid = tmp_path / "run.mlwatch", start_job("plain_python").pid
+    environment = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}
+    for command in (
+        ["record", "--pid", pid, "--duration", 1, "-o", path],
+        ["report", path],
+        ["ps"],
+        ["doctor", pid],
+    ):
+        traced = [sys.executable, "-X", "importtime", "-m", "mlwatch", *map(str, command)]
+        done = subprocess.run(traced, capture_output=True, text=True, env=environment, check=True)
+        assert "mlwatch.cli" in done.stderr
+        assert "PySide6" not in done.stderr
+
+
+def test_room_under_a_cgroup_counts_cached_files_as_free(tmp_path):
+    for folder, files in {
+        tmp_path: {"memory.max": GIB, "memory.current": 900 * MIB},
+        tmp_path / "memory": {"memory.limit_in_bytes": GIB, "memory.usage_in_bytes": 900 * MIB},
+    }.items():
+        folder.mkdir(exist_ok=True)
+        files["memory.stat"] = f"inactive_file {50 * MIB}\ntotal_inactive_file {50 * MIB}"
+        for name, text in files.items():
+            (folder / name).write_text(f"{text}\n")
+    assert MemoryCgroup(os.getpid(), tmp_path).available() == 174 * MIB
+
+
+@pytest.mark.parametrize(
+    ("words", "script"),
+    [("python -u -X dev a/train.py -m 3", "train.py"), ("python -m pkg.run x.py", "-m pkg.run")],
+)
+def test_the_script_is_found_among_the_interpreters_options(words, script):
+    assert script_of(words.split()) == script
+
+
+def test_sizes_are_read_as_people_type_them():
+    assert [*map(parse_size, ("256MiB", " 1.5 GB", "512m", "100"))] == [
+        2**28,
+        15 * 10**8,
+        2**29,
+        100,
+    ]
+    for text in ("", "-1G", "0", "1,5G", "G"):
+        with pytest.raises(InputError):
+            parse_size(text)

@@ -1,0 +1,60 @@
+import sys
+import threading
+
+from mlwatch.recording.records import RemedyEvent
+from mlwatch.remedies import Options
+from mlwatch.session import Automation, Session
+from tests.helpers import alarms_of, line_of, mlwatch_json, script_path, wait_until
+
+
+def measured(session):
+    return next((event for event in session.recording.records(RemedyEvent) if event.after), None)
+
+
+def test_auto_repairs_a_leak_and_the_finding_is_then_shown_as_ended(start_job, watch):
+    session = watch(start_job("running_loss"), automation=Automation(auto=True))
+    event = wait_until(lambda: measured(session), "the measured remedy")
+    assert (event.remedy, event.state) == ("release-tapes", "applied")
+    assert event.after.growth_per_step < event.before.growth_per_step / 10
+    assert event.effect.startswith("It helped")
+    wait_until(lambda: not alarms_of(session), "the alarm to end")
+    assert session.diagnosis.findings[0].summary.startswith("No longer seen since release-tapes")
+
+
+def test_apply_is_in_force_in_a_launched_job():
+    command = [sys.executable, str(script_path("running_loss"))]
+    session = Session.launch(command, automation=Automation(apply=("trim",)))
+    try:
+        wait_until(lambda: "trim" in session.in_force)
+    finally:
+        session.child.kill()
+        session.close()
+
+
+def test_a_preview_names_the_line_and_changes_nothing(start_job):
+    job = start_job("running_loss")
+    preview = mlwatch_json("apply", job.pid, "release-tapes", "--preview")
+    assert (preview["target"], preview["refusal"]) == ("trainer.validation_loss", None)
+    assert preview["site"]["line"] == line_of("running_loss", "+=")
+    assert "not in force" in mlwatch_json("apply", job.pid, "release-tapes", "--undo")["detail"]
+
+
+def test_a_remedy_with_no_effect_says_so_and_names_what_holds_the_memory(start_job, watch):
+    session = watch(start_job("torch_faults", "unbounded_cache"))
+    event = session.apply("chunk", Options(), measure_s=3)
+    assert "still held by positions" in event.effect
+
+
+def test_waiting_for_a_safe_point_can_be_cancelled(start_job, watch):
+    job = start_job("plain_python")
+    job.ask("kept.extend(bytes(1000) for _ in range(5000))")
+    session, cancel = watch(job), threading.Event()
+
+    def on_progress(text):
+        if "safe point" in text:
+            threading.Timer(0.5, cancel.set).start()
+
+    event = session.apply("trim", Options(), cancel=cancel, progress=on_progress)
+    assert event.state == "failed"
+    assert "Nothing was changed" in event.detail
+    assert not session.in_force
