@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import gc
 import operator
 import os
@@ -106,17 +107,21 @@ def site_json(site: Site | None) -> dict[str, Any] | None:
     return None if site is None else {"file": site[0], "line": site[1], "function": site[2]}
 
 
-def current_frames() -> dict[int, FrameType]:
+def other_threads() -> dict[int, FrameType]:
+    """The top frame of every thread but the caller's."""
     if sys.version_info[:2] == (3, 11) and gc.isenabled():
         # Early 3.11 releases deadlock if a collection starts inside the call (gh-106883).
         # Running the calls from C leaves no moment at which the job sees its collector off.
         calls: list[Any] = [gc.isenabled, gc.disable, sys._current_frames, gc.enable]
-        results: list[Any] = list(map(operator.call, calls))
-        if not results[0]:
+        was_enabled, _, frames, _ = map(operator.call, calls)
+        if not was_enabled:
             gc.disable()
-        frames: dict[int, FrameType] = results[2]
-        return frames
-    return sys._current_frames()
+    else:
+        frames = sys._current_frames()
+    # With this frame in it, the dict would be in a cycle, and would keep the job's frames and
+    # their tensors alive until the next collection.
+    del frames[_thread.get_ident()]
+    return dict(frames)
 
 
 def locals_of(frame: FrameType, callee: FrameType | None = None) -> dict[str, Any]:

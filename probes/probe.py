@@ -37,7 +37,6 @@ class Probe:
         self.censuses = Censuses(self)
         self.remedies: Remedies = Remedies(self)
         self.listeners: list[Peer] = []
-        self.thread = 0
         self.focus_until = 0.0
         self.stopped = False
         self._tasks: dict[Task, float] = {}
@@ -59,7 +58,6 @@ class Probe:
             self.outbox.record("Note", text=text[:MAX_NOTE])
 
     def _run(self) -> None:
-        self.thread = _thread.get_ident()
         try:
             wake_at = 0.0
             while not self.stopped:

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from .frames import current_frames, is_user_file, module_file, namespace, outward
+from .frames import is_user_file, module_file, namespace, other_threads, outward
 
 MAX_FILES = 400
 MAX_SOURCE = 2**19
@@ -25,7 +25,7 @@ def user_modules() -> dict[str, dict[str, Any]]:
 
 def user_files() -> list[str]:
     """Those that are running first."""
-    running = (f.f_code.co_filename for top in current_frames().values() for f in outward(top))
+    running = (f.f_code.co_filename for top in other_threads().values() for f in outward(top))
     loaded = (names.get("__file__") for names in user_modules().values())
     files = [file for file in (*running, *loaded) if type(file) is str and is_user_file(file)]
     return list(dict.fromkeys(files))[:MAX_FILES]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 
 import msgspec
 
@@ -57,7 +58,8 @@ def _as_past(finding: Finding, remedy: RemedyEvent) -> Finding:
 
 def _verdict(alarm: Finding) -> str:
     if not alarm.bytes_per_hour or alarm.kind == "retracing":
-        return alarm.summary.removesuffix(".")
+        place = f" at {os.path.basename(alarm.file)}:{alarm.line}" if alarm.file else ""
+        return alarm.kind.replace("-", " ").capitalize() + place
     verdict = f"Leaking {format_bytes(alarm.bytes_per_hour)}/h"
     if alarm.forecast:
         verdict += f", out of memory in about {format_seconds(alarm.forecast.seconds)}"

@@ -11,7 +11,7 @@ from mlwatch.recording import Series
 from mlwatch.recording.series import Floats
 from mlwatch.units import MIB
 
-PARTS = 8
+PARTS, OTHER_PARTS = 8, 13
 # The slope must be this many standard errors. A rule is asked thousands of times a day.
 LEAST_CERTAINTY = 6.0
 INTERVAL_WIDTH = 2.45  # Student's t for 95%, at PARTS - 2 degrees of freedom
@@ -84,6 +84,13 @@ def _keeps_rising(t: Floats, y: Floats, slope: float) -> bool:
     )
 
 
+def _survives_other_parts(series: Series, start: float, end: float, floors: bool) -> bool:
+    """A sawtooth whose period is close to a part's length looks like a ramp, in those parts."""
+    buckets = series.buckets(start, end, OTHER_PARTS)
+    slope, error = _fit(buckets.t, buckets.low if floors else buckets.mean)
+    return slope > 0.7 * LEAST_CERTAINTY * error
+
+
 def _onset(series: Series, span: Span) -> float:
     """Where a flat line best gives way to a rising one."""
     buckets = series.buckets(span.start, span.end, 240)
@@ -124,6 +131,7 @@ def steady_growth(
                 slope > max(LEAST_CERTAINTY * error, least_rate)
                 and rise >= least_rise
                 and _keeps_rising(buckets.t, y, slope)
+                and _survives_other_parts(series, start, span.end, floors or y is buckets.low)
                 and _is_new_high(series, span, start, buckets.mean[-1], y[-1] - y[0])
             ):
                 return _describe(series, span, start, floors or y is buckets.low)

@@ -28,7 +28,7 @@ AUTOGRAD_NODES = "autograd_nodes"
 MODELS = "models"
 COUNTS = {
     GRAPH_OPS: "Graph ops",
-    TAPES: "Live tapes",
+    TAPES: "Tapes kept since attach",
     AUTOGRAD_NODES: "Autograd nodes",
     MODELS: "Live models",
 }

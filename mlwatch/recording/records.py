@@ -209,6 +209,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     step_s: float | None = None
     rss_peak: int | None = None
     gpu_peak: int | None = None
+    line_peak: int | None = None  # the most host memory that one line was seen to take
 
 
 class RemedyEvent(Record, frozen=True, kw_only=True):

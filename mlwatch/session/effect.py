@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mlwatch.recording import Recording, Series, names
-from mlwatch.recording.records import Census, Gpu, Measurement
+from mlwatch.recording.records import Census, Gpu, Measurement, Profile
 from mlwatch.units import MIB, format_bytes, format_seconds
 
 _SAME = 0.15  # a smaller relative change is not told from noise
@@ -29,11 +29,19 @@ def _gpu_series(recording: Recording) -> list[Series]:
 
 
 def _growth(series: Series, start: float, end: float) -> float:
-    """Over the whole span, from the floor of each part, which short peaks do not move."""
-    buckets = series.buckets(start, end, 6)
-    return (
-        float(np.polyfit(buckets.t, buckets.low, 1)[0]) * (end - start) if len(buckets) > 2 else 0
-    )
+    """Over the whole span, at the usual slope between floors, which no peak or single jump moves."""
+    buckets = series.buckets(start, end, 8)
+    if len(buckets) < 3:
+        return 0
+    return float(np.median(np.diff(buckets.low) / np.diff(buckets.t))) * (end - start)
+
+
+def _line_peak(recording: Recording, start: float, end: float) -> int | None:
+    """RSS alone hides a lower peak, where the allocator keeps the old one."""
+    profiles = [
+        each for each in recording.records(Profile, start, end) if each.t - each.span_s >= start
+    ]
+    return max((min(row.rise, row.fall) for each in profiles for row in each.rows), default=None)
 
 
 def _peak(series: Series, start: float, end: float) -> int | None:
@@ -51,6 +59,7 @@ def measure(recording: Recording, start: float, end: float) -> Measurement:
         growth_per_step=growth / count if count >= 3 else None,
         step_s=steps.quantile(0.5, start, end),
         rss_peak=_peak(recording.series(names.RSS_PEAK), start, end),
+        line_peak=_line_peak(recording, start, end),
         gpu_peak=sum(_peak(each, start, end) or 0 for each in gpus) if gpus else None,
     )
 
@@ -63,6 +72,7 @@ def _changes(before: Measurement, after: Measurement, steps: int) -> tuple[list[
     figures: tuple[_Figure, ...] = (
         ("RSS", before.rss, after.rss, _LEAST_BYTES, _SAME, format_bytes),
         ("peak RSS", before.rss_peak, after.rss_peak, _LEAST_BYTES, _SAME, format_bytes),
+        ("one line's peak", before.line_peak, after.line_peak, 4 * _LEAST_BYTES, 0.5, format_bytes),
         ("GPU memory", before.gpu, after.gpu, _LEAST_BYTES, _SAME, format_bytes),
         ("growth per step", growths[0], growths[1], least_growth, 0.5, format_bytes),
         ("step time", before.step_s, after.step_s, 0, 0.4, format_seconds),

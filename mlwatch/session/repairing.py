@@ -22,6 +22,7 @@ SHORTEST_BEFORE_S, USUAL_BEFORE_S = 1.0, 15.0
 SAFE_POINT_S = 60.0
 PREVIEW_S = 25.0
 SETTLE_S = 1.0
+FOCUS_S = 8.0
 ENOUGH_STEPS = 5
 # These need no target, so they can be in force before the first step.
 _ARMED = ("chunk", "clear-session", "trim")
@@ -107,6 +108,11 @@ class Repairs:
             refusal=reply.get("refusal"),
         )
 
+    def _focus(self) -> None:
+        """Sample closely for a while, so that a brief peak is not missed on either side."""
+        with contextlib.suppress(_Stopped):
+            self._link().send("focus", seconds=FOCUS_S)
+
     def apply(
         self,
         name: str,
@@ -118,6 +124,8 @@ class Repairs:
         now = self._journal.now
         if now() < (measure_s or SHORTEST_BEFORE_S):
             progress("Measuring the job as it is")
+            if measure_s:
+                self._focus()
             self._wait((measure_s or SHORTEST_BEFORE_S) - now(), cancel)
         start = max(now() - max(measure_s or 0, USUAL_BEFORE_S), 0.0)
         steps_before = self._recording.series(names.STEP).count(start)
@@ -131,6 +139,7 @@ class Repairs:
             return event
         progress(f"In force. Measuring the effect for {measure_s:g} s")
         start = now() + SETTLE_S
+        self._focus()
         finished = self._wait(SETTLE_S + measure_s, cancel)
         later = [
             e for e in self._recording.records(RemedyEvent, start - SETTLE_S) if e.remedy == name

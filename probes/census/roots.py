@@ -8,13 +8,13 @@ from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from ..frames import (
-    current_frames,
     imported,
     is_probe_file,
     is_user_file,
     locals_of,
     module_file,
     namespace,
+    other_threads,
     outward,
 )
 from ..sources import user_modules
@@ -34,7 +34,7 @@ def _scope(frame: FrameType) -> str:
 
 
 def _stack_variables(last_frames: list[FrameType], own: bool) -> list[tuple[Root, Variables]]:
-    stacks = [list(outward(top)) for top in current_frames().values()]
+    stacks = [list(outward(top)) for top in other_threads().values()]
     found = []
     for stack in [*stacks[::-1], last_frames[::-1]]:
         if not stack or is_probe_file(stack[-1].f_code.co_filename):

@@ -27,6 +27,13 @@ def class_namespace(kind: type) -> dict[str, Any]:
     return dict(_NAMESPACE.__get__(kind))
 
 
+def _home_of(kind: type) -> object:
+    try:
+        return type.__dict__["__module__"].__get__(kind)
+    except AttributeError:
+        return None
+
+
 class Shape:
     """What is known of a type."""
 
@@ -36,7 +43,7 @@ class Shape:
         spaces = [_NAMESPACE.__get__(base) for base in bases]
         self.classes = [_NAME.__get__(base) for base in bases[:-1]]
         self.name: str = _NAME.__get__(kind)
-        homes = (space.get("__module__") for space in spaces)
+        homes = (_home_of(base) for base in bases)
         packages = [home.partition(".")[0] if type(home) is str else "" for home in homes]
         self.lineage = {f"{package}.{name}" for package, name in zip(packages, self.classes)}
         self.container = next((c for c in _CONTAINERS if any(c is base for base in bases)), None)

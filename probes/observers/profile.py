@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from .. import memory
-from ..frames import Site, current_frames, imported, site_json, user_frame, user_stack
+from ..frames import Site, imported, other_threads, site_json, user_frame, user_stack
 from ..steps import GRADIENT, OPTIMIZER
 from .base import Observer
 from .phases import Reading, model_input, read_stack
@@ -58,16 +58,16 @@ class Profile(Observer):
         if reading.phase == "forward" and now >= self._input_at:
             self._input_at = now + INPUT_S
             self._note_input(frame)
-        if now - self._since >= (EARLY_SPAN_S if now - self._began < EARLY_S else SPAN_S):
+        is_close = now - self._began < EARLY_S or now < self.probe.focus_until
+        if now - self._since >= (EARLY_SPAN_S if is_close else SPAN_S):
             self._send(now, user_stack(frame))
         del frame
         row.dispatching += self._is_dispatching(reading, place)
 
     def _stepping_frame(self) -> FrameType | None:
-        frames = current_frames()
+        frames = other_threads()
         if self.steps.thread in frames:
             return frames[self.steps.thread]
-        frames.pop(self.probe.thread, None)
         threading = imported("threading")
         main = frames.get(threading.main_thread().ident) if threading else None
         return main or next((top for top in frames.values() if user_frame(top)), None)

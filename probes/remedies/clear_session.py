@@ -1,12 +1,13 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
 from .. import memory
-from ..frames import current_frames, imported, outward, user_site
+from ..frames import imported, other_threads, outward, user_site
 from ..tensorflow_parts import OPS, has_seeded_draw, is_eager, keras_class, part
 from .base import Refusal, Remedy
 
@@ -19,7 +20,7 @@ MOST_TIME_SHARE = 0.4
 def _is_mid_fit() -> bool:
     return any(
         frame.f_code.co_name in _LOOPS and "keras" in frame.f_code.co_filename
-        for top in current_frames().values()
+        for top in (sys._getframe(1), *other_threads().values())
         for frame in outward(top)
     )
 
@@ -106,7 +107,7 @@ class ClearSession(Remedy):
     def _clear_keras(self) -> None:
         state = imported(f"{self._package}.src.backend.common.global_state")
         graphs = part(OPS)._default_graph_stack
-        others_in_keras = sum("keras" in f.f_code.co_filename for f in current_frames().values())
+        others_in_keras = sum("keras" in f.f_code.co_filename for f in other_threads().values())
         if (
             state is None
             or others_in_keras

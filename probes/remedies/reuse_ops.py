@@ -38,7 +38,7 @@ class ReuseOps(Remedy):
         self._graph_class = part(OPS).Graph
         self._session_class = part("tensorflow.python.client.session").BaseSession
         self._graph: Any = None  # a weak reference, once one is seen to grow
-        self._runs = self._reused = 0
+        self._runs = 0
         self._used: Counter[bytes] = Counter()
         self._known: dict[tuple[bytes, int], int] = {}
         self._names: OrderedDict[str, list[Any]] = OrderedDict()
@@ -54,7 +54,6 @@ class ReuseOps(Remedy):
         self.waiting_for = "the loop to build an op again"
         self.patches.add(self._graph_class, "_create_op_internal", self._create)
         self.patches.add(self._graph_class, "unique_name", self._name)
-        self.patches.add(part("tensorflow.python.framework.random_seed"), "get_seed", self._seed)
         self.after(self._session_class, "_run", self._ran)
 
     def _ran(self, *_: Any) -> None:
@@ -68,13 +67,6 @@ class ReuseOps(Remedy):
 
     def _is_ours(self, graph: Any) -> bool:
         return self._graph is not None and self._graph() is graph
-
-    def _seed(self, proceed: Any, op_seed: Any) -> Any:
-        """An op's seed comes from its graph's size, which must seem what it would have been."""
-        graph = part(OPS).get_default_graph()
-        if op_seed is None and self._is_ours(graph) and graph.seed is not None:
-            op_seed = graph._last_id + self._reused
-        return proceed(op_seed)
 
     def _name(self, proceed: Any, graph: Any, name: str, /, *args: Any, **kwargs: Any) -> str:
         unique: str = proceed(graph, name, *args, **kwargs)
@@ -98,7 +90,6 @@ class ReuseOps(Remedy):
             return proceed(graph, *args, **kwargs)
         key = self.guarded(lambda: self._key(graph, *args, **kwargs))
         if key in self._known:
-            self._reused += 1
             self.detail = "Ops that the loop builds again are now reused."
             self.waiting_for = None
             return graph._nodes_by_id[self._known[key]]
@@ -128,7 +119,7 @@ class ReuseOps(Remedy):
         compute_device: bool = True,
     ) -> tuple[bytes, int] | None:
         if not self._is_ours(graph):
-            self._graph, self._reused = weakref.ref(graph), 0
+            self._graph = weakref.ref(graph)
             self._known.clear()
             self._names.clear()
         definition = op_def or graph.op_def_for_type(op_type)

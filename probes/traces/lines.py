@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from .. import dynamo, memory
-from ..frames import Site, current_frames, is_user_file, outward, site_json, site_of
+from ..frames import Site, is_user_file, other_threads, outward, site_json, site_of
 from .base import Trace
 
 MOST_STEPS = 40
@@ -38,7 +38,7 @@ class LineTrace(Trace):
         if dynamo.has_compiled():
             return "tracing would disturb torch.compile"
         # There, each trace event writes old values back into variables that threads share.
-        if sys.version_info < (3, 11) and len(current_frames()) > 2:
+        if sys.version_info < (3, 11) and len(other_threads()) > 1:
             return "tracing is not safe beside other threads before Python 3.11"
         gauge = _gauge(device)
         if gauge is None:

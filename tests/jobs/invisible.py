@@ -1,10 +1,12 @@
 """Trains with a seed in either framework, and answers questions about its own state."""
 
+import gc
 import hashlib
 import inspect
 import json
 import pickle
 import sys
+import time
 import weakref
 
 
@@ -12,6 +14,7 @@ def in_torch(compiled):
     import torch
 
     torch.set_num_threads(1)
+    torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.Dropout(), torch.nn.Linear(32, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     initial = pickle.dumps(model.state_dict())
@@ -81,6 +84,11 @@ def functions():
     }
 
 
+def is_hooked():
+    values = (value for owner in owners for value in list(vars(owner).values()))
+    return any("<mlwatch>" in v.__code__.co_filename for v in values if inspect.isfunction(v))
+
+
 class Payload:
     pass
 
@@ -92,6 +100,22 @@ def is_freed_after_a_census():
     sys.stdin.readline()
     del payload
     return reference() is None
+
+
+def outliving_their_function(seconds):
+    """With the collector off, a frame that is caught in a cycle keeps its variables for good."""
+    alive = weakref.WeakSet()
+
+    def work():
+        payload = Payload()
+        alive.add(payload)
+        time.sleep(0.01)
+
+    gc.disable()
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        work()
+    return len(alive)
 
 
 print("ready", flush=True)

@@ -10,6 +10,8 @@ import torch
 torch.set_num_threads(1)
 sys.setswitchinterval(1e-4)
 weights = [torch.nn.Parameter(torch.randn(300, 300)) for _ in range(3)]
+# PyTorch itself can deadlock when two threads build graphs on one parameter.
+own_weight = torch.nn.Parameter(torch.randn(300, 300))
 slots = [torch.zeros(4) for _ in range(5)]
 table, recent, members = {}, collections.deque(maxlen=30), set()
 rounds = collections.Counter()
@@ -23,9 +25,9 @@ def gradients():
 
 def histories():
     for _ in range(20):
-        slots[0] += weights[0][0, :4].tanh()
+        slots[0] += own_weight[0, :4].tanh()
     slots[0].detach_()
-    slots[1] = (weights[1] * 2)[0]
+    slots[1] = (own_weight * 2)[0]
     slots[1].mul_(2)
 
 

@@ -58,7 +58,7 @@ class Trainer:
             keras.layers.Dense(1),
         ]
         self.model = keras.Sequential([keras.Input((8,)), *layers])
-        self.optimizer = keras.optimizers.SGD(0.05, 0.9, gradient_accumulation_steps=accumulate)
+        self.optimizer = keras.optimizers.SGD(0.005, 0.9, gradient_accumulation_steps=accumulate)
         self.optimizer.build(self.model.trainable_variables)
         self.variables = [*self.model.variables, *self.optimizer.variables]
         self.initial = [each.numpy() for each in self.variables]

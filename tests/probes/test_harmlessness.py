@@ -4,7 +4,7 @@ import pytest
 
 from mlwatch.attach import connect, find_process
 from mlwatch.recording import names
-from mlwatch.recording.records import Notice
+from mlwatch.recording.records import Notice, Profile
 from tests.helpers import wait_until
 
 
@@ -36,12 +36,11 @@ def test_same_weights_no_recompiles_and_nothing_left_patched(start_job, watch, f
 
 def test_compiling_while_watched_traces_nothing_of_the_probe(start_job, watch):
     plain, watched = (start_job("invisible", "torch", "step") for _ in range(2))
-    functions = watched.ask("functions()")
     session = watch(watched)
-    wait_until(lambda: watched.ask("functions()") != functions, "hooks")
+    wait_until(lambda: watched.ask("is_hooked()"), "hooks")
     assert watched.ask("weights()") == plain.ask("weights()")
     session.close()
-    wait_until(lambda: watched.ask("functions()") == functions, "the original functions", 20)
+    wait_until(lambda: not watched.ask("is_hooked()"), "the original functions", 20)
     assert watched.ask("weights()") == plain.ask("weights()")
     assert watched.ask("compilations()") == plain.ask("compilations()")
 
@@ -53,6 +52,14 @@ def test_a_census_keeps_no_variable_alive(start_job):
     job.wait_for("holding")
     link.ask("census")
     assert job.ask("go on") is True
+
+
+def test_sampling_keeps_no_frame_alive(start_job, watch):
+    job = start_job("invisible", "torch", "nothing")
+    session = watch(job)
+    wait_until(lambda: session.recording.records(Profile), "samples")
+    # The last may still be in the hands of a sample or a census.
+    assert job.ask("outliving_their_function(2)") <= 1
 
 
 def test_censuses_are_safe_beside_threads_that_change_everything(start_job):
