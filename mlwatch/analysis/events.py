@@ -16,6 +16,7 @@ from mlwatch.units import format_bytes
 MEASURED: tuple[tuple[str, str, Unit], ...] = (
     ("rss", "RSS", "bytes"),
     ("rss_peak", "RSS, peak", "bytes"),
+    ("line_peak", "Peak of one line", "bytes"),
     ("gpu", "GPU memory", "bytes"),
     ("gpu_peak", "GPU memory, peak", "bytes"),
     ("growth_per_step", "Growth per step", "bytes"),

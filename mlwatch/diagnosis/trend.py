@@ -138,20 +138,6 @@ def steady_growth(
     return None
 
 
-def overall_growth(series: Series, span: Span, least_rise: float) -> Trend | None:
-    """A rise that may come in teeth, for memory that only a rare garbage collection frees."""
-    buckets = series.buckets(span.start, span.end, PARTS)
-    if len(buckets) < PARTS - 1:
-        return None
-    slope, error = _fit(buckets.t, buckets.mean)
-    half = len(buckets) // 2
-    reaches_higher = buckets.high[half:].max() > buckets.high[:half].max() + least_rise / 4
-    rises = (
-        slope > max(LEAST_CERTAINTY / 2 * error, LEAST_RATE) and slope * span.length > least_rise
-    )
-    return _describe(series, span, span.start, False) if rises and reaches_higher else None
-
-
 def _describe(series: Series, span: Span, start: float, floors: bool) -> Trend | None:
     since = _onset(series, span)
     # The window may reach back before the onset, which would water the rate down.

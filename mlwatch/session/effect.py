@@ -29,7 +29,7 @@ def _gpu_series(recording: Recording) -> list[Series]:
 
 
 def _growth(series: Series, start: float, end: float) -> float:
-    """Over the whole span, at the usual slope between floors, which no peak or single jump moves."""
+    """Over the span, at the usual slope between floors, which no peak or single jump moves."""
     buckets = series.buckets(start, end, 8)
     if len(buckets) < 3:
         return 0

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from mlwatch.diagnosis.case import Case, describe_rise
-from mlwatch.diagnosis.trend import LEAST_RISE, overall_growth
+from mlwatch.diagnosis.evidence import Evidence, Repeated
+from mlwatch.diagnosis.pools import Pool
+from mlwatch.diagnosis.trend import LEAST_RISE
+from mlwatch.recording import names
+from mlwatch.units import format_bytes
 
 LEAST_MODELS = 4
-LEAST_UNEVEN_RISE = 4 * LEAST_RISE
+LEAST_SWING = 4 * LEAST_RISE
 
 
 def check(case: Case) -> None:
@@ -29,19 +35,39 @@ def check(case: Case) -> None:
             "Save the weights that you need to disk.",
             **about,
         )
-    if kept or not builders:
-        return
-    if pool.growth is None:
-        pool.growth = overall_growth(pool.held, evidence.span, LEAST_UNEVEN_RISE)
+    if builders and not kept:
+        _check_unheld(case, pool, builders[0])
+
+
+def _swing(evidence: Evidence, pool: Pool) -> float:
+    """TensorFlow's allocator hides the swings from RSS, once it has grown to fit them."""
+    series = (pool.held, pool.live, evidence.recording.series(names.TF_CPU_LIVE))
+    spans = (each.buckets(evidence.recent_start, evidence.span.end, 1) for each in series)
+    return max((float(span.high[0] - span.low[0]) for span in spans if len(span)), default=0)
+
+
+def _check_unheld(case: Case, pool: Pool, builder: Repeated) -> None:
+    evidence = case.evidence
+    roots = ([h for h in census.holders if h.parent is None] for census in evidence.censuses)
+    held = max((sum(holder.models for holder in each) for each in roots), default=0)
+    alive, swing = int(builder.highest("alive")), _swing(evidence, pool)
+    # A model that a variable holds may have a model or two inside.
+    lingering = alive >= 2 * held + LEAST_MODELS and swing >= LEAST_SWING
+    lines = [f"{builder.count} models were built here, and variables held at most {held}."]
+    lines += [
+        f"Up to {alive} were alive at once, waiting for a full garbage collection."
+    ] * lingering
+    fields: dict[str, Any] = {
+        "since": builder.records[0].t,
+        "sites": [builder.site],
+        "fix": "Call keras.backend.clear_session() before each model, or run each in a process "
+        "of its own.",
+        "remedy": "clear-session",
+    }
     if pool.growth and case.unexplained(pool) > pool.growth.rate / 2:
-        case.add_leak(
-            "model-accumulation",
-            pool,
-            since=builders[0].records[0].t,
-            summary="Each model that the loop builds leaves memory behind in the framework.",
-            evidence=[f"{builders[0].count} models were built, and no variable keeps them."],
-            sites=[builders[0].site],
-            fix="Call keras.backend.clear_session() before each model, or run each in a process "
-            "of its own.",
-            remedy="clear-session",
-        )
+        summary = "Each model that the loop builds leaves memory behind."
+        case.add_leak("model-accumulation", pool, summary=summary, evidence=lines, **fields)
+    elif lingering:
+        lines.append(f"Memory varied by {format_bytes(swing)}, so far with no steady growth.")
+        summary = "Finished models stay in memory long after the loop has dropped them."
+        case.add("model-accumulation", summary=summary, evidence=lines, **fields)

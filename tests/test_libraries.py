@@ -1,0 +1,33 @@
+"""Code that was not written for mlwatch. The first run downloads distilbert/distilgpt2."""
+
+import pytest
+
+from mlwatch.recording import names
+from tests.helpers import alarms_of, line_of, wait_for_alarms, wait_until
+
+pytestmark = pytest.mark.slow
+HOLDERS = {
+    "hugging_face": ("tensor-accumulation", ".snapshots"),
+    "lightning": ("tensor-accumulation", ".seen"),
+    "keras-tensorflow": ("object-accumulation", ".by_batch"),
+    "keras-torch": ("object-accumulation", ".by_batch"),
+}
+
+
+@pytest.mark.parametrize("library", HOLDERS)
+def test_a_healthy_run_gets_steps_and_no_alarm(start_job, watch, library):
+    session = watch(start_job("library_training", library, "healthy"))
+    wait_until(lambda: session.diagnosis.checked and session.recording.duration_s > 25)
+    session.close()
+    assert (alarms_of(session), session.diagnosis.state) == ([], "healthy")
+    assert len(session.recording.series(names.STEP)) > 5
+
+
+@pytest.mark.parametrize("library", HOLDERS)
+def test_a_leaking_callback_is_blamed_rather_than_the_library(start_job, watch, library):
+    kind, holder = HOLDERS[library]
+    line = line_of("library_training", f"  # {library.partition('-')[0]}")
+    (alarm,) = wait_for_alarms(
+        watch(start_job("library_training", library, "leaking")), [(kind, line)]
+    )
+    assert alarm.holder.endswith(holder)
