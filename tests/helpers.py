@@ -118,7 +118,7 @@ def alarms_of(session):
     return [finding for finding in session.diagnosis.findings if finding.is_alarm]
 
 
-def wait_for_alarms(session, expected, seconds=75):
+def wait_for_alarms(session, expected, seconds=60):
     """Wait until the alarms are exactly these pairs of kind and line."""
 
     def found():

@@ -167,6 +167,7 @@ class ProfileRow(Value, frozen=True, kw_only=True):
     phase: Phase = "other"
     samples: int = 0
     dispatching: int = 0  # samples in TensorFlow's Python code or in an op too short to matter
+    feeding: int = 0  # times that another thread ran this line for tf.data, while the step waited
     in_model: bool = False  # the line had called a whole module or training loop
     rise: int = 0  # the largest unbroken rise of RSS on this line
     fall: int = 0
@@ -183,7 +184,8 @@ class Profile(Record, frozen=True, kw_only=True):
 class LineCost(Value, frozen=True, kw_only=True):
     site: Site
     bytes: int
-    depth: int = 0
+    caller: Site | None = None
+    spans_trace: bool = False  # it was running throughout, so the whole loop is inside it
     detail: str = ""
     expanded: bool = False  # the gradient is for an expanded view, and is summed away at once
 

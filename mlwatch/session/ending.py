@@ -103,7 +103,8 @@ class Ending:
             return End(
                 t=t, how="killed", signal=signal.SIGINT.value, detail=detail, stack=farewell.stack
             )
-        if farewell and farewell.exception:
+        # A library may have left an exception that it handled where the interpreter puts its own.
+        if farewell and farewell.exception and code != 0:
             return End(
                 t=t,
                 how="out-of-memory" if farewell.out_of_memory else "crashed",

@@ -90,7 +90,7 @@ class Censuses:
         for index, tally in enumerate(tallies):
             counts = tuple(getattr(tally, name) for name in _COUNTS)
             if tally.bytes >= 4096 or (tally.items or 0) >= 4 or any(counts):
-                key = hash((tally.root.scope, tally.path))
+                key = hash((tally.scope, tally.path))
                 signatures[key] = hash((tally.bytes, tally.items, counts))
                 if self._signatures.get(key, signatures[key]) != signatures[key]:
                     changed.add(key)
@@ -109,7 +109,7 @@ class Censuses:
                 parent = include(tally.parent) if tally.parent else None
                 numbers[id(tally)] = len(holders)
                 holders.append(tally.as_json(parent))
-                self.addresses[tally.root.scope, tally.path] = tally.root, tally.labels()
+                self.addresses[tally.scope, tally.path] = tally.root, tally.labels()
             return numbers[id(tally)]
 
         for _, index in sorted(ranked, reverse=True):

@@ -7,12 +7,13 @@ Everything goes through the descriptors of built-in types, so no property, `__ge
 from __future__ import annotations
 
 import gc
+import sys
 import types
 from collections import deque
 from itertools import islice
 from typing import Any
 
-from ..frames import is_user_file, locals_of
+from ..frames import is_user_file, locals_of, module_file
 
 SAMPLE = 48  # a larger container is judged by this many of its items
 MAX_ATTRIBUTES = 2000
@@ -32,6 +33,14 @@ def _home_of(kind: type) -> object:
         return type.__dict__["__module__"].__get__(kind)
     except AttributeError:
         return None
+
+
+def is_users_class(kind: type) -> bool:
+    home = _home_of(kind)
+    if type(home) is not str:
+        return False
+    file = module_file(sys.modules.get(home))
+    return home == "__main__" or bool(file and is_user_file(file))
 
 
 class Shape:
@@ -60,6 +69,7 @@ class Shape:
         ]
         # Compiled classes with a few fields that only the garbage collector can list.
         self.hides_parts = "ObjectProxy" in self.classes or bool(self.lineage & _COMPILED)
+        self.is_users = is_users_class(kind)
         self.is_torch_module = "torch.Module" in self.lineage
 
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..frames import is_user_file
+
 FIGURES = (
     *("bytes", "tensor_bytes", "viewed_bytes", "gpu_bytes", "tensors"),
     *("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models"),
 )
+
+UNNAMED = "instance"
 
 
 class Tally:
@@ -25,6 +29,11 @@ class Tally:
         self.parent, self.label, self.kind, self.owner, self.root = parent, label, kind, owner, root
         self.depth: int = parent.depth + 1 if parent else 0
         self.path: str = parent.path + label if parent else label
+        self.scope: str = parent.scope if parent else root.scope
+
+    def name_by_class(self) -> None:
+        """For an object that no variable of the user's names, such as a callback made inline."""
+        self.path, self.scope = self.kind, UNNAMED
 
     def labels(self) -> list[str]:
         return [*self.parent.labels(), self.label] if self.parent else [self.label]
@@ -48,7 +57,7 @@ class Tally:
         _, shape, dtype, device = self.largest or (0, None, None, None)
         fields = {
             "path": self.path,
-            "scope": self.root.scope,
+            "scope": self.scope,
             "file": self.root.file,
             "type": self.kind,
             "parent": parent,
@@ -68,3 +77,4 @@ class Root:
 
     def __init__(self, scope: str, file: str | None, *, is_function: bool) -> None:
         self.scope, self.file, self.is_function = scope, file, is_function
+        self.is_users = file is not None and is_user_file(file)

@@ -12,10 +12,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..frames import is_user_file, module_file, namespace
+from ..frames import namespace
 from .autograd import Heads, Histories
 from .leaves import Leaves, Measure
-from .shapes import SAMPLE, Bounded, Shape, attributes_of, class_namespace, items_of
+from .shapes import SAMPLE, Bounded, Shape, attributes_of, class_namespace, is_users_class, items_of
 from .tally import Root, Tally
 
 MAX_DEPTH = 12
@@ -39,6 +39,7 @@ class Walk:
         self.histories = Histories(earlier)
         self.complete = True
         self._budget = budget
+        self._classes_named: set[str] = set()
         self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
         self._seen = {id(namespace(module)) for module in list(sys.modules.values())}
         self._queue: deque[_Visit] = deque()
@@ -73,7 +74,7 @@ class Walk:
                 self._heads.clear()
             elif self._heads:
                 tally, head = self._heads.pop()
-                key = tally.root.scope, tally.path
+                key = tally.scope, tally.path
                 yield from self.histories.count(key, head)
                 tally.graph_nodes += self.histories.heads[key][1]
                 head = None
@@ -117,7 +118,9 @@ class Walk:
         if shape.container and not shape.container.__len__(thing) and not shape.slots:
             if shape.is_plain or shape.name == "OrderedDict":
                 return
-        elif issubclass(kind, types.ModuleType) or (issubclass(kind, type) and _is_library(thing)):
+        elif issubclass(kind, types.ModuleType) or (
+            issubclass(kind, type) and not is_users_class(thing)
+        ):
             return
         self._seen.add(id(thing))
         text_size = kind.__sizeof__(thing) if id(kind) in _TEXTS else None
@@ -126,6 +129,7 @@ class Walk:
         if tally is None or (named and (text_size is None or text_size > 4096)):
             tally = Tally(parent, label or "", shape.name, owner, root)
             self.tallies.append(tally)
+            self._name_by_class(tally, shape)
         if text_size is not None:
             tally.bytes += text_size * weight
         elif measure:
@@ -138,6 +142,13 @@ class Walk:
                 self._heads.append((tally, head))
         else:
             self._queue.append((thing, tally, named, weight, role, in_model))
+
+    def _name_by_class(self, tally: Tally, shape: Shape) -> None:
+        is_self = tally.parent is None and tally.label == "self"
+        is_stray = not tally.root.is_users and not shape.is_plain and shape.is_users
+        if (is_self or is_stray) and shape.name not in self._classes_named:
+            self._classes_named.add(shape.name)
+            tally.name_by_class()
 
     def _expand(
         self, thing: Any, tally: Tally, named: bool, weight: float, role: str, in_model: bool
@@ -177,11 +188,3 @@ class Walk:
         for key, value in items:
             name = key if names_items else None
             self._reach(value, tally, name, tally.owner, root, weight, role, in_model)
-
-
-def _is_library(kind: type) -> bool:
-    home = class_namespace(kind).get("__module__")
-    if home == "__main__":
-        return False
-    file = module_file(sys.modules.get(home)) if type(home) is str else None
-    return not (file and is_user_file(file))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import functools
-from types import FrameType
+from collections.abc import Iterable
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from ..frames import Site, imported, is_user_file, locals_of, outward, site_of, user_site
@@ -52,6 +54,15 @@ def _mark(file: str, function: str) -> tuple[str | None, bool, bool]:
     return next(phases, None), runs_model, "/tensorflow/" in file or "keras/" in file
 
 
+@functools.lru_cache(maxsize=256)
+def _is_sleep(code: CodeType, offset: int) -> bool:
+    if "sleep" not in code.co_names:
+        return False
+    start = max((first for first, _ in dis.findlinestarts(code) if first <= offset), default=0)
+    on_line = (each for each in dis.get_instructions(code) if start <= each.offset <= offset)
+    return any(each.argval == "sleep" for each in on_line)
+
+
 def read_stack(top: FrameType) -> Reading:
     site, phase, in_model, in_tensorflow, in_generator = None, None, False, False, False
     for frame in outward(top):
@@ -71,7 +82,19 @@ def read_stack(top: FrameType) -> Reading:
             phase = found
         if site is None:
             in_model, in_tensorflow = in_model or runs_model, in_tensorflow or is_tensorflow
-    return Reading(site, phase or ("input" if in_generator else "other"), in_model, in_tensorflow)
+    # A generator that sleeps sets the pace on purpose.
+    if phase is None and in_generator and not _is_sleep(top.f_code, top.f_lasti):
+        phase = "input"
+    return Reading(site, phase or "other", in_model, in_tensorflow)
+
+
+def feeding_site(tops: Iterable[FrameType]) -> Site | None:
+    """The user's line that one of TensorFlow's own threads is running, as tf.data's do."""
+    for top in tops:
+        *_, outermost = outward(top)
+        if outermost.f_code.co_filename.endswith("/ops/script_ops.py") and user_site(top):
+            return user_site(top)
+    return None
 
 
 def model_input(top: FrameType) -> tuple[Site | None, list[int]] | None:

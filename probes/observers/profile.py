@@ -15,7 +15,7 @@ from .. import memory
 from ..frames import Site, imported, other_threads, site_json, user_frame, user_stack
 from ..steps import GRADIENT, OPTIMIZER
 from .base import Observer
-from .phases import Reading, model_input, read_stack
+from .phases import Reading, feeding_site, model_input, read_stack
 
 SAMPLE_S = 0.05
 FOCUSED_SAMPLE_S = 0.005
@@ -29,7 +29,10 @@ _GOLDEN = 0.6180339887
 
 class _Row:
     def __init__(self) -> None:
-        self.samples = self.dispatching = self.rise = self.fall = 0
+        self.samples = self.dispatching = self.feeding = self.rise = self.fall = 0
+
+    def weight(self) -> float:
+        return self.samples + self.feeding + self.rise / 2**20
 
 
 class Profile(Observer):
@@ -48,24 +51,27 @@ class Profile(Observer):
         self._jitter = (self._jitter + _GOLDEN) % 1
         mean = FOCUSED_SAMPLE_S if now < self.probe.focus_until else SAMPLE_S
         self.interval_s = mean * (0.5 + self._jitter)
-        frame = self._stepping_frame()
+        frames = other_threads()
+        frame = self._stepping_frame(frames)
         if frame is None:
             return
         reading, place = read_stack(frame), (id(frame), frame.f_lasti)
         row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
         row.samples += 1
         self._follow_memory(row)
+        feeder = feeding_site(frames.values()) if reading.in_tensorflow else None
+        if feeder:
+            self._rows.setdefault((feeder, "input", False), _Row()).feeding += 1
         if reading.phase == "forward" and now >= self._input_at:
             self._input_at = now + INPUT_S
             self._note_input(frame)
         is_close = now - self._began < EARLY_S or now < self.probe.focus_until
         if now - self._since >= (EARLY_SPAN_S if is_close else SPAN_S):
             self._send(now, user_stack(frame))
-        del frame
+        del frame, frames
         row.dispatching += self._is_dispatching(reading, place)
 
-    def _stepping_frame(self) -> FrameType | None:
-        frames = other_threads()
+    def _stepping_frame(self, frames: dict[int, FrameType]) -> FrameType | None:
         if self.steps.thread in frames:
             return frames[self.steps.thread]
         threading = imported("threading")
@@ -76,7 +82,7 @@ class Profile(Observer):
         if not reading.in_tensorflow or self.steps.clock not in (OPTIMIZER, GRADIENT):
             return False
         time.sleep(KERNEL_S)
-        frame = self._stepping_frame()
+        frame = self._stepping_frame(other_threads())
         return frame is not None and (id(frame), frame.f_lasti) != place
 
     def _note_input(self, frame: FrameType) -> None:
@@ -100,9 +106,7 @@ class Profile(Observer):
         row.rise = max(row.rise, level - self._low)
 
     def _send(self, now: float, stack: list[Site]) -> None:
-        ranked = sorted(
-            self._rows.items(), key=lambda item: -item[1].samples - item[1].rise / 2**20
-        )
+        ranked = sorted(self._rows.items(), key=lambda item: -item[1].weight())
         rows = []
         for number, ((site, phase, in_model), row) in enumerate(ranked):
             # Rare lines still count towards their phase.
@@ -117,5 +121,5 @@ class Profile(Observer):
         # The line in progress keeps its row, so that a rise and a fall across spans are not lost.
         kept = {key: row for key, row in self._rows.items() if row is self._row}
         for row in kept.values():
-            row.samples = row.dispatching = row.rise = row.fall = 0
+            row.samples = row.dispatching = row.feeding = row.rise = row.fall = 0
         self._rows, self._since = kept, now

@@ -35,7 +35,11 @@ class TorchCompile(Observer):
         if site is None and is_user_file(code.co_filename):
             site = (code.co_filename, code.co_firstlineno, code.co_name)
         versions = imported("torch._dynamo.eval_frame")._debug_get_cache_entry_list(code)
-        reason = str(failures[-1].reason).splitlines()[0].partition("  #")[0][:200]
+        reason = (
+            str(getattr(failures[-1], "reason", failures[-1]))
+            .splitlines()[0]
+            .partition("  #")[0][:200]
+        )
         limit = self._config.cache_size_limit
         self.outbox.activity(
             "compile", site, code.co_name, reason, compiled=len(versions), limit=limit

@@ -11,11 +11,11 @@ import dis
 import enum
 import inspect
 import os
-import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ..census.shapes import is_users_class
 from ..frames import is_user_file, module_file
 
 _PURE_BUILTINS = {
@@ -63,11 +63,6 @@ def _package_of(value: Any) -> str:
         else type(value)
     )
     return str(getattr(owner, "__module__", "")).partition(".")[0]
-
-
-def _is_user_class(kind: type) -> bool:
-    file = module_file(sys.modules.get(kind.__module__))
-    return kind.__module__ == "__main__" or bool(file and is_user_file(file))
 
 
 def _all_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -180,7 +175,7 @@ class Inspection:
                 isinstance(value, types.SimpleNamespace) or type(value).__name__ == "Namespace"
             )
             file = module_file(value)
-            if not (is_record or _is_user_class(type(value)) or (file and is_user_file(file))):
+            if not (is_record or is_users_class(type(value)) or (file and is_user_file(file))):
                 break
             found = _static_attribute(value, attribute)
             if isinstance(found, (types.FunctionType, property, staticmethod, classmethod)):
@@ -232,9 +227,9 @@ class Inspection:
         elif _package_of(value) not in (*self._packages, *_PURE_MODULES):
             if _package_of(value) == "numpy" and type(value).__name__.startswith(("float", "int")):
                 return
-            if isinstance(value, type) and _is_user_class(value) and value.__name__ in what.split():
+            if isinstance(value, type) and is_users_class(value) and value.__name__ in what.split():
                 raise Impure(f"it makes a new {what}")
-            if not isinstance(value, type) or not _is_user_class(value):
+            if not isinstance(value, type) or not is_users_class(value):
                 raise Impure(f"it uses {what}, which may keep state or draw random numbers")
 
     def _of_framework_object(self, value: Any, what: str) -> None:
@@ -248,7 +243,7 @@ class Inspection:
         for name in ("call", "forward", "__call__", "update_state", "result", "update_step"):
             for base in kind.__mro__:
                 method = vars(base).get(name)
-                if method is not None and _is_user_class(base):
+                if method is not None and is_users_class(base):
                     self._of_method(method, value, what)
                 elif (
                     method is not None

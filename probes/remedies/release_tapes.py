@@ -8,8 +8,8 @@ from time import monotonic
 from typing import Any
 
 from ..census.roots import resolve
-from ..census.shapes import Shape, attributes_of
-from ..frames import imported, is_user_file, module_file
+from ..census.shapes import Shape, attributes_of, is_users_class
+from ..frames import imported
 from .base import Refusal, Remedy
 
 INTERVAL_S = 0.02
@@ -122,8 +122,7 @@ class ReleaseTapes(Remedy):
         kind = type(thing)
         if kind not in self._shapes:
             # Only the user's own records are opened: their uses are what the proof covers.
-            file = module_file(sys.modules.get(kind.__module__))
-            own = kind.__name__ == "SimpleNamespace" or (file and is_user_file(file))
+            own = kind.__name__ == "SimpleNamespace" or is_users_class(kind)
             self._shapes[kind] = Shape(kind) if own else None
         shape = self._shapes[kind]
         return [value for _, value in attributes_of(thing, shape)] if shape else []

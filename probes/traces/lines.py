@@ -6,16 +6,17 @@ import sys
 from collections.abc import Callable
 from time import monotonic
 from types import FrameType
-from typing import Any
+from typing import Any, Optional
 
 from .. import dynamo, memory
-from ..frames import Site, is_user_file, other_threads, outward, site_json, site_of
+from ..frames import Site, is_user_file, other_threads, outward, site_json, site_of, user_site
 from .base import Trace
 
 MOST_STEPS = 40
 ENOUGH_S = 1.5
 MOST_EVENTS = 20_000
-MAX_LINES = 40
+MAX_LINES = 60
+_Call = tuple[Site, Optional[Site]]  # a line, and the line that called its function
 
 
 def _gauge(device: str) -> Callable[[], int] | None:
@@ -44,8 +45,9 @@ class LineTrace(Trace):
         if gauge is None:
             return "this device's memory cannot be read from inside the job"
         self._read = gauge
-        self._open: dict[int, tuple[Site, int]] = {}  # by frame: its line, and the level before it
-        self._costs: dict[Site, list[int]] = {}
+        self._open: dict[int, tuple[_Call, int]] = {}  # by frame, with the level before its line
+        self._costs: dict[_Call, int] = {}
+        self._started: set[Site] = set()
         self._steps = self._events = self._first_level = 0
         self._began = 0.0
         self._tracer = self._on_event
@@ -70,7 +72,7 @@ class LineTrace(Trace):
         self._began, self._first_level = monotonic(), self._read()
         for frame in self._user_frames():
             frame.f_trace = self._tracer
-            self._open[id(frame)] = site_of(frame), self._first_level
+            self._open_line(frame, self._first_level)
         sys.settrace(self._tracer)
 
     def _end(self) -> None:
@@ -78,9 +80,15 @@ class LineTrace(Trace):
         for frame in self._user_frames():
             self._close_line(frame, level)
         self._switch_off()
-        ranked = sorted(self._costs.items(), key=lambda item: -abs(item[1][0]))[:MAX_LINES]
+        ranked = sorted(self._costs.items(), key=lambda item: -abs(item[1]))[:MAX_LINES]
         costs = [
-            {"site": site_json(s), "bytes": size, "depth": depth} for s, (size, depth) in ranked
+            {
+                "site": site_json(site),
+                "caller": site_json(caller),
+                "bytes": size,
+                "spans_trace": site not in self._started,
+            }
+            for (site, caller), size in ranked
         ]
         self.result = {"steps": self._steps, "net_bytes": level - self._first_level, "costs": costs}
         self.remove()
@@ -109,12 +117,15 @@ class LineTrace(Trace):
         level = self._read()
         self._close_line(frame, level)
         if event == "line":
-            self._open[id(frame)] = site_of(frame), level
+            self._started.add(site_of(frame))
+            self._open_line(frame, level)
+
+    def _open_line(self, frame: FrameType, level: int) -> None:
+        caller = user_site(frame.f_back) if frame.f_back else None
+        self._open[id(frame)] = (site_of(frame), caller), level
 
     def _close_line(self, frame: FrameType, level: int) -> None:
         opened = self._open.pop(id(frame), None)
         if opened:
-            site, before = opened
-            if site not in self._costs:
-                self._costs[site] = [0, sum(1 for _ in outward(frame))]
-            self._costs[site][0] += level - before
+            call, before = opened
+            self._costs[call] = self._costs.get(call, 0) + level - before

@@ -33,6 +33,7 @@ FAULTS = [
     case("tf_faults", "one_long_tape", "unreleased-tape", "tape"),
     case("tf_faults", "kept_predictions", "tensor-accumulation", "archive"),
     case("tf_faults", "leaking_callback", "object-accumulation", ".weights"),
+    case("tf_faults", "slow_source_in_fit", "input-stall"),
     case("tf_faults", "assign_in_loop", "graph-growth", "session.graph", ()),
 ]
 

@@ -114,6 +114,17 @@ def healthy_fit():
     fit(keeps=False)
 
 
+def slow_source_in_fit():
+    def batches():
+        for _ in steps(0):
+            np.sort(np.random.rand(3_000_000))  # slow_source_in_fit
+            yield np.ones((8, 16), "float32"), np.ones(8, "float32")
+
+    model = network()
+    model.compile("adam", "mse")
+    model.fit(batches(), verbose=0)
+
+
 def assign_in_loop():
     tf.compat.v1.disable_eager_execution()
     rate = tf.Variable(1.0)

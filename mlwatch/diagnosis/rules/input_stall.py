@@ -8,29 +8,43 @@ from mlwatch.diagnosis.case import Case
 from mlwatch.recording.records import Site
 
 LEAST_SHARE = 0.55
+# A source that runs beside the steps holds them up only if it never gets ahead and rests.
+LEAST_FEEDING_SHARE = 0.85
 LEAST_SAMPLES = 100
 
 
 def check(case: Case) -> None:
     evidence = case.evidence
+    if evidence.samples < LEAST_SAMPLES or not evidence.steps_per_second(evidence.recent_start):
+        return
     waiting: Counter[Site | None] = Counter()
+    feeding: Counter[Site | None] = Counter()
     for row in evidence.rows:
         waiting[row.site] += row.samples * (row.phase == "input")
-    share = waiting.total() / max(evidence.samples, 1)
-    stepping = evidence.steps_per_second(evidence.recent_start)
-    if evidence.samples < LEAST_SAMPLES or share < LEAST_SHARE or not stepping:
+        feeding[row.site] += row.feeding
+    share, busy = (each.total() / evidence.samples for each in (waiting, feeding))
+    if share >= LEAST_SHARE:
+        summary = f"Steps spend {share:.0%} of their time waiting for input."
+        lost = case.time_lost(share)
+    elif busy >= LEAST_FEEDING_SHARE:
+        summary = (
+            f"The code that feeds the steps is busy {busy:.0%} of the time, and sets their pace."
+        )
+        lost = {}
+    else:
         return
-    site, count = waiting.most_common(1)[0]
+    lines = feeding if busy > share / 2 else waiting
+    site, count = lines.most_common(1)[0]
     case.add(
         "input-stall",
         since=evidence.recent_start,
-        summary=f"Steps spend {share:.0%} of their time waiting for input.",
+        summary=summary,
         evidence=[
-            f"{waiting.total():,} of {evidence.samples:,} stack samples were reading input.",
-            f"{count / waiting.total():.0%} of those were on this line.",
+            f"{lines.total():,} of {evidence.samples:,} stack samples were reading input.",
+            f"{count / lines.total():.0%} of those were on this line.",
         ],
         sites=[site],
         fix="Do this work once, ahead of the loop, or beside it: more loader workers in PyTorch, "
         "num_parallel_calls and prefetch in tf.data.",
-        **case.time_lost(share),
+        **lost,
     )

@@ -93,15 +93,14 @@ def _check_jacobians(case: Case, found: list[Peak]) -> bool:
 def _check_backward(case: Case, found: list[Peak]) -> bool:
     evidence = case.evidence
     seen = next((peak for peak in found if peak.backward), None)
-    forward = sum(_largest_rises(evidence).values())
+    # Any backward pass makes gradients as large as the activations and the parameters.
+    parameters = (c.tensor_bytes.get("cpu", {}).get("parameters", 0) for c in evidence.censuses)
+    usual = max(sum(_largest_rises(evidence).values()), _lasting_tensor(evidence), *parameters)
     for pool in evidence.pools[::-1]:
         trace = evidence.trace("backward", pool.device)
         for cost in trace.costs if trace else ():
-            # Any backward pass makes gradients as large as the activations.
             stands_out = (
-                seen
-                and pool.gpu is None
-                and cost.bytes > max(seen.rise / 2, LEAST_FACTOR * forward)
+                seen and pool.gpu is None and cost.bytes > max(seen.rise / 2, LEAST_FACTOR * usual)
             )
             if trace and cost.bytes >= LEAST_PEAK and (cost.expanded or stands_out):
                 lines = [f"{cost.detail}, {format_bytes(cost.bytes)}."]
@@ -122,6 +121,18 @@ def _check_backward(case: Case, found: list[Peak]) -> bool:
                     **({"remedy": "chunk"} if cost.expanded else {}),
                 )
                 return True
+    looked = evidence.trace("backward", "cpu") or "torch" not in evidence.runtime.frameworks
+    if seen and looked and seen.times >= 2 and seen.rise > LEAST_FACTOR * usual:
+        _report(
+            case,
+            seen.site,
+            seen.since,
+            seen.rise,
+            ["The forward pass needs far less. Which op's gradient takes it is not known."],
+            summary="The gradients taken on this line briefly need {}.",
+            fix="Take them for a part of the batch, or of the outputs, at a time.",
+        )
+        return True
     return False
 
 

@@ -19,7 +19,7 @@ def check(case: Case) -> None:
     evidence, pool = case.evidence, case.fastest_pool()
     builders = evidence.lasting_activity("model", LEAST_MODELS, by_subject=False)
     kept = [grower for grower in case.unclaimed() if "models" in grower.growing]
-    kept = [g for g in kept if not g.is_filling and (pool.growth or g.rise("bytes") > LEAST_RISE)]
+    kept = [g for g in kept if pool.growth or g.rise("bytes") > LEAST_RISE]
     case.claim(kept)
     for group in case.by_cause(kept):
         about = case.about(group)
@@ -28,6 +28,7 @@ def check(case: Case) -> None:
             "model-accumulation",
             pool,
             since=group[0].start,
+            severity="info" if group[0].is_filling else "warning",
             summary=f"{group[0].last.path} keeps every model that the loop makes.",
             evidence=describe_rise(group, "models", "Models")
             + describe_rise(group[:1], "bytes", "Memory"),

@@ -10,6 +10,8 @@ from mlwatch.recording import names
 from mlwatch.recording.records import LineCost, Trace
 from mlwatch.units import format_bytes
 
+MOST_ERROR = 0.3
+
 
 def is_unexplained(case: Case, pool: Pool) -> bool:
     growth, rest = pool.growth, case.unexplained(pool)
@@ -22,15 +24,24 @@ def is_unexplained(case: Case, pool: Pool) -> bool:
 
 
 def _leaking_line(trace: Trace | None, rate_per_step: float | None) -> LineCost | None:
-    """The innermost line that leaves behind what a whole step does.
+    """Go down the calls, to the innermost line that leaves behind what a whole step does.
 
     The line with the most bytes will not do: its result may be freed by another line.
     """
     if trace is None or not trace.steps or not rate_per_step:
         return None
     expected = rate_per_step * trace.steps
-    matching = [cost for cost in trace.costs if abs(cost.bytes - expected) < 0.4 * expected]
-    return max(matching, key=lambda cost: (cost.depth, -abs(cost.bytes - expected)), default=None)
+    # The trace's own total is exact, where it agrees with the trend.
+    target = trace.net_bytes if abs(trace.net_bytes - expected) < expected / 2 else expected
+    found = None
+    for _ in trace.costs:
+        called = [cost for cost in trace.costs if cost.caller == (found.site if found else None)]
+        errors = sorted((abs(cost.bytes - target) / target, n) for n, cost in enumerate(called))
+        is_tie = len(errors) > 1 and errors[1][0] < 1.2 * errors[0][0]
+        if not errors or errors[0][0] > MOST_ERROR or is_tie:
+            break
+        found = called[errors[0][1]]
+    return found if found and not found.spans_trace else None
 
 
 def check(case: Case) -> None:

@@ -45,11 +45,12 @@ def check(case: Case) -> None:
     for group in groups:
         figure, what, summary, fix = next(f for f in _FORMS if f[0] == _outer_form(group[0]))
         if group[0].is_filling:
-            continue
+            summary = "{} keeps the graphs of past steps, until it reaches its bound."
         case.add_leak(
             "unreleased-tape",
             case.fastest_pool(),
             since=group[0].start,
+            severity="info" if group[0].is_filling else "warning",
             summary=summary.format(group[0].last.path),
             evidence=describe_rise(group, figure, what),
             fix=fix,
