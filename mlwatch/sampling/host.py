@@ -20,6 +20,7 @@ SURROUNDINGS_S = 1.0
 CHILD_LIST_S = 10.0
 # Reading a child's private memory walks its page tables, and holds up its own mmap calls.
 CHILDREN_CPU_SHARE = 0.01
+EARLY_S, EARLY_CPU_SHARE = 25.0, 0.04
 
 
 class RssSampler:
@@ -83,4 +84,5 @@ class ChildSampler:
                 self._listed, self._list_at = set(private), now + CHILD_LIST_S
                 self._journal.add(Children(t=now, private=private))
         shortest = SURROUNDINGS_S / 2 if private else SURROUNDINGS_S
-        return max(shortest, (time.thread_time() - started) / CHILDREN_CPU_SHARE)
+        share = EARLY_CPU_SHARE if now < EARLY_S else CHILDREN_CPU_SHARE
+        return max(shortest, (time.thread_time() - started) / share)

@@ -69,6 +69,7 @@ class Shape:
         ]
         # Compiled classes with a few fields that only the garbage collector can list.
         self.hides_parts = "ObjectProxy" in self.classes or bool(self.lineage & _COMPILED)
+        self.basic_size: int = type.__dict__["__basicsize__"].__get__(kind)
         self.is_users = is_users_class(kind)
         self.is_torch_module = "torch.Module" in self.lineage
 

@@ -160,7 +160,8 @@ class Walk:
             in_model = True
             tally.models += weight
         is_class = issubclass(shape.kind, type)
-        own_size = 0 if is_class else (shape.container or object).__sizeof__(thing)
+        # Not object.__sizeof__, which reads a length that generators and frames do not have.
+        own_size = shape.container.__sizeof__(thing) if shape.container else shape.basic_size
         tally.bytes += (own_size + 16) * weight
         names_parts, root = named and tally.depth < MAX_DEPTH, tally.root
         if is_class:

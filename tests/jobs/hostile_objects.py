@@ -48,6 +48,8 @@ sequence, mapping = TouchyList([megabyte()]), TouchyDict(key=megabyte())
 closure = enclose(megabyte())
 partial = functools.partial(print, megabyte())
 memo(1)
+generator = (held for held in [0] for inside in [megabyte()])
+next(generator)
 shared = megabyte()
 many = collections.deque((shared, bytearray(1000)) for _ in range(10_000))
 

@@ -12,7 +12,14 @@ def test_memory_is_named_wherever_it_is_without_running_the_jobs_code(start_job,
     census = wait_until(lambda: session.recording.latest(Census), "a census", 20)
     sizes = {holder.path: holder.bytes for holder in census.holders}
     for path in (
-        *("touchy.inside", "slotted.inside", "sequence[0]", "mapping['key']", "shared"),
+        *(
+            "touchy.inside",
+            "slotted.inside",
+            "sequence[0]",
+            "mapping['key']",
+            "shared",
+            "generator",
+        ),
         *("closure.<closure>.secret", "partial.args[0]", "memo.<cache>", "local['nested'][0]"),
     ):
         assert sizes[path] == pytest.approx(2**20, rel=0.01), path

@@ -9,6 +9,8 @@ from mlwatch.recording import names
 from mlwatch.units import MIB, format_bytes
 
 MOST_LIVE_SHARE = 0.3
+# A heap takes a while to settle, after a cache has filled for instance.
+LEAST_ALARM = 32 * MIB
 LEAST_KEPT = 256 * MIB
 
 
@@ -60,6 +62,7 @@ def _report_growth(case: Case, pool: Pool) -> None:
         "fragmentation" if pool.gpu else "unreturned-memory",
         pool,
         since=case.evidence.span.start,
+        severity="warning" if pool.growth and pool.growth.rise >= LEAST_ALARM else "info",
         summary=summary,
         evidence=lines,
         fix=fix,
