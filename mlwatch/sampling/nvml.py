@@ -34,7 +34,8 @@ def why_unavailable() -> str | None:
 def _query(function: Callable[..., Any], *args: Any) -> Any:
     try:
         return function(*args)
-    except pynvml.NVMLError:
+    # The second is what a driver that is older than pynvml gives.
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
         return None
 
 

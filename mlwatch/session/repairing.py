@@ -10,6 +10,7 @@ from collections.abc import Callable
 import msgspec
 
 from mlwatch.attach import Link, LinkClosed, ProbeError
+from mlwatch.diagnosis import diagnose
 from mlwatch.probes.wire import Message
 from mlwatch.recording import names
 from mlwatch.recording.records import ProbeStatus, RemedyEvent, RemedyState, Runtime, Site
@@ -97,7 +98,8 @@ class Repairs:
             reply = self._request("preview", name, options, PREVIEW_S, threading.Event())
         except _Stopped as stopped:
             return Preview(remedy=REMEDIES[name], refusal=stopped.detail)
-        site, source = msgspec.convert(reply.get("site"), Site | None), None
+        site = msgspec.convert(reply.get("site"), Site | None) or self._suggested_at(name)
+        source = None
         with contextlib.suppress(_Stopped, LinkClosed, ProbeError, TimeoutError):
             source = self._sources.line(self._link(), site) if site else None
         return Preview(
@@ -107,6 +109,11 @@ class Repairs:
             source=source,
             refusal=reply.get("refusal"),
         )
+
+    def _suggested_at(self, name: str) -> Site | None:
+        """A remedy that is armed in advance knows no line. The finding that calls for it does."""
+        findings = (each for each in diagnose(self._recording).findings if each.remedy == name)
+        return next((Site(file=f.file, line=f.line) for f in findings if f.file and f.line), None)
 
     def _focus(self) -> None:
         """Sample closely for a while, so that a brief peak is not missed on either side."""
