@@ -94,7 +94,8 @@ class Evidence:
 
     @cached_property
     def profiles(self) -> list[Profile]:
-        return self.recording.records(Profile, self.recent_start, self.span.end)
+        found = self.recording.records(Profile, self.recent_start, self.span.end)
+        return [profile for profile in found if profile.t - profile.span_s >= self.span.start]
 
     @cached_property
     def rows(self) -> list[ProfileRow]:

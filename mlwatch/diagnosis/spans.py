@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from mlwatch.diagnosis.trend import Span
-from mlwatch.recording import Recording, names
+from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.records import End, ProbeStatus, RemedyEvent
 
 SHORTEST_S = 14.0
@@ -18,6 +18,12 @@ MOST_SPANS = 4
 
 def was_probed(recording: Recording) -> bool:
     return any(status.state == "attached" for status in recording.records(ProbeStatus))
+
+
+def _settled(steps: Series, t: float) -> float:
+    """The step that was under way when a remedy came still ran without it."""
+    next_step = float(steps.time_of(steps.count(end=t))) if len(steps) else t
+    return max(t + SETTLE_S, next_step)
 
 
 def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
@@ -40,6 +46,11 @@ def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
         if event.state in ("applied", "undone") and event.after is None
     ]
     return [
-        (Span(before.t + SETTLE_S if before else start, after.t if after else end, shortest), after)
+        (
+            Span(
+                _settled(steps, before.t) if before else start, after.t if after else end, shortest
+            ),
+            after,
+        )
         for before, after in pairwise([None, *changes, None])
     ][-MOST_SPANS:]

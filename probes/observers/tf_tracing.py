@@ -4,10 +4,13 @@ import sys
 from time import monotonic
 from typing import Any
 
+from ..bootstrap import FILE_PREFIX
 from ..frames import is_user_file, outward, user_site
 from ..tensorflow_parts import part
 from .base import Observer
 
+# Jacobians, datasets and our own remedies trace afresh, and keep nothing.
+_TRACING_BY_DESIGN = ("/parallel_for/", "/python/data/", f"{FILE_PREFIX}remedies/")
 _PLAIN = (int, float, bool, str, type(None))
 
 
@@ -54,8 +57,7 @@ class Tracing(Observer):
         seconds, self._started = monotonic() - self._started, 0.0
         site, code = user_site(), _code_of(function)
         files = [frame.f_code.co_filename for frame in outward(sys._getframe())]
-        # Jacobians and datasets trace afresh by design, and keep nothing.
-        if any("/parallel_for/" in file or "/python/data/" in file for file in files):
+        if any(mark in file for mark in _TRACING_BY_DESIGN for file in files):
             return
         kinds = [_kind_of(value) for value in args or ()]
         if len(self._last) > 1000:

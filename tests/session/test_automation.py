@@ -1,6 +1,8 @@
 import sys
 import threading
 
+import pytest
+
 from mlwatch.recording.records import RemedyEvent
 from mlwatch.remedies import Options
 from mlwatch.session import Automation, Session
@@ -19,6 +21,15 @@ def test_auto_repairs_a_leak_and_the_finding_is_then_shown_as_ended(start_job, w
     assert event.effect.startswith("It helped")
     wait_until(lambda: not alarms_of(session), "the alarm to end")
     assert session.diagnosis.findings[0].summary.startswith("No longer seen since release-tapes")
+
+
+@pytest.mark.slow
+def test_chunk_ends_a_spike_and_raises_no_alarm_of_its_own(start_job, watch):
+    session = watch(start_job("jacobian_peak"))
+    wait_until(lambda: alarms_of(session), "the spike")
+    assert "one line's peak fell" in session.apply("chunk", Options(), measure_s=20).effect
+    session.close()
+    assert alarms_of(session) == []
 
 
 def test_apply_is_in_force_in_a_launched_job():
