@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import _thread
+import dis
+import functools
 import gc
 import operator
 import os
 import sys
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from .bootstrap import FILE_PREFIX
@@ -101,6 +103,16 @@ def user_site(frame: FrameType | None = None) -> Site | None:
 def user_stack(frame: FrameType | None) -> list[Site]:
     """Outermost first."""
     return [site_of(f) for f in outward(frame) if is_user_file(f.f_code.co_filename)][::-1]
+
+
+@functools.lru_cache(maxsize=256)
+def line_mentions(code: CodeType, offset: int, words: frozenset[str]) -> bool:
+    """Whether the line that is running has used one of these names so far."""
+    if words.isdisjoint(code.co_names):
+        return False
+    start = max((first for first, _ in dis.findlinestarts(code) if first <= offset), default=0)
+    on_line = (each for each in dis.get_instructions(code) if start <= each.offset <= offset)
+    return any(type(each.argval) is str and each.argval in words for each in on_line)
 
 
 def site_json(site: Site | None) -> dict[str, Any] | None:

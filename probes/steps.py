@@ -42,7 +42,7 @@ class Steps:
         self.after_step: tuple[Callable[[], None], ...] = ()
         self._source: Hashable = None
         self._last = 0.0
-        self._duration = 0.0
+        self.duration = 0.0
         self._rivals: dict[Hashable, float] = {}
 
     def tick(self, clock: int, source: Hashable = None) -> None:
@@ -61,17 +61,17 @@ class Steps:
                 return
             self._follow(clock, source, earlier)
         self._rivals.clear()
-        self._duration, self._last = now - self._last, now
+        self.duration, self._last = now - self._last, now
         self.count += 1
         if len(self.unsent) < MAX_UNSENT:
-            self.unsent.append((now, self._duration))
+            self.unsent.append((now, self.duration))
         else:
             self.dropped += 1
         for action in self.after_step:
             action()
 
     def is_silent(self, now: float) -> bool:
-        return now - self._last > max(SILENCE_S, SILENT_STEPS * self._duration)
+        return now - self._last > max(SILENCE_S, SILENT_STEPS * self.duration)
 
     def _follow(self, clock: int, source: Hashable, now: float) -> None:
         self.clock, self._source, self._last = clock, source, now

@@ -13,6 +13,7 @@ from mlwatch.attach import errors, remote_exec, target
 from mlwatch.attach.payload import payload
 
 STARTING_S = 2.0
+MOST_REFUSALS = 4
 
 
 def can_use_ptrace() -> bool:
@@ -34,6 +35,7 @@ def _with_ptrace(process: psutil.Process) -> float:
     from mlwatch.attach import injector, symbols
 
     pid, deadline = process.pid, time.monotonic() + STARTING_S
+    refusals = 0
     while True:
         try:
             interpreter = symbols.find_interpreter(pid)
@@ -45,9 +47,11 @@ def _with_ptrace(process: psutil.Process) -> float:
                 cause = "its program does not export Python's C API, or has no shared libc"
                 raise errors.CannotInject(pid, cause) from None
         except PermissionError:
-            # Another monitor holds a thread for a millisecond or so. A debugger keeps it.
-            if time.monotonic() > deadline - STARTING_S + 0.2:
+            # Another monitor holds a thread only for a moment. A debugger keeps it.
+            if time.monotonic() > deadline:
                 target.check_untraced(process)
+            refusals = 0 if target.tracer_of(pid) else refusals + 1
+            if refusals > MOST_REFUSALS:
                 raise target.denial(pid) from None
         except (FileNotFoundError, ProcessLookupError):
             target.find_process(pid)

@@ -52,8 +52,12 @@ def check_running(process: psutil.Process) -> None:
         raise errors.Suspended(process.pid)
 
 
+def tracer_of(pid: int) -> int:
+    return int(procfs.status(pid).get("TracerPid", 0))
+
+
 def check_untraced(process: psutil.Process) -> None:
-    tracer = int(procfs.status(process.pid).get("TracerPid", 0))
+    tracer = tracer_of(process.pid)
     if tracer:
         name = procfs.status(tracer).get("Name", "another program")
         raise errors.AlreadyTraced(process.pid, f"{name} (process {tracer})")

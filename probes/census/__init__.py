@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ..probe import Probe, Task
     from .autograd import Heads
     from .tally import Root, Tally
+    from .walk import Walk
 
 # Shorter than the interpreter's switch interval, so the job seldom has to ask for the GIL.
 SLICE_S = 0.002
@@ -47,29 +48,31 @@ class Censuses:
                 self._waiting.pop().reply()
 
     def take(self, last_frames: list[FrameType], *, libraries: bool = False) -> Task:
-        result: dict[str, Any] = {}
-        cpu_s, cpu_at, pause_at = 0.0, thread_time(), monotonic() + SLICE_S
-        for _ in self._work(last_frames, libraries, result):
-            if monotonic() > pause_at:
-                cpu_s += thread_time() - cpu_at
-                yield PAUSE_S
-                cpu_at, pause_at = thread_time(), monotonic() + SLICE_S
-        self._probe.outbox.record("Census", cpu_s=cpu_s + thread_time() - cpu_at, **result)
-
-    def _work(
-        self, last_frames: list[FrameType], libraries: bool, result: dict[str, Any]
-    ) -> Iterator[None]:
-        from .roots import roots
+        """`last_frames` are those of the exception that has ended the job, if one has."""
+        from .between_steps import BetweenSteps
         from .walk import Walk
 
-        result["t"] = monotonic()
+        result: dict[str, Any] = {"t": monotonic(), "cpu_s": 0.0}
         walk = Walk(self._heads, MAX_OBJECTS * (2 if libraries else 1))
-        yield None
+        yield from _in_slices(self._walk(walk, last_frames, libraries), result)
+        if walk.tensors.sightings and not last_frames:
+            second_pass = BetweenSteps(self._probe, walk.tensors.inspect())
+            yield from second_pass.run()
+            result["cpu_s"] += second_pass.cpu_s
+        yield from _in_slices(self._sum_up(walk, result), result)
+        self._probe.outbox.record("Census", **result)
+
+    def _walk(self, walk: Walk, last_frames: list[FrameType], libraries: bool) -> Iterator[None]:
+        from .roots import roots
+
         for root, variables in roots(last_frames, libraries):
             yield from walk.visit(root, _given_up(variables))
             yield None
         yield from walk.finish()
-        self._heads = walk.histories.heads
+
+    def _sum_up(self, walk: Walk, result: dict[str, Any]) -> Iterator[None]:
+        yield from walk.add_up()
+        self._heads = walk.tensors.histories.heads
         ranked: list[tuple[float, int]] = []
         yield from self._rank(walk.tallies, ranked)
         result["holders"] = self._holders(walk.tallies, ranked)
@@ -117,6 +120,16 @@ class Censuses:
                 break
             include(tallies[index])
         return holders
+
+
+def _in_slices(work: Iterator[None], result: dict[str, Any]) -> Task:
+    cpu_at, pause_at = thread_time(), monotonic() + SLICE_S
+    for _ in work:
+        if monotonic() > pause_at:
+            result["cpu_s"] += thread_time() - cpu_at
+            yield PAUSE_S
+            cpu_at, pause_at = thread_time(), monotonic() + SLICE_S
+    result["cpu_s"] += thread_time() - cpu_at
 
 
 def _given_up(variables: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:

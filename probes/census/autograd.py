@@ -24,6 +24,13 @@ class Histories:
         self.heads: Heads = {}
         self._seen: set[int] = set()
 
+    def nodes(self, scope: str, path: str) -> int:
+        """Where there was no moment to count them, the earlier count stands."""
+        key = scope, path
+        if key not in self.heads and key in self._earlier:
+            self.heads[key] = self._earlier[key]
+        return self.heads.get(key, (0, 0))[1]
+
     def count(self, key: tuple[str, str], head: Any) -> Iterator[None]:
         """Yields between nodes, and leaves the result in `heads`."""
         newest = head._sequence_nr()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 from ..frames import imported
 from .shapes import Shape
 from .tally import Tally
+from .torch_tensors import Sighting
 
-# Measures a thing into a tally, with a weight and a role. Returns an autograd node, or None.
-Measure = Callable[[Any, Tally, float, str], Any]
+# Measures a thing into a tally, with a weight and a role.
+Measure = Callable[[Any, Tally, float, str], None]
 _TENSOR_OVERHEAD = 400  # the Python object and its C++ parts, roughly
 # Large, and with nothing of the user's inside.
 _OPAQUE = {
@@ -27,12 +27,10 @@ class Leaves:
     def __init__(self) -> None:
         self.by_device: dict[str, dict[str, float]] = {}
         self._buffers: set[int] = set()
-        self._torch, self._numpy = imported("torch"), imported("numpy")
+        self._numpy = imported("numpy")
 
     def measure_for(self, shape: Shape) -> Measure | None:
         lineage = shape.lineage
-        if self._torch and "torch.Tensor" in lineage:
-            return functools.partial(self._torch_tensor, "torch.Parameter" in lineage)
         if self._numpy and issubclass(shape.kind, self._numpy.ndarray):
             return self._array
         for name, measure in (
@@ -63,33 +61,14 @@ class Leaves:
         roles = self.by_device.setdefault(device, {})
         roles[role] = roles.get(role, 0) + size * weight
 
-    def _torch_tensor(
-        self, is_parameter: bool, tensor: Any, tally: Tally, weight: float, role: str
-    ) -> Any:
-        # Never read `.grad` here. Clearing it lets go of the GIL while it still points at the
-        # tensor being freed, and a read at that moment crashes the job.
-        plain = self._torch._C._TensorBase
-
-        def read(name: str, of: Any = tensor) -> Any:
-            return getattr(plain, name).__get__(of)
-
-        # Subclasses and modes would otherwise run their own code for each of these reads.
-        with self._torch._C.DisableTorchFunction():
-            if read("is_meta") or read("is_sparse") or read("is_nested"):
-                return None
-            storage, base = plain.untyped_storage(tensor), read("_base")
-            size = storage.nbytes() if self._is_new(storage._cdata) else 0
-            shown = plain.numel(tensor) * plain.element_size(tensor)
-            if size > 2 * shown:
-                tally.viewed_bytes += (size - shown) * weight
-            # Reading a view's grad_fn can rebuild it, so its base answers instead.
-            node = read("grad_fn", tensor if base is None else base)
-            role = "parameters" if is_parameter else "activations" if node else role
-            dtype = str(read("dtype")).removeprefix("torch.")
-            self._add(tally, weight, role, (size, list(read("shape")), dtype, str(read("device"))))
-            if node is not None:
-                tally.graph_tensors += weight
-            return node
+    def add_torch_tensor(self, seen: Sighting) -> None:
+        tally, weight = seen.tally, seen.weight
+        if seen.size > 2 * seen.shown:
+            tally.viewed_bytes += (seen.size - seen.shown) * weight
+        if seen.has_graph:
+            tally.graph_tensors += weight
+        role = "activations" if seen.has_graph else seen.role
+        self._add(tally, weight, role, (seen.size, seen.shape, seen.dtype, seen.device))
 
     def _array(self, array: Any, tally: Tally, weight: float, role: str) -> None:
         plain = self._numpy.ndarray

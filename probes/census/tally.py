@@ -20,7 +20,7 @@ class Tally:
     graph_tensors = graph_nodes = tapes = graph_ops = models = 0.0
     items: int | None = None
     capacity: int | None = None
-    largest: tuple[int, list[int], str, str] | None = None  # bytes, shape, dtype, device
+    largest: tuple[int, list[int] | None, str, str] | None = None  # bytes, shape, dtype, device
     estimated = False
 
     def __init__(

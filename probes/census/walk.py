@@ -6,22 +6,23 @@ is large, and expose objects that other threads are still building.
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..frames import namespace
-from .autograd import Heads, Histories
+from ..frames import imported, namespace
+from .autograd import Heads
 from .leaves import Leaves, Measure
 from .shapes import SAMPLE, Bounded, Shape, attributes_of, class_namespace, is_users_class, items_of
 from .tally import Root, Tally
+from .torch_tensors import TorchTensors
 
 MAX_DEPTH = 12
 MAX_NAMED_ITEMS = 24
 MAX_TALLIES = 30_000
-MAX_HISTORIES = 200
 _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(types.CodeType): 0}
 _TEXTS = {id(str), id(bytes), id(bytearray)}
 _OPTIMIZERS = {"torch.Optimizer", "keras.BaseOptimizer", "keras._BaseOptimizer"}
@@ -36,14 +37,13 @@ class Walk:
     def __init__(self, earlier: Heads, budget: int) -> None:
         self.tallies: list[Tally] = []
         self.leaves = Leaves()
-        self.histories = Histories(earlier)
+        self.tensors = TorchTensors(imported("torch"), earlier)
         self.complete = True
         self._budget = budget
         self._classes_named: set[str] = set()
         self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
         self._seen = {id(namespace(module)) for module in list(sys.modules.values())}
         self._queue: deque[_Visit] = deque()
-        self._heads: list[tuple[Tally, Any]] = []
         self._sampled: deque[tuple[list[Any], Tally, float, str, bool]] = deque()
 
     def visit(self, root: Root, variables: Iterable[tuple[str, Any]]) -> Iterator[None]:
@@ -61,30 +61,30 @@ class Walk:
             while items:
                 self._reach(items.pop(), tally, None, [], tally.root, weight, role, in_model)
             yield from self._drain()
+
+    def add_up(self) -> Iterator[None]:
+        for seen in self.tensors.sightings:
+            self.leaves.add_torch_tensor(seen)
+            if seen.is_named and seen.has_graph:
+                seen.tally.graph_nodes += self.tensors.histories.nodes(
+                    seen.tally.scope, seen.tally.path
+                )
+            yield None
         for tally in reversed(self.tallies):
             tally.fold_into_parent()
             yield None
 
     def _drain(self) -> Iterator[None]:
-        while self._queue or self._heads:
+        while self._queue:
             self._budget -= 1
             if self._budget < 0:
                 self.complete = False
                 self._queue.clear()
-                self._heads.clear()
-            elif self._heads:
-                tally, head = self._heads.pop()
-                key = tally.scope, tally.path
-                yield from self.histories.count(key, head)
-                tally.graph_nodes += self.histories.heads[key][1]
-                head = None
-            else:
-                try:
-                    self._expand(*self._queue.popleft())
-                except (RuntimeError, TypeError, ValueError, AttributeError):
-                    # Another thread changed it meanwhile, or it is only half built.
-                    continue
-                yield None
+                return
+            # Another thread may have changed it meanwhile, or it may be only half built.
+            with contextlib.suppress(RuntimeError, TypeError, ValueError, AttributeError):
+                self._expand(*self._queue.popleft())
+            yield None
 
     def _shape_of(self, kind: type) -> tuple[Shape, Measure | None]:
         known = self._shapes.get(id(kind))
@@ -132,14 +132,14 @@ class Walk:
             self._name_by_class(tally, shape)
         if text_size is not None:
             tally.bytes += text_size * weight
-        elif measure:
+        elif measure or "torch.Tensor" in shape.lineage:
             # Measured at once, so that the walk never holds a tensor across a pause.
-            try:
-                head = measure(thing, tally, weight, role)
-            except (RuntimeError, TypeError, ValueError, AttributeError, KeyError):
-                return
-            if head is not None and named and len(self.histories.heads) < MAX_HISTORIES:
-                self._heads.append((tally, head))
+            with contextlib.suppress(RuntimeError, TypeError, ValueError, AttributeError, KeyError):
+                if measure:
+                    measure(thing, tally, weight, role)
+                else:
+                    role = "parameters" if "torch.Parameter" in shape.lineage else role
+                    self.tensors.glance(thing, tally, weight, role, named)
         else:
             self._queue.append((thing, tally, named, weight, role, in_model))
 

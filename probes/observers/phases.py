@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 from collections.abc import Iterable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import NamedTuple
 
-from ..frames import Site, imported, is_user_file, locals_of, outward, site_of, user_site
+from ..frames import (
+    Site,
+    imported,
+    is_user_file,
+    line_mentions,
+    locals_of,
+    outward,
+    site_of,
+    user_site,
+)
 
 _GENERATOR = 0x20
+_SLEEP = frozenset({"sleep"})
 # Part of the file's path, the functions in it (none: all), and the phase.
 _MARKS = (
     ("/torch/utils/data/", (), "input"),
@@ -54,15 +63,6 @@ def _mark(file: str, function: str) -> tuple[str | None, bool, bool]:
     return next(phases, None), runs_model, "/tensorflow/" in file or "keras/" in file
 
 
-@functools.lru_cache(maxsize=256)
-def _is_sleep(code: CodeType, offset: int) -> bool:
-    if "sleep" not in code.co_names:
-        return False
-    start = max((first for first, _ in dis.findlinestarts(code) if first <= offset), default=0)
-    on_line = (each for each in dis.get_instructions(code) if start <= each.offset <= offset)
-    return any(each.argval == "sleep" for each in on_line)
-
-
 def read_stack(top: FrameType) -> Reading:
     site, phase, in_model, in_tensorflow, in_generator = None, None, False, False, False
     for frame in outward(top):
@@ -83,7 +83,7 @@ def read_stack(top: FrameType) -> Reading:
         if site is None:
             in_model, in_tensorflow = in_model or runs_model, in_tensorflow or is_tensorflow
     # A generator that sleeps sets the pace on purpose.
-    if phase is None and in_generator and not _is_sleep(top.f_code, top.f_lasti):
+    if phase is None and in_generator and not line_mentions(top.f_code, top.f_lasti, _SLEEP):
         phase = "input"
     return Reading(site, phase or "other", in_model, in_tensorflow)
 
@@ -115,6 +115,7 @@ def model_input(top: FrameType) -> tuple[Site | None, list[int]] | None:
     for value in values:
         if type(value).__name__ == "EagerTensor":
             return user_site(frame), list(value._shape_tuple())
-        if torch and type(value) is torch.Tensor and not value.is_nested:
+        # Up to five sizes are kept in the tensor itself, where reading them follows no pointer.
+        if torch and type(value) is torch.Tensor and not value.is_nested and value.dim() <= 5:
             return user_site(frame), list(value.shape)
     return None

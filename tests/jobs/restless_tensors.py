@@ -14,6 +14,7 @@ weights = [torch.nn.Parameter(torch.randn(300, 300)) for _ in range(3)]
 own_weight = torch.nn.Parameter(torch.randn(300, 300))
 slots = [torch.zeros(4) for _ in range(5)]
 table, recent, members = {}, collections.deque(maxlen=30), set()
+optimizer = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=0.1)
 rounds = collections.Counter()
 
 
@@ -46,6 +47,10 @@ def containers():
     members.symmetric_difference_update({number % 97})
 
 
+def training():
+    optimizer.step()
+
+
 def repeat(work):
     while not done.is_set():
         work()
@@ -55,7 +60,7 @@ def repeat(work):
 done = threading.Event()
 threads = [
     threading.Thread(target=repeat, args=(work,))
-    for work in (gradients, histories, storages, containers)
+    for work in (gradients, histories, storages, containers, training)
 ]
 for thread in threads:
     thread.start()

@@ -66,8 +66,13 @@ def test_censuses_are_safe_beside_threads_that_change_everything(start_job):
     job, messages = start_job("restless_tensors"), []
     link = connect(find_process(job.pid))
     link.on_message = messages.append
-    link.ask("watch")
+    # First with no steps known, and then with the second pass waiting for a quiet moment.
+    link.ask("watch", passive=True)
     for _ in range(200):
+        link.ask("census", 60)
+    connect(find_process(job.pid)).ask("watch")
+    wait_until(lambda: any(message.get("steps") for message in messages[-20:]), "steps")
+    for _ in range(5):
         link.ask("census", 60)
     assert [message for message in messages if message["type"] == "Notice"] == []
     assert (job.finish(), job.errors) == (0, "")

@@ -148,7 +148,7 @@ def _lasting_tensor(evidence: Evidence) -> int:
     """The largest tensor or array that a variable held in nearly every census."""
     sizes = sorted(
         max(
-            (h.bytes for h in census.holders if h.shape and h.items is None and h.tensors <= 1),
+            (h.bytes for h in census.holders if h.dtype and h.items is None and h.tensors <= 1),
             default=0,
         )
         for census in evidence.censuses

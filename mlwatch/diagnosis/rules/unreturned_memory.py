@@ -42,7 +42,7 @@ def _report_growth(case: Case, pool: Pool) -> None:
     pins = [
         g
         for g in case.unclaimed()
-        if "items" in g.growing and pool.share_of(g) > 0 and g.last.shape is not None
+        if "items" in g.growing and pool.share_of(g) > 0 and g.last.dtype
     ]
     group = next(iter(case.by_cause(pins)), [])
     case.claim(group)

@@ -1,0 +1,67 @@
+"""Have the job's own thread do some work, a little after each step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from time import monotonic, thread_time
+from typing import TYPE_CHECKING
+
+from ..frames import line_mentions, other_threads, user_frame
+from ..part import Part
+from ..steps import NO_CLOCK
+
+if TYPE_CHECKING:
+    from ..probe import Probe
+
+SLICE_S = 0.02
+CHECK_EVERY_S = 0.0003
+LONGEST_WAIT_S = 20.0
+_WAITING_FILES = ("threading.py", "queue.py", "queues.py", "selectors.py", "connection.py")
+_WAITING_WORDS = frozenset({"sleep", "wait", "input", "stdin", "recv", "accept", "acquire"})
+
+
+def _others_rest() -> bool:
+    return all(
+        user_frame(top) is None
+        or top.f_code.co_filename.endswith(_WAITING_FILES)
+        or line_mentions(top.f_code, top.f_lasti, _WAITING_WORDS)
+        for top in other_threads().values()
+    )
+
+
+class BetweenSteps(Part):
+    title = "tensors closely"
+
+    def __init__(self, probe: Probe, work: Iterator[None]) -> None:
+        super().__init__(probe)
+        self.cpu_s = 0.0
+        self._work, self._busy = work, False
+        self._progress_at = monotonic()
+
+    def run(self) -> Iterator[float]:
+        """For the probe's thread: yields until the work is done, or no step comes to do it."""
+        if self.steps.clock == NO_CLOCK or self.steps.is_silent(monotonic()):
+            return
+        self.after_each_step(self._on_step)
+        patience = min(1 + 3 * self.steps.duration, LONGEST_WAIT_S)
+        try:
+            while self._busy or (self.active and monotonic() < self._progress_at + patience):
+                yield 0.01
+        finally:
+            self.remove()
+
+    def _on_step(self) -> None:
+        if self._busy:
+            return
+        self._busy, started, cpu_at = True, monotonic(), thread_time()
+        try:
+            while monotonic() < started + SLICE_S and _others_rest():
+                check_at = monotonic() + CHECK_EVERY_S
+                while (now := monotonic()) < check_at:
+                    next(self._work)
+                    self._progress_at = now
+        except StopIteration:
+            self.remove()
+        finally:
+            self.cpu_s += thread_time() - cpu_at
+            self._busy = False
