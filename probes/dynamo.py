@@ -30,7 +30,9 @@ def hide_probe_code() -> None:
         codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
         if hasattr(frames, "set_code_exec_strategy"):
             action = frames._FrameAction
-            strategy = frames._FrameExecStrategy(action.SKIP, action.DEFAULT)
+            # Beneath `guarded` all is ours, library calls included. Beneath a layer is the job.
+            beneath = action.SKIP if code.co_name == "guarded" else action.DEFAULT
+            strategy = frames._FrameExecStrategy(action.SKIP, beneath)
             frames.set_code_exec_strategy(code, strategy)
         else:
             frames.skip_code(code)

@@ -11,7 +11,7 @@ import pytest
 from mlwatch.attach.ptrace import Tracee
 from mlwatch.recording.records import ProbeStatus
 from mlwatch.session import Session
-from tests.helpers import mlwatch, mlwatch_json, wait_until
+from tests.helpers import MLWATCH, mlwatch, mlwatch_json, wait_until
 from tests.pythons import every_build
 
 
@@ -31,9 +31,12 @@ def check_refusal(pid, cause, next_step, tmp_path):
 
 def check_measured_from_outside(pid, cause, tmp_path):
     path = tmp_path / "outside.mlwatch"
-    done = mlwatch("record", "--pid", pid, "--duration", 2, "-o", path)
-    assert done.returncode == 0
-    assert cause in done.stderr
+    command = [*MLWATCH, "record", "--pid", str(pid), "-o", path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as monitor:
+        assert any(cause in line for line in monitor.stderr)
+        monitor.terminate()
+        monitor.stderr.read()
+    assert monitor.returncode == 0
     report = mlwatch_json("report", path)
     assert report["probe"]["state"] == "unavailable"
     assert cause in report["probe"]["reason"]
