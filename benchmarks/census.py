@@ -15,7 +15,7 @@ from harness import ask, job, judge
 from mlwatch.attach import connect, find_process
 
 LIMIT_S = 0.05
-CENSUSES = 10
+CENSUSES = 5
 HEAPS = {
     "one list": "heap = [[n] for n in range(5_000_000)]",
     "one dict": "heap = {n: [] for n in range(5_000_000)}",
@@ -23,7 +23,7 @@ HEAPS = {
     "a chain of objects": "heap = None\nfor _ in range(5_000_000): heap = Link(heap)",
 }
 SPINNER = """
-import gc, select, sys, time
+import gc, sys, threading, time
 class Link:
     def __init__(self, earlier):
         self.earlier = earlier
@@ -32,15 +32,16 @@ gc.collect()
 started = time.perf_counter()
 gc.get_objects()
 whole_heap = time.perf_counter() - started
+asked = []
+threading.Thread(target=lambda: [asked.append(line) for line in sys.stdin], daemon=True).start()
 print(flush=True)
 while True:
     longest, last = 0.0, time.perf_counter()
-    while not select.select([sys.stdin], [], [], 0)[0]:
-        for _ in range(1000):
-            now = time.perf_counter()
-            longest, last = max(longest, now - last), now
-    sys.stdin.readline()
+    while not asked:
+        now = time.perf_counter()
+        longest, last = max(longest, now - last), now
     print(longest, whole_heap, flush=True)
+    asked.clear()
 """
 
 

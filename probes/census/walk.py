@@ -39,7 +39,7 @@ class Walk:
         self.leaves = Leaves()
         self.tensors = TorchTensors(imported("torch"), earlier)
         self.complete = True
-        self._budget = budget
+        self._budget, self._reserve = budget, 0
         self._classes_named: set[str] = set()
         self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
         self._seen = {id(namespace(module)) for module in list(sys.modules.values())}
@@ -48,6 +48,8 @@ class Walk:
 
     def visit(self, root: Root, variables: Iterable[tuple[str, Any]]) -> Iterator[None]:
         """Yields after each object, so that the caller can let the job run."""
+        # One vast structure must not leave the later roots unseen.
+        self._reserve = self._budget // 3
         for name, value in variables:
             if type(name) is str and not name.startswith("__"):
                 self._reach(value, None, name, [], root, 1.0, "others", False)
@@ -56,7 +58,8 @@ class Walk:
 
     def finish(self) -> Iterator[None]:
         """Sampled items come last, so that what they share is already counted, once."""
-        while self._sampled and self.complete:
+        self._reserve = 0
+        while self._sampled and self._budget:
             items, tally, weight, role, in_model = self._sampled.popleft()
             while items:
                 self._reach(items.pop(), tally, None, [], tally.root, weight, role, in_model)
@@ -76,11 +79,6 @@ class Walk:
 
     def _drain(self) -> Iterator[None]:
         while self._queue:
-            self._budget -= 1
-            if self._budget < 0:
-                self.complete = False
-                self._queue.clear()
-                return
             # Another thread may have changed it meanwhile, or it may be only half built.
             with contextlib.suppress(RuntimeError, TypeError, ValueError, AttributeError):
                 self._expand(*self._queue.popleft())
@@ -140,7 +138,11 @@ class Walk:
                 else:
                     role = "parameters" if "torch.Parameter" in shape.lineage else role
                     self.tensors.glance(thing, tally, weight, role, named)
+        elif self._budget <= self._reserve:
+            self.complete = False
         else:
+            # Counted here, since a long queue would itself set off a full garbage collection.
+            self._budget -= 1
             self._queue.append((thing, tally, named, weight, role, in_model))
 
     def _name_by_class(self, tally: Tally, shape: Shape) -> None:
