@@ -22,15 +22,15 @@ from .torch_tensors import TorchTensors
 
 MAX_DEPTH = 12
 MAX_NAMED_ITEMS = 24
-MAX_TALLIES = 30_000
+MAX_TALLIES = 9000
 _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(types.CodeType): 0}
 _TEXTS = {id(str), id(bytes), id(bytearray)}
 _OPTIMIZERS = {"torch.Optimizer", "keras.BaseOptimizer", "keras._BaseOptimizer"}
 _MODELS = {"torch.Module", "keras.Model", "tf_keras.Model"}
 
-# A thing, its tally, whether its parts get names, how many it stands for, the role of its
-# tensors, and whether it lies within a model.
-_Visit = tuple[Any, Tally, bool, float, str, bool]
+# The queue holds the arguments of `_expand` in a row. As tuples they would be so many new objects
+# that they set off a full garbage collection, which stops a large job for a second.
+_VISIT_FIELDS = 6
 
 
 class Walk:
@@ -39,17 +39,18 @@ class Walk:
         self.leaves = Leaves()
         self.tensors = TorchTensors(imported("torch"), earlier)
         self.complete = True
-        self._budget, self._reserve = budget, 0
+        self._budget, self._reserve, self._most_tallies = budget, 0, MAX_TALLIES
         self._classes_named: set[str] = set()
         self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
         self._seen = {id(namespace(module)) for module in list(sys.modules.values())}
-        self._queue: deque[_Visit] = deque()
+        self._queue: deque[Any] = deque()
         self._sampled: deque[tuple[list[Any], Tally, float, str, bool]] = deque()
 
     def visit(self, root: Root, variables: Iterable[tuple[str, Any]]) -> Iterator[None]:
         """Yields after each object, so that the caller can let the job run."""
         # One vast structure must not leave the later roots unseen.
         self._reserve = self._budget // 3
+        self._most_tallies = MAX_TALLIES - (MAX_TALLIES - len(self.tallies)) // 3
         for name, value in variables:
             if type(name) is str and not name.startswith("__"):
                 self._reach(value, None, name, [], root, 1.0, "others", False)
@@ -59,7 +60,7 @@ class Walk:
     def finish(self) -> Iterator[None]:
         """Sampled items come last, so that what they share is already counted, once."""
         self._reserve = 0
-        while self._sampled and self._budget:
+        while self._sampled and self._budget > 0:
             items, tally, weight, role, in_model = self._sampled.popleft()
             while items:
                 self._reach(items.pop(), tally, None, [], tally.root, weight, role, in_model)
@@ -81,7 +82,7 @@ class Walk:
         while self._queue:
             # Another thread may have changed it meanwhile, or it may be only half built.
             with contextlib.suppress(RuntimeError, TypeError, ValueError, AttributeError):
-                self._expand(*self._queue.popleft())
+                self._expand(*[self._queue.popleft() for _ in range(_VISIT_FIELDS)])
             yield None
 
     def _shape_of(self, kind: type) -> tuple[Shape, Measure | None]:
@@ -120,10 +121,13 @@ class Walk:
             issubclass(kind, type) and not is_users_class(thing)
         ):
             return
+        if self._budget <= self._reserve and parent:
+            self.complete = False
+            return
         self._seen.add(id(thing))
         text_size = kind.__sizeof__(thing) if id(kind) in _TEXTS else None
         tally = parent
-        named = label is not None and len(self.tallies) < MAX_TALLIES
+        named = label is not None and len(self.tallies) < self._most_tallies
         if tally is None or (named and (text_size is None or text_size > 4096)):
             tally = Tally(parent, label or "", shape.name, owner, root)
             self.tallies.append(tally)
@@ -138,12 +142,9 @@ class Walk:
                 else:
                     role = "parameters" if "torch.Parameter" in shape.lineage else role
                     self.tensors.glance(thing, tally, weight, role, named)
-        elif self._budget <= self._reserve:
-            self.complete = False
         else:
-            # Counted here, since a long queue would itself set off a full garbage collection.
             self._budget -= 1
-            self._queue.append((thing, tally, named, weight, role, in_model))
+            self._queue.extend((thing, tally, named, weight, role, in_model))
 
     def _name_by_class(self, tally: Tally, shape: Shape) -> None:
         is_self = tally.parent is None and tally.label == "self"
