@@ -28,7 +28,7 @@ lint: $(VENV)/.dev $(LINKS)
 	$(BIN)/lint-imports
 
 benchmarks: $(VENV)/.dev
-	for each in attach census hessians recording window; do \
+	for each in attach census remedies hessians recording window; do \
 		$(BIN)/python benchmarks/$$each.py || exit; done
 
 clean:

@@ -95,6 +95,7 @@ class TrackPlot:
             self.curves.append(pg.PlotCurveItem(skipFiniteCheck=True))
             self.curves[-1].setParentItem(self._box.childGroup)
         for curve, shape in zip(self.curves, shapes, strict=False):
+            curve.setSegmentedLineMode("off" if shape.get("antialias") else "on")
             curve.setData(**shape)
         for curve in self.curves[len(shapes) :]:
             curve.setData([], [])
@@ -143,7 +144,8 @@ class TrackPlot:
             {
                 "x": means[0],
                 "y": means[1],
-                "connect": joined,
+                # A line with no gap takes a much quicker way through pyqtgraph.
+                "connect": "all" if joined[:-1].all() else joined,
                 "pen": line_pen(line),
                 "antialias": True,
             },
