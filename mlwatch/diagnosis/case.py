@@ -17,6 +17,7 @@ from mlwatch.units import format_bytes, format_seconds
 
 CRITICAL_S = 12 * 3600
 UNKNOWN_LINE = "The line is not known."
+_ALSO_ON_THE_HOST = ("unreleased-tape", "model-accumulation")
 _LIMITS = {"machine": "the machine's memory", "cgroup": "the cgroup's limit", "gpu": "the GPU"}
 
 
@@ -103,6 +104,11 @@ class Case:
     ) -> None:
         """`rate` is the leak's own. With none, it takes the pool's unexplained growth."""
         own_trend, trend = trend is not None, trend or pool.growth
+        host = self.evidence.host
+        # A graph or a model on a GPU has its nodes and objects on the host.
+        if pool.gpu and kind in _ALSO_ON_THE_HOST and host.growth and self.unexplained(host):
+            self._explained[host.device] = host.growth.rate
+            evidence.append(describe_growth(host.name, host.growth))
         rate = self.unexplained(pool) if rate is None else rate
         if not own_trend:
             self._explained[pool.device] = self._explained.get(pool.device, 0) + rate

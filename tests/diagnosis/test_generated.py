@@ -189,3 +189,24 @@ def test_too_little_data_or_no_probe_is_never_called_healthy():
     blind = diagnose(Run(100, probed=False).host(0).recording)
     assert blind.state == "blind"
     assert "unreleased-tape" not in blind.checked
+
+
+def test_a_heap_that_fragments_in_bursts_is_found_while_its_cause_goes_on():
+    run = Run(20)
+    kept = np.minimum(run.t, 4) * 20 * MIB
+    run.add(names.HEAP_LIVE, 90 * MIB)
+    run.add(names.HEAP_FREE, kept)
+    assert run.host(kept).alarms() == []
+    for t in range(1, 20, 2):
+        held = Holder(
+            path="means",
+            scope="main()",
+            type="list",
+            items=30 * t,
+            bytes=30_000 * t,
+            dtype="float32",
+        )
+        run.recording.add(Census(t=t, holders=[held]))
+    assert [(alarm.kind, alarm.holder) for alarm in run.alarms()] == [
+        ("unreturned-memory", "means")
+    ]

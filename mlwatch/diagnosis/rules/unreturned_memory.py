@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mlwatch.diagnosis.case import Case, describe_rise
+from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.pools import Pool, highest
 from mlwatch.diagnosis.trend import rate_of
 from mlwatch.recording import names
@@ -12,6 +13,8 @@ MOST_LIVE_SHARE = 0.3
 # A heap takes a while to settle, after a cache has filled for instance.
 LEAST_ALARM = 32 * MIB
 LEAST_KEPT = 256 * MIB
+_PINNED = "The small tensors kept in {} leave freed memory unusable."
+_PREALLOCATE = "Write the results into one preallocated tensor, or keep plain numbers."
 
 
 def check(case: Case) -> None:
@@ -20,6 +23,7 @@ def check(case: Case) -> None:
             _report_growth(case, pool)
         elif pool.gpu:
             _check_retries(case, pool)
+    _check_bursts(case)
     _check_onednn(case)
 
 
@@ -36,15 +40,44 @@ def _is_fragmenting(case: Case, pool: Pool) -> bool:
     return free is not None and free > growth.rate / 2
 
 
+def _pins(case: Case, pool: Pool) -> list[Grower]:
+    """Each small block that is kept can split a large free one."""
+    growers = (g for g in case.unclaimed() if "items" in g.growing and g.last.dtype)
+    return next(iter(case.by_cause([g for g in growers if pool.share_of(g) > 0])), [])
+
+
+def _check_bursts(case: Case) -> None:
+    """Fragmentation can come in bursts with long rests, while what causes it goes on."""
+    evidence, host = case.evidence, case.evidence.host
+    free = evidence.recording.series(names.HEAP_FREE)
+    parts = [
+        each.buckets(evidence.recent_start, evidence.span.end, 16)
+        for each in (host.held, host.live, free)
+    ]
+    group = _pins(case, host)
+    if host.growth or not group or min(map(len, parts)) < 4 or case.findings:
+        return
+    held, live, kept = (float(part.low[-1] - part.mean[0]) for part in parts)
+    if min(held, kept) >= LEAST_ALARM and live < MOST_LIVE_SHARE * held:
+        case.claim(group)
+        case.add(
+            "unreturned-memory",
+            since=evidence.recent_start,
+            summary=_PINNED.format(group[0].last.path),
+            evidence=[
+                f"RSS rose by {format_bytes(held)}, in bursts, and the free memory that malloc "
+                f"keeps by {format_bytes(kept)}.",
+                *describe_rise(group, "items", "Items"),
+            ],
+            fix=_PREALLOCATE,
+            remedy="trim",
+            **case.about(group),
+        )
+
+
 def _report_growth(case: Case, pool: Pool) -> None:
     lines = [f"Live memory changes by only {format_bytes((pool.live_rate or 0) * 3600)} an hour."]
-    # Each small block that is kept can split a large free one.
-    pins = [
-        g
-        for g in case.unclaimed()
-        if "items" in g.growing and pool.share_of(g) > 0 and g.last.dtype
-    ]
-    group = next(iter(case.by_cause(pins)), [])
+    group = _pins(case, pool)
     case.claim(group)
     if pool.gpu:
         summary = (
@@ -56,8 +89,8 @@ def _report_growth(case: Case, pool: Pool) -> None:
         fix = "Call malloc_trim(0) now and then, or run with jemalloc or tcmalloc preloaded."
     if group:
         lines += describe_rise(group, "items", "Items")
-        summary = f"The small tensors kept in {group[0].last.path} leave freed memory unusable."
-        fix = f"Write the results into one preallocated tensor, or keep plain numbers. {fix}"
+        summary = _PINNED.format(group[0].last.path)
+        fix = f"{_PREALLOCATE} {fix}"
     case.add_leak(
         "fragmentation" if pool.gpu else "unreturned-memory",
         pool,
