@@ -89,9 +89,13 @@ class FileCommands(QObject):
         self._ask("Save the recording", [RECORDINGS], partial(self.save, recording), name)
 
     def save(self, recording: Recording, path: Path) -> None:
+        progress = Progress(f"Saving {path.name}…")
+        work = partial(save_copy, recording, path, True, progress.reach, progress.cancel)
+        self._tasks.run(progress, work, partial(self._saved, path), writes=True)
+
+    def _saved(self, path: Path, _: object) -> None:
         preferences.add_recent_file(path)
-        progress = Progress(f"Saving {path.name}…", cancellable=False)
-        self._write(progress, path, partial(save_copy, recording, path, overwrite=True))
+        self._written(path, None)
 
     def ask_to_export(self, recording: Recording, name: str, span: Span | None) -> None:
         filters = [f"{known.label} (*{known.suffixes[0]})" for known in FORMATS.values()]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from mlwatch.errors import InputError
@@ -11,18 +14,32 @@ from mlwatch.recording.recording import Recording
 from mlwatch.recording.writer import RecordingWriter
 
 _PIECE = 2**20
+_PIECES_A_SYNC = 16
 
 
-def save_copy(recording: Recording, path: Path | str, overwrite: bool = False) -> None:
-    """The copy is the user's own: it is never pruned, wherever it lies."""
+class SaveCancelledError(InputError):
+    def __init__(self, path: Path | str) -> None:
+        super().__init__(f"Saving {path} was cancelled.", hint="No file was written or changed.")
+
+
+def save_copy(
+    recording: Recording,
+    path: Path | str,
+    overwrite: bool = False,
+    progress: Callable[[float], None] | None = None,
+    cancel: threading.Event | None = None,
+) -> None:
+    """Writes the whole file or nothing. It is the user's own, and is never pruned."""
     if recording.contents is None:
         with tempfile.TemporaryDirectory() as folder:
-            save_copy(_written(recording, Path(folder) / "draft"), path, overwrite)
+            draft = _written(recording, Path(folder) / "draft")
+            save_copy(draft, path, overwrite, progress, cancel)
         return
     log = recording.contents()
     size = log.size
+    found = blocks.read_preamble(log.read(0, blocks.FIRST_BLOCK))
     with files.new_file(Path(path), overwrite=overwrite) as file:
-        file.write(blocks.pack_preamble())
+        file.write(blocks.pack_preamble(version=found.version if found else blocks.VERSION))
         for offset in range(blocks.FIRST_BLOCK, size, _PIECE):
             wanted = min(_PIECE, size - offset)
             if file.write(log.read(offset, wanted)) < wanted:
@@ -30,6 +47,14 @@ def save_copy(recording: Recording, path: Path | str, overwrite: bool = False) -
                     f"Cannot save a copy: {recording.path} can no longer be read to its end.",
                     hint="Check the disk that holds it, and open it again.",
                 )
+            if offset // _PIECE % _PIECES_A_SYNC == _PIECES_A_SYNC - 1:
+                # Or a slow disk would do all its work at 100%, where nothing can cancel it.
+                file.flush()
+                os.fsync(file.fileno())
+            if progress:
+                progress((offset + wanted) / size)
+            if cancel and cancel.is_set():
+                raise SaveCancelledError(path)
 
 
 def _written(recording: Recording, path: Path) -> Recording:
