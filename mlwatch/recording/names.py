@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 STEP = "step_s"  # one point a step, at its end
@@ -33,10 +34,33 @@ COUNTS = {
     MODELS: "Live models",
 }
 
-# `process`, `used` (by all processes) and `utilisation` (per cent) come from NVML; `allocated`,
-# `reserved`, `peak` and `retries` come from the framework.
-GpuFigure = Literal["process", "used", "utilisation", "allocated", "reserved", "peak", "retries"]
+# `process`, `used` (by all processes), `utilisation` (per cent), `power` (watts), `temperature`
+# (Celsius) and `throttled` (0 or 1) come from NVML; the others come from the framework.
+GpuFigure = Literal[
+    "process",
+    "used",
+    "utilisation",
+    "power",
+    "temperature",
+    "throttled",
+    "allocated",
+    "reserved",
+    "peak",
+    "retries",
+]
+_OF_MEMBER = re.compile(r"pid/([0-9]{1,10})/(.+)")
 
 
 def gpu(key: str, figure: GpuFigure) -> str:
     return f"gpu/{key}/{figure}"
+
+
+def of_member(pid: int | None, name: str) -> str:
+    """A series of one of the job's other processes, as the whole recording names it."""
+    return name if pid is None else f"pid/{pid}/{name}"
+
+
+def split(name: str) -> tuple[int | None, str]:
+    """The inverse of `of_member`."""
+    match = _OF_MEMBER.fullmatch(name)
+    return (int(match[1]), match[2]) if match else (None, name)

@@ -9,12 +9,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mlwatch.recording import retention
+from mlwatch.recording import names, retention
 from mlwatch.recording.log import Log
-from mlwatch.recording.records import Header, Record
+from mlwatch.recording.records import Header, Launcher, Rank, Record, Runtime
 from mlwatch.recording.series import Series
 
 R = TypeVar("R", bound=Record)
@@ -23,7 +24,10 @@ _time = attrgetter("t")
 
 
 class Recording:
-    """Made directly, it lives in memory alone and keeps every point."""
+    """Made directly, it lives in memory alone and keeps every point.
+
+    Each further process of the job has a part, which reads like a recording of that process alone.
+    """
 
     def __init__(self, header: Header) -> None:
         self.header = header
@@ -34,9 +38,60 @@ class Recording:
         self.contents: Callable[[], Log] | None = None
         self._series: dict[str, Series] = {}
         self._records: dict[type, list[Any]] = {}
+        self._parts: dict[int, Recording] = {}
         self._lock = threading.Lock()
 
+    def part(self, pid: int | None) -> Recording:
+        """Of one process. It is made on first use, since a damaged file may lack its `Rank`."""
+        if pid is None or pid == self.header.pid:
+            return self
+        with self._lock:
+            if pid not in self._parts:
+                header = msgspec.structs.replace(self.header, pid=pid, cmdline=[])
+                self._parts[pid] = Recording(header)
+            part = self._parts[pid]
+        part.path = self.path
+        return part
+
+    @property
+    def rank(self) -> int | None:
+        """What the process itself says, or else what its launcher told it."""
+        told = (record.rank for record in (self.latest(Runtime), self.latest(Rank)) if record)
+        return next((rank for rank in told if rank is not None), None)
+
+    def ranks(self) -> list[Recording]:
+        """The job's processes, by rank. Empty for a job of one process."""
+        with self._lock:
+            pids = list(self._parts)
+        found = [self.part(pid) for pid in pids]
+        if found and (self.latest(Rank) or len(self.series(names.STEP))):
+            found.insert(0, self)
+        return sorted(found, key=lambda part: np.inf if part.rank is None else part.rank)
+
+    @property
+    def main(self) -> Recording:
+        """The process that stands for the job: the header's, unless it only starts the ranks."""
+        ranks = self.ranks()
+        return self if self in ranks or not ranks else ranks[0]
+
+    @property
+    def is_launcher(self) -> bool:
+        return self.latest(Launcher) is not None
+
     def add(self, record: Record) -> None:
+        part = self.part(record.member)
+        part._keep(record)
+        if part is not self:
+            if isinstance(record, Rank):
+                part.header = msgspec.structs.replace(
+                    part.header,
+                    cmdline=record.cmdline,
+                    process_started_at=record.process_started_at,
+                )
+            with self._lock:
+                self.duration_s = max(self.duration_s, record.t)
+
+    def _keep(self, record: Record) -> None:
         with self._lock:
             same = self._records.setdefault(type(record), [])
             insort(same, record, key=_time)
@@ -62,6 +117,12 @@ class Recording:
         self.add_series(name, series)
 
     def add_series(self, name: str, series: Series) -> None:
+        self._keep_series(name, series)
+        pid, own_name = names.split(name)
+        if (part := self.part(pid)) is not self:
+            part._keep_series(own_name, series)
+
+    def _keep_series(self, name: str, series: Series) -> None:
         last = series.last
         with self._lock:
             self._series[name] = series
@@ -87,7 +148,9 @@ class Recording:
             return same[-1] if same else None
 
     def all_records(self) -> list[Record]:
-        """Those of every kind that memory holds, in order of time."""
+        """Those of every kind and every process that memory holds, in order of time."""
         with self._lock:
             found = [record for same in self._records.values() for record in same]
+            parts = list(self._parts.values())
+        found += [record for part in parts for record in part.all_records()]
         return sorted(found, key=_time)

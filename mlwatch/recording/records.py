@@ -30,6 +30,7 @@ class Site(Value, frozen=True, kw_only=True):
 
 class Record(Value, frozen=True, kw_only=True, tag=True):
     t: float
+    member: int | None = None  # the process that it is about, where that is not the header's
 
 
 class Header(Record, frozen=True, kw_only=True):
@@ -44,6 +45,21 @@ class Header(Record, frozen=True, kw_only=True):
     cpu: str | None = None
     cores: int | None = None
     machine_memory: int | None = None
+    host: str | None = None  # as given to ssh, where the job was on another machine
+
+
+class Launcher(Record, frozen=True, kw_only=True):
+    """The header's process only starts the job's ranks. It has no probe, and is not judged."""
+
+
+class Rank(Record, frozen=True, kw_only=True):
+    """The process is one of several that make up the job. The numbers are its launcher's."""
+
+    cmdline: list[str] = []
+    process_started_at: float | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    local_world_size: int | None = None
 
 
 class Runtime(Record, frozen=True, kw_only=True):
@@ -52,6 +68,7 @@ class Runtime(Record, frozen=True, kw_only=True):
     python: str | None = None
     frameworks: dict[str, str] = {}
     rank: int | None = None
+    world_size: int | None = None  # of its torch.distributed process group
     onednn: bool = False
 
 
@@ -72,6 +89,9 @@ class Gpu(Record, frozen=True, kw_only=True):
     label: str | None = None  # what the job calls it, such as cuda:0
     total: int | None = None
     neighbours: dict[str, int] = {}  # other processes on it, and their memory
+    power_limit: float | None = None  # watts
+    throttled_by: list[str] = []  # every reason seen so far
+    unavailable: dict[str, str] = {}  # by figure: why NVML does not tell it
 
 
 class NoGpu(Record, frozen=True, kw_only=True):
@@ -100,6 +120,7 @@ class Source(Record, frozen=True, kw_only=True):
     first_line: int
     lines: list[str]
     edited: bool = False  # the file changed after the job started
+    cell: str | None = None  # such as "In [3]", where the file is a notebook's cell
 
 
 class Holder(Value, frozen=True, kw_only=True):
@@ -168,6 +189,7 @@ class ProfileRow(Value, frozen=True, kw_only=True):
     samples: int = 0
     dispatching: int = 0  # samples in TensorFlow's Python code or in an op too short to matter
     feeding: int = 0  # times that another thread ran this line for tf.data, while the step waited
+    waiting: int = 0  # samples in a collective call, which waits for the other ranks
     in_model: bool = False  # the line had called a whole module or training loop
     rise: int = 0  # the largest unbroken rise of RSS on this line
     fall: int = 0
@@ -251,6 +273,8 @@ class End(Record, frozen=True, kw_only=True):
 
 AnyRecord = (
     Header
+    | Launcher
+    | Rank
     | Runtime
     | ProbeStatus
     | Gpu

@@ -4,25 +4,40 @@ from __future__ import annotations
 
 import time
 
-from mlwatch.recording import RecordingWriter
+from msgspec.structs import replace
+from numpy.typing import ArrayLike
+
+from mlwatch.recording import RecordingWriter, names
 from mlwatch.recording.records import Notice, Record
 
 
 class Journal:
-    def __init__(self, writer: RecordingWriter) -> None:
+    """Writes for one process of the job, and `recording` is that process's part."""
+
+    def __init__(self, writer: RecordingWriter, member: int | None = None) -> None:
         self.writer = writer
-        self.recording = writer.recording
+        self.recording = writer.recording.part(member)
         self.origin = time.monotonic()
+        self._member = member
         self._noticed: set[str] = set()
+
+    def of_member(self, pid: int) -> Journal:
+        journal = Journal(self.writer, pid)
+        journal.origin = self.origin
+        return journal
 
     def now(self) -> float:
         return time.monotonic() - self.origin
 
     def add(self, record: Record) -> None:
-        self.writer.add(record)
+        self.writer.add(replace(record, member=self._member))
 
     def point(self, series: str, value: float, t: float | None = None) -> None:
-        self.writer.add_points(series, self.now() if t is None else t, value)
+        # A sample needs no microseconds, which would cost two bytes each in the file.
+        self.points(series, round(self.now() if t is None else t, 3), value)
+
+    def points(self, series: str, times: ArrayLike, values: ArrayLike) -> None:
+        self.writer.add_points(names.of_member(self._member, series), times, values)
 
     def notice_once(self, text: str) -> None:
         if text not in self._noticed:
