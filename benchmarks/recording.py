@@ -62,7 +62,8 @@ def simulate(path: Path, duration_s: float, step_s: float, flush_s: float) -> It
             durations = random.gamma(50, 1, round(flush_s / step_s))
             durations *= flush_s / durations.sum()
             writer.add_points(names.STEP, start + durations.cumsum(), durations)
-            times = start + (np.arange(round(flush_s * 10)) + random.random()) / 10
+            ticks = np.arange(round(flush_s * 10))
+            times = (start + (ticks + 0.4 * random.random(len(ticks))) / 10).round(3)
             rss = GIB + 4096 * random.integers(0, 256, len(times))
             for index, name in enumerate(TEN_HERTZ):
                 writer.add_points(name, times, rss + index * MIB)
@@ -127,10 +128,11 @@ def in_child(what: str, path: Path, runs: int = 1) -> dict[str, float]:
 
 def rows(folder: Path, steps: int) -> Iterator[tuple[str, str, bool | None]]:
     """A label, the figures, and whether the target is met, where there is one."""
-    tiny, small, large, slow = (folder / name for name in ("tiny", "small", "large", "slow"))
+    tiny, small, large = (folder / name for name in ("tiny", "small", "large"))
     write(tiny, 10_000, 1e-3)
     write(small, steps // 10, 1e-3)
-    for path, count, step_s in ((large, steps, 1e-3), (slow, 100_000, 1e-2)):
+    slower_jobs = (folder / "10 ms", 100_000, 1e-2), (folder / "100 ms", 100_000, 1e-1)
+    for path, count, step_s in ((large, steps, 1e-3), *slower_jobs):
         cost = write(path, count, step_s)
         text = f"{cost['bytes']:.1f} bytes a step, {cost['cpu']:.2%} of a core"
         yield f"Writing {step_s * 1e3:.0f} ms steps", text, cost["bytes"] <= 16
@@ -144,8 +146,7 @@ def rows(folder: Path, steps: int) -> Iterator[tuple[str, str, bool | None]]:
         slower, larger = (tenfold[key] / once[key] for key in ("seconds", "rss"))
         text = f"{tenfold['seconds']:.1f} s ({slower:.1f}×), "
         text += f"{tenfold['rss'] / MIB:.0f} MiB ({larger:.2f}×)"
-        # Memory is bounded, not constant: the kept records and the read cache are still filling.
-        yield f"{what}, against a tenth of the size", text, slower <= 12 and larger <= 1.5
+        yield f"{what}, against a tenth of the size", text, slower <= 12 and larger <= 1.2
     memory = in_child("week", folder / "week")
     ratio = memory["week"] / memory["day"]
     text = f"{memory['week'] / MIB:.0f} MiB ({ratio:.2f}×)"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mlwatch.cli.options import signals
 from mlwatch.cli.output import Commands, plain, progress
 from mlwatch.errors import ExitCode
 from mlwatch.export import FORMATS, export
@@ -68,7 +69,7 @@ def _unwinding_on_signals() -> Iterator[None]:
     """So that a cancelled CI step or a closed terminal leaves no draft behind."""
     before = {
         number: signal.signal(number, lambda received, _: sys.exit(128 + received))
-        for number in (signal.SIGTERM, signal.SIGHUP)
+        for number in signals("SIGTERM", "SIGHUP")
         if signal.getsignal(number) == signal.SIG_DFL
     }
     try:

@@ -6,6 +6,7 @@ import argparse
 import math
 import os
 import shutil
+import signal
 from typing import TYPE_CHECKING
 
 from mlwatch.errors import InputError
@@ -13,6 +14,11 @@ from mlwatch.remedies import REMEDIES
 
 if TYPE_CHECKING:
     from mlwatch.session import Automation
+
+
+def signals(*names: str) -> list[int]:
+    """Those of them that this system has."""
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 def positive_seconds(text: str) -> float:

@@ -63,7 +63,7 @@ def _record_command(args: argparse.Namespace, command: list[str]) -> int:
     from mlwatch.session import Session
 
     early: list[int] = []
-    numbers = [getattr(signal, name) for name in _FORWARDED]
+    numbers = options.signals(*_FORWARDED)
     # One that is ignored, as under nohup, must stay ignored for the job too.
     numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     for number in numbers:
@@ -74,7 +74,7 @@ def _record_command(args: argparse.Namespace, command: list[str]) -> int:
 
     def forward(number: int, _: object = None) -> None:
         # The terminal sends its keys to the job as well.
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _owns_terminal():
+        if number not in options.signals("SIGINT", "SIGQUIT") or not _owns_terminal():
             child.send_signal(number)
 
     for number in numbers:
@@ -88,6 +88,8 @@ def _record_command(args: argparse.Namespace, command: list[str]) -> int:
 
 
 def _owns_terminal() -> bool:
+    if not hasattr(os, "tcgetpgrp"):
+        return True  # on Windows, Ctrl-C goes to every process of the console
     with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

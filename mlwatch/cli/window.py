@@ -9,7 +9,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlwatch.cli.options import add_automation, add_job_command, automation_of, job_command_of
+from mlwatch.cli.options import (
+    add_automation,
+    add_job_command,
+    automation_of,
+    job_command_of,
+    signals,
+)
 from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.demo import DEMOS, running_demo
 from mlwatch.errors import ExitCode, InputError
@@ -62,7 +68,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
 def _window(fill: Callable[[MainWindow], object]) -> None:
     # Only noted, since an exception raised inside Qt's import or its event loop gets lost.
     received: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in signals("SIGINT", "SIGTERM", "SIGHUP"):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda caught, _: received.append(caught))
     from mlwatch.ui.app import run_window
@@ -80,7 +86,7 @@ def _can_open_window(instead: str) -> bool:
 
 def _unwind_on_signals() -> None:
     """As on Ctrl-C, so that the recording gets its end and a demo's job is stopped."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in signals("SIGTERM", "SIGHUP"):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 

@@ -74,7 +74,7 @@ def _line(selection: Selection, name: str, label: str, colour: str) -> Line:
         t, mean = join_points(list(series.chunks(selection.earliest, selection.end)))
         high, spread = mean, None
     else:
-        spread = series.buckets(selection.start, selection.end, BUCKETS)
+        spread = series.buckets(selection.start, selection.end, BUCKETS, keep=False)
         t, mean, high = spread.t, spread.mean, spread.high
     silence = np.diff(t)
     usual = float(np.median(silence)) if len(silence) else 0.0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import msgspec
@@ -10,22 +10,31 @@ import numpy as np
 
 from mlwatch.recording import summary
 from mlwatch.recording.archive import FAN_OUT, Archive, Node
-from mlwatch.recording.blocks import Kind
+from mlwatch.recording.blocks import FIRST_BLOCK, Kind, pack_block
 from mlwatch.recording.branch import Branch
 from mlwatch.recording.codec import Checkpoint, encode_batch
-from mlwatch.recording.columns import Points, join_points, pack_points
+from mlwatch.recording.columns import Points, join_points
+from mlwatch.recording.deltas import Packer
 from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
-from mlwatch.recording.records import Record
+from mlwatch.recording.records import Header, Record
+from mlwatch.recording.similar import BatchWriter
 from mlwatch.recording.summary import Summary
 
 # A leaf is the unit of reading, so it is bounded both for fast jobs and for slow ones.
-LEAF_POINTS = 8192
-LEAF_BLOCKS = 256
+# Its summary costs some 4 KiB whatever it covers, which a slow job cannot afford often.
+LEAF_POINTS = 8192  # of one series
+LEAF_TOTAL_POINTS = 16384
+LEAF_BLOCKS = 768
 # Opening replays the records since the last snapshot.
 SNAPSHOT_BYTES = 2**20
 SNAPSHOT_BLOCKS = 4096
 BATCH_RECORDS = 256
+
+
+def first_checkpoint(header: Header) -> bytes:
+    state = Checkpoint(FIRST_BLOCK, header, names=[], roots=[], tail=FIRST_BLOCK, records=0)
+    return pack_block(Kind.CHECKPOINT, msgspec.msgpack.encode(state))
 
 
 class Appender:
@@ -35,11 +44,13 @@ class Appender:
         self._log = log
         self._recording = recording
         self._archive = Archive(log, recording.damage)
+        self._packer, self._batches = Packer(), BatchWriter(log)
         self._numbers: dict[str, int] = {}
         self._roots: list[Node] = []
         self._tail = log.size
         self._leaf: dict[int, list[Points]] = defaultdict(list)
-        self._leaf_points = self._leaf_blocks = 0
+        self._leaf_points: Counter[int] = Counter()
+        self._leaf_blocks = 0
         self._last_batch = 0
         self._snapshot_bytes = self._bytes_to_replay = self._blocks_to_replay = 0
 
@@ -62,10 +73,10 @@ class Appender:
     def write_records(self, records: list[msgspec.Raw]) -> None:
         for first in range(0, len(records), BATCH_RECORDS):
             payload = encode_batch(self._last_batch, records[first : first + BATCH_RECORDS])
-            self._last_batch = self._log.append_block(Kind.RECORDS, payload)
+            self._last_batch = self._batches.append(payload)
             self._bytes_to_replay += len(payload)
             self._blocks_to_replay += 1
-            self._count_block(0)
+            self._count_block()
 
     def write_snapshot(self, records: list[Record]) -> None:
         payload = encode_batch(0, records)
@@ -82,15 +93,19 @@ class Appender:
         if len(self._numbers) > known:
             self.checkpoint()
         for part in _slices(fresh):
-            self._log.append_block(Kind.POINTS, pack_points(part))
+            self._log.append_block(Kind.DELTAS, self._packer.pack(part))
             for number, (times, values) in part.items():
                 self._leaf[number].append((times, values))
-            self._count_block(sum(len(times) for times, _ in part.values()))
+                self._leaf_points[number] += len(times)
+            self._count_block()
 
-    def _count_block(self, points: int) -> None:
-        self._leaf_points += points
+    def _count_block(self) -> None:
         self._leaf_blocks += 1
-        if self._leaf_points >= LEAF_POINTS * 0.9 or self._leaf_blocks >= LEAF_BLOCKS:
+        if (
+            max(self._leaf_points.values(), default=0) >= LEAF_POINTS * 0.9
+            or self._leaf_points.total() >= LEAF_TOTAL_POINTS * 0.9
+            or self._leaf_blocks >= LEAF_BLOCKS
+        ):
             self._seal_leaf()
 
     def _seal_leaf(self) -> None:
@@ -109,7 +124,9 @@ class Appender:
             self._add_node(children[0].begin, children[0].level + 1, children, series)
         self._tail = self._log.size
         self._leaf.clear()
-        self._leaf_points = self._leaf_blocks = 0
+        self._packer.restart()
+        self._leaf_points.clear()
+        self._leaf_blocks = 0
         self.checkpoint()
         roots = tuple(self._roots)
         for name, number in self._numbers.items():

@@ -6,7 +6,7 @@ A leaf covers a run of points blocks, and every other node covers FAN_OUT nodes 
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -14,15 +14,9 @@ import msgspec
 import numpy as np
 
 from mlwatch.recording import summary
-from mlwatch.recording.blocks import Block, CorruptError, Kind, read_block, scan
-from mlwatch.recording.columns import (
-    NO_POINTS,
-    Floats,
-    Points,
-    join_runs,
-    split_points,
-    unpack_runs,
-)
+from mlwatch.recording.blocks import Block, CorruptError, read_block, scan
+from mlwatch.recording.columns import NO_POINTS, Floats, Points
+from mlwatch.recording.deltas import POINT_KINDS, Unpacker
 from mlwatch.recording.log import Log
 from mlwatch.recording.summary import Summary
 
@@ -96,25 +90,21 @@ class Archive:
         if node.series[number].lossless:
             body = self.cells(node, number, keep=keep)
             return (body[0][summary.FIRST], body[0][summary.LOW]) if body else NO_POINTS
+        leaf: dict[int, Points] = self._get(node, "points", lambda: self._read(node), {}, keep)
+        return leaf.get(number, NO_POINTS)
 
-        def load() -> tuple[Points, int]:
-            runs: dict[int, bytes]
-            runs = self._get(node, "runs", lambda: self._read_runs(node), {}, keep)
-            times, values = unpack_runs(runs.get(number, b""))
-            return (np.maximum.accumulate(times), values), 2 * times.nbytes
-
-        return self._get(node, ("points", number), load, NO_POINTS, keep)
-
-    def _read_runs(self, leaf: Node) -> tuple[dict[int, bytes], int]:
-        runs = defaultdict(list)
+    def _read(self, leaf: Node) -> tuple[dict[int, Points], int]:
+        unpacker = Unpacker()
         for block in scan(self._log, leaf.begin, leaf.at):
             if not isinstance(block, Block):
+                unpacker.break_chain()
                 self._report(leaf)
-            elif block.kind == Kind.POINTS:
-                for number, run in split_points(block.payload()).items():
-                    runs[number].append(run)
-        joined = {number: join_runs(parts) for number, parts in runs.items()}
-        return joined, sum(map(len, joined.values()))
+            elif block.kind in POINT_KINDS and not unpacker.add(block):
+                self._report(leaf)
+        points = unpacker.take()
+        for times, _ in points.values():
+            np.maximum.accumulate(times, out=times)
+        return points, sum(2 * times.nbytes + 300 for times, _ in points.values())
 
     def _get(
         self, node: Node, part: Hashable, load: Callable[[], tuple[T, int]], empty: T, keep: bool

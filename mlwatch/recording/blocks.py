@@ -8,27 +8,32 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"\x89MLWATCH\r\n\x1a\n"
 SYNC = b"\xf7mW"
 AUTOMATIC = 1  # a flag of the preamble: nobody asked for this file, so it may be pruned
 MAX_PAYLOAD = 64 * 2**20
+RAW_DEFLATE = -15
 
 _PREAMBLE = struct.Struct("<12sHH")  # magic, version, flags
 _CHECKSUM = struct.Struct("<I")
 _HEAD = struct.Struct("<3sBII")  # sync, kind, length, checksum
+_SHORT_HEAD = struct.Struct("<3sBBI")  # that of DELTAS, which are most blocks, and tiny
+_SHORT_LENGTHS = range(_HEAD.size - _SHORT_HEAD.size + 1, 256)
 _WINDOW = 2**18
-_RAW_DEFLATE = -15
 
 FIRST_BLOCK = _PREAMBLE.size + _CHECKSUM.size
 
 
 class Kind(IntEnum):
     CHECKPOINT = 1
-    POINTS = 2
+    POINTS = 2  # format 1 only
     RECORDS = 3
     SNAPSHOT = 4
     NODE = 5
+    DELTAS = 6
+    DEFLATED_DELTAS = 7
+    SIMILAR_RECORDS = 8
 
 
 class CorruptError(ValueError):
@@ -51,14 +56,8 @@ class Block(NamedTuple):
     packed: bytes
 
     def payload(self) -> bytes:
-        inflater = zlib.decompressobj(_RAW_DEFLATE)
-        try:
-            payload = inflater.decompress(self.packed, MAX_PAYLOAD)
-        except zlib.error as error:
-            raise CorruptError(str(error)) from error
-        if not inflater.eof:
-            raise CorruptError("a block is cut short or too large")
-        return payload
+        is_plain = self.kind in (Kind.DELTAS, Kind.SIMILAR_RECORDS)
+        return self.packed if is_plain else inflate(self.packed)
 
 
 class Gap(NamedTuple):
@@ -80,17 +79,44 @@ def read_preamble(start: bytes) -> Preamble | None:
     return Preamble(version, flags) if start.startswith(pack_preamble(flags, version)) else None
 
 
+def deflate(payload: bytes, dictionary: bytes = b"") -> bytes:
+    deflater = zlib.compressobj(wbits=RAW_DEFLATE, zdict=dictionary)
+    return deflater.compress(payload) + deflater.flush()
+
+
+def inflate(packed: bytes, dictionary: bytes = b"") -> bytes:
+    inflater = zlib.decompressobj(RAW_DEFLATE, dictionary)
+    try:
+        payload = inflater.decompress(packed, MAX_PAYLOAD)
+    except zlib.error as error:
+        raise CorruptError(str(error)) from error
+    if not inflater.eof:
+        raise CorruptError("a block is cut short or too large")
+    return payload
+
+
+def frame(kind: int, body: bytes) -> bytes:
+    head = _SHORT_HEAD if kind == Kind.DELTAS else _HEAD
+    return head.pack(SYNC, kind, len(body), zlib.crc32(body, kind)) + body
+
+
 def pack_block(kind: int, payload: bytes) -> bytes:
-    packed = zlib.compress(payload, wbits=_RAW_DEFLATE)
-    return _HEAD.pack(SYNC, kind, len(packed), zlib.crc32(packed, kind)) + packed
+    packed = deflate(payload)
+    if kind != Kind.DELTAS:
+        return frame(kind, packed)
+    deflated = frame(Kind.DEFLATED_DELTAS, packed)
+    if len(payload) not in _SHORT_LENGTHS:
+        return deflated
+    return min(frame(kind, payload), deflated, key=len)
 
 
 def _parse(window: bytes, base: int, offset: int, end: int, file: Readable) -> Block | None:
     """The block at `offset`. `window` holds the file's bytes from `base` on."""
     if len(window) < offset - base + _HEAD.size:
         return None
-    sync, kind, length, checksum = _HEAD.unpack_from(window, offset - base)
-    body = offset + _HEAD.size
+    head = _SHORT_HEAD if window[offset - base + len(SYNC)] == Kind.DELTAS else _HEAD
+    sync, kind, length, checksum = head.unpack_from(window, offset - base)
+    body = offset + head.size
     if sync != SYNC or not 0 < length <= min(MAX_PAYLOAD, end - body):
         return None
     packed = window[body - base : body - base + length]

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mlwatch.recording.archive import FAN_OUT, Archive, Node
-from mlwatch.recording.columns import Floats, Points, within
+from mlwatch.recording.columns import NO_POINTS, Floats, Points, within
 from mlwatch.recording.summary import Summary, sketch_of
 
 # A range this short is read point by point, whatever the summaries could offer.
@@ -72,17 +72,20 @@ class Branch:
                 return False
         return True
 
-    def cells(self, start: float, end: float, widest_s: float) -> Iterator[Floats | Points]:
+    def cells(
+        self, start: float, end: float, widest_s: float, *, keep: bool
+    ) -> Iterator[Floats | Points]:
         """What touches the range: cells where they are narrow enough, and otherwise points."""
 
         def too_wide(part: Summary, _: int = 0) -> bool:
             return part.widest_s > widest_s and _meets(part, start, end)
 
-        for node, part, _ in self.walk(too_wide):
+        for node, part, _ in self.walk(too_wide, keep=keep):
             if too_wide(part):
-                yield within(self.archive.points(node, self.number), start, end)
-            elif _meets(part, start, end) and (body := self.archive.cells(node, self.number)):
-                yield body[0]
+                yield within(self.archive.points(node, self.number, keep=keep), start, end)
+            elif _meets(part, start, end):
+                body = self.archive.cells(node, self.number, keep=keep)
+                yield body[0] if body else NO_POINTS
 
     def outline(
         self, low: float, high: float, detail: int, *, by_time: bool

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from mlwatch.recording.records import AnyRecord, Header, Record
+from mlwatch.recording.sharing import Sharer
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -69,7 +70,7 @@ def encode_batch(previous: int, records: list[msgspec.Raw] | list[Record]) -> by
     return _encode((previous, records))
 
 
-def decode_records(batch: Batch) -> tuple[list[Record], int]:
+def decode_records(batch: Batch, sharer: Sharer | None = None) -> tuple[list[Record], int]:
     """The records, and the number of a known type that made no sense. Other types are skipped."""
     records: list[Record] = []
     invalid = 0
@@ -80,7 +81,7 @@ def decode_records(batch: Batch) -> tuple[list[Record], int]:
             invalid += _decode_tag(raw).type in _KNOWN
             continue
         if math.isfinite(record.t) and abs(record.t) < 2**61:
-            records.append(record)
+            records.append(sharer.share(record) if sharer else record)
         else:
             invalid += 1
     return records, invalid

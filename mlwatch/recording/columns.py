@@ -12,76 +12,67 @@ from mlwatch.recording.blocks import CorruptError
 
 Floats = NDArray[np.float64]
 Points = tuple[Floats, Floats]  # times and values
-Column = tuple[int, list[int]]  # decimal places, and differences
 
 DECIMALS = 6
 _SCALE = 10.0**DECIMALS
-_LARGEST_WITH_DECIMALS = 2.0**32
+LARGEST_WITH_DECIMALS = 2.0**32
 _LARGEST = 2.0**60
 NO_POINTS: Points = (np.empty(0), np.empty(0))
+
+
+class Column(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    decimals: int
+    differences: list[int]
+    factor: int = 1  # common to all the differences, and taken out of them
 
 
 def as_stored(numbers: Floats) -> Floats:
     """Rounded as the file will round them, so that a live recording equals its reopened file."""
     sizes = np.abs(numbers)
-    if sizes.max(initial=0) < _LARGEST_WITH_DECIMALS:
+    if sizes.max(initial=0) < LARGEST_WITH_DECIMALS:
         return numbers.round(DECIMALS)
     numbers = np.where(sizes <= _LARGEST, numbers, np.nan)
-    return np.where(sizes < _LARGEST_WITH_DECIMALS, numbers.round(DECIMALS), numbers.round())
+    return np.where(sizes < LARGEST_WITH_DECIMALS, numbers.round(DECIMALS), numbers.round())
 
 
 def pack_column(numbers: Floats) -> Column:
     whole, decimals = np.rint(numbers), 0
-    if (whole != numbers).any() and np.abs(numbers).max() < _LARGEST_WITH_DECIMALS:
+    if (whole != numbers).any() and np.abs(numbers).max() < LARGEST_WITH_DECIMALS:
         whole, decimals = np.rint(numbers * _SCALE), DECIMALS
     integers = whole.astype(np.int64)
     integers[1:] -= integers[:-1].copy()
-    return decimals, integers.tolist()
+    factor = int(np.gcd.reduce(integers)) or 1
+    return Column(decimals, (integers // factor).tolist(), factor)
 
 
 def unpack_columns(columns: list[Column]) -> Floats:
     """Several columns end to end. They are many and short, so NumPy sees them all at once."""
-    lengths = np.array([len(differences) for _, differences in columns])
-    if not lengths.all() or any(decimals not in (0, DECIMALS) for decimals, _ in columns):
+    lengths = np.array([len(column.differences) for column in columns])
+    if not lengths.all() or any(column.decimals not in (0, DECIMALS) for column in columns):
         raise CorruptError("a column is empty or has an unknown unit")
     try:
-        flat = np.fromiter(chain.from_iterable(part for _, part in columns), np.int64)
+        flat = np.fromiter(chain.from_iterable(part.differences for part in columns), np.int64)
+        flat *= np.fromiter((column.factor for column in columns), np.int64).repeat(lengths)
     except OverflowError as error:
         raise CorruptError("a number is out of range") from error
     sums, starts = flat.cumsum(), lengths.cumsum() - lengths
     sums -= np.repeat(sums[starts] - flat[starts], lengths)
-    numbers: Floats = sums / np.repeat([10.0**decimals for decimals, _ in columns], lengths)
+    numbers: Floats = sums / np.repeat([10.0**column.decimals for column in columns], lengths)
     return numbers
 
 
 _runs = msgspec.msgpack.Decoder(dict[int, msgspec.Raw])
-_joined_runs = msgspec.msgpack.Decoder(list[tuple[Column, Column]])
-
-
-def pack_points(points: dict[int, Points]) -> bytes:
-    """The payload of a points block: one run for each series, by the series' number."""
-    return msgspec.msgpack.encode(
-        {
-            number: (pack_column(times), pack_column(values))
-            for number, (times, values) in points.items()
-        }
-    )
+_run = msgspec.msgpack.Decoder(tuple[Column, Column])
 
 
 def split_points(payload: bytes) -> dict[int, msgspec.Raw]:
+    """A points block of format 1: one run for each series, by the series' number."""
     return _runs.decode(payload)
 
 
-def join_runs(runs: list[msgspec.Raw]) -> bytes:
-    """Still packed, but free of the blocks that they came from."""
-    return msgspec.msgpack.encode(runs)
-
-
-def unpack_runs(joined: bytes) -> Points:
-    pairs = _joined_runs.decode(joined) if joined else []
-    if not pairs:
-        return NO_POINTS
-    if any(len(times[1]) != len(values[1]) for times, values in pairs):
+def unpack_runs(runs: list[msgspec.Raw]) -> Points:
+    pairs = [_run.decode(run) for run in runs]
+    if any(len(times.differences) != len(values.differences) for times, values in pairs):
         raise CorruptError("times and values differ in number")
     return unpack_columns([pair[0] for pair in pairs]), unpack_columns([pair[1] for pair in pairs])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mlwatch.errors import InputError
+from mlwatch.recording.locks import is_in_use
 
 _ADVICE = {
     errno.ENOENT: "Create its folder, or choose another path.",
@@ -25,26 +25,6 @@ def cannot_write(path: Path, error: OSError) -> InputError:
         f"Cannot write {path}: {cause or error}.",
         hint=_ADVICE.get(error.errno or 0, "Choose a path that you can write to."),
     )
-
-
-def mark_in_use(descriptor: int) -> None:
-    """Lasts until `mark_finished`, or until this process ends in any way."""
-    with suppress(OSError):  # some network file systems have no locks
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def mark_finished(descriptor: int) -> None:
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-
-
-def is_in_use(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def _already_exists(path: Path) -> InputError:

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from mlwatch.errors import InputError
-from mlwatch.recording import blocks, files
+from mlwatch.recording import blocks, files, locks
 from mlwatch.units import GIB
 
 DEFAULT_CAP = 2 * GIB
@@ -115,7 +115,7 @@ def prune() -> list[Path]:
     if limit is None:
         return []
     excess = sum(status.st_size for _, status in entries) - limit
-    finished = [entry for entry in entries if excess > 0 and not files.is_in_use(entry[0])]
+    finished = [entry for entry in entries if excess > 0 and not locks.is_in_use(entry[0])]
     deleted = []
     for path, status in finished[:-1]:
         if excess <= 0:

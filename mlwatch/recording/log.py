@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from pathlib import Path
 
 from mlwatch.recording.blocks import Kind, pack_block
 
@@ -22,6 +23,11 @@ class Log:
         self._on_disk = self.size
         self._backlog = bytearray()
         self._lock = threading.Lock()
+        self._seeking = threading.Lock()  # for Windows, which has no pread and no pwrite
+
+    @classmethod
+    def open(cls, path: Path, flags: int) -> Log:
+        return cls(os.open(path, flags | getattr(os, "O_BINARY", 0)))
 
     @property
     def backlog_bytes(self) -> int:
@@ -40,7 +46,7 @@ class Log:
     def drain(self) -> None:
         """After an OSError, the next call goes on from the very byte where this one stopped."""
         while self._backlog:
-            written = os.pwrite(self.descriptor, self._backlog[: 2**20], self._on_disk)
+            written = self._write_at(self._on_disk, self._backlog[: 2**20])
             with self._lock:
                 del self._backlog[:written]
                 self._on_disk += written
@@ -53,6 +59,20 @@ class Log:
         if offset >= on_disk:
             return bytes(waiting)
         try:
-            return os.pread(self.descriptor, min(size, on_disk - offset), offset) + waiting
+            return self._read_at(offset, min(size, on_disk - offset)) + waiting
         except OSError:
             return b""
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        if hasattr(os, "pread"):
+            return os.pread(self.descriptor, size, offset)
+        with self._seeking:
+            os.lseek(self.descriptor, offset, os.SEEK_SET)
+            return os.read(self.descriptor, size)
+
+    def _write_at(self, offset: int, data: bytearray) -> int:
+        if hasattr(os, "pwrite"):
+            return os.pwrite(self.descriptor, data, offset)
+        with self._seeking:
+            os.lseek(self.descriptor, offset, os.SEEK_SET)
+            return os.write(self.descriptor, data)

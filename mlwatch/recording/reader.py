@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import os
 import stat
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from mlwatch.errors import InputError
-from mlwatch.recording import blocks, files
+from mlwatch.recording import blocks, locks
 from mlwatch.recording.archive import MAX_LEVEL, UNREADABLE, Archive, read_siblings
 from mlwatch.recording.blocks import FIRST_BLOCK, Block, CorruptError, Gap, Kind
 from mlwatch.recording.branch import Branch
-from mlwatch.recording.codec import decode_batch, decode_checkpoint, decode_records
-from mlwatch.recording.columns import join_runs, split_points, unpack_runs
+from mlwatch.recording.codec import decode_checkpoint, decode_records
+from mlwatch.recording.columns import NO_POINTS
+from mlwatch.recording.deltas import POINT_KINDS, Unpacker
 from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Record
 from mlwatch.recording.salvage import describe_cut, describe_invalid, salvage
 from mlwatch.recording.series import Series
+from mlwatch.recording.sharing import Sharer
+from mlwatch.recording.similar import RECORD_KINDS, read_batch
 
 ALWAYS_VERIFY_BYTES = 16 * 2**20
 _MAKE_ONE = "Name a file made by `mlwatch record`, or saved from the window."
@@ -32,7 +34,7 @@ def open_recording(path: Path | str, *, verify: bool = False) -> Recording:
     `verify` asks for every checksum to be checked first.
     """
     path = Path(path)
-    in_use = path.is_file() and files.is_in_use(path) if os.access(path, os.R_OK) else False
+    in_use = path.is_file() and locks.is_in_use(path) if os.access(path, os.R_OK) else False
     log = _open_log(path)
     start = log.read(0, 2**16)
     preamble = blocks.read_preamble(start)
@@ -64,9 +66,9 @@ def every_record(recording: Recording) -> Iterator[Record]:
         return
     log = recording.contents()
     for block in blocks.scan(log, FIRST_BLOCK, log.size):
-        if isinstance(block, Block) and block.kind == Kind.RECORDS:
+        if isinstance(block, Block) and block.kind in RECORD_KINDS:
             try:
-                yield from decode_records(decode_batch(block.payload()))[0]
+                yield from decode_records(read_batch(log, block))[0]
             except UNREADABLE:
                 continue
 
@@ -74,7 +76,7 @@ def every_record(recording: Recording) -> Iterator[Record]:
 def _open_log(path: Path) -> Log:
     try:
         # Without O_NONBLOCK, opening a named pipe would wait for ever.
-        log = Log(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        log = Log.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist.", hint="Check the path.") from None
     except OSError as error:
@@ -125,23 +127,23 @@ def _from_checkpoint(log: Log, *, in_use: bool) -> Recording:
     recording = Recording(state.header)
     archive = Archive(log, recording.damage)
     roots = tuple(read_siblings(log, state.roots, 0, state.tail, MAX_LEVEL))
-    runs, last_batch, cut = defaultdict(list), state.records, None
+    unpacker, last_batch, cut = Unpacker(), state.records, None
     for found in blocks.scan(log, state.tail, log.size):
         if isinstance(found, Gap):
             if found.end < log.size:
                 raise CorruptError(f"no whole block at byte {found.offset}")
             cut = found
-        elif found.kind == Kind.POINTS:
-            for number, run in split_points(found.payload()).items():
-                runs[number].append(run)
-        elif found.kind in (Kind.RECORDS, Kind.SNAPSHOT):
+        elif found.kind in POINT_KINDS and not unpacker.add(found):
+            raise CorruptError(f"a block is missing before byte {found.offset}")
+        elif found.kind in (*RECORD_KINDS, Kind.SNAPSHOT):
             last_batch = found.offset
+    points = unpacker.take()
     for number, name in enumerate(state.names):
         series = Series()
         series.archive(Branch(archive, number, roots))
         if len(series):
             recording.add_series(name, series)
-        recording.add_points(name, *unpack_runs(join_runs(runs[number])))
+        recording.add_points(name, *points.get(number, NO_POINTS))
     _replay_records(log, last_batch, recording)
     if cut and not in_use:
         recording.damage.append(describe_cut(cut, recording.duration_s))
@@ -149,16 +151,17 @@ def _from_checkpoint(log: Log, *, in_use: bool) -> Recording:
 
 
 def _replay_records(log: Log, offset: int, recording: Recording) -> None:
-    batches = []
+    # Read twice, backwards and then forwards, so that they are never all in memory.
+    found = []
     while offset:
-        batch = decode_batch(blocks.read_block(log, offset, log.size).payload())
-        if batch.previous >= offset:
+        found.append(blocks.read_block(log, offset, log.size))
+        previous = read_batch(log, found[-1]).previous
+        if previous >= offset:
             raise CorruptError("the records run in a circle")
-        batches.append(batch)
-        offset = batch.previous
-    invalid = 0
-    while batches:
-        records, skipped = decode_records(batches.pop())
+        offset = previous
+    invalid, sharer = 0, Sharer()
+    while found:
+        records, skipped = decode_records(read_batch(log, found.pop()), sharer)
         invalid += skipped
         for record in records:
             recording.add(record)

@@ -96,6 +96,8 @@ def _merge_profiles(profiles: list[Profile]) -> Profile:
             same[-1],
             samples=sum(row.samples for row in same),
             dispatching=sum(row.dispatching for row in same),
+            feeding=sum(row.feeding for row in same),
+            waiting=sum(row.waiting for row in same),
             rise=max(row.rise for row in same),
             fall=max(row.fall for row in same),
         )

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-
-import msgspec
 
 from mlwatch.errors import InputError
 from mlwatch.recording import blocks
 from mlwatch.recording.appender import LEAF_POINTS, Appender
 from mlwatch.recording.archive import UNREADABLE
 from mlwatch.recording.blocks import FIRST_BLOCK, Block, Gap, Kind
-from mlwatch.recording.codec import Checkpoint, decode_batch, decode_checkpoint, decode_records
-from mlwatch.recording.columns import as_stored, join_runs, split_points, unpack_runs
+from mlwatch.recording.codec import Checkpoint, decode_checkpoint, decode_records
+from mlwatch.recording.columns import as_stored
+from mlwatch.recording.deltas import POINT_KINDS, Unpacker
 from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
+from mlwatch.recording.similar import RECORD_KINDS, read_batch
 from mlwatch.units import format_bytes
 
 MOST_GAPS_LISTED = 20
@@ -69,16 +68,17 @@ class _Salvage:
             self._scratch = Log(os.dup(file.fileno()))
         self._scratch.append(blocks.pack_preamble())
         self._appender = Appender(self._scratch, self._recording)
-        self._runs: dict[int, list[msgspec.Raw]] = defaultdict(list)
-        self._waiting_bytes = self._invalid = self._gaps = 0
+        self._unpacker = Unpacker()
+        self._invalid = self._gaps = 0
         self._open_gap: tuple[Gap, float] | None = None
 
     def run(self) -> Recording:
         damage = self._recording.damage
         for found in blocks.scan(self._log, FIRST_BLOCK, self._log.size):
             try:
-                if isinstance(found, Block):
-                    self._take(found)
+                if isinstance(found, Gap):
+                    self._unpacker.break_chain()
+                elif self._take(found):
                     continue
             except UNREADABLE:
                 pass
@@ -98,30 +98,30 @@ class _Salvage:
             damage.append("The file's start or index is damaged. Every whole block was read.")
         return self._recording
 
-    def _take(self, block: Block) -> None:
-        if block.kind == Kind.RECORDS:
-            records, invalid = decode_records(decode_batch(block.payload()))
+    def _take(self, block: Block) -> bool:
+        """False if it builds on a block that is lost."""
+        if block.kind in RECORD_KINDS:
+            records, invalid = decode_records(read_batch(self._log, block))
             self._invalid += invalid
             for record in records:
                 self._recording.add(record)
-        elif block.kind == Kind.POINTS:
-            payload = block.payload()
-            for number, run in split_points(payload).items():
-                self._runs[number].append(run)
-            self._waiting_bytes += len(payload)
-            if self._open_gap or self._waiting_bytes > 16 * LEAF_POINTS:
+        elif block.kind in POINT_KINDS:
+            if not self._unpacker.add(block):
+                return False
+            if self._open_gap or self._unpacker.waiting_bytes > 4 * LEAF_POINTS:
                 self._store_points()
                 self._close_gap()
+        return True
 
     def _store_points(self) -> None:
-        for number, runs in self._runs.items():
+        try:
+            found = self._unpacker.take()
+        except UNREADABLE:
+            found = {}
+            self._invalid += 1
+        for number, points in found.items():
             name = self._names[number] if 0 <= number < len(self._names) else f"unnamed/{number}"
-            try:
-                self._recording.add_points(name, *map(as_stored, unpack_runs(join_runs(runs))))
-            except UNREADABLE:
-                self._invalid += len(runs)
-        self._runs.clear()
-        self._waiting_bytes = 0
+            self._recording.add_points(name, *map(as_stored, points))
         self._appender.write_points()
         with suppress(OSError):  # with no room for the scratch file, it stays in memory
             self._scratch.drain()

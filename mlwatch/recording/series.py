@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -137,17 +138,18 @@ class Series:
             for first in range(0, len(times), CHUNK_POINTS):
                 yield times[first : first + CHUNK_POINTS], values[first : first + CHUNK_POINTS]
 
-    def buckets(self, start: float, end: float, count: int) -> Buckets:
+    def buckets(self, start: float, end: float, count: int, *, keep: bool = True) -> Buckets:
         """Exact for recent or short ranges.
 
         Otherwise a point may be counted up to half a bucket from where it lies. None is left out.
+        Without `keep`, what is read from the file is not cached for the next query.
         """
         view, count = self._view, max(count, 1)
         branch = view.branch_from(start)
         if branch is None or branch.is_short(start, end):
-            points = join_points(list(view.chunks(start, end, keep=True)))
+            points = join_points(list(view.chunks(start, end, keep=keep)))
             return _bucket_points(points, start, end, count)
-        parts = [*branch.cells(start, end, (end - start) / count / 2), view.fresh]
+        parts = chain(branch.cells(start, end, (end - start) / count / 2, keep=keep), [view.fresh])
         cells = np.concatenate(
             [
                 _reduce(within(part, start, end), start, end, count)

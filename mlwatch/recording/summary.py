@@ -48,7 +48,8 @@ def group_starts(times: Floats, start: float, end: float, count: int) -> np.ndar
 
 
 def _coarsen(cells: Floats) -> Floats:
-    if cells.shape[1] <= CELLS:
+    # A cell of one point takes two columns rather than six.
+    if cells.shape[1] <= CELLS or cells[COUNT].sum() == cells.shape[1] <= 3 * CELLS:
         return cells
     starts = group_starts(cells[FIRST], cells[FIRST, 0], cells[LAST, -1], CELLS)
     return np.array(
@@ -86,8 +87,9 @@ def summarise(
     if count > len(widths):
         spread = cells[HIGH] - cells[LOW]
         above_low = cells[TOTAL] / cells[COUNT] - cells[LOW]
-        # Fractions of a byte are not worth their room.
-        above_low = np.where(spread > 1e4, np.rint(above_low), above_low)
+        if spread.max() > 1e4:  # sizes, whose means need not be finer than their noise
+            grain = 2.0 ** np.floor(np.log2(max(np.quantile(spread, 0.25) / 64, 1)))
+            above_low = np.minimum(np.rint(above_low / grain), spread // grain) * grain
         columns += [widths, spread, above_low, cells[COUNT], sketch]
     body = msgspec.Raw(msgspec.msgpack.encode([pack_column(column) for column in columns]))
     return Summary(count, first, last, len(widths), float(widths.max()), body)
@@ -112,7 +114,7 @@ def unpack(summary: Summary) -> tuple[Floats, Floats]:
     """The cells and the sketch."""
     columns = _body.decode(summary.body)
     expected = [summary.cells] * 2 if summary.lossless else [summary.cells] * 6 + [len(RANKS)]
-    if [len(differences) for _, differences in columns] != expected:
+    if [len(column.differences) for column in columns] != expected:
         raise CorruptError("a summary has the wrong shape")
     flat = unpack_columns(columns)
     if summary.lossless:

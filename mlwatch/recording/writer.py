@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mlwatch.recording import files, library
-from mlwatch.recording.appender import Appender
+from mlwatch.recording import files, library, locks
+from mlwatch.recording.appender import Appender, first_checkpoint
 from mlwatch.recording.blocks import AUTOMATIC, pack_preamble
 from mlwatch.recording.codec import encode_record
 from mlwatch.recording.columns import as_stored
@@ -22,6 +22,7 @@ from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Header, Notice, Record
 from mlwatch.recording.secrets import mask_secrets
+from mlwatch.recording.sharing import Sharer
 
 # While the disk is full, this much waits for room: some hours of a usual job.
 BACKLOG_BYTES = 32 * 2**20
@@ -40,17 +41,21 @@ class RecordingWriter:
         self.recording.path = path
         self.problem: str | None = None  # why the disk takes no more, for as long as that lasts
         self._records: list[msgspec.Raw] = []
+        self._sharer = Sharer()
         self._losing_since: float | None = None
         self._closed = False
         self._adding = threading.Lock()
         self._flushing = threading.RLock()
         with files.new_file(path, overwrite=overwrite) as file:
-            self._log = log = Log(os.dup(file.fileno()))
-            files.mark_in_use(log.descriptor)
-            log.append(pack_preamble(AUTOMATIC if library.is_own_name(path) else 0))
-            self._appender = Appender(log, self.recording)
-            self._appender.checkpoint()
-            log.drain()
+            file.write(pack_preamble(AUTOMATIC if library.is_own_name(path) else 0))
+            file.write(first_checkpoint(self.recording.header))
+        try:
+            # Opened anew, since Windows cannot rename a draft that is open.
+            self._log = log = Log.open(path, os.O_RDWR)
+        except OSError as error:
+            raise files.cannot_write(path, error) from error
+        locks.mark_in_use(log.descriptor)
+        self._appender = Appender(log, self.recording)
         # Weak, so that dropping the last reference closes the file without the cycle collector.
         flush = weakref.WeakMethod(self.flush)
 
@@ -70,7 +75,7 @@ class RecordingWriter:
     def add(self, record: Record) -> None:
         record, encoded = encode_record(record)
         with self._adding:
-            self.recording.add(record)
+            self.recording.add(self._sharer.share(record))
             self._records.append(encoded)
 
     def add_points(self, name: str, times: ArrayLike, values: ArrayLike) -> None:
@@ -103,7 +108,7 @@ class RecordingWriter:
             self._closed = True
             with suppress(OSError):
                 os.fsync(self._log.descriptor)
-            files.mark_finished(self._log.descriptor)
+            locks.mark_finished(self._log.descriptor)
 
     def _append(self) -> None:
         lost_since, self._losing_since = self._losing_since, None

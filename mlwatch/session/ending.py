@@ -8,6 +8,7 @@ import re
 import signal
 import struct
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -76,7 +77,7 @@ class Ending:
         except (OSError, ValueError):
             return None
         # The kernel shows 0 to those who may not know, so only root can trust a 0.
-        return status if status or os.geteuid() == 0 else None
+        return status if status or (sys.platform == "linux" and os.geteuid() == 0) else None
 
     def _reaped_status(self) -> int | None:
         if self._pidfd is None:

@@ -14,8 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlwatch.errors import InputError
-from mlwatch.recording import RecordingWriter, blocks, open_recording, reader
+from mlwatch.recording import RecordingWriter, blocks, open_recording, reader, save_copy
 from mlwatch.recording import records as r
+from mlwatch.recording.deltas import CHAIN_BYTES, POINT_KINDS
 from mlwatch.recording.log import Log
 from mlwatch.report import build_report
 from tests.recording.samples import HEADER, contents, points, steps, write_live, write_run
@@ -31,10 +32,20 @@ def whole(tmp_path_factory):
     return write_run(path, series={"step_s": STEPS}, end=r.End(t=161, how="detached"))
 
 
-def blocks_of(path, kind=None):
+def blocks_of(path, *kinds):
     log = Log(os.open(path, os.O_RDONLY))
     found = blocks.scan(log, blocks.FIRST_BLOCK, log.size)
-    return [block for block in found if kind in (None, block.kind)]
+    return [block for block in found if block.kind in kinds or not kinds]
+
+
+def flushes_lost(whole, begin, end):
+    """Those whose points lie in these bytes, or later in the same chain."""
+    lost = []
+    for index, block in enumerate(blocks_of(whole, *POINT_KINDS)):
+        follows_a_loss = block.payload()[0] and index - 1 in lost
+        if follows_a_loss or (block.offset < end and block.end > begin):
+            lost.append(index)
+    return lost
 
 
 def variant(whole, data):
@@ -85,7 +96,7 @@ def test_a_file_being_written_opens_even_in_the_middle_of_a_block(tmp_path):
         assert open_recording(writer.path).header == HEADER
         write_live(writer, {"step_s": steps(20_000)})
         with writer.path.open("ab") as file:
-            file.write(blocks.pack_block(blocks.Kind.POINTS, os.urandom(100))[:50])
+            file.write(blocks.pack_block(blocks.Kind.DELTAS, os.urandom(100))[:50])
         opened = open_recording(writer.path)
         assert (contents(opened), opened.damage) == (contents(writer.recording), [])
 
@@ -95,7 +106,7 @@ def test_a_file_being_written_opens_even_in_the_middle_of_a_block(tmp_path):
 def test_a_truncated_file_gives_every_whole_block_and_says_what_is_lost(whole, fraction):
     size = int(whole.stat().st_size * fraction)
     recording = open_recording(variant(whole, whole.read_bytes()[:size]))
-    flushes = sum(block.end <= size for block in blocks_of(whole, blocks.Kind.POINTS))
+    flushes = sum(block.end <= size for block in blocks_of(whole, *POINT_KINDS))
     assert true_steps(recording) == STEPS[0].searchsorted(flushes / 2)
     if size not in [block.end for block in blocks_of(whole)]:
         assert f"after {recording.duration_s:.1f} s is lost" in recording.damage[0]
@@ -103,34 +114,31 @@ def test_a_truncated_file_gives_every_whole_block_and_says_what_is_lost(whole, f
 
 @settings(quick, max_examples=25)
 @given(fraction=st.floats(0, 0.999), length=st.sampled_from([1, 512, 4096]))
-def test_damage_costs_only_the_blocks_that_it_touches(whole, fraction, length):
+def test_damage_costs_only_the_chains_that_it_touches(whole, fraction, length):
     offset = int(whole.stat().st_size * fraction)
     recording = open_recording(spoiled(whole, offset, length))
-    touched = [
-        index
-        for index, block in enumerate(blocks_of(whole, blocks.Kind.POINTS))
-        if block.offset < offset + length and block.end > offset
-    ]
+    touched = flushes_lost(whole, offset, offset + length)
     assert true_steps(recording) == (~np.isin(STEPS[0] // 0.5, touched)).sum()
     assert recording.header == HEADER
     assert recording.damage
 
 
 def test_damage_is_dated(whole):
-    block = blocks_of(whole, blocks.Kind.POINTS)[100]
+    block = blocks_of(whole, *POINT_KINDS)[100]
+    lost = flushes_lost(whole, block.offset, block.end)
     (text,) = open_recording(spoiled(whole, block.offset + 20)).damage
-    assert "between 50.0 s and 51.0 s is lost" in text
+    assert len(lost) <= 4
+    assert f"between 50.0 s and {lost[-1] / 2 + 1:.1f} s is lost" in text
 
 
 def test_bytes_missing_from_the_middle_do_not_cost_what_follows(whole):
-    data, block = whole.read_bytes(), blocks_of(whole, blocks.Kind.POINTS)[100]
-    recording = open_recording(
-        variant(whole, data[: block.offset + 20] + data[block.offset + 30 :])
-    )
-    assert true_steps(recording) == (STEPS[0] // 0.5 != 100).sum()
+    data, block = whole.read_bytes(), blocks_of(whole, *POINT_KINDS)[100]
+    lost = flushes_lost(whole, block.offset, block.end)
+    recording = open_recording(variant(whole, data[: block.offset + 20] + data[block.end - 5 :]))
+    assert true_steps(recording) == (~np.isin(STEPS[0] // 0.5, lost)).sum()
 
 
-@pytest.mark.parametrize("kind", [blocks.Kind.POINTS, blocks.Kind.NODE])
+@pytest.mark.parametrize("kind", [blocks.Kind.DEFLATED_DELTAS, blocks.Kind.NODE])
 def test_a_large_file_reports_damage_when_it_is_reached(whole, kind, monkeypatch):
     monkeypatch.setattr(reader, "ALWAYS_VERIFY_BYTES", 0)
     path = spoiled(whole, blocks_of(whole, kind)[2].offset + 20)
@@ -138,13 +146,13 @@ def test_a_large_file_reports_damage_when_it_is_reached(whole, kind, monkeypatch
     assert recording.damage == []
     assert 0 < true_steps(recording) < len(STEPS[0])
     assert "damaged" in recording.damage[0]
-    assert true_steps(open_recording(path, verify=True)) > len(STEPS[0]) - 300
+    assert true_steps(open_recording(path, verify=True)) > len(STEPS[0]) - CHAIN_BYTES / 2
 
 
 @settings(quick, max_examples=60)
 @given(data=st.data())
 def test_nonsense_with_a_good_checksum_never_raises(whole, data):
-    kind = data.draw(st.sampled_from([1, 2, 3, 5]))
+    kind = data.draw(st.sampled_from([1, 3, 5, 7]))
     block = data.draw(st.sampled_from(blocks_of(whole, kind)))
     payload = bytearray(block.payload())
     payload[data.draw(st.integers(0, min(len(payload) - 1, 300)))] = data.draw(st.integers(0, 255))
@@ -190,7 +198,10 @@ def in_tar(data):
         (gzip.compress, "compressed"),
         (lambda data: data[:7], "cut so short"),
         (lambda data: data[:60], "cut so short"),
-        (lambda data: blocks.pack_preamble(version=2) + data[20:], "newer mlwatch"),
+        (
+            lambda data: blocks.pack_preamble(version=blocks.VERSION + 1) + data[20:],
+            "newer mlwatch",
+        ),
     ],
 )
 def test_what_is_no_recording_gets_its_cause(whole, change, cause):
@@ -207,7 +218,7 @@ def test_what_is_no_file_gets_its_cause(tmp_path):
 
 
 @pytest.mark.parametrize("version", range(1, blocks.VERSION + 1))
-def test_every_released_format_opens(version):
+def test_every_released_format_opens(version, tmp_path):
     path = FORMATS / f"v{version}.mlwatch"
     assert blocks.read_preamble(path.read_bytes()).version == version
     recording = open_recording(path)
@@ -221,6 +232,8 @@ def test_every_released_format_opens(version):
     assert recording.series("rss").last == (1000, 300_000_000 + 4096 * 1000)
     assert recording.latest(r.Source).lines[3].strip() == "trainer.total += loss"
     assert build_report(recording).post_mortem.holders[0].path == "trainer.total"
+    save_copy(recording, tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == path.read_bytes()
 
 
 def test_opening_and_reporting_import_no_framework_and_no_qt(whole):

@@ -8,10 +8,11 @@ import subprocess
 import time
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from mlwatch import load
-from mlwatch.recording import blocks, open_recording
+from mlwatch.recording import blocks, every_record, open_recording
 from mlwatch.recording import records as r
 from mlwatch.report import build_report
 from mlwatch.sampling.cgroup import MemoryCgroup
@@ -121,6 +122,7 @@ def test_the_file_is_small_and_holds_notes_but_no_secrets(start_job, record, tmp
     run = load(path)
     log = run.recording.contents()
     stored = b"".join(block.payload() for block in blocks.scan(log, blocks.FIRST_BLOCK, log.size))
+    stored += msgspec.msgpack.encode(list(every_record(run.recording)))
     assert b"replay_buffer" in stored
     for secret in (b"from-the-", b"SERVICE_PASSWORD", b"buffers holdwhat the"):
         assert secret not in stored

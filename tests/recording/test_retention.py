@@ -78,3 +78,18 @@ def test_a_long_file_reopens_as_it_was_live_and_still_holds_every_record(tmp_pat
     assert contents(reopened) == contents(writer.recording)
     assert len(reopened.records(r.Census)) <= limit(r.Census)
     assert sum(isinstance(record, r.Census) for record in every_record(reopened)) == 1500
+
+
+def test_an_opened_recording_holds_what_censuses_repeat_only_once(tmp_path):
+    def census(n):
+        steady = r.Holder(path="model.weights", scope="main", type="Tensor", bytes=4096)
+        return r.Census(t=n, holders=[steady, r.Holder(path="log", scope="f", type="x", items=n)])
+
+    with RecordingWriter(tmp_path / "run", HEADER) as writer:
+        for n in range(5):
+            writer.add(census(n))
+    for recording in (writer.recording, open_recording(writer.path)):
+        found = recording.records(r.Census)
+        assert found == [census(n) for n in range(5)]
+        assert len({id(each.holders[0]) for each in found}) == 1
+        assert len({id(each.holders[1].path) for each in found}) == 1

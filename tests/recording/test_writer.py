@@ -102,7 +102,7 @@ def test_a_full_disk_is_reported_once_and_nothing_is_lost_when_room_returns(smal
 
 
 def test_the_backlog_is_bounded_and_the_loss_is_recorded(small_disk, monkeypatch):
-    monkeypatch.setattr(writer_module, "BACKLOG_BYTES", 20_000)
+    monkeypatch.setattr(writer_module, "BACKLOG_BYTES", 10_000)
     monkeypatch.setattr(writer_module, "BACKLOG_POINTS", 1000)
     with RecordingWriter(small_disk / "run", HEADER) as writer:
         ballast = fill(small_disk)
