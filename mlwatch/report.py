@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterable
+from operator import attrgetter
 
 import msgspec
 
+from mlwatch.analysis.gpus import gpus_of
+from mlwatch.analysis.ranks import first_to_fail, has_failed
 from mlwatch.diagnosis import Finding, diagnose
+from mlwatch.diagnosis.straggler import sync_share
 from mlwatch.recording import Recording, names
 from mlwatch.recording.codec import storable
 from mlwatch.recording.postmortem import PostMortem, peak, post_mortem
@@ -20,11 +25,13 @@ from mlwatch.recording.records import (
     Note,
     Notice,
     ProbeStatus,
+    Profile,
     RemedyEvent,
     Runtime,
 )
 
 SCHEMA = 1
+_time = attrgetter("t")
 
 
 class _Part(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,11 +46,17 @@ class Process(_Part, frozen=True, kw_only=True):
     rank: int | None
 
 
+class LauncherUse(_Part, frozen=True, kw_only=True):
+    pid: int
+    cmdline: list[str]
+
+
 class Machine(_Part, frozen=True, kw_only=True):
     system: str | None
     cpu: str | None
     cores: int | None
     memory: int | None
+    host: str | None
 
 
 class Probe(_Part, frozen=True, kw_only=True):
@@ -66,7 +79,7 @@ class Memory(_Part, frozen=True, kw_only=True):
 
 
 class GpuUse(_Part, frozen=True, kw_only=True):
-    """`process` is what NVML charges to the job; the other figures are the framework's."""
+    """`process` is what NVML charges to the job; the other sizes are the framework's."""
 
     key: str
     name: str | None
@@ -78,11 +91,36 @@ class GpuUse(_Part, frozen=True, kw_only=True):
     allocated_peak: int | None
     reserved_end: int | None
     reserved_peak: int | None
+    retries: int | None  # since the job began
+    # Of the whole device.
+    utilisation_mean: float | None
+    power_peak_w: float | None
+    power_limit_w: float | None
+    temperature_peak_c: float | None
+    throttled_share: float | None
+    throttled_by: list[str]
+    unavailable: dict[str, str]
 
 
 class Child(_Part, frozen=True, kw_only=True):
     pid: int
     private: int
+
+
+class RankUse(_Part, frozen=True, kw_only=True):
+    """`sync_share` is the share of its time in the backward pass or in collective calls."""
+
+    rank: int | None
+    pid: int
+    ended: str
+    exit_code: int | None
+    probe: Probe
+    steps: Steps
+    memory: Memory
+    gpus: list[GpuUse]
+    children: list[Child]
+    workers_private: int | None
+    sync_share: float | None
 
 
 class Remark(_Part, frozen=True, kw_only=True):
@@ -91,6 +129,8 @@ class Remark(_Part, frozen=True, kw_only=True):
 
 
 class Report(_Part, frozen=True, kw_only=True):
+    """In a job of several ranks, `process` says which one the single figures are of."""
+
     schema: int = SCHEMA
     duration_s: float
     ended: str
@@ -107,6 +147,8 @@ class Report(_Part, frozen=True, kw_only=True):
     gpus: list[GpuUse]
     no_gpu_reason: str | None
     children: list[Child]
+    launcher: LauncherUse | None
+    ranks: list[RankUse]
     checked: list[str]
     findings: list[Finding]
     post_mortem: PostMortem | None
@@ -117,11 +159,16 @@ class Report(_Part, frozen=True, kw_only=True):
 
 
 def build_report(recording: Recording) -> Report:
-    header, end = recording.header, recording.latest(End)
-    runtime = recording.latest(Runtime) or Runtime(t=0)
-    diagnosis, probe, gpus = diagnose(recording), _probe(recording), _gpus(recording)
-    no_gpu = None if gpus else recording.latest(NoGpu)
-    rss = recording.series(names.RSS)
+    main, parts = recording.main, dict.fromkeys([recording, *recording.ranks()])
+    header, end = main.header, recording.latest(End)
+    runtime = main.latest(Runtime) or Runtime(t=0)
+    diagnosis, gpus = diagnose(recording), _gpus(main)
+    no_gpu = None if gpus else main.latest(NoGpu)
+    ranks = [_rank(part) for part in recording.ranks()]
+    # A gate must not pass while any rank went unseen.
+    probe = next((rank.probe for rank in ranks if rank.probe.state != "attached"), _probe(main))
+    launcher = LauncherUse(pid=recording.header.pid, cmdline=recording.header.cmdline)
+    failed = first_to_fail(recording) if has_failed(end) else None
     return Report(
         duration_s=recording.duration_s,
         ended=end.how if end else "unfinished",
@@ -135,28 +182,61 @@ def build_report(recording: Recording) -> Report:
             cmdline=header.cmdline,
             python=runtime.python,
             frameworks=runtime.frameworks,
-            rank=runtime.rank,
+            rank=main.rank,
         ),
         machine=Machine(
-            system=header.system, cpu=header.cpu, cores=header.cores, memory=header.machine_memory
+            system=header.system,
+            cpu=header.cpu,
+            cores=header.cores,
+            memory=header.machine_memory,
+            host=header.host,
         ),
         probe=probe,
-        steps=_steps(recording, probe),
-        memory=Memory(
-            rss_start=_size(rss.first),
-            rss_end=_size(rss.last),
-            rss_peak=peak(recording, names.RSS, names.RSS_PEAK),
-        ),
+        steps=_steps(main, _probe(main)),
+        memory=_memory(main),
         gpus=gpus,
         no_gpu_reason=no_gpu.reason if no_gpu else None,
-        children=_children(recording),
+        children=_children(main),
+        launcher=None if main is recording else launcher,
+        ranks=ranks,
         checked=diagnosis.checked,
         findings=storable(diagnosis.findings),
-        post_mortem=post_mortem(recording),
-        remedies=recording.records(RemedyEvent),
-        notes=[Remark(t=note.t, text=note.text) for note in recording.records(Note)],
-        notices=[Remark(t=notice.t, text=notice.text) for notice in recording.records(Notice)],
+        post_mortem=post_mortem(failed or recording),
+        remedies=sorted((e for part in parts for e in part.records(RemedyEvent)), key=_time),
+        notes=_remarks(note for part in parts for note in part.records(Note)),
+        notices=_remarks(notice for part in parts for notice in part.records(Notice)),
         damage=list(recording.damage),
+    )
+
+
+def _remarks(records: Iterable[Note | Notice]) -> list[Remark]:
+    """A note from the user is in every rank's part."""
+    return sorted(dict.fromkeys(Remark(t=each.t, text=each.text) for each in records), key=_time)
+
+
+def _memory(recording: Recording) -> Memory:
+    rss = recording.series(names.RSS)
+    return Memory(
+        rss_start=_size(rss.first),
+        rss_end=_size(rss.last),
+        rss_peak=peak(recording, names.RSS, names.RSS_PEAK),
+    )
+
+
+def _rank(part: Recording) -> RankUse:
+    end, probe, children = part.latest(End), _probe(part), _children(part)
+    return RankUse(
+        rank=part.rank,
+        pid=part.header.pid,
+        ended=end.how if end else "unfinished",
+        exit_code=end.exit_code if end else None,
+        probe=probe,
+        steps=_steps(part, probe),
+        memory=_memory(part),
+        gpus=_gpus(part),
+        children=children,
+        workers_private=sum(child.private for child in children) if children else None,
+        sync_share=sync_share(part.records(Profile)),
     )
 
 
@@ -197,6 +277,10 @@ def _gpus(recording: Recording) -> list[GpuUse]:
     def highest(gpu: Gpu, *figures: names.GpuFigure) -> int | None:
         return peak(recording, *(names.gpu(gpu.key, figure) for figure in figures))
 
+    def mean(gpu: Gpu, figure: names.GpuFigure) -> float | None:
+        whole = recording.series(names.gpu(gpu.key, figure)).buckets(0, recording.duration_s, 1)
+        return float(whole.mean[0]) if len(whole) else None
+
     return [
         GpuUse(
             key=gpu.key,
@@ -209,8 +293,16 @@ def _gpus(recording: Recording) -> list[GpuUse]:
             allocated_peak=highest(gpu, "allocated", "peak"),
             reserved_end=last(gpu, "reserved"),
             reserved_peak=highest(gpu, "reserved"),
+            retries=last(gpu, "retries"),
+            utilisation_mean=mean(gpu, "utilisation"),
+            power_peak_w=highest(gpu, "power"),
+            power_limit_w=gpu.power_limit,
+            temperature_peak_c=highest(gpu, "temperature"),
+            throttled_share=mean(gpu, "throttled"),
+            throttled_by=gpu.throttled_by,
+            unavailable=gpu.unavailable,
         )
-        for gpu in {gpu.key: gpu for gpu in recording.records(Gpu)}.values()
+        for gpu in gpus_of(recording)
     ]
 
 

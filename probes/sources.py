@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from .frames import is_user_file, module_file, namespace, other_threads, outward
+from .frames import imported, is_user_file, module_file, namespace, other_threads, outward
 
 MAX_FILES = 400
 MAX_SOURCE = 2**19
@@ -23,11 +23,20 @@ def user_modules() -> dict[str, dict[str, Any]]:
     return found
 
 
+def _cells() -> dict[str, int]:
+    """The number of each notebook cell that has run, by its file name, the oldest first."""
+    shell_class = namespace(imported("IPython.core.interactiveshell")).get("InteractiveShell")
+    compiler = getattr(getattr(shell_class, "_instance", None), "compile", None)
+    numbers = getattr(compiler, "_filename_map", None)
+    return numbers.copy() if type(numbers) is dict else {}
+
+
 def user_files() -> list[str]:
     """Those that are running first."""
     running = (f.f_code.co_filename for top in other_threads().values() for f in outward(top))
     loaded = (names.get("__file__") for names in user_modules().values())
-    files = [file for file in (*running, *loaded) if type(file) is str and is_user_file(file)]
+    every = (*running, *loaded, *reversed(_cells()))
+    files = [file for file in every if type(file) is str and is_user_file(file)]
     return list(dict.fromkeys(files))[:MAX_FILES]
 
 
@@ -36,7 +45,9 @@ def read(file: str) -> dict[str, Any]:
     cached = getattr(sys.modules.get("linecache"), "cache", {}).get(file, ())
     # Notebooks keep their cells there, with no modification time.
     if len(cached) == 4 and cached[1] is None:
-        return {"text": "".join(cached[2])[:MAX_SOURCE], "modified": None}
+        number = _cells().get(file)
+        cell = f"In [{number}]" if type(number) is int else None
+        return {"text": "".join(cached[2])[:MAX_SOURCE], "modified": None, "cell": cell}
     if file not in user_files():
         return {"text": None}
     try:

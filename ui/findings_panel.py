@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import PurePath
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedLayout
 
 from mlwatch.analysis.axis import Span
-from mlwatch.analysis.finding_text import Excerpt, excerpt_of, finding_markdown
+from mlwatch.analysis.finding_text import Excerpt, excerpt_of, finding_markdown, part_of
 from mlwatch.analysis.status import remedy_title
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.ranks import ranks_of
 from mlwatch.recording import Recording
 from mlwatch.remedies import REMEDIES
 from mlwatch.ui import background, preferences
@@ -117,6 +117,8 @@ class FindingsPanel(Panel):
     def _choose(self) -> None:
         self._show()
         finding = self._current()[0]
+        if len(self.job.ranks) > 1:
+            self.job.show_rank(part_of(self.job.recording, finding).header.pid)
         self.span_wanted.emit(Span(finding.since_s, finding.until_s))
 
     def _show(self) -> None:
@@ -126,13 +128,13 @@ class FindingsPanel(Panel):
         self.fix.setText(f"Fix: {finding.fix}")
         self.evidence.say("\n".join(f"• {item}" for item in finding.evidence))
         place = "No line of your code was found for this."
-        if finding.file:
-            place = f"{PurePath(finding.file).name}:{finding.line}"
+        if finding.place:
+            place = finding.place
             place += " (edited since the job started)" if excerpt and excerpt.edited else ""
         self.place.setText(place)
         self.place.explain(finding.file or "")
         self.source.show_code(excerpt, finding.line)
-        self.editor_button.setVisible(bool(finding.file))
+        self.editor_button.setVisible(bool(finding.file) and not finding.cell)
         self.remedy_button.setVisible(finding.remedy in REMEDIES and self.job.live)
         self.remedy_button.setText(without_mnemonics(remedy_title(finding.remedy or "")) + "…")
 
@@ -156,4 +158,5 @@ def _details(recording: Recording, findings: list[Finding]) -> list[Detail]:
 def _row(key: FindingKey, finding: Finding) -> Row:
     severity = Cell(f"{SYMBOLS[finding.severity]} {finding.severity}", tone=finding.severity)
     device = "" if finding.device == "cpu" else f" on {finding.device}"
-    return Row(key, (severity, Cell(finding.kind + device, tip=finding.summary)))
+    ranks = f" in {ranks_of(finding)}" if finding.ranks else ""
+    return Row(key, (severity, Cell(finding.kind + ranks + device, tip=finding.summary)))

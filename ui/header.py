@@ -104,7 +104,8 @@ class ConditionBanner(QWidget):
                 self.command.setCursorPosition(0)
             self.command.setVisible(bool(command))
             self.copy_button.setVisible(bool(command))
-            self.authorise_button.setVisible(bool(command) and self._has_pkexec)
+            is_here = self._job.recording.header.host is None
+            self.authorise_button.setVisible(bool(command) and self._has_pkexec and is_here)
 
     def _copy(self) -> None:
         copy(self.command.text())

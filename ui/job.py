@@ -4,41 +4,59 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from mlwatch.analysis.status import Condition, Status, job_name, status_of, tone_of
+from mlwatch.analysis.finding_text import part_of
+from mlwatch.analysis.ranks import RankRow, rank_rows
+from mlwatch.analysis.status import Condition, Status, job_name, process_label, status_of, tone_of
 from mlwatch.analysis.timeline import FrameSource, timeline_frame
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
+from mlwatch.diagnosis.ranks import ranks_of
 from mlwatch.recording import Recording
 from mlwatch.ui import background
 from mlwatch.ui.background import Reader
 
 if TYPE_CHECKING:
-    from mlwatch.session import Session
+    from mlwatch.watched import Watched
 
 # Quick while the first points arrive. After that, drawing is most of what watching costs.
 FIRST_SECONDS, FIRST_REFRESH_MS, REFRESH_MS = 5.0, 150, 1000
-Snapshot = tuple[Status, Diagnosis, dict[str, str], bool]
 FindingKey = tuple[str, int, str, str | None, int | None, str | None]
+
+
+class Snapshot(NamedTuple):
+    status: Status
+    diagnosis: Diagnosis
+    in_force: dict[str, str]
+    live: bool
+    shown: Recording
+    ranks: list[RankRow]
 
 
 def finding_key(finding: Finding) -> FindingKey:
     """What stays the same about a finding while its figures change."""
-    return finding.kind, finding.pid, finding.device, finding.file, finding.line, finding.holder
+    # Of several ranks with one fault, now one is the worst and now another.
+    pid = 0 if len(finding.ranks) > 1 else finding.pid
+    return finding.kind, pid, finding.device, finding.file, finding.line, finding.holder
 
 
 class Job(QObject):
+    """`shown` is the process that the plots and panels are of."""
+
     changed = Signal()
+    rank_changed = Signal()
     alarmed = Signal(str, str)
     failed = Signal(object)
 
-    def __init__(self, recording: Recording, session: Session | None = None) -> None:
+    def __init__(self, recording: Recording, session: Watched | None = None) -> None:
         super().__init__()
         self.recording = recording
         self.session = session
-        self.name = job_name(recording.header)
+        self.shown = recording.main
+        self.ranks: list[RankRow] = []
+        self._chosen: Recording | None = None
         self.live = session is not None
         self.status: Status | None = None
         self.diagnosis = Diagnosis(state="looking", verdict="Reading…")
@@ -52,18 +70,31 @@ class Job(QObject):
         self.refresh()
 
     @property
+    def name(self) -> str:
+        return job_name(self.shown.header)
+
+    @property
     def label(self) -> str:
-        return f"{self.name} (PID {self.recording.header.pid})"
+        ranks = f", {len(self.ranks)} ranks" if len(self.ranks) > 1 else ""
+        return f"{self.name} ({process_label(self.recording.header)}{ranks})"
 
     @property
     def severity(self) -> str:
         return tone_of(self.diagnosis)
 
     def frames(self) -> FrameSource:
-        return partial(timeline_frame, self.recording, self.diagnosis.findings)
+        return partial(timeline_frame, self.recording, self.diagnosis.findings, shown=self.shown)
+
+    def show_rank(self, pid: int) -> None:
+        """Until the user chooses one, the rank with the worst alarm is shown."""
+        self._chosen = self.recording.part(pid)
+        if self._chosen is not self.shown:
+            self.shown = self._chosen
+            self.rank_changed.emit()
+            self.refresh()
 
     def refresh(self) -> None:
-        self._reader.request(partial(_snapshot, self.recording, self.session))
+        self._reader.request(partial(_snapshot, self.recording, self.session, self._chosen))
 
     def command(self, action: Callable[[], object]) -> None:
         """Call one of the session's methods, off the interface thread."""
@@ -77,7 +108,10 @@ class Job(QObject):
             self.command(self.session.close)
 
     def _take(self, snapshot: Snapshot) -> None:
-        self.status, self.diagnosis, self.in_force, self.live = snapshot
+        self.status, self.diagnosis, self.in_force, self.live, shown, self.ranks = snapshot
+        if self._chosen is None and shown is not self.shown:
+            self.shown = shown
+            self.rank_changed.emit()
         if not self.live:
             self._timer.stop()
         elif self.status.duration_s > FIRST_SECONDS and self._timer.interval() != REFRESH_MS:
@@ -89,7 +123,10 @@ class Job(QObject):
     def _raise_alarms(self, condition: Condition | None) -> None:
         """Each once, and again only if it gets worse."""
         alarms: dict[Hashable, tuple[str, str]] = {
-            (finding.kind, finding.device, finding.severity): (finding.kind, finding.summary)
+            (finding.kind, finding.device, finding.severity): (
+                " in ".join(filter(None, (finding.kind, ranks_of(finding)))),
+                finding.summary,
+            )
             for finding in self.diagnosis.findings
             if finding.is_alarm
         }
@@ -101,8 +138,11 @@ class Job(QObject):
                 self.alarmed.emit(f"{self.label}: {title}", text)
 
 
-def _snapshot(recording: Recording, session: Session | None) -> Snapshot:
-    if session is None:
-        return status_of(recording), diagnose(recording), {}, False
-    live = not session.ended  # read first, so that the last snapshot holds the ending
-    return status_of(recording), session.diagnosis, dict(session.in_force), live
+def _snapshot(recording: Recording, session: Watched | None, chosen: Recording | None) -> Snapshot:
+    live = bool(session and not session.ended)  # first, so that the last snapshot holds the ending
+    diagnosis = session.diagnosis if session else diagnose(recording)
+    alarms = (f for f in diagnosis.findings if f.is_alarm and len(f.ranks) < 2)
+    shown = chosen or next((part_of(recording, alarm) for alarm in alarms), recording.main)
+    in_force = dict(session.in_force) if session else {}
+    ranks = rank_rows(recording, diagnosis.findings)
+    return Snapshot(status_of(recording, shown), diagnosis, in_force, live, shown, ranks)

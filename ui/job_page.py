@@ -16,6 +16,7 @@ from mlwatch.ui.log_panel import LogPanel
 from mlwatch.ui.memory_panel import MemoryPanel
 from mlwatch.ui.page import Page
 from mlwatch.ui.range_panel import RangePanel
+from mlwatch.ui.ranks_table import RanksTable
 from mlwatch.ui.remedies_panel import RemediesPanel
 from mlwatch.ui.timeline import Timeline
 from mlwatch.ui.widgets import Banner, column, splitter
@@ -45,7 +46,9 @@ class JobPage(Page):
         panels = self.findings, self.range, self.memory, self.remedies, self.log
         for panel, name in zip(panels, PANELS, strict=True):
             self.drawer.addTab(panel, name)
-        body = splitter("job", (timeline, 58), (self.drawer, 42), vertical=True)
+        self.ranks = RanksTable(job)
+        top = splitter("ranks", (self.ranks, 33), (timeline, 67))
+        body = splitter("job", (top, 58), (self.drawer, 42), vertical=True)
         layout = column(self.header, self.condition, self.warnings, body, spacing=0)
         layout.setStretch(3, 1)
         self.setLayout(layout)
@@ -53,6 +56,7 @@ class JobPage(Page):
         self.drawer.setHidden(preferences.drawer_hidden())
 
         job.changed.connect(self._update)
+        job.rank_changed.connect(timeline.refresh)
         job.failed.connect(self.failed)
         timeline.failed.connect(self.failed)
         timeline.drawn.connect(self._warn)

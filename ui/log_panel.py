@@ -31,7 +31,7 @@ class LogPanel(Panel):
         self.setLayout(column(splitter("log", (self.events, 60), (self.facts, 40))))
 
     def query(self) -> Callable[[], Result]:
-        return partial(_read, self.job.recording)
+        return partial(_read, self.job.recording, self.job.shown)
 
     def present(self, result: Result) -> None:
         events, facts = result
@@ -45,5 +45,5 @@ class LogPanel(Panel):
         self.span_wanted.emit(Span(event.t - CONTEXT_S, event.t + CONTEXT_S))
 
 
-def _read(recording: Recording) -> Result:
-    return events_of(recording)[-MOST_EVENTS:], facts_of(recording)
+def _read(recording: Recording, shown: Recording) -> Result:
+    return events_of(recording)[-MOST_EVENTS:], facts_of(shown)

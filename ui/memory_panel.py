@@ -59,7 +59,7 @@ class MemoryPanel(Panel):
             self.job.command(self.job.session.request_census)
 
     def query(self) -> Callable[[], Result]:
-        return partial(_read, self.job.recording, self._timeline.viewport)
+        return partial(_read, self.job.shown, self._timeline.viewport)
 
     def present(self, result: Result) -> None:
         frame, change = result

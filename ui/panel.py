@@ -23,6 +23,7 @@ class Panel(QFrame):
         self._refreshed_at = 0.0
         self._reader: Reader[Any] = Reader(self, self.present, job.failed.emit)
         job.changed.connect(self._job_changed)
+        job.rank_changed.connect(self.refresh)
 
     def query(self) -> Callable[[], Any]:
         """What to run on a worker."""

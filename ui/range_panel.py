@@ -44,7 +44,7 @@ class RangePanel(Panel):
         self.setLayout(column(splitter("range", *parts)))
 
     def query(self) -> Callable[[], Result]:
-        return partial(_read, self.job.recording, self._timeline.viewport.selection)
+        return partial(_read, self.job.shown, self._timeline.viewport.selection)
 
     def present(self, result: Result) -> None:
         statistics, change = result

@@ -59,7 +59,7 @@ class RemediesPanel(Panel):
         self.present({})
 
     def query(self) -> Callable[[], dict[str, RemedyEvent]]:
-        return partial(latest_remedy_events, self.job.recording)
+        return partial(latest_remedy_events, self.job.shown)
 
     def present(self, result: dict[str, RemedyEvent]) -> None:
         used = [name for name in result if name in REMEDIES]

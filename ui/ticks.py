@@ -14,6 +14,7 @@ SCALES: dict[Unit, tuple[tuple[float, str], ...]] = {
     "bytes": ((TIB, " TiB"), (GIB, " GiB"), (MIB, " MiB"), (KIB, " KiB"), (1, " B")),
     "seconds": ((1, " s"), (1e-3, " ms"), (1e-6, " µs")),
     "count": ((1e6, "M"), (1e3, "k"), (1, "")),
+    "percent": ((1, "%"),),
 }
 
 

@@ -209,11 +209,10 @@ class TrackPlot:
         painter.setFont(styled_font(bold=True))
         write(self.track.title, "text" if self.track.lines else "muted", 14)
         painter.setFont(styled_font())
-        write(self.track.note, "muted", 0)
         readings = self.readings(span, x)
         if self.track.stacked:
             self._paint_legend(painter, readings)
-            return
+            readings = []
         for line, value in readings:
             pen = line_pen(line)
             pen.setWidth(2)
@@ -227,6 +226,8 @@ class TrackPlot:
             write(line.label, "muted", 6 if line.label else 0)
             painter.setFont(fixed_font())
             write(value.ljust(9), "text", 10)
+        painter.setFont(styled_font())
+        write(self.track.note, "muted", 0)
 
     def _paint_legend(self, painter: QPainter, readings: list[tuple[Line, str]]) -> None:
         top = self.caption_area.top() + 4

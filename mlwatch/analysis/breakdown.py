@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlwatch.analysis.axis import Viewport, whole_run
+from mlwatch.analysis.gpus import gpu_series, gpus_of
 from mlwatch.analysis.holders import own_censuses
 from mlwatch.analysis.lines import Columns, Line, Track
-from mlwatch.analysis.status import gpu_series, gpus_of
 from mlwatch.analysis.timeline import Frame
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import TENSOR_ROLES, Census, Gpu

@@ -8,9 +8,10 @@ import msgspec
 
 from mlwatch.analysis.axis import Axis, Span, Viewport, whole_run
 from mlwatch.analysis.figures import UNKNOWN, Unit, format_figure
+from mlwatch.analysis.gpus import gpu_series, gpus_of
 from mlwatch.analysis.lines import Columns, Line, Track
 from mlwatch.analysis.ranges import Growth, growth_of, phase_shares, step_times
-from mlwatch.analysis.status import gpu_series, gpus_of, job_name
+from mlwatch.analysis.status import job_name
 from mlwatch.analysis.timeline import OVERVIEW_COLUMNS, Frame
 from mlwatch.diagnosis import diagnose
 from mlwatch.recording import Recording, names
@@ -73,13 +74,14 @@ def _side(recording: Recording) -> Side:
     diagnosis = diagnose(recording)
     return Side(
         file=str(recording.path) if recording.path else None,
-        job=job_name(recording.header),
+        job=job_name(recording.main.header),
         verdict=diagnosis.verdict,
         alarms=[finding.kind for finding in diagnosis.findings if finding.is_alarm],
     )
 
 
 def _figures(recording: Recording) -> list[tuple[str, str, Unit, float | None]]:
+    recording = recording.main
     span = Span(0.0, recording.duration_s)
     steps = recording.series(names.STEP)
     times = step_times(steps, span)
@@ -117,6 +119,7 @@ def _gpu_names(recording: Recording) -> list[str]:
 
 def overlay_frame(a: Recording, b: Recording, viewport: Viewport) -> Frame:
     """Both recordings in each track. One without steps puts both on the time axis."""
+    a, b = a.main, b.main
     axis: Axis = viewport.axis if all(len(r.series(names.STEP)) for r in (a, b)) else "time"
     longer = max(a, b, key=lambda recording: whole_run(recording, axis).end)
     whole = whole_run(longer, axis)

@@ -8,7 +8,9 @@ import time
 from dataclasses import dataclass
 
 from mlwatch.analysis.figures import Unit
-from mlwatch.analysis.status import ENDINGS, gpus_of, remedy_title
+from mlwatch.analysis.gpus import gpus_of, why_unavailable
+from mlwatch.analysis.ranks import rank_name
+from mlwatch.analysis.status import ENDINGS, remedy_title
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Clock, End, Note, Notice, ProbeStatus, RemedyEvent, Runtime
 from mlwatch.units import format_bytes
@@ -22,6 +24,7 @@ MEASURED: tuple[tuple[str, str, Unit], ...] = (
     ("growth_per_step", "Growth per step", "bytes"),
     ("step_s", "Step time", "seconds"),
 )
+TOGETHER_S = 2.0
 Effect = tuple[str, Unit, float | None, float | None, float | None]
 
 
@@ -33,6 +36,25 @@ class Event:
 
 
 def events_of(recording: Recording, start: float = -math.inf) -> list[Event]:
+    """Of the whole job. What several ranks say at about the same time is one event."""
+    ranks = recording.ranks()
+    events = [] if recording in ranks else _own_events(recording, start)
+    said = [(event, part) for part in ranks for event in _own_events(part, start - TOGETHER_S)]
+    latest: dict[tuple[str, str], float] = {}
+    groups: dict[tuple[float, str, str], list[Recording]] = {}
+    for event, part in sorted(said, key=lambda pair: pair[0].t):
+        what = event.kind, event.text
+        if event.t - latest.get(what, -math.inf) > TOGETHER_S:
+            latest[what] = event.t
+        groups.setdefault((latest[what], *what), []).append(part)
+    for (t, kind, text), parts in groups.items():
+        names = list(dict.fromkeys(map(rank_name, parts)))
+        who = "all ranks" if len(names) == len(ranks) > 1 else ", ".join(names)
+        events += [Event(t, kind, f"{text} ({who})")] if t >= start else []
+    return sorted(set(events) if ranks else events, key=lambda event: event.t)
+
+
+def _own_events(recording: Recording, start: float) -> list[Event]:
     events = [
         Event(probe.t, "probe", _joined(probe.state, probe.reason, probe.hint))
         for probe in recording.records(ProbeStatus, start)
@@ -52,7 +74,7 @@ def events_of(recording: Recording, start: float = -math.inf) -> list[Event]:
     events += [
         Event(end.t, "end", end.detail or ENDINGS[end.how]) for end in recording.records(End, start)
     ]
-    return sorted(events, key=lambda event: event.t)
+    return events
 
 
 def remedy_outcome(event: RemedyEvent) -> str:
@@ -84,6 +106,7 @@ def facts_of(recording: Recording) -> list[tuple[str, str]]:
     machine = header.cpu, header.cores and f"{header.cores} cores", memory
     facts = [
         ("Command", shlex.join(header.cmdline)),
+        ("Host", header.host),
         ("Recorded from", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(header.started_at))),
         ("File", recording.path),
         ("Python", runtime and runtime.python),
@@ -91,6 +114,7 @@ def facts_of(recording: Recording) -> list[tuple[str, str]]:
         ("System", header.system),
         ("Machine", ", ".join(map(str, filter(None, machine)))),
         *((gpu.label or "GPU", gpu.name) for gpu in gpus_of(recording)),
+        *((gpu.label or "GPU", why_unavailable(gpu)) for gpu in gpus_of(recording)),
         *(("Last stack", f"{s.file}:{s.line} {s.function}") for s in (end.stack if end else ())),
     ]
     return [(name, str(value)) for name, value in facts if value]

@@ -21,11 +21,19 @@ class Excerpt:
     edited: bool = False
 
 
+def part_of(recording: Recording, finding: Finding) -> Recording:
+    """The finding may be of a rank, of one of a rank's workers, or of the job's one process."""
+    ranks = recording.ranks()
+    same = [part for part in ranks if part.header.pid == finding.pid]
+    same += [part for part in ranks if part.rank == finding.rank]
+    return same[0] if same else recording
+
+
 def excerpt_of(recording: Recording, finding: Finding) -> Excerpt | None:
     """From the recording, never from the disk, where the file may have changed since."""
     if finding.line is None:
         return None
-    for source in reversed(recording.records(Source)):
+    for source in reversed(part_of(recording, finding).records(Source)):
         offset = finding.line - source.first_line
         if source.file == finding.file and 0 <= offset < len(source.lines):
             start = max(0, offset - CONTEXT_LINES)
@@ -37,6 +45,7 @@ def excerpt_of(recording: Recording, finding: Finding) -> Excerpt | None:
 def finding_markdown(recording: Recording, finding: Finding) -> str:
     facts = {
         "Where": finding.file and _code(f"{finding.file}:{finding.line}"),
+        "Cell": finding.cell and _prose(finding.cell),
         "Holder": finding.holder and _code(finding.holder),
         "Device": _prose(finding.device),
         "Since": f"{format_clock(finding.since_s)} into the recording",
@@ -57,7 +66,7 @@ def finding_markdown(recording: Recording, finding: Finding) -> str:
     blocks += ["**Evidence**", "\n".join(f"- {_prose(item)}" for item in finding.evidence)]
     blocks.append(f"**Fix:** {_prose(finding.fix)}")
     versions = {"mlwatch": recording.header.mlwatch_version}
-    if runtime := recording.latest(Runtime):
+    if runtime := recording.main.latest(Runtime):
         versions |= {"Python": runtime.python or "unknown", **runtime.frameworks}
     blocks.append(_prose(", ".join(f"{name} {version}" for name, version in versions.items())))
     return "\n\n".join(blocks) + "\n"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from mlwatch.analysis.axis import Span, convert
 from mlwatch.analysis.figures import Unit
 from mlwatch.analysis.tiles import tiled_buckets
-from mlwatch.recording import Buckets, Recording, names
+from mlwatch.recording import Buckets, Recording, Series, names
 from mlwatch.recording.series import Floats
 
 LEAST_GAP_S = 1.0
@@ -54,6 +55,31 @@ class Track:
     weight: float = 1.0
 
 
+def band(lines: Sequence[Line], span: Span, count: int, label: str) -> Line:
+    """Several lines as one: their mean, between their extremes."""
+    x, low, high, mean, joined = (
+        np.concatenate([getattr(line, field) for line in lines])
+        for field in ("x", "low", "high", "mean", "joined")
+    )
+    if not len(x):
+        return replace(lines[0], label=label)
+    # No column may be so narrow that only some of the lines have a point in it.
+    spacing = max((np.median(np.diff(line.x)) for line in lines if len(line.x) > 1), default=0)
+    order = np.argsort(x, kind="stable")
+    column = np.floor(x[order] / max(span.width / count, 1.5 * spacing))
+    starts = np.flatnonzero(np.append(True, np.diff(column) > 0))
+    sizes = np.diff(starts, append=len(x))
+    return replace(
+        lines[0],
+        label=label,
+        x=np.add.reduceat(x[order], starts) / sizes,
+        low=np.minimum.reduceat(low[order], starts),
+        high=np.maximum.reduceat(high[order], starts),
+        mean=np.add.reduceat(mean[order], starts) / sizes,
+        joined=np.append(np.logical_or.reduceat(joined[order], starts)[:-1], False),
+    )
+
+
 class Columns:
     """Reads a recording's series over one span."""
 
@@ -63,13 +89,25 @@ class Columns:
         self._times = convert(recording, span, "time")
         self._width_s = max(self._times.width, 1e-4) / count
 
+    @property
+    def end_s(self) -> float:
+        return self._times.end
+
+    def beside(self, series: Sequence[Series], name: str, label: str) -> list[Line]:
+        """One line for the same figure of other ranks, or none if they have no such figure."""
+        lines = [self._line(each, name, label, "muted", True) for each in series if len(each)]
+        return [band(lines, self._span, self._count, label)] if len(lines) > 1 else lines
+
     def line(self, name: str, label: str, hue: str, *, dashed: bool = False) -> Line:
-        series, span = self.recording.series(name), self._span
+        return self._line(self.recording.series(name), name, label, hue, dashed)
+
+    def _line(self, series: Series, name: str, label: str, hue: str, dashed: bool) -> Line:
+        span = self._span
         none = np.empty(0)
         if not len(series):
             return Line(label, hue, none, none, none, none, none > 0, dashed)
         buckets = tiled_buckets(series, self._times.start, self._times.end, self._width_s)
-        gaps = self._gaps(name, buckets)
+        gaps = self._gaps(series, name, buckets)
         x = buckets.t
         if span.axis == "step":
             x = self.recording.series(names.STEP).index_at(x) + 1
@@ -87,9 +125,8 @@ class Columns:
             dashed=dashed,
         )
 
-    def _gaps(self, name: str, buckets: Buckets) -> NDArray[np.bool_]:
+    def _gaps(self, series: Series, name: str, buckets: Buckets) -> NDArray[np.bool_]:
         """Between each bucket and the next: whether measuring stopped."""
-        series = self.recording.series(name)
         silence = np.diff(buckets.t)
         longest = max(
             2.5 * self._width_s, LEAST_COUNT_GAP_S if name in names.COUNTS else LEAST_GAP_S

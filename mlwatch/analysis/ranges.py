@@ -9,7 +9,7 @@ import numpy as np
 
 from mlwatch.analysis.axis import Span, convert
 from mlwatch.analysis.figures import Unit
-from mlwatch.analysis.status import gpu_series, gpus_of
+from mlwatch.analysis.gpus import gpu_series, gpus_of
 from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.records import PHASES, Phase, Profile
 from mlwatch.recording.series import Floats

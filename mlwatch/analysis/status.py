@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal
 
 from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.figures import format_figure
+from mlwatch.analysis.gpus import gpu_memory
+from mlwatch.analysis.ranks import first_to_fail, has_failed, rank_name
 from mlwatch.diagnosis import Diagnosis
 from mlwatch.recording import Recording, names
-from mlwatch.recording.records import End, Gpu, Header, NoGpu, Notice, ProbeStatus, Runtime
+from mlwatch.recording.records import End, Header, Notice, ProbeStatus, Runtime
 from mlwatch.remedies import REMEDIES
 from mlwatch.units import format_bytes
 
@@ -57,25 +59,45 @@ class Status:
         return dict(zip(FIGURE_NAMES, texts, strict=True))
 
 
-def status_of(recording: Recording) -> Status:
-    probe = recording.latest(ProbeStatus)
-    rss = recording.series(names.RSS).last
-    readings = [
-        last[1]
-        for gpu in gpus_of(recording)
-        if (last := recording.series(gpu_series(recording, gpu)).last)
-    ]
+def status_of(recording: Recording, shown: Recording | None = None) -> Status:
+    """The figures are of `shown`, one of the job's processes. The condition is the whole job's."""
+    shown = shown or recording.main
+    probe, rss = shown.latest(ProbeStatus), shown.series(names.RSS).last
+    parts = dict.fromkeys([recording, *recording.ranks()])
+    notices = [(notice, part) for part in parts if (notice := part.latest(Notice))]
+    latest = max(notices, key=lambda pair: pair[0].t, default=None)
     return Status(
-        description=_describe(recording),
+        description=_describe(recording, shown),
         duration_s=recording.duration_s,
         rss=rss[1] if rss else None,
-        gpu=sum(readings) if readings else None,
-        steps=len(recording.series(names.STEP)),
-        steps_per_s=_step_rate(recording) if probe and probe.state == "attached" else None,
+        gpu=gpu_memory(shown),
+        steps=len(shown.series(names.STEP)),
+        steps_per_s=_step_rate(shown) if probe and probe.state == "attached" else None,
         probe=probe.state if probe else None,
-        condition=_ending(end) if (end := recording.latest(End)) else _probe_condition(probe),
-        notice=notice.text if (notice := recording.latest(Notice)) else None,
+        condition=_condition(recording),
+        notice=_of_rank(recording, latest[1]) + latest[0].text if latest else None,
     )
+
+
+def _of_rank(recording: Recording, part: Recording) -> str:
+    return "" if part is recording else f"{rank_name(part).capitalize()}: "
+
+
+def _condition(recording: Recording) -> Condition | None:
+    end, ranks = recording.latest(End), recording.ranks()
+    running = [part for part in ranks if not part.latest(End)]
+    # A script's first Python may end before the ranks begin.
+    if end and not running:
+        failed = first_to_fail(recording) if end.how != "detached" and has_failed(end) else None
+        condition = _ending((failed and failed.latest(End)) or end)
+        lead = f"{rank_name(failed).capitalize()} failed first. " if failed else ""
+        return replace(condition, text=lead + condition.text)
+    for part in dict.fromkeys([*([] if end else [recording]), *running]):
+        if found := _probe_condition(part.latest(ProbeStatus)):
+            return replace(found, text=_of_rank(recording, part) + found.text)
+    if recording.is_launcher and not running:
+        return Condition("info", "Waiting for the launcher to start its ranks.")
+    return None
 
 
 def tone_of(diagnosis: Diagnosis) -> str:
@@ -87,6 +109,8 @@ def tone_of(diagnosis: Diagnosis) -> str:
 def job_name(header: Header) -> str:
     """The script or module that the job runs."""
     words = header.cmdline
+    if any(PurePath(word).stem in ("ipykernel", "ipykernel_launcher") for word in words[1:4]):
+        return "Jupyter kernel"
     for before, word in zip(["", *words], words, strict=False):
         if word.endswith(".py") or before == "-m":
             return PurePath(word).name
@@ -97,22 +121,6 @@ def remedy_title(name: str) -> str:
     return REMEDIES[name].title if name in REMEDIES else name
 
 
-def gpus_of(recording: Recording) -> list[Gpu]:
-    return list({gpu.key: gpu for gpu in recording.records(Gpu)}.values())
-
-
-def gpu_series(recording: Recording, gpu: Gpu) -> str:
-    """The job's share of a GPU: from the driver where it says, else from the framework."""
-    figures: tuple[names.GpuFigure, ...] = ("process", "reserved", "allocated")
-    candidates = [names.gpu(gpu.key, figure) for figure in figures]
-    return next((name for name in candidates if len(recording.series(name))), candidates[0])
-
-
-def why_no_gpu(recording: Recording) -> str:
-    absence = recording.latest(NoGpu)
-    return absence.reason if absence else "No GPU readings."
-
-
 def why_no_steps(recording: Recording) -> str:
     probe = recording.latest(ProbeStatus)
     if probe is None or probe.state in ("connecting", "unavailable"):
@@ -120,11 +128,17 @@ def why_no_steps(recording: Recording) -> str:
     return "No step seen. For an unusual loop, call mlwatch.step() in it."
 
 
-def _describe(recording: Recording) -> str:
-    parts = [job_name(recording.header), f"PID {recording.header.pid}"]
-    if runtime := recording.latest(Runtime):
+def process_label(header: Header) -> str:
+    return f"PID {header.pid}" + (f" on {header.host}" if header.host else "")
+
+
+def _describe(recording: Recording, shown: Recording) -> str:
+    parts = [job_name(recording.main.header), process_label(shown.header)]
+    if runtime := shown.latest(Runtime):
         parts += [f"{name} {version}" for name, version in runtime.frameworks.items()]
-        parts += [f"rank {runtime.rank}"] if runtime.rank is not None else []
+    if shown.rank is not None:
+        count = len({part.rank for part in recording.ranks()})
+        parts.append(f"rank {shown.rank}" + (f", one of {count}" if count > 1 else ""))
     return " · ".join(parts)
 
 
@@ -152,8 +166,7 @@ def _ending(end: End) -> Condition:
         parts.append(f"The failed allocation was {format_bytes(end.failed_allocation)}.")
     if end.stack:
         parts.append(f"Last seen at {PurePath(end.stack[-1].file).name}:{end.stack[-1].line}.")
-    calm = end.how in ("detached", "gone") or (end.how == "exited" and not end.exit_code)
-    return Condition("info" if calm else "critical", " ".join(parts))
+    return Condition("critical" if has_failed(end) else "info", " ".join(parts))
 
 
 def _probe_condition(probe: ProbeStatus | None) -> Condition | None:
@@ -162,10 +175,10 @@ def _probe_condition(probe: ProbeStatus | None) -> Condition | None:
     if probe.state == "connecting" and not probe.reason:
         return None
     lead = {
-        "connecting": "Connecting.",
+        "connecting": "",  # with a reason, the connection to another machine has dropped
         "unresponsive": "The job has stopped answering.",
         "unavailable": "Measuring from outside only.",
     }[probe.state]
     hint = (probe.hint or "").removesuffix(probe.command or "").strip()
     text = " ".join(filter(None, dict.fromkeys((lead, probe.reason, hint))))
-    return Condition("info" if probe.state == "connecting" else "warning", text, probe.command)
+    return Condition("warning", text, probe.command)

@@ -9,11 +9,14 @@ from typing import Literal
 import numpy as np
 
 from mlwatch.analysis.axis import Axis, Span, Viewport, convert, position, whole_run
+from mlwatch.analysis.finding_text import part_of
+from mlwatch.analysis.gpus import gpu_series, gpus_of, load_at, why_no_gpu, why_unavailable
 from mlwatch.analysis.lines import Columns, Line, Track
-from mlwatch.analysis.status import gpus_of, remedy_title, why_no_gpu, why_no_steps
+from mlwatch.analysis.ranks import rank_name
+from mlwatch.analysis.status import remedy_title, why_no_steps
 from mlwatch.diagnosis import Finding
 from mlwatch.recording import Recording, names
-from mlwatch.recording.records import Clock, End, Note, RemedyEvent
+from mlwatch.recording.records import Clock, End, Gpu, Note, RemedyEvent
 
 OVERVIEW_COLUMNS = 240
 MOST_MARKS = 200
@@ -53,17 +56,27 @@ class Frame:
 FrameSource = Callable[[Viewport], Frame]
 
 
-def timeline_frame(recording: Recording, findings: Sequence[Finding], viewport: Viewport) -> Frame:
+def timeline_frame(
+    job: Recording, findings: Sequence[Finding], viewport: Viewport, shown: Recording | None = None
+) -> Frame:
+    """Of `shown`, one of the job's processes, with any other ranks in grey behind it."""
+    recording = shown or job.main
+    others = [part for part in job.ranks() if part is not recording]
+    if others:
+        findings = [
+            f for f in findings if part_of(job, f) is recording or recording.rank in f.ranks
+        ]
     if not len(recording.series(names.STEP)):
         viewport = replace(viewport, axis="time")
     axis = viewport.axis
     whole = whole_run(recording, axis)
     span = viewport.resolve(recording, whole)
     columns = Columns(recording, span, viewport.columns)
+    tracks = (_host(columns), *_gpus(columns), _steps(columns), *_counts(columns))
     return Frame(
         span=span,
         whole=whole,
-        tracks=(_host(columns), *_gpus(columns), _steps(columns), *_counts(columns)),
+        tracks=tuple(_with_ranks(track, columns, others) for track in tracks),
         overview=(Columns(recording, whole, OVERVIEW_COLUMNS).line(names.RSS, "RSS", "rss"),),
         marks=tuple(marks_of(recording, span)),
         shades=tuple(_shade(recording, finding, axis) for finding in findings),
@@ -103,6 +116,22 @@ def _with_peaks(line: Line, peaks: Line) -> Line:
     return replace(line, high=high)
 
 
+def _with_ranks(track: Track, columns: Columns, others: list[Recording]) -> Track:
+    if not others or not track.lines:
+        return track
+    gpus, name = gpus_of(columns.recording), names.RSS if track.key == "host" else names.STEP
+    if track.key in ("host", "steps"):
+        series = [part.series(name) for part in others]
+    elif gpus and track.key == gpus[0].key:
+        name = "gpu"
+        series = [p.series(gpu_series(p, gpu)) for p in others for gpu in gpus_of(p)[:1]]
+    else:
+        return track
+    label = rank_name(others[0]) if len(others) == 1 else f"{len(others)} other ranks"
+    title = f"{track.title}, {rank_name(columns.recording)}"
+    return replace(track, title=title, lines=(*track.lines, *columns.beside(series, name, label)))
+
+
 def _host(columns: Columns) -> Track:
     rss = columns.line(names.RSS, "RSS", "rss")
     lines = [_with_peaks(rss, columns.line(names.RSS_PEAK, "peak", "rss"))]
@@ -131,7 +160,21 @@ def _gpus(columns: Columns) -> Iterator[Track]:
         if not lines and len(recording.series(used)):
             lines.append(columns.line(used, "all processes", "gpu"))
         title = " ".join(filter(None, ("GPU memory", gpu.label, gpu.name)))
-        yield Track(gpu.key, title, "bytes", tuple(lines), "" if lines else "No readings yet.")
+        absent = why_unavailable(gpu) or "No readings yet."
+        yield Track(gpu.key, title, "bytes", tuple(lines), "" if lines else absent)
+        yield _gpu_load(columns, gpu)
+
+
+def _gpu_load(columns: Columns, gpu: Gpu) -> Track:
+    """The note gives the other figures as they were at the right edge."""
+    recording, busy = columns.recording, names.gpu(gpu.key, "utilisation")
+    lines = (columns.line(busy, "busy", "gpu"),) if len(recording.series(busy)) else ()
+    said = load_at(recording, gpu, columns.end_s).describe(utilisation=False)
+    note = " · ".join(filter(None, (said, "" if lines else why_unavailable(gpu))))
+    title = " ".join(filter(None, ("GPU load", gpu.label)))
+    return Track(
+        busy, title, "percent", lines, note or ("" if lines else "No readings."), weight=0.5
+    )
 
 
 def _steps(columns: Columns) -> Track:

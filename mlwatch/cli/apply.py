@@ -32,6 +32,9 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser.add_argument(
         "--measure", type=positive_seconds, metavar="S", help="measure S seconds before and after"
     )
+    parser.add_argument(
+        "--this-machine", action="store_true", help="act although other machines have ranks too"
+    )
     parser.add_argument("--preview", action="store_true", help="say what would change, and stop")
     parser.add_argument("--json", action="store_true")
     parser.set_defaults(run=run)
@@ -60,9 +63,15 @@ def run(args: argparse.Namespace) -> int:
         said = f"{remedy.change}\nRisk: {remedy.risk}\nTo make it permanent:\n    {edit}"
         if not args.preview:
             progress(said)
-            event = session.apply(remedy.name, options, args.measure, progress=progress)
+            event = session.apply(
+                remedy.name,
+                options,
+                args.measure,
+                progress=progress,
+                this_machine=args.this_machine,
+            )
             return _show(event, args.json)
-        preview = session.preview(remedy.name, options)
+        preview = session.preview(remedy.name, options, this_machine=args.this_machine)
     if args.json:
         print_json(preview)
     else:

@@ -13,36 +13,34 @@ import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from mlwatch.analysis.axis import format_clock
-from mlwatch.analysis.events import Event, events_of
+from mlwatch.analysis.events import TOGETHER_S, Event, events_of
 from mlwatch.analysis.figures import Unit, format_figure
-from mlwatch.analysis.status import (
-    gpu_series,
-    gpus_of,
-    status_of,
-    tone_of,
-    why_no_gpu,
-    why_no_steps,
-)
+from mlwatch.analysis.gpus import gpu_series, gpus_of, load_at, why_no_gpu, why_unavailable
+from mlwatch.analysis.ranks import COLUMNS, RankRow, rank_rows, used_columns
+from mlwatch.analysis.status import status_of, tone_of, why_no_steps
 from mlwatch.cli.output import plain, progress
 from mlwatch.diagnosis import Diagnosis, Finding
+from mlwatch.diagnosis.ranks import ranks_of
 from mlwatch.recording import Recording, Series, names
+from mlwatch.recording.records import End
 
 if TYPE_CHECKING:
-    from mlwatch.session import Session
+    from mlwatch.watched import Watched
 
 REDRAW_S = 0.5
 POLL_S = 0.1
 MOST_FINDINGS = 3
+MOST_RANKS = 8
 BARS = "▁▂▃▄▅▆▇█"
 ASCII_BARS = "_.-=+*%#"
 STYLES = {"info": "blue", "warning": "yellow", "critical": "red", "healthy": "green"}
 
 
-def watch(session: Session, duration_s: float | None = None, *, quiet: bool = False) -> None:
+def watch(session: Watched, duration_s: float | None = None, *, quiet: bool = False) -> None:
     """Show `session` until it ends, the duration passes, or Ctrl-C or SIGTERM comes."""
     console = Console(stderr=True, highlight=False)
     deadline = time.monotonic() + (float("inf") if duration_s is None else duration_s)
@@ -99,14 +97,16 @@ class _EventLog:
     def news(self, recording: Recording, diagnosis: Diagnosis, *, alarms: bool) -> Iterator[str]:
         horizon = recording.duration_s - self.LATENESS_S
         events = events_of(recording, self._since)
+        if recording.ranks() and not recording.latest(End):  # until every rank has had its say
+            events = [event for event in events if event.t < recording.duration_s - TOGETHER_S]
         for event in events:
             if event not in self._told:
                 yield f"{format_clock(event.t)} {event.kind}: {event.text}"
         self._told, self._since = set(events), horizon
         for finding in diagnosis.findings if alarms else ():
-            if finding.is_alarm and (told := (finding.kind, _place(finding))) not in self._alarms:
+            if finding.is_alarm and (told := (_kind(finding), _place(finding))) not in self._alarms:
                 self._alarms.add(told)
-                headline = f"{finding.severity}: {finding.kind}: {finding.summary} {told[1]}"
+                headline = f"{finding.severity}: {told[0]}: {finding.summary} {told[1]}"
                 yield f"{format_clock(recording.duration_s)} {headline.rstrip()}"
 
 
@@ -119,9 +119,11 @@ def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> Rend
     if condition := status.condition:
         parts.append(_text(condition.text, STYLES[condition.severity]))
         parts += [_text(f"  {condition.command}", "bold")] if condition.command else []
-    parts.append(_plots(recording, status.steps_per_s, console))
+    parts.append(_plots(recording.main, status.steps_per_s, console))
+    if len(ranks := rank_rows(recording, diagnosis.findings)) > 1:
+        parts += [Text(), _ranks(ranks)]
     for finding in diagnosis.findings[:MOST_FINDINGS]:
-        parts += _finding(finding)
+        parts += _finding(finding, recording.header.host)
     if (more := len(diagnosis.findings) - MOST_FINDINGS) > 0:
         parts.append(_text(f"{more} more: see `mlwatch report`.", "dim"))
     return Group(*parts)
@@ -147,6 +149,9 @@ def _plots(recording: Recording, steps_per_s: float | None, console: Console) ->
     gpus = gpus_of(recording)
     for gpu in gpus:
         row(gpu.label or "GPU memory", gpu_series(recording, gpu), "bytes", "cyan", "No reading.")
+        said = filter(None, (load_at(recording, gpu).describe(), why_unavailable(gpu)))
+        if load := " · ".join(said):
+            table.add_row("", "", _text(load, "dim"))
     if not gpus:
         row("GPU memory", "", "bytes", "", why_no_gpu(recording))
     rate = f"  {format_figure(steps_per_s, 'per second')} steps/s"
@@ -154,6 +159,23 @@ def _plots(recording: Recording, steps_per_s: float | None, console: Console) ->
     for name, label in names.COUNTS.items():
         if (last := recording.series(name).last) and last[1]:
             row(label, name, "count", "", "")
+    return table
+
+
+def _ranks(ranks: list[RankRow]) -> Table:
+    """Where there are too many, those with something to say come first."""
+    used = used_columns(ranks)
+    figures = (Column(COLUMNS[n][0], justify="right") for n in used)
+    table = Table("Rank", "PID", *figures, "", box=None, pad_edge=False, header_style="dim")
+    shown = sorted(ranks, key=lambda rank: rank.tone == "muted")[:MOST_RANKS]
+    for rank in (rank for rank in ranks if rank in shown):
+        table.add_row(
+            format_figure(rank.rank, "count"),
+            str(rank.pid),
+            *(format_figure(rank.figures[n], COLUMNS[n][1]) for n in used),
+            _text(rank.state, STYLES.get(rank.tone, "dim")),
+        )
+    table.caption = f"{len(ranks) - len(shown)} more" if len(ranks) > len(shown) else None
     return table
 
 
@@ -174,17 +196,22 @@ def sparkline(series: Series, end: float, width: int, bars: str = BARS) -> str:
     return "".join(cells[column * count // width] for column in range(width))
 
 
-def _finding(finding: Finding) -> list[RenderableType]:
-    title = _text(f"{finding.severity}: {finding.kind}  ", f"bold {STYLES[finding.severity]}")
+def _finding(finding: Finding, host: str | None) -> list[RenderableType]:
+    title = _text(f"{finding.severity}: {_kind(finding)}  ", f"bold {STYLES[finding.severity]}")
     details = [_place(finding), (finding.source or "").strip(), f"Fix: {finding.fix}"]
     if finding.remedy:
-        details.append(f"Now: mlwatch apply {finding.pid} {finding.remedy}")
+        target = f"{host}:{finding.pid}" if host else finding.pid
+        details.append(f"Now: mlwatch apply {target} {finding.remedy}")
     body = Padding(_text("\n".join(filter(None, details))), (0, 0, 0, 2), expand=False)
     return [Text(), Text.assemble(title, _text(finding.summary)), body]
 
 
+def _kind(finding: Finding) -> str:
+    return " in ".join(filter(None, (finding.kind, ranks_of(finding))))
+
+
 def _place(finding: Finding) -> str:
-    where = f"{finding.file}:{finding.line}" if finding.file else ""
+    where = finding.place if finding.cell else finding.file and f"{finding.file}:{finding.line}"
     return ", ".join(filter(None, (where, finding.holder and f"held by {finding.holder}")))
 
 

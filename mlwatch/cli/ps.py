@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     table = Table("PID", "SCRIPT", "FRAMEWORK", *numbers, "USER", box=None, pad_edge=False)
     for job in jobs:
         gpu = "-" if job.gpu is None else format_bytes(job.gpu)
-        names = plain(job.script), ", ".join(job.frameworks)
+        names = plain(job.title), ", ".join(job.frameworks)
         table.add_row(
             str(job.pid), *names, format_bytes(job.rss), gpu, format_seconds(job.age_s), job.user
         )

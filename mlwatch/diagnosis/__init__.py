@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import os
+from dataclasses import dataclass
 
 import msgspec
 
+from mlwatch.diagnosis import ranks, straggler
 from mlwatch.diagnosis.case import Case
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.findings import SEVERITIES, Diagnosis, Finding, Forecast
@@ -15,10 +16,10 @@ from mlwatch.diagnosis.rules import RULES
 from mlwatch.diagnosis.spans import spans_of, was_probed
 from mlwatch.diagnosis.trend import Span
 from mlwatch.recording import Recording
-from mlwatch.recording.records import RemedyEvent
+from mlwatch.recording.records import End, RemedyEvent
 from mlwatch.units import format_bytes, format_seconds
 
-__all__ = ["Diagnosis", "Finding", "Forecast", "diagnose", "diagnose_with_leads"]
+__all__ = ["Diagnosis", "Finding", "Forecast", "diagnose", "diagnose_job", "diagnose_with_leads"]
 
 # Leads are taken from windows this much shorter than findings need.
 LEAD_SHARE = 0.35
@@ -58,7 +59,7 @@ def _as_past(finding: Finding, remedy: RemedyEvent) -> Finding:
 
 def _verdict(alarm: Finding) -> str:
     if not alarm.bytes_per_hour or alarm.kind == "retracing":
-        place = f" at {os.path.basename(alarm.file)}:{alarm.line}" if alarm.file else ""
+        place = f" at {alarm.place}" if alarm.place else ""
         return alarm.kind.replace("-", " ").capitalize() + place
     verdict = f"Leaking {format_bytes(alarm.bytes_per_hour)}/h"
     if alarm.forecast:
@@ -66,32 +67,88 @@ def _verdict(alarm: Finding) -> str:
     return verdict
 
 
-def diagnose(recording: Recording) -> Diagnosis:
-    spans = [(span, after) for span, after in spans_of(recording) if span.length >= span.shortest_s]
-    if not spans:
-        return Diagnosis(state="looking", verdict="Still looking")
+@dataclass
+class _Process:
+    """One process's part of a recording. `case` is its latest span that is long enough to judge."""
+
+    recording: Recording
+    latest: Span
+    spans: list[tuple[Span, RemedyEvent | None]]
+    case: Case | None
+
+
+def _examine(recording: Recording) -> _Process:
+    every = spans_of(recording)
+    spans = [(span, after) for span, after in every if span.length >= span.shortest_s]
     # Until there is enough to judge since the last remedy, the findings from before it stand.
-    case = _judge(recording, spans[-1][0])
-    findings = list(case.findings)
-    for span, remedy in reversed(spans[:-1]):
+    case = _judge(recording, spans[-1][0]) if spans else None
+    return _Process(recording, every[-1][0], spans, case)
+
+
+def _findings(process: _Process) -> list[Finding]:
+    findings = list(process.case.findings) if process.case else []
+    for span, remedy in reversed(process.spans[:-1]):
         known = {(finding.kind, finding.holder) for finding in findings}
-        earlier = _judge(recording, span).findings
+        earlier = _judge(process.recording, span).findings
         ended = [f for f in earlier if f.is_alarm and (f.kind, f.holder) not in known]
         findings += [_as_past(finding, remedy) for finding in ended if remedy]
-    findings.sort(key=_importance)
-    checked = _checked(case.evidence)
+    return findings
+
+
+def _leads(process: _Process) -> Leads:
+    span, case = process.latest, process.case
+    early = dataclasses.replace(span, shortest_s=span.shortest_s * LEAD_SHARE)
+    # After a few minutes the shortest window is set by the span's length, and is the same for both.
+    if case and case.evidence.span == span and [*early.window_starts()] == [*span.window_starts()]:
+        return leads_of(case)
+    leads = leads_of(_judge(process.recording, early))
+    return dataclasses.replace(leads, sites=leads.sites | case.sites) if case else leads
+
+
+def _conclude(recording: Recording, processes: list[_Process]) -> Diagnosis:
+    parts = recording.ranks()
+    trainers = [p for p in processes if p.recording in parts] or processes
+    cases = [process.case for process in trainers if process.case]
+    compared = straggler.check(cases)
+    findings = [finding for process in processes for finding in _findings(process)]
+    findings = sorted(ranks.merged(findings, parts) if parts else findings, key=_importance)
+    kinds = [_checked(case.evidence) for case in cases] or [[]]
+    checked = [kind for kind in kinds[0] if all(kind in each for each in kinds)]
+    checked += [straggler.KIND] * compared
     if findings and findings[0].is_alarm:
-        verdict = _verdict(findings[0])
-        if remedy := spans[-1][1]:
+        verdict = ranks.naming(findings[0], parts) + _verdict(findings[0])
+        own = next((p for p in processes if p.recording.header.pid == findings[0].pid), trainers[0])
+        if remedy := own.spans[-1][1] if own.spans else None:
             verdict = f"Checking again since {remedy.remedy} was {remedy.state}"
         return Diagnosis(state="alarm", verdict=verdict, findings=findings, checked=checked)
-    if not was_probed(recording):
+    # A rank that ended early, as before a restart, will never have enough to judge.
+    awaited = (p.case is None and not p.recording.latest(End) for p in trainers)
+    if not cases or any(awaited):
+        return Diagnosis(state="looking", verdict="Still looking", findings=findings)
+    if not all(was_probed(case.evidence.recording) for case in cases):
         verdict = "No growth seen from outside; the probe is not in"
+        verdict += " every rank" * any(was_probed(case.evidence.recording) for case in cases)
         return Diagnosis(state="blind", verdict=verdict, findings=findings, checked=checked)
     return Diagnosis(state="healthy", verdict="Healthy", findings=findings, checked=checked)
 
 
+def _examine_all(recording: Recording) -> list[_Process]:
+    own = [] if recording.is_launcher else [recording]
+    return [_examine(part) for part in dict.fromkeys([*recording.ranks(), *own])]
+
+
+def diagnose(recording: Recording) -> Diagnosis:
+    """Of the whole job, with all its ranks."""
+    return _conclude(recording, _examine_all(recording))
+
+
+def diagnose_job(recording: Recording) -> tuple[Diagnosis, dict[int, Leads]]:
+    """With the leads of each process, by its PID."""
+    processes = _examine_all(recording)
+    diagnosis = _conclude(recording, processes)
+    return diagnosis, {process.recording.header.pid: _leads(process) for process in processes}
+
+
 def diagnose_with_leads(recording: Recording) -> tuple[Diagnosis, Leads]:
-    span = spans_of(recording)[-1][0]
-    early = dataclasses.replace(span, shortest_s=span.shortest_s * LEAD_SHARE)
-    return diagnose(recording), leads_of(_judge(recording, early))
+    diagnosis, leads = diagnose_job(recording)
+    return diagnosis, leads.get(recording.main.header.pid, Leads())

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from mlwatch.diagnosis.evidence import Evidence
-from mlwatch.diagnosis.findings import Finding, Forecast, Severity
+from mlwatch.diagnosis.findings import CRITICAL_S, Finding, Forecast, Severity
 from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.pools import Pool
 from mlwatch.diagnosis.trend import Trend
 from mlwatch.recording.records import Site, Source
 from mlwatch.units import format_bytes, format_seconds
 
-CRITICAL_S = 12 * 3600
 UNKNOWN_LINE = "The line is not known."
 _ALSO_ON_THE_HOST = ("unreleased-tape", "model-accumulation")
 _LIMITS = {"machine": "the machine's memory", "cgroup": "the cgroup's limit", "gpu": "the GPU"}
@@ -36,7 +35,7 @@ def describe_slowdown(trend: Trend) -> str:
     return f"The fastest steps went {levels} in {format_seconds(trend.end - trend.start)}."
 
 
-def _describe_forecast(forecast: Forecast) -> str:
+def describe_forecast(forecast: Forecast) -> str:
     spread = f"{format_seconds(forecast.earliest_s)} to {format_seconds(forecast.latest_s)}"
     return (
         f"At this rate {_LIMITS[forecast.limit]} is used up in about "
@@ -124,7 +123,7 @@ class Case:
             per_step = f"{format_bytes(rate / pace)} a step, " if pace else ""
             evidence.append(f"It costs {per_step}{format_bytes(rate * 3600)} an hour.")
         if forecast:
-            evidence.append(_describe_forecast(forecast))
+            evidence.append(describe_forecast(forecast))
             severity = "critical" if forecast.seconds < CRITICAL_S else severity
         if self.evidence.slowdown and not self.slowdown_explained and severity != "info":
             self.slowdown_explained = True
@@ -160,39 +159,46 @@ class Case:
     ) -> None:
         known = list(dict.fromkeys(site for site in sites if site))
         self.sites.update(known)
-        site, source = next(iter(known), None), None
+        site = next(iter(known), None)
+        source = self._source_of(site) if site else None
         if site is None:
             evidence.append(UNKNOWN_LINE)
-        else:
-            source, edited = self._source_of(site)
-            evidence += [f"Also at {', '.join(map(where, known[1:]))}."] if known[1:] else []
-            evidence += [
-                "The file has changed since the job started; lines may have moved."
-            ] * edited
+        if known[1:]:
+            evidence.append(f"Also at {', '.join(map(self._where, known[1:]))}.")
+        if source and source.edited:
+            evidence.append("The file has changed since the job started; lines may have moved.")
         finding = Finding(
             kind=kind,
             severity=severity,
             pid=pid or self.evidence.recording.header.pid,
-            rank=self.evidence.runtime.rank,
+            rank=self.evidence.recording.rank,
             since_s=since,
             until_s=self.evidence.span.end,
             file=site.file if site else None,
             line=site.line if site else None,
-            source=source,
+            source=self._text_at(site) if site else None,
+            cell=source.cell if source else None,
             evidence=evidence,
             **fields,
         )
         self.findings.append(finding)
 
-    def _source_of(self, site: Site) -> tuple[str | None, bool]:
+    def _source_of(self, site: Site) -> Source | None:
         for source in self.evidence.recording.records(Source):
-            index = site.line - source.first_line
-            if source.file == site.file and 0 <= index < len(source.lines):
-                return source.lines[index].strip(), source.edited
-        return None, False
+            if source.file == site.file and 0 <= site.line - source.first_line < len(source.lines):
+                return source
+        return None
+
+    def _text_at(self, site: Site) -> str | None:
+        source = self._source_of(site)
+        return source.lines[site.line - source.first_line].strip() if source else None
+
+    def _where(self, site: Site) -> str:
+        source = self._source_of(site)
+        return f"{source.cell}, line {site.line}" if source and source.cell else where(site)
 
     def words_at(self, site: Site) -> set[str]:
-        return set(re.findall(r"\w+", self._source_of(site)[0] or ""))
+        return set(re.findall(r"\w+", self._text_at(site) or ""))
 
     def about(self, group: Sequence[Grower]) -> dict[str, Any]:
         """The fields that name a group of holders and the lines that fill them."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from typing import Literal
 
 import msgspec
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+CRITICAL_S = 12 * 3600  # until memory runs out
 
 
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,12 +27,14 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     severity: Severity
     pid: int
     rank: int | None = None
+    ranks: list[int] = []  # all that have this fault, in a job of several
     device: str = "cpu"
     since_s: float
     until_s: float
     file: str | None = None
     line: int | None = None
     source: str | None = None  # the text of that line
+    cell: str | None = None  # such as "In [3]", where the file is a notebook's cell
     holder: str | None = None
     summary: str
     evidence: list[str]
@@ -41,6 +45,13 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     seconds_per_step: float | None = None  # time lost
     seconds_per_hour: float | None = None
     forecast: Forecast | None = None
+
+    @property
+    def place(self) -> str | None:
+        """The line, in short."""
+        if self.cell:
+            return f"{self.cell}, line {self.line}"
+        return f"{os.path.basename(self.file)}:{self.line}" if self.file else None
 
     @property
     def is_alarm(self) -> bool:

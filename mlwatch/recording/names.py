@@ -48,6 +48,7 @@ GpuFigure = Literal[
     "peak",
     "retries",
 ]
+NVML_FIGURES = ("process", "used", "utilisation", "power", "temperature", "throttled")
 _OF_MEMBER = re.compile(r"pid/([0-9]{1,10})/(.+)")
 
 

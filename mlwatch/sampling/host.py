@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import random
-import time
 
 import psutil
 
@@ -65,15 +64,18 @@ class RoomSampler:
 
 
 class ChildSampler:
-    def __init__(self, process: psutil.Process, journal: Journal) -> None:
-        self._process, self._journal = process, journal
+    """Private memory alone, so that no page that workers share is counted twice."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._listed: set[int] = set()
         self._list_at = 0.0
         self._had_any = False
 
-    def sample(self) -> float:
-        started, private = time.thread_time(), {}
-        for child in self._process.children(recursive=True):
+    def sample(self, children: list[psutil.Process]) -> bool:
+        """Returns whether any could be measured."""
+        private = {}
+        for child in children:
             with contextlib.suppress(psutil.Error):
                 private[child.pid] = child.memory_full_info().uss
         now = self._journal.now()
@@ -83,6 +85,9 @@ class ChildSampler:
             if private.keys() != self._listed or now >= self._list_at:
                 self._listed, self._list_at = set(private), now + CHILD_LIST_S
                 self._journal.add(Children(t=now, private=private))
-        shortest = SURROUNDINGS_S / 2 if private else SURROUNDINGS_S
-        share = EARLY_CPU_SHARE if now < EARLY_S else CHILDREN_CPU_SHARE
-        return max(shortest, (time.thread_time() - started) / share)
+        return bool(private)
+
+
+def children_interval(cost_s: float, now: float, found_any: bool) -> float:
+    shortest = SURROUNDINGS_S / 2 if found_any else SURROUNDINGS_S
+    return max(shortest, cost_s / (EARLY_CPU_SHARE if now < EARLY_S else CHILDREN_CPU_SHARE))

@@ -1,23 +1,74 @@
-"""The one gate to NVML. A query that fails gives None, never 0."""
+"""The one gate to NVML. A query that fails gives None and its reason, never 0."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import pynvml
 
+# An idle GPU and a clock that the administrator has chosen are not throttling.
+_THROTTLING = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
+_MILLIWATTS = 1000
+_CORE_SENSOR = 0
+# The second is what a driver that is older than pynvml gives. Under WSL, names may not be UTF-8.
+_FAILURES = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError)
+
 
 @dataclass(frozen=True)
 class Device:
+    """A whole GPU, or one MIG instance of the board `board_uuid`."""
+
     uuid: str
     name: str | None
+    board_uuid: str
+    index: int  # of the board, in the order of the PCI bus
+    processes: dict[int, int | None]  # memory by PID; WSL and Windows do not tell it
+    unlisted: str | None = None  # why the list of processes could not be read
+    handle: Any = None
+    board: Any = None
+
+
+@dataclass(frozen=True)
+class Load:
+    """Power, temperature and throttling are the whole board's."""
+
     total: int | None
     used: int | None
     utilisation: int | None
-    processes: dict[int, int | None]  # memory by PID; WSL and Windows do not tell it
+    power: float | None
+    power_limit: float | None
+    temperature: int | None
+    throttled_by: list[str] | None
+    unavailable: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Survey:
+    devices: list[Device] = field(default_factory=list)
+    problem: str | None = None  # why devices may be missing
+
+
+class _Queries:
+    def __init__(self) -> None:
+        self.failures: dict[str, str] = {}
+
+    def ask(self, figure: str, functions: str, *args: Any) -> Any:
+        """Tries the functions in turn, for as long as the driver or pynvml lacks them."""
+        reason = "The driver is too old"
+        for name in functions.split():
+            try:
+                if function := getattr(pynvml, f"nvmlDeviceGet{name}", None):
+                    return function(*args)
+            except (pynvml.NVMLError_FunctionNotFound, pynvml.NVMLLibraryMismatchError):
+                continue
+            except _FAILURES as error:
+                reason = str(error).rstrip(".")
+                break
+        self.failures[figure] = reason
+        return None
 
 
 @functools.cache
@@ -27,44 +78,75 @@ def why_unavailable() -> str | None:
         return None if pynvml.nvmlDeviceGetCount() else "The NVIDIA driver reports no GPU."
     except pynvml.NVMLError_LibraryNotFound:
         return "No NVIDIA driver is installed."
-    except pynvml.NVMLError as error:
-        return f"NVML cannot start: {error}."
+    except _FAILURES as error:
+        return f"NVML cannot start: {str(error).rstrip('.')}."
 
 
-def _query(function: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return function(*args)
-    # The second is what a driver that is older than pynvml gives.
-    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):
-        return None
+def _processes(handle: Any) -> tuple[dict[int, int | None], str | None]:
+    queries = _Queries()
+    found: dict[int, int | None] = {}
+    for kind in ("Compute", "MPSCompute", "Graphics"):
+        functions = f"{kind}RunningProcesses {kind}RunningProcesses_v2"
+        # A process that is in several lists has the same memory in each.
+        for process in queries.ask(kind, functions, handle) or ():
+            if found.get(process.pid) is None:
+                found[process.pid] = process.usedGpuMemory
+    return found, queries.failures.get("Compute")
 
 
-def _read(handle: Any) -> Device | None:
-    uuid = _query(pynvml.nvmlDeviceGetUUID, handle)
-    if uuid is None:
-        return None
-    memory = _query(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    rates = _query(pynvml.nvmlDeviceGetUtilizationRates, handle)
-    lists = (
-        pynvml.nvmlDeviceGetGraphicsRunningProcesses,
-        pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
-        pynvml.nvmlDeviceGetComputeRunningProcesses,
-    )
-    running = [process for each in lists for process in _query(each, handle) or ()]
-    return Device(
-        uuid=uuid,
-        name=_query(pynvml.nvmlDeviceGetName, handle),
+def _instances(board: Any) -> list[Any]:
+    queries = _Queries()
+    mode = queries.ask("", "MigMode", board)
+    slots = queries.ask("", "MaxMigDeviceCount", board) if mode and mode[0] else 0
+    # An empty slot fails, as does that of another container.
+    handles = (queries.ask("", "MigDeviceHandleByIndex", board, slot) for slot in range(slots or 0))
+    return [handle for handle in handles if handle]
+
+
+def _devices_of(index: int, queries: _Queries) -> Iterator[Device]:
+    which = f"GPU {index}"
+    board = queries.ask(which, "HandleByIndex", index)
+    board_uuid = queries.ask(which, "UUID", board) if board else None
+    if not board_uuid:
+        return
+    for handle in _instances(board) or [board]:
+        if uuid := board_uuid if handle is board else queries.ask(which, "UUID", handle):
+            name = _Queries().ask("", "Name", handle)
+            yield Device(uuid, name, board_uuid, index, *_processes(handle), handle, board)
+
+
+def survey() -> Survey:
+    if reason := why_unavailable():
+        return Survey(problem=reason)
+    queries = _Queries()
+    count = queries.ask("the GPUs", "Count") or 0
+    found = [device for index in range(count) for device in _devices_of(index, queries)]
+    problems = (f"NVML cannot reach {what}: {why}." for what, why in queries.failures.items())
+    return Survey(found, next(problems, None))
+
+
+def load_of(device: Device) -> Load:
+    queries, handle, board = _Queries(), device.handle, device.board
+    memory = queries.ask("used", "MemoryInfo", handle)
+    rates = queries.ask("utilisation", "UtilizationRates", handle)
+    power = queries.ask("power", "PowerUsage", board)
+    limit = _Queries().ask("", "EnforcedPowerLimit", board)
+    bits = queries.ask("throttled", "CurrentClocksEventReasons CurrentClocksThrottleReasons", board)
+    reasons = [reason for mask, reason in _THROTTLING.items() if (bits or 0) & mask]
+    return Load(
         total=memory.total if memory else None,
         used=memory.used if memory else None,
         utilisation=rates.gpu if rates else None,
-        processes={process.pid: process.usedGpuMemory for process in running},
+        power=None if power is None else power / _MILLIWATTS,
+        power_limit=limit / _MILLIWATTS if limit else None,
+        temperature=queries.ask("temperature", "Temperature TemperatureV", board, _CORE_SENSOR),
+        throttled_by=None if bits is None else reasons,
+        unavailable=queries.failures,
     )
 
 
 def devices() -> list[Device]:
-    count = 0 if why_unavailable() else _query(pynvml.nvmlDeviceGetCount) or 0
-    handles = (_query(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count))
-    return [device for handle in handles if handle and (device := _read(handle))]
+    return survey().devices
 
 
 def memory_by_process() -> dict[int, int]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mlwatch.diagnosis.pools import highest
 from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.records import Census, Gpu, Measurement, Profile
 from mlwatch.units import MIB, format_bytes, format_seconds
@@ -45,8 +46,8 @@ def _line_peak(recording: Recording, start: float, end: float) -> int | None:
 
 
 def _peak(series: Series, start: float, end: float) -> int | None:
-    buckets = series.buckets(start, end, 1)
-    return int(buckets.high[0]) if len(buckets) else None
+    peak = highest(series, start, end)
+    return None if peak is None else int(peak)
 
 
 def measure(recording: Recording, start: float, end: float) -> Measurement:

@@ -43,14 +43,9 @@ def _growing(censuses: list[Census], target: str | None) -> list[Holder]:
     return [holder for holder in found if holder.key not in parents]
 
 
-def choose(
-    link: Link,
-    recording: Recording,
-    sources: Sources,
-    options: Options,
-    wait: Callable[[float], bool],
-) -> Choice:
-    holders: list[Holder] = []
+def gathering(
+    link: Link, recording: Recording, options: Options, wait: Callable[[float], bool]
+) -> list[Holder]:
     for _ in range(LOOKS):
         link.ask("census", 60)
         recent = recording.records(Census, recording.duration_s - RECENT_S)
@@ -58,6 +53,10 @@ def choose(
         holders = _growing(own, options.target) if own else []
         if holders or options.target or not wait(BETWEEN_LOOKS_S):
             break
+    return holders
+
+
+def choose(link: Link, holders: list[Holder], sources: Sources, options: Options) -> Choice:
     if not holders:
         what = f"named {options.target} holds" if options.target else "is gathering"
         return Choice(refusal=f"No variable of the job's {what} tapes or autograd graphs.")

@@ -22,17 +22,20 @@ from mlwatch.recording.records import (
     Runtime,
     Trace,
 )
+from mlwatch.sampling.gpu_identity import CudaDevice
 from mlwatch.sampling.journal import Journal
 from mlwatch.session.ending import Ending, Farewell
 
 MAX_SERIES = 256
-_FromProbe = (
-    Runtime | Gpu | Clock | Census | Activity | Profile | Trace | RemedyEvent | Note | Notice
-)
+_FromProbe = Runtime | Clock | Census | Activity | Profile | Trace | RemedyEvent | Note | Notice
 
 
 class Intake:
-    def __init__(self, journal: Journal, ending: Ending, on_gpu: Callable[[Gpu], None]) -> None:
+    def __init__(
+        self, journal: Journal, ending: Ending, on_gpu: Callable[[Gpu, CudaDevice], str]
+    ) -> None:
+        """`on_gpu` gives the key under which the device's series belong."""
+        self._gpu_keys: dict[str, str] = {}
         self.in_force: dict[str, str] = {}
         self._journal, self._ending, self._on_gpu = journal, ending, on_gpu
 
@@ -58,7 +61,11 @@ class Intake:
                 self._add_points(names.STEP, times + shift, durations)
             case "points":
                 for name, t, value in message["points"]:
-                    self._add_points(str(name), np.array([t + shift]), np.array([float(value)]))
+                    moment = np.array([round(t + shift, 3)])
+                    self._add_points(self._own_name(str(name)), moment, np.array([float(value)]))
+            case "Gpu":
+                gpu = msgspec.convert(message, Gpu)
+                self._gpu_keys[gpu.key] = self._on_gpu(gpu, msgspec.convert(message, CudaDevice))
             case "dropped":
                 text = (
                     f"{int(message['count'])} messages or steps were dropped: mlwatch fell behind."
@@ -72,18 +79,25 @@ class Intake:
                 t = min(max(message["t"] + shift, 0.0), self._journal.now())
                 self._add(msgspec.convert(message | {"t": t, "worker": worker}, _FromProbe))
 
+    def _own_name(self, name: str) -> str:
+        kind, _, rest = name.partition("/")
+        key, _, figure = rest.rpartition("/")
+        if names.split(name)[0] is not None:
+            raise ValueError("a series of another process")
+        return f"gpu/{self._gpu_keys.get(key, key)}/{figure}" if kind == "gpu" else name
+
     def _add_points(self, name: str, times: np.ndarray, values: np.ndarray) -> None:
         recording = self._journal.recording
         last = recording.series(name).last
-        if len(times) and (last or len(recording.names()) < MAX_SERIES):
+        if len(times) and (last or self._series_count() < MAX_SERIES):
             # Two threads of the job may tick at once, and arrive in either order.
             times = np.clip(times, last[0] if last else 0.0, None)
-            self._journal.writer.add_points(name, np.maximum.accumulate(times), values)
+            self._journal.points(name, np.maximum.accumulate(times), values)
+
+    def _series_count(self) -> int:
+        return sum(names.split(name)[0] is None for name in self._journal.recording.names())
 
     def _add(self, record: _FromProbe) -> None:
-        if isinstance(record, Gpu):
-            self._on_gpu(record)
-            return
         self._journal.add(record)
         if isinstance(record, RemedyEvent) and record.state == "failed":
             self.in_force = {k: v for k, v in self.in_force.items() if k != record.remedy}

@@ -12,6 +12,7 @@ import psutil
 from mlwatch import probes
 from mlwatch.attach.link import dial
 from mlwatch.errors import InputError
+from mlwatch.sampling.launchers import command_of, is_python_launcher
 
 FIND_PROBE_S = 5.0
 
@@ -40,6 +41,8 @@ def find_job(child: subprocess.Popen[bytes]) -> psutil.Process:
     with contextlib.suppress(psutil.Error):
         while launched.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
             for process in (launched, *launched.children(recursive=True)):
+                if is_python_launcher(command_of(process)):
+                    return process
                 if connection := dial(process):
                     connection.close()
                     return process

@@ -6,6 +6,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,7 +14,15 @@ from mlwatch.attach import Link, LinkClosed, ProbeError
 from mlwatch.diagnosis import diagnose
 from mlwatch.probes.wire import Message
 from mlwatch.recording import names
-from mlwatch.recording.records import ProbeStatus, RemedyEvent, RemedyState, Runtime, Site
+from mlwatch.recording.records import (
+    Holder,
+    Measurement,
+    ProbeStatus,
+    RemedyEvent,
+    RemedyState,
+    Runtime,
+    Site,
+)
 from mlwatch.remedies import REMEDIES, Options, Preview
 from mlwatch.sampling.journal import Journal
 from mlwatch.session import effect, graph_holders
@@ -28,6 +37,11 @@ ENOUGH_STEPS = 5
 # These need no target, so they can be in force before the first step.
 _ARMED = ("chunk", "clear-session", "trim")
 Progress = Callable[[str], None]
+
+
+class Baseline(NamedTuple):
+    measured: Measurement
+    steps: int
 
 
 class _Stopped(Exception):
@@ -65,19 +79,26 @@ class Repairs:
         return True
 
     def _request(
-        self, command: str, name: str, options: Options, limit_s: float, cancel: threading.Event
+        self,
+        command: str,
+        name: str,
+        options: Options,
+        limit_s: float,
+        cancel: threading.Event,
+        standby: list[Holder] | None = None,
     ) -> Message:
+        """`standby` are holders that fill in other ranks, and not in this one."""
         link = self._link()
         fields, site = msgspec.to_builtins(options), None
         try:
             # The proof that a graph is dead needs the source, which is the monitor's to read.
             if name == "release-tapes" and command != "undo":
-                choice = graph_holders.choose(
-                    link, self._recording, self._sources, options, lambda s: self._wait(s, cancel)
-                )
+                holders = standby or self._gathering(options, cancel)
+                choice = graph_holders.choose(link, holders, self._sources, options)
                 if choice.refusal:
                     raise _Stopped("refused", choice.refusal)
                 fields["holders"] = [list(holder.key) for holder in choice.holders]
+                fields["standby"] = bool(standby)
                 site = msgspec.to_builtins(choice.site)
             if cancel.is_set():
                 raise _Stopped("failed", "Cancelled. Nothing was changed.")
@@ -93,9 +114,20 @@ class Repairs:
         except ProbeError as error:
             raise _Stopped("failed", f"The probe failed: {error}") from None
 
-    def preview(self, name: str, options: Options) -> Preview:
+    def _gathering(self, options: Options, cancel: threading.Event) -> list[Holder]:
+        return graph_holders.gathering(
+            self._link(), self._recording, options, lambda s: self._wait(s, cancel)
+        )
+
+    def holders_to_release(self, options: Options) -> list[Holder]:
+        """Empty where the probe does not answer, which a preview then reports."""
+        with contextlib.suppress(_Stopped, LinkClosed, ProbeError, TimeoutError):
+            return self._gathering(options, threading.Event())
+        return []
+
+    def preview(self, name: str, options: Options, standby: list[Holder] | None = None) -> Preview:
         try:
-            reply = self._request("preview", name, options, PREVIEW_S, threading.Event())
+            reply = self._request("preview", name, options, PREVIEW_S, threading.Event(), standby)
         except _Stopped as stopped:
             return Preview(remedy=REMEDIES[name], refusal=stopped.detail)
         site = msgspec.convert(reply.get("site"), Site | None) or self._suggested_at(name)
@@ -128,23 +160,50 @@ class Repairs:
         cancel: threading.Event,
         progress: Progress,
     ) -> RemedyEvent:
+        if self._journal.now() < (measure_s or SHORTEST_BEFORE_S):
+            progress("Measuring the job as it is")
+        baseline = self.baseline(measure_s, cancel)
+        progress("Waiting for a safe point in the job")
+        event = self.put_in_force(name, options, baseline, cancel)
+        if event.state != "applied" or not measure_s:
+            return event
+        progress(f"In force. Measuring the effect for {measure_s:g} s")
+        return self.measure(event, baseline, measure_s, cancel)
+
+    def await_runtime(self, cancel: threading.Event) -> None:
+        """It tells how many ranks the job has, and comes a moment after the probe connects."""
+        deadline = time.monotonic() + SHORTEST_BEFORE_S
+        while self._current_link() and not self._recording.latest(Runtime):
+            if time.monotonic() > deadline or not self._wait(0.02, cancel):
+                break
+
+    def baseline(self, measure_s: float | None, cancel: threading.Event) -> Baseline:
         now = self._journal.now
         if now() < (measure_s or SHORTEST_BEFORE_S):
-            progress("Measuring the job as it is")
             if measure_s:
                 self._focus()
             self._wait((measure_s or SHORTEST_BEFORE_S) - now(), cancel)
         start = max(now() - max(measure_s or 0, USUAL_BEFORE_S), 0.0)
-        steps_before = self._recording.series(names.STEP).count(start)
-        before = effect.measure(self._recording, start, now())
-        progress("Waiting for a safe point in the job")
+        steps = self._recording.series(names.STEP).count(start)
+        return Baseline(effect.measure(self._recording, start, now()), steps)
+
+    def put_in_force(
+        self,
+        name: str,
+        options: Options,
+        baseline: Baseline,
+        cancel: threading.Event,
+        standby: list[Holder] | None = None,
+    ) -> RemedyEvent:
         event = self._outcome(
-            name, lambda: self._request("apply", name, options, SAFE_POINT_S, cancel)
+            name, lambda: self._request("apply", name, options, SAFE_POINT_S, cancel, standby)
         )
-        event = msgspec.structs.replace(event, before=before)
-        if event.state != "applied" or not measure_s:
-            return event
-        progress(f"In force. Measuring the effect for {measure_s:g} s")
+        return msgspec.structs.replace(event, before=baseline.measured)
+
+    def measure(
+        self, event: RemedyEvent, baseline: Baseline, measure_s: float, cancel: threading.Event
+    ) -> RemedyEvent:
+        now, name, (before, steps_before) = self._journal.now, event.remedy, baseline
         start = now() + SETTLE_S
         self._focus()
         finished = self._wait(SETTLE_S + measure_s, cancel)
@@ -164,7 +223,7 @@ class Repairs:
         self._journal.add(event)
         return event
 
-    def apply_when_ready(self, name: str) -> bool:
+    def is_ready_for(self, name: str) -> bool:
         """For a job that may still be starting. False: it has nothing to apply it to as yet."""
         if self._journal.now() < self._next_try_at.get(name, 0.0):
             return False
@@ -176,9 +235,11 @@ class Repairs:
         ):
             self._next_try_at[name] = self._journal.now() + 0.3
             return False
+        return True
+
+    def apply_at_once(self, name: str) -> None:
         cancel = threading.Event()
         self._outcome(name, lambda: self._request("apply", name, Options(), SAFE_POINT_S, cancel))
-        return True
 
     def undo(self, name: str) -> RemedyEvent:
         before = effect.measure(self._recording, 0.0, self._journal.now())

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
+import math
 import subprocess
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
-from mlwatch.attach import LinkClosed, ProbeError, find_process
-from mlwatch.diagnosis import Diagnosis, diagnose_with_leads
+from mlwatch.diagnosis import Diagnosis, diagnose, diagnose_job
+from mlwatch.diagnosis.leads import Leads
 from mlwatch.errors import AttachError
 from mlwatch.recording import library
-from mlwatch.recording.records import End, Note, RemedyEvent
-from mlwatch.remedies import Options, Preview
-from mlwatch.sampling.cgroup import MemoryCgroup
-from mlwatch.sampling.gpu import GpuSampler
-from mlwatch.sampling.host import ChildSampler, RoomSampler, RssSampler
+from mlwatch.recording.records import Note, RemedyEvent
+from mlwatch.remedies import REMEDIES, Options, Preview
 from mlwatch.sampling.journal import Journal
 from mlwatch.session import launching
 from mlwatch.session.automation import Automation
-from mlwatch.session.connection import Connection
-from mlwatch.session.ending import Ending
-from mlwatch.session.intake import Intake
-from mlwatch.session.investigator import Investigator
+from mlwatch.session.crew import Crew, find_root
+from mlwatch.session.joint_repairs import JointRepairs, in_force_on, why_incomplete
+from mlwatch.session.member import Member
 from mlwatch.session.opening import check_output, header_for, open_journal
-from mlwatch.session.repairing import Progress, Repairs
-from mlwatch.session.sources import Sources
+from mlwatch.session.repairing import Progress
+from mlwatch.session.threads import Threads
 
 FLUSH_S = 0.4
 PULSE_S = 0.2
@@ -37,6 +32,8 @@ PRUNE_S = 600.0
 DIAGNOSE_S = 1.0
 DIAGNOSIS_CPU_SHARE = 0.015
 AUTO_MEASURE_S = 15.0
+RANKS_WAIT_S = 30.0
+NO_RANKS = "The launcher has started no rank as yet."
 NO_AUTOMATION = Automation()
 
 
@@ -52,26 +49,17 @@ class Session:
         self.pid, self.recording, self.child = process.pid, journal.recording, child
         self.diagnosis = Diagnosis(state="looking", verdict="Still looking")
         self._journal, self._automation = journal, automation
-        self._stop, self._ended = threading.Event(), threading.Event()
-        cgroup, gpus = MemoryCgroup(self.pid), GpuSampler(self.pid, journal)
-        self._ending, self._sources = Ending(process, child, cgroup), Sources(journal)
-        self._intake = Intake(journal, self._ending, gpus.introduce)
-        self._connection = connection = Connection(process, journal, self._intake, self._stop)
-        self._investigator = Investigator(journal, self._intake, self._sources)
-        self._repairs = Repairs(journal, self._sources, lambda: connection.link, self._stop)
-        self._threads: list[threading.Thread] = []
-        # A thread each, so that one source that hangs or fails costs only its own series.
-        self._repeat("RSS", RssSampler(process, journal).sample)
-        turn = self._investigator.turn if investigate else lambda *_: None
-        self._start("the probe", lambda: connection.run(lambda link: turn(link, self._stop)))
-        self._repeat("free memory", RoomSampler(cgroup, journal).sample)
-        self._repeat("child processes", ChildSampler(process, journal).sample)
-        self._repeat("GPUs", gpus.sample)
-        self._repeat("the recording", self._flush)
-        self._repeat("old recordings", self._prune)
-        self._repeat("the diagnosis", self._diagnose)
+        self._threads = threads = Threads(journal)
+        self._stop, self._ended = threads.stop, threading.Event()
+        self._crew = crew = Crew(process, journal, child, investigate)
+        threads.repeat("the job's ranks", crew.look_for_ranks)
+        threads.repeat("child processes", crew.sample_workers)
+        threads.repeat("GPUs", crew.gpus.sample)
+        threads.repeat("the recording", self._flush)
+        threads.repeat("old recordings", self._prune)
+        threads.repeat("the diagnosis", self._diagnose)
         if automation:
-            self._start("automatic remedies", self._automate)
+            threads.start("automatic remedies", self._automate)
         threading.Thread(target=self._supervise, name="mlwatch-session", daemon=True).start()
 
     @classmethod
@@ -85,7 +73,7 @@ class Session:
         investigate: bool = True,
     ) -> Session:
         """Returns at once, already sampling from outside. The probe connects in the background."""
-        process = find_process(pid)
+        process = find_root(pid)
         journal = open_journal(header_for(process), output, overwrite)
         return cls(process, journal, None, automation, investigate)
 
@@ -110,7 +98,7 @@ class Session:
 
     @property
     def in_force(self) -> dict[str, str]:
-        return self._intake.in_force
+        return in_force_on(self._crew.trainers())
 
     @property
     def exit_code(self) -> int | None:
@@ -126,9 +114,17 @@ class Session:
         return self._ended.wait(timeout)
 
     def wait_for_probe(self) -> AttachError | None:
-        """Why the first attempt to get in failed, if it did."""
-        self._connection.settled.wait()
-        return self._connection.error
+        """Why the first attempt to get in failed, if it did, in any of the job's processes."""
+        crew, deadline = self._crew, time.monotonic() + RANKS_WAIT_S
+        crew.surveyed.wait()
+        while not crew.trainers() and time.monotonic() < deadline and not self.wait(PULSE_S):
+            pass
+        members = [*crew.members, *crew.departed]
+        if not members:
+            return AttachError(NO_RANKS, hint="Try again once the job is running.")
+        for member in members:
+            member.connection.settled.wait()
+        return next((m.connection.error for m in members if m.connection.error), None)
 
     def close(self) -> None:
         """Stop watching. The job runs on, and remedies stay in force."""
@@ -136,13 +132,21 @@ class Session:
         self._ended.wait()
 
     def note(self, text: str) -> None:
-        self._journal.add(Note(t=self._journal.now(), text=text))
+        note = Note(t=self._journal.now(), text=text)
+        for journal in dict.fromkeys([self._journal, *(m.journal for m in self._crew.members)]):
+            journal.add(note)
 
     def request_census(self) -> None:
-        self._investigator.request_census()
+        for member in self._crew.members:
+            member.investigator.request_census()
 
-    def preview(self, remedy: str, options: Options) -> Preview:
-        return self._repairs.preview(remedy, options)
+    def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
+        members = self._trainers()
+        if refusal := why_incomplete(members, this_machine) if members else NO_RANKS:
+            return Preview(remedy=REMEDIES[remedy], refusal=refusal)
+        if len(members) == 1:
+            return members[0].repairs.preview(remedy, options)
+        return JointRepairs(members, remedy, options).preview()
 
     def apply(
         self,
@@ -151,33 +155,37 @@ class Session:
         measure_s: float | None = None,
         cancel: threading.Event | None = None,
         progress: Progress | None = None,
+        *,
+        this_machine: bool = False,
     ) -> RemedyEvent:
+        """To all of the job's ranks, or to none. `this_machine` leaves out those on others."""
         cancel, progress = cancel or threading.Event(), progress or (lambda text: None)
-        return self._repairs.apply(remedy, options, measure_s, cancel, progress)
+        members = self._trainers()
+        if not members:
+            return self._no_ranks(remedy)
+        for member in members:
+            member.repairs.await_runtime(cancel)
+        joint = JointRepairs(members, remedy, options)
+        if refusal := why_incomplete(members, this_machine):
+            return joint.record("refused", refusal)
+        if len(members) == 1:
+            return members[0].repairs.apply(remedy, options, measure_s, cancel, progress)
+        return joint.apply(measure_s, cancel, progress)
 
     def undo(self, remedy: str) -> RemedyEvent:
-        return self._repairs.undo(remedy)
+        members = self._trainers()
+        if len(members) > 1:
+            return JointRepairs(members, remedy, Options()).undo()
+        return members[0].repairs.undo(remedy) if members else self._no_ranks(remedy)
 
-    def _start(self, what: str, work: Callable[[], None]) -> None:
-        def run() -> None:
-            try:
-                work()
-            except psutil.NoSuchProcess:
-                pass
-            except Exception as error:
-                self._journal.notice_once(f"Stopped following {what}: {error!r}")
+    def _trainers(self) -> list[Member]:
+        self._crew.surveyed.wait()
+        return self._crew.trainers()
 
-        self._threads.append(threading.Thread(target=run, name=f"mlwatch {what}", daemon=True))
-        self._threads[-1].start()
-
-    def _repeat(self, what: str, work: Callable[[], float]) -> None:
-        """`work` returns the time until it is to run again."""
-
-        def run() -> None:
-            while not self._stop.wait(min(work(), threading.TIMEOUT_MAX)):
-                pass
-
-        self._start(what, run)
+    def _no_ranks(self, remedy: str) -> RemedyEvent:
+        event = RemedyEvent(t=self._journal.now(), remedy=remedy, state="failed", detail=NO_RANKS)
+        self._journal.add(event)
+        return event
 
     def _flush(self) -> float:
         self._journal.writer.flush()
@@ -189,49 +197,46 @@ class Session:
 
     def _diagnose(self) -> float:
         started = time.thread_time()
-        self.diagnosis, self._investigator.leads = diagnose_with_leads(self.recording)
+        self.diagnosis, leads = diagnose_job(self.recording)
+        members = self._crew.members
+        for member in members:
+            member.investigator.leads = leads.get(member.process.pid, Leads())
         # While a job is young, every second of delay shows.
-        share = DIAGNOSIS_CPU_SHARE * (4 if self.recording.duration_s < 30 else 1)
+        share = DIAGNOSIS_CPU_SHARE * (4 if self.recording.main.duration_s < 30 else 1)
+        share *= math.sqrt(max(len(members), 1))
         return max(DIAGNOSE_S, (time.thread_time() - started) / share)
 
     def _automate(self) -> None:
         waiting, tried = list(self._automation.apply), set(self._automation.apply)
         while not self._stop.wait(PULSE_S):
-            if self._connection.link is None:
+            members = self._trainers()
+            if not members or any(member.connection.link is None for member in members):
                 continue
-            waiting = [name for name in waiting if not self._repairs.apply_when_ready(name)]
+            waiting = [name for name in waiting if not self._apply_when_ready(name)]
             for name in self._automation.called_for(self.diagnosis):
                 if name not in tried:
                     tried.add(name)
                     self.apply(name, Options(), AUTO_MEASURE_S)
 
+    def _apply_when_ready(self, name: str) -> bool:
+        """The same command starts the ranks of every machine, so this one's are enough."""
+        members = self._trainers()
+        if why_incomplete(members, True) or not all(m.repairs.is_ready_for(name) for m in members):
+            return False
+        if len(members) == 1:
+            members[0].repairs.apply_at_once(name)
+        else:
+            self.apply(name, Options(), this_machine=True)
+        return True
+
     def _supervise(self) -> None:
-        over = False
         try:
-            while not (over := self._ending.has_happened()) and not self._stop.wait(PULSE_S):
-                self._connection.check_pulse()
-            self._finish(over)
+            while not self._crew.has_ended() and not self._stop.wait(PULSE_S):
+                pass
+            self._stop.set()
+            self._threads.join(time.monotonic() + 2)
+            self._crew.leave(lambda: diagnose_job(self.recording)[1])
+            self.diagnosis = diagnose(self.recording)
         finally:
-            self._ending.close()
             self._journal.writer.close()
             self._ended.set()
-
-    def _finish(self, job_is_over: bool) -> None:
-        link = self._connection.link
-        if link and job_is_over:
-            link.closed.wait(1)  # its last words may still be on their way
-        elif link and time.monotonic() - link.heard_at < 1:
-            with contextlib.suppress(LinkClosed, ProbeError, TimeoutError):
-                self._investigator.cite(link, diagnose_with_leads(self.recording)[1])
-        self._stop.set()
-        if link:
-            link.close()
-        self._investigator.close()
-        deadline = time.monotonic() + 2
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        now = self._journal.now()
-        detached = End(t=now, how="detached", detail="mlwatch left, and the job ran on.")
-        end = self._ending.describe(now) if job_is_over else detached
-        self._journal.add(end)
-        self.diagnosis = diagnose_with_leads(self.recording)[0]

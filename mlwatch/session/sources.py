@@ -19,6 +19,7 @@ class Sources:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._texts: dict[str, tuple[str, bool] | None] = {}
+        self._cells: dict[str, str] = {}
         self._kept: set[tuple[str, int]] = set()
         self._program = Program()
         self._lock = threading.RLock()
@@ -33,6 +34,8 @@ class Sources:
             # A process's start time is known only to the second.
             edited = bool(started and modified and modified > started + 2)
             self._texts[file] = None if reply["text"] is None else (reply["text"], edited)
+            if cell := reply.get("cell"):
+                self._cells[file] = str(cell)[:40]
         return self._texts[file]
 
     def program(self, link: Link) -> Program:
@@ -65,5 +68,6 @@ class Sources:
                         first_line=first,
                         lines=[line.rstrip()[:400] for line in lines],
                         edited=found[1],
+                        cell=self._cells.get(site.file),
                     )
                     self._journal.add(excerpt)

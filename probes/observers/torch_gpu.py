@@ -4,6 +4,7 @@ from typing import Any
 
 from .. import memory
 from .base import Observer
+from .cuda_devices import whereabouts
 
 
 class TorchGpu(Observer):
@@ -32,6 +33,12 @@ class TorchGpu(Observer):
         device, label = cuda.get_device_properties(index), f"cuda:{index}"
         key = self._keys[index] = f"GPU-{device.uuid}" if hasattr(device, "uuid") else label
         self.outbox.record(
-            "Gpu", standing=label, key=key, label=label, name=device.name, total=device.total_memory
+            "Gpu",
+            standing=label,
+            key=key,
+            label=label,
+            name=device.name,
+            total=device.total_memory,
+            **whereabouts(index),
         )
         return key

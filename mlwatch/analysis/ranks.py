@@ -1,0 +1,96 @@
+"""The ranks of a job, side by side."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlwatch.analysis.figures import Unit
+from mlwatch.analysis.gpus import gpu_memory
+from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.straggler import sync_share
+from mlwatch.recording import Recording, names
+from mlwatch.recording.records import End, ProbeStatus, Profile
+
+RECENT_S = 30.0
+LEAST_SAMPLES = 40
+COLUMNS: tuple[tuple[str, Unit], ...] = (
+    ("RSS", "bytes"),
+    ("Workers", "bytes"),
+    ("GPU", "bytes"),
+    ("Step", "seconds"),
+    ("Sync", "percent"),
+)
+_NOT_IN = {"connecting": "connecting", "unresponsive": "silent", "unavailable": "no probe"}
+
+
+@dataclass(frozen=True)
+class RankRow:
+    """`figures` go with COLUMNS. `state` is its worst fault, or what limits the view of it."""
+
+    pid: int
+    rank: int | None
+    figures: tuple[float | None, ...]
+    state: str
+    tone: str
+
+
+def rank_name(part: Recording) -> str:
+    return f"process {part.header.pid}" if part.rank is None else f"rank {part.rank}"
+
+
+def has_failed(end: End | None) -> bool:
+    calm = end is None or end.how in ("detached", "gone")
+    return not (calm or (end and end.how == "exited" and not end.exit_code))
+
+
+def first_to_fail(recording: Recording) -> Recording | None:
+    """The others then fail for want of it, or are stopped by the launcher."""
+    ends = [(part, end) for part in recording.ranks() if (end := part.latest(End))]
+
+    def last_seen(part: Recording, end: End) -> tuple[bool, float]:
+        stopped_by_launcher = end.how == "killed" and end.signal == signal.SIGTERM
+        return stopped_by_launcher, (part.series(names.RSS).last or (end.t,))[0]
+
+    failed = [(part, end) for part, end in ends if has_failed(end)]
+    return min(failed, key=lambda pair: last_seen(*pair))[0] if failed else None
+
+
+def rank_rows(recording: Recording, findings: Sequence[Finding]) -> list[RankRow]:
+    return [
+        RankRow(part.header.pid, part.rank, _figures(part), *_state(part, findings))
+        for part in recording.ranks()
+    ]
+
+
+def used_columns(rows: Sequence[RankRow]) -> list[int]:
+    """Those of COLUMNS that some rank has a figure in."""
+    return [n for n in range(len(COLUMNS)) if any(row.figures[n] is not None for row in rows)]
+
+
+def _figures(part: Recording) -> tuple[float | None, ...]:
+    rss, workers = (part.series(name).last for name in (names.RSS, names.CHILDREN))
+    start = part.duration_s - RECENT_S
+    share = sync_share(part.records(Profile, start), LEAST_SAMPLES)
+    return (
+        rss[1] if rss else None,
+        workers[1] if workers else None,
+        gpu_memory(part),
+        part.series(names.STEP).quantile(0.5, start),
+        None if share is None else 100 * share,
+    )
+
+
+def _state(part: Recording, findings: Sequence[Finding]) -> tuple[str, str]:
+    end, probe = part.latest(End), part.latest(ProbeStatus)
+    if end and has_failed(end):
+        return end.how, "critical"
+    for finding in findings:
+        if finding.is_alarm and (finding.pid == part.header.pid or part.rank in finding.ranks):
+            return finding.kind, finding.severity
+    if end and end.how != "detached":
+        return "ended", "muted"
+    if probe and probe.state in _NOT_IN:
+        return _NOT_IN[probe.state], "muted" if probe.state == "connecting" else "warning"
+    return "", "muted"

@@ -1,0 +1,72 @@
+"""One cause gives one finding, however many ranks have it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from mlwatch.diagnosis.case import describe_forecast
+from mlwatch.diagnosis.findings import CRITICAL_S, SEVERITIES, Finding
+from mlwatch.recording import Recording
+
+MOST_NAMED = 6
+
+
+def merged(findings: list[Finding], parts: list[Recording]) -> list[Finding]:
+    """Each is told by the rank in which it is worst."""
+    groups: dict[object, list[Finding]] = defaultdict(list)
+    for f in findings:
+        groups[f.kind, f.is_alarm, f.device == "cpu", f.file, f.line, f.holder].append(f)
+    return [_merge(same, len(parts)) for same in groups.values()]
+
+
+def _merge(same: list[Finding], count: int) -> Finding:
+    worst = max(same, key=lambda f: (SEVERITIES.index(f.severity), f.bytes_per_hour or 0))
+    ranks = sorted({finding.rank for finding in same if finding.rank is not None})
+    pids = sorted({finding.pid for finding in same})
+    seen = (
+        f"Seen in {_list('rank', 'ranks', ranks) if ranks else _list('process', 'processes', pids)}"
+    )
+    seen += f", of {count} watched." if ranks else "."
+    if len(pids) > 1:
+        own = f"process {worst.pid}" if worst.rank is None else f"rank {worst.rank}"
+        seen += f" The figures are of {own}."
+    return _with_shared_room(replace(worst, ranks=ranks, evidence=[seen, *worst.evidence]), same)
+
+
+def _with_shared_room(worst: Finding, same: list[Finding]) -> Finding:
+    """Ranks that all leak on the host use up its room together."""
+    alone = worst.forecast
+    if alone is None or alone.limit == "gpu" or len(same) < 2 or not worst.bytes_per_hour:
+        return worst
+    share = worst.bytes_per_hour / sum(finding.bytes_per_hour or 0 for finding in same)
+    together = replace(
+        alone,
+        seconds=alone.seconds * share,
+        earliest_s=alone.earliest_s * share,
+        latest_s=alone.latest_s * share,
+    )
+    old, new = describe_forecast(alone), f"{describe_forecast(together)} That is for all together."
+    return replace(
+        worst,
+        forecast=together,
+        severity="critical" if together.seconds < CRITICAL_S else worst.severity,
+        evidence=[new if line == old else line for line in worst.evidence],
+    )
+
+
+def _list(one: str, several: str, numbers: list[int]) -> str:
+    if len(numbers) > MOST_NAMED:
+        return f"{len(numbers)} {several}"
+    return f"{several if len(numbers) > 1 else one} {', '.join(map(str, numbers))}"
+
+
+def ranks_of(finding: Finding) -> str:
+    """Such as "rank 1". Empty for a job of one process."""
+    return _list("rank", "ranks", finding.ranks) if finding.ranks else ""
+
+
+def naming(finding: Finding, parts: list[Recording]) -> str:
+    """To go before a verdict."""
+    return f"{(ranks_of(finding) or f'process {finding.pid}').capitalize()}: " if parts else ""

@@ -1,0 +1,44 @@
+"""A thread for each source, so that one that hangs or fails costs only its own series."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+import psutil
+
+from mlwatch.sampling.journal import Journal
+
+
+class Threads:
+    def __init__(self, journal: Journal) -> None:
+        self.stop = threading.Event()
+        self._journal = journal
+        self._threads: list[threading.Thread] = []
+
+    def start(self, what: str, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            except psutil.NoSuchProcess:
+                pass
+            except Exception as error:
+                self._journal.notice_once(f"Stopped following {what}: {error!r}")
+
+        thread = threading.Thread(target=run, name=f"mlwatch {what}", daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
+    def repeat(self, what: str, work: Callable[[], float]) -> None:
+        """`work` returns the time until it is to run again."""
+
+        def run() -> None:
+            while not self.stop.wait(min(work(), threading.TIMEOUT_MAX)):
+                pass
+
+        self.start(what, run)
+
+    def join(self, deadline: float) -> None:
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))

@@ -1,0 +1,40 @@
+"""The job's ranks, beside the timeline. The one chosen here is the one that the tab shows."""
+
+from __future__ import annotations
+
+from mlwatch.analysis.ranks import COLUMNS, RankRow, used_columns
+from mlwatch.ui.job import Job
+from mlwatch.ui.table import Cell, Row, Table, figure_cell
+from mlwatch.ui.theme import SYMBOLS
+
+FIRST_FIGURE = 2
+
+
+class RanksTable(Table):
+    def __init__(self, job: Job) -> None:
+        headings = ("Rank", "State", *(title for title, _ in COLUMNS))
+        super().__init__("Ranks", headings, stretch=1, numeric=range(FIRST_FIGURE, len(headings)))
+        self._job = job
+        self.setToolTip("Sync is the share of time in the backward pass or in collective calls.")
+        self.chosen.connect(job.show_rank)
+        job.changed.connect(self._update)
+        self.hide()
+
+    def _update(self) -> None:
+        ranks = self._job.ranks
+        self.setVisible(len(ranks) > 1)
+        self.fill([_row(rank) for rank in ranks])
+        used = used_columns(ranks)
+        for number in range(len(COLUMNS)):
+            self.setColumnHidden(FIRST_FIGURE + number, number not in used)
+        if self.current_key() != self._job.shown.header.pid:
+            self.select(self._job.shown.header.pid)
+
+
+def _row(rank: RankRow) -> Row:
+    name = Cell(f"PID {rank.pid}" if rank.rank is None else str(rank.rank), tip=f"PID {rank.pid}")
+    state = Cell(rank.state and f"{SYMBOLS[rank.tone]} {rank.state}", tone=rank.tone)
+    figures = (
+        figure_cell(value, unit) for value, (_, unit) in zip(rank.figures, COLUMNS, strict=True)
+    )
+    return Row(rank.pid, (name, state, *figures))
