@@ -1,7 +1,7 @@
 """Colours and fonts, light and dark.
 
-The metrics' hues follow the Okabe-Ito palette, which colour-blind people can tell apart. Amber
-and red mean severity alone, and always come with a word.
+The metrics' hues follow the Okabe-Ito palette, shifted so that colour-blind people can tell apart
+those that share a plot. Amber and red mean severity alone, and always come with a word.
 """
 
 from __future__ import annotations
@@ -38,25 +38,25 @@ COLOURS = {
     "disabled": ("#a3a9b4", "#5d6470"),
     "accent": ("#0b66c3", "#5aa9f5"),
     "chosen": ("#d9e9fa", "#27405c"),
-    "healthy": ("#00734f", "#4cc9a0"),
+    "healthy": ("#027c59", "#4ecca3"),
     "info": ("#0b66c3", "#5aa9f5"),
-    "warning": ("#956000", "#f0b13c"),
-    "critical": ("#c22f2f", "#ff7b72"),
+    "warning": ("#9b6400", "#f0b13c"),
+    "critical": ("#bd2e30", "#ff7b72"),
     "rss": ("#0072b2", "#56b4e9"),
-    "gpu": ("#008f68", "#2fcf9f"),
-    "step": ("#a8478a", "#e08fc0"),
+    "gpu": ("#0d966e", "#39daa8"),
+    "step": ("#a44b9b", "#fca8de"),
     "count": ("#3f4756", "#c9cfdb"),
     "children": ("#8a7d00", "#dcd35c"),
     "first": ("#0072b2", "#56b4e9"),
     "second": ("#8a7d00", "#dcd35c"),
     "parameters": ("#332288", "#7a6fe0"),
-    "gradients": ("#88ccee", "#a5dcf7"),
+    "gradients": ("#74cef4", "#a5dcf7"),
     "optimizer": ("#117733", "#2f9e55"),
-    "activations": ("#cc79a7", "#e08fc0"),
-    "others": ("#882255", "#b0477c"),
-    "live": ("#3d8fc4", "#3679a8"),
-    "held": ("#7fd0c2", "#5cc2b1"),
-    "files": ("#c9ced6", "#4a505c"),
+    "activations": ("#cb78a6", "#cf8fd4"),
+    "others": ("#831c4f", "#ac447c"),
+    "live": ("#3d8fc4", "#377aa9"),
+    "held": ("#89cebe", "#6cc8aa"),
+    "files": ("#dcdab7", "#494e58"),
 }
 ROLES = {
     QPalette.ColorRole.Window: "window",
