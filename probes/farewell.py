@@ -12,7 +12,15 @@ if TYPE_CHECKING:
     from .probe import Probe
 
 _OUT_OF_MEMORY = ("MemoryError", "OutOfMemoryError", "ResourceExhaustedError")
-_OUT_OF_MEMORY_TEXT = ("out of memory", "can't allocate memory", "not enough memory")
+_OUT_OF_MEMORY_TEXT = ("out of memory", "can't allocate memory", "not enough memory", "oom when")
+MOST_CHARACTERS = 2000
+
+
+def _shortened(text: str) -> str:
+    """From a graph, TensorFlow gives the cause only after a long traceback of its own."""
+    head, rest = text[: MOST_CHARACTERS // 2], text[MOST_CHARACTERS // 2 :]
+    cause = rest.find("OOM when") if len(text) > MOST_CHARACTERS else -1
+    return (text if cause < 0 else f"{head}\n...\n{rest[cause:]}")[:MOST_CHARACTERS]
 
 
 def say(probe: Probe) -> None:
@@ -21,7 +29,7 @@ def say(probe: Probe) -> None:
     if error is None or hasattr(sys, "ps1"):
         probe.outbox.record("farewell")
         return
-    text = f"{type(error).__name__}: {error}"[:2000]
+    text = _shortened(f"{type(error).__name__}: {error}")
     frames = list(traceback.walk_tb(error.__traceback__))
     stack = [
         site_json((frame.f_code.co_filename, line, site_of(frame)[2]))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import signal
 import struct
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -20,7 +20,11 @@ from mlwatch.sampling.cgroup import MemoryCgroup
 
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8  # Linux 6.15
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
-_ALLOCATION = re.compile(r"allocate ([\d.]+) ?(bytes|[KMGTPE]iB)")
+_ALLOCATION = re.compile(r"allocate (\d{1,19}(?:\.\d+)?) ?(bytes|[KMGTPE]iB)")
+_TENSORFLOW_OOM = re.compile(
+    r"OOM when allocating tensor with shape ?\[([\d,]+)\] and type (\w+).*"
+)
+_ITEM_BITS = {"bool": 8, "half": 16, "float": 32, "double": 64}  # the other names hold the number
 
 
 class Farewell(msgspec.Struct):
@@ -32,8 +36,20 @@ class Farewell(msgspec.Struct):
 
 
 def _failed_allocation(text: str) -> int | None:
+    if match := _TENSORFLOW_OOM.search(text):
+        number = re.search(r"\d+", match[2])
+        bits = int(number[0]) if number else _ITEM_BITS.get(match[2])
+        size = bits and math.prod(map(int, re.findall(r"\d+", match[1]))) * bits // 8
+        return size if size and size < 2**63 else None
     match = _ALLOCATION.search(text)
-    return int(float(match[1]) * 1024 ** "bKMGTPE".index(match[2][0])) if match else None
+    size = int(float(match[1]) * 1024 ** "bKMGTPE".index(match[2][0])) if match else None
+    return size if size and size < 2**63 else None
+
+
+def _gist(exception: str) -> str:
+    if match := _TENSORFLOW_OOM.search(exception):
+        return f"{exception.partition(':')[0]}: {match[0]}"
+    return exception.splitlines()[0]
 
 
 class Ending:
@@ -77,7 +93,7 @@ class Ending:
         except (OSError, ValueError):
             return None
         # The kernel shows 0 to those who may not know, so only root can trust a 0.
-        return status if status or (sys.platform == "linux" and os.geteuid() == 0) else None
+        return status if status or (hasattr(os, "geteuid") and os.geteuid() == 0) else None
 
     def _reaped_status(self) -> int | None:
         if self._pidfd is None:
@@ -109,7 +125,7 @@ class Ending:
             return End(
                 t=t,
                 how="out-of-memory" if farewell.out_of_memory else "crashed",
-                detail=f"The job raised {farewell.exception.splitlines()[0]}",
+                detail=f"The job raised {_gist(farewell.exception)}",
                 exit_code=code if code is not None and code >= 0 else None,
                 signal=-code if code is not None and code < 0 else None,
                 exception=farewell.exception,

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from mlwatch.recording import RecordingWriter, library, open_recording, save_copy
-from tests.helpers import mlwatch
+from tests.helpers import mlwatch, wait_until
 from tests.recording.samples import HEADER, write_run
 
 
@@ -71,3 +71,17 @@ def test_the_command_shows_and_sets_the_cap():
     refused = mlwatch("storage", "--cap", "lots")
     assert (refused.returncode, library.cap()) == (2, 1024)
     assert "not a size" in refused.stderr
+
+
+def test_a_live_session_prunes_the_folder_and_spares_what_it_must(start_job, watch):
+    oldest, older, newest = (write_run(library.new_path(pid)) for pid in (1, 2, 3))
+    saved = library.new_path(4)
+    save_copy(open_recording(oldest), saved)
+    for age, path in enumerate((newest, older, oldest, saved), 1):
+        os.utime(path, (0, 1e9 - age))
+    library.set_cap(1)
+    session = watch(start_job("plain_python"))
+    wait_until(lambda: not older.exists(), "the pruning")
+    session.close()
+    assert set(library.folder().iterdir()) == {newest, saved, session.recording.path}
+    assert open_recording(session.recording.path).damage == []
