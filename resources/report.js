@@ -13,6 +13,9 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
 const UNITS = {
+  percent: [[1, "%"]],
+  watts: [[1, "W"]],
+  celsius: [[1, "°C"]],
   bytes: [[2 ** 40, " TiB"], [2 ** 30, " GiB"], [2 ** 20, " MiB"], [2 ** 10, " KiB"], [1, " B"]],
   seconds: [[1, " s"], [1e-3, " ms"], [1e-6, " µs"]],
   count: [[1, ""]],

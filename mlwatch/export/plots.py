@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
 
+from mlwatch.analysis.finding_text import part_of
+from mlwatch.analysis.gpus import gpu_series, gpus_of
+from mlwatch.analysis.ranks import rank_name
 from mlwatch.export.selection import Selection, unit_of
-from mlwatch.recording import names
+from mlwatch.recording import Recording, names
 from mlwatch.recording.columns import Floats, join_points
-from mlwatch.recording.records import Gpu
 
 MOST_POINTS = 12_000
 BUCKETS = 4000
 LEAST_GAP_S = 1.0
+RANK_COLOURS = ("blue", "pink", "olive", "green", "slate", "pale")
 
 Wanted = tuple[str, str, str]  # series, label, and the stylesheet's name for a colour
 
@@ -38,7 +41,45 @@ class Track(msgspec.Struct):
     lines: list[Line]
 
 
+def _side_by_side(selection: Selection) -> Iterator[tuple[str, list[Wanted]]]:
+    """Where there are more ranks than colours, those with a finding come first."""
+    ranks, faulty = selection.recording.ranks(), {finding.pid for finding in selection.findings}
+    chosen = sorted(ranks, key=lambda part: part.header.pid not in faulty)[: len(RANK_COLOURS)]
+    shown = [part for part in ranks if part in chosen]
+    which = "by rank" if shown == ranks else f"of {len(shown)} of the {len(ranks)} ranks"
+    figures: dict[str, Callable[[Recording], str]] = {
+        "RSS": lambda part: names.RSS,
+        "GPU memory": lambda part: next((gpu_series(part, gpu) for gpu in gpus_of(part)), ""),
+        "Step time": lambda part: names.STEP,
+    }
+    for title, series_of in figures.items() if len(ranks) > 1 else ():
+        yield (
+            f"{title} {which}",
+            [
+                (_in_whole(selection, part, series_of(part)), rank_name(part).capitalize(), colour)
+                for part, colour in zip(shown, RANK_COLOURS, strict=False)
+            ],
+        )
+
+
+def _in_whole(selection: Selection, part: Recording, name: str) -> str:
+    return name if part is selection.recording else names.of_member(part.header.pid, name)
+
+
 def _layout(selection: Selection) -> Iterator[tuple[str, list[Wanted]]]:
+    """Of several ranks, the one with the gravest finding is also shown in full."""
+    yield from _side_by_side(selection)
+    recording, findings = selection.recording, selection.findings
+    part = part_of(recording, findings[0]) if findings else recording.main
+    whose = f", {rank_name(part)}" if recording.ranks() else ""
+    for title, wanted in _in_full(part):
+        yield (
+            title + whose,
+            [(_in_whole(selection, part, name), label, hue) for name, label, hue in wanted],
+        )
+
+
+def _in_full(part: Recording) -> Iterator[tuple[str, list[Wanted]]]:
     yield (
         "Host memory",
         [
@@ -48,15 +89,18 @@ def _layout(selection: Selection) -> Iterator[tuple[str, list[Wanted]]]:
             (names.CHILDREN, "Children", "olive"),
         ],
     )
-    for key, gpu in {gpu.key: gpu for gpu in selection.recording.records(Gpu)}.items():
+    for gpu in gpus_of(part):
+        key, title = gpu.key, " ".join(filter(None, ["GPU", gpu.label, gpu.name]))
         yield (
-            " ".join(filter(None, ["GPU", gpu.label, gpu.name])),
+            title,
             [
                 (names.gpu(key, "allocated"), "Allocated", "green"),
                 (names.gpu(key, "reserved"), "Reserved", "pale"),
                 (names.gpu(key, "process"), "Process", "olive"),
             ],
         )
+        for figure in ("utilisation", "power", "temperature"):
+            yield f"{title}: {figure}", [(names.gpu(key, figure), figure.capitalize(), "green")]
     yield "Step time", [(names.STEP, "Step", "pink")]
     for name, title in names.COUNTS.items():
         yield title, [(name, "Count", "slate")]
@@ -78,7 +122,7 @@ def _line(selection: Selection, name: str, label: str, colour: str) -> Line:
         t, mean, high = spread.t, spread.mean, spread.high
     silence = np.diff(t)
     usual = float(np.median(silence)) if len(silence) else 0.0
-    if name == names.STEP:
+    if names.split(name)[1] == names.STEP:
         silence -= high[1:]  # a long step is no gap
     return Line(
         label,
@@ -96,7 +140,8 @@ def tracks(selection: Selection) -> list[Track]:
     """Series that are zero throughout, such as the tapes of a job with none, are left out."""
     layout, found = list(_layout(selection)), []
     for index, (title, wanted) in enumerate(layout):
-        lines = [_line(selection, *line) for line in wanted if line[0] in selection.counts]
+        wanted = [line for line in wanted if line[0] in selection.counts]
+        lines = [_line(selection, *line) for line in wanted]
         if lines := [line for line in lines if any(line.high or line.mean)]:
             found.append(Track(title, unit_of(wanted[0][0]), lines))
         selection.advance((index + 1) / (len(layout) + 1))

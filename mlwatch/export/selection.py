@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from mlwatch.analysis.ranks import rank_name
 from mlwatch.diagnosis import Finding
 from mlwatch.export.wording import describe_end, describe_remedy
 from mlwatch.recording import Recording, every_record, names
@@ -17,16 +18,24 @@ from mlwatch.recording.columns import Floats, Points
 from mlwatch.recording.records import End, Note, Notice, Record, RemedyEvent
 from mlwatch.report import Report, build_report
 
-_GPU_UNITS = {"utilisation": "percent", "retries": "count"}
+_GPU_UNITS = {
+    "utilisation": "percent",
+    "power": "watts",
+    "temperature": "celsius",
+    "throttled": "boolean",
+    "retries": "count",
+}
 
 
 class Event(NamedTuple):
     t: float
     kind: str
     text: str
+    member: int | None = None
 
 
 def unit_of(name: str) -> str:
+    name = names.split(name)[1]
     if name.startswith("gpu/"):
         return _GPU_UNITS.get(name.rpartition("/")[2], "bytes")
     if name.endswith("_s"):
@@ -51,13 +60,13 @@ def print_pairs(times: Floats, values: Floats, between: bytes) -> bytes:
 def as_event(record: Record) -> Event | None:
     match record:
         case Note():
-            return Event(record.t, "note", record.text)
+            return Event(record.t, "note", record.text, record.member)
         case Notice():
-            return Event(record.t, "notice", record.text)
+            return Event(record.t, "notice", record.text, record.member)
         case RemedyEvent():
-            return Event(record.t, "remedy", describe_remedy(record))
+            return Event(record.t, "remedy", describe_remedy(record), record.member)
         case End():
-            return Event(record.t, "end", describe_end(record))
+            return Event(record.t, "end", describe_end(record), record.member)
     return None
 
 
@@ -99,6 +108,13 @@ class Selection:
             if self.is_whole or (finding.since_s <= self.end and finding.until_s >= self.start)
         ]
 
+    def attributed(self, event: Event) -> Event:
+        """With its rank named in the text, in a job of several."""
+        if event.member is None:
+            return event
+        name = rank_name(self.recording.part(event.member)).capitalize()
+        return event._replace(text=f"{name}: {event.text}")
+
     def includes(self, t: float) -> bool:
         return self.earliest <= t <= self.end
 
@@ -116,7 +132,7 @@ class Selection:
                 yield record
 
     def events(self) -> Iterator[Event]:
-        yield from filter(None, map(as_event, self.records()))
+        yield from map(self.attributed, filter(None, map(as_event, self.records())))
         for text in self.recording.damage:
             yield Event(self.end, "damage", text)
 

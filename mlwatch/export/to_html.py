@@ -49,7 +49,7 @@ def _tone(report: Report) -> str:
 def write(selection: Selection, file: BinaryIO) -> None:
     report, recording = selection.report, selection.recording
     in_range = (record for record in recording.all_records() if selection.includes(record.t))
-    events = list(filter(None, map(as_event, in_range)))
+    events = list(map(selection.attributed, filter(None, map(as_event, in_range))))
     tracks = plots.tracks(selection)
     data = {
         "start": selection.start,

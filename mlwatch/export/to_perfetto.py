@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from mlwatch.export import wording
 from mlwatch.export.selection import Selection, unit_of
-from mlwatch.recording import names
+from mlwatch.recording import Recording, names
 from mlwatch.recording.columns import Floats
 
 Rows = NDArray[np.uint8]
@@ -68,8 +68,8 @@ def _event(t: float, track: int, kind: int, *fields: bytes) -> bytes:
     return _events(np.array([t]), track, kind, *fields).tobytes()
 
 
-def _track(uuid: int, name: str, *fields: bytes) -> bytes:
-    own = _field(_UUID, uuid) + _field(_PARENT, _PROCESS_TRACK) + _field(_TRACK_NAME, name)
+def _track(uuid: int, process: int, name: str, *fields: bytes) -> bytes:
+    own = _field(_UUID, uuid) + _field(_PARENT, process) + _field(_TRACK_NAME, name)
     return _packet(_field(_TRACK_DESCRIPTOR, own + b"".join(fields)))
 
 
@@ -77,20 +77,21 @@ def _annotation(name: str, text: str) -> bytes:
     return _field(_ANNOTATION, _field(_ANNOTATION_NAME, name) + _field(_ANNOTATION_TEXT, text))
 
 
-def _process(selection: Selection) -> bytes:
-    header = selection.recording.header
-    process = _field(_PID, header.pid) + _field(_PROCESS_NAME, " ".join(header.cmdline))
+def _process(part: Recording, uuid: int) -> bytes:
+    header = part.header
+    name = " ".join(header.cmdline) + ("" if part.rank is None else f" (rank {part.rank})")
+    process = _field(_PID, header.pid) + _field(_PROCESS_NAME, name)
     process += b"".join(_field(_CMDLINE, argument) for argument in header.cmdline)
-    track = _field(_UUID, _PROCESS_TRACK) + _field(_PROCESS, process)
+    track = _field(_UUID, uuid) + _field(_PROCESS, process)
     return _packet(_field(_TRACK_DESCRIPTOR, track))
 
 
-def _series(selection: Selection, name: str, uuids: Iterator[int]) -> Iterator[bytes]:
-    counter, unit = next(uuids), unit_of(name)
+def _series(selection: Selection, name: str, process: int, uuids: Iterator[int]) -> Iterator[bytes]:
+    counter, unit, own_name = next(uuids), unit_of(name), names.split(name)[1]
     described = _field(_UNIT, _UNITS[unit]) if unit in _UNITS else _field(_UNIT_NAME, unit)
-    yield _track(counter, name, _field(_COUNTER, described))
-    if steps := next(uuids) if name == names.STEP else None:
-        yield _track(steps, "Steps")
+    yield _track(counter, process, own_name, _field(_COUNTER, described))
+    if steps := next(uuids) if own_name == names.STEP else None:
+        yield _track(steps, process, "Steps")
     previous_end = 0.0
     for times, values in selection.chunks(name):
         samples = _events(times, counter, _SAMPLE, _varint(_DOUBLE_VALUE << 3 | 1), bytes(8))
@@ -104,25 +105,36 @@ def _series(selection: Selection, name: str, uuids: Iterator[int]) -> Iterator[b
             previous_end = times[-1]
 
 
-def _findings(selection: Selection, uuids: Iterator[int]) -> Iterator[bytes]:
+def _findings(
+    selection: Selection, processes: dict[int | None, int], uuids: Iterator[int]
+) -> Iterator[bytes]:
     for finding, track in zip(selection.findings, uuids, strict=False):
         facts = [("Summary", finding.summary), ("Line", wording.location(finding))]
         facts += [("Evidence", " ".join(finding.evidence)), *wording.finding_facts(finding)]
         details = (_annotation(label.lower(), text) for label, text in facts if text)
         since = max(finding.since_s, selection.start)
-        yield _track(track, f"Finding ({finding.severity})")
+        yield _track(
+            track, processes.get(finding.pid, _PROCESS_TRACK), f"Finding ({finding.severity})"
+        )
         yield _event(since, track, _BEGIN, _field(_NAME, finding.kind), *details)
         yield _event(max(since, min(finding.until_s, selection.end)), track, _END)
 
 
 def write(selection: Selection, file: BinaryIO) -> None:
     uuids = count(_PROCESS_TRACK + 1)
-    file.write(_process(selection))
+    recording = selection.recording
+    file.write(_process(recording, _PROCESS_TRACK))
+    processes: dict[int | None, int] = {}
+    for part in recording.ranks():
+        if part is not recording:
+            uuid = processes[part.header.pid] = next(uuids)
+            file.write(_process(part, uuid))
     for name in selection.counts:
-        file.writelines(_series(selection, name, uuids))
-    file.writelines(_findings(selection, uuids))
+        process = processes.get(names.split(name)[0], _PROCESS_TRACK)
+        file.writelines(_series(selection, name, process, uuids))
+    file.writelines(_findings(selection, processes, uuids))
     track = next(uuids)
-    file.write(_track(track, "Events"))
+    file.write(_track(track, _PROCESS_TRACK, "Events"))
     for event in selection.events():
         title, kind = _field(_NAME, event.text), _annotation("kind", event.kind)
         file.write(_event(event.t, track, _INSTANT, title, kind))

@@ -7,9 +7,11 @@ import signal
 from datetime import UTC, datetime
 
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.ranks import ranks_of
 from mlwatch.recording.postmortem import LargeHolder, PostMortem
 from mlwatch.recording.records import End, RemedyEvent, Site
 from mlwatch.report import GpuUse, Report
+from mlwatch.report_facts import gpu_load, rank_facts
 from mlwatch.units import format_bytes, format_seconds
 
 Facts = list[tuple[str, str]]
@@ -23,7 +25,7 @@ _ENDINGS = {
     "gone": "The job ended, and the system did not say how",
 }
 _UNFINISHED = "Unfinished: still being written, cut short, or the monitor was stopped abruptly"
-_ASKED_TO_STOP = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_ASKED_TO_STOP = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM, also when read on Windows
 
 
 def size(amount: float | None) -> str:
@@ -58,10 +60,13 @@ def describe_remedy(event: RemedyEvent) -> str:
 
 def describe_finding(finding: Finding) -> str:
     place = f" ({location(finding)})" if finding.file else ""
-    return f"{finding.severity} {finding.kind}: {finding.summary}{place}"
+    kind = " in ".join(filter(None, (finding.kind, ranks_of(finding))))
+    return f"{finding.severity} {kind}: {finding.summary}{place}"
 
 
 def location(finding: Finding) -> str:
+    if finding.cell:
+        return finding.place or finding.cell
     return f"{finding.file}:{finding.line}" if finding.line else finding.file or ""
 
 
@@ -149,7 +154,7 @@ def _gpu(gpu: GpuUse) -> str:
     known = ", ".join(f"{size(peak)} {what}" for what, peak in peaks if peak is not None)
     total = f" with {size(gpu.total)}" if gpu.total else ""
     name = " ".join(filter(None, [gpu.label, gpu.name])) or gpu.key
-    return f"{name}{total}: " + (f"at most {known}" if known else "no figures")
+    return f"{name}{total}: " + (f"at most {known}" if known else "no figures") + gpu_load(gpu)
 
 
 def run_facts(report: Report) -> Facts:
@@ -157,14 +162,19 @@ def run_facts(report: Report) -> Facts:
     software = [f"Python {process.python}"] if process.python else []
     software += [f"{name} {version}" for name, version in process.frameworks.items()]
     hardware = [
+        machine.host,
         machine.system,
         machine.cpu,
         f"{machine.cores} cores" if machine.cores else None,
         size(machine.memory) if machine.memory else None,
     ]
     children = sum(child.private for child in report.children)
+    launcher = report.launcher
+    which = "this process" if process.rank is None else f"rank {process.rank}"
+    whose = f"; the steps and memory below are those of {which}" if report.ranks else ""
     facts = [
-        ("Job", f"{command(report)} (PID {process.pid})"),
+        ("Job", f"{command(report)} (PID {process.pid}{whose})"),
+        ("Launcher", f"{shlex.join(launcher.cmdline)} (PID {launcher.pid})" if launcher else ""),
         ("Software", ", ".join(software)),
         ("Machine", ", ".join(filter(None, hardware))),
         ("Recorded", f"{format_seconds(report.duration_s)} from {_started(report)}"),
@@ -181,6 +191,7 @@ def run_facts(report: Report) -> Facts:
         ("Children", f"{len(report.children)}, with {size(children)} private" if children else ""),
         *(("GPU", _gpu(gpu)) for gpu in report.gpus),
         ("No GPU", report.no_gpu_reason or ""),
+        *rank_facts(report),
     ]
     return [fact for fact in facts if fact[1]]
 
@@ -188,6 +199,7 @@ def run_facts(report: Report) -> Facts:
 def finding_facts(finding: Finding) -> Facts:
     """The cost and the forecast are left out, as the evidence states them."""
     facts = [
+        ("In", ranks_of(finding)),
         ("Holder", finding.holder or ""),
         ("Since", moment(finding.since_s)),
         ("Device", "" if finding.device == "cpu" else finding.device),
