@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,7 +29,8 @@ from mlwatch.ui.theme import resource, symbol_icon, theme
 from mlwatch.ui.widgets import Banner, button, column, without_mnemonics
 
 if TYPE_CHECKING:
-    from mlwatch.session import Session
+    from mlwatch.remote.ssh import Route
+    from mlwatch.watched import Watched
 
 MESSAGE_MS = 6000
 
@@ -81,16 +83,21 @@ class MainWindow(QMainWindow):
         widgets = (self.tabs.widget(index) for index in range(self.tabs.count()))
         return [widget for widget in widgets if isinstance(widget, Page)]
 
-    def attach(self, pid: int) -> None:
+    def attach(self, pid: int, route: Route | None = None) -> None:
+        host = route.host if route else None
         for page in self.pages():
-            if isinstance(page, JobPage) and page.job.live and page.job.recording.header.pid == pid:
-                self.tabs.setCurrentWidget(page)
-                return
-        text = f"Attaching to process {pid}…"
+            if isinstance(page, JobPage) and page.job.live:
+                recording = page.job.recording
+                pids = [part.header.pid for part in (recording, *recording.ranks())]
+                if pid in pids and recording.header.host == host:
+                    self.tabs.setCurrentWidget(page)
+                    return
+        text = f"Attaching to process {pid}{f' on {host}' if host else ''}…"
         if all(progress.text != text for progress in self.tasks.running):
-            self.tasks.run(Progress(text, cancellable=False), partial(_attach, pid), self.watch)
+            progress = Progress(text, cancellable=route is not None)
+            self.tasks.run(progress, partial(_attach, pid, route, progress.cancel), self.watch)
 
-    def watch(self, session: Session) -> JobPage:
+    def watch(self, session: Watched) -> JobPage:
         job = Job(session.recording, session)
         job.alarmed.connect(self._alarm)
         page = JobPage(job)
@@ -208,12 +215,17 @@ class MainWindow(QMainWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.tasks.cancel_all()
+        self.picker.disconnect_host()
         preferences.set_layout("window", self.saveGeometry())
         while pages := self.pages():
             self.close_page(pages[0])
 
 
-def _attach(pid: int) -> Session:
+def _attach(pid: int, route: Route | None, cancel: threading.Event) -> Watched:
+    if route:
+        from mlwatch.remote.session import RemoteSession
+
+        return RemoteSession.attach(route, pid, cancel=cancel)
     from mlwatch.session import Session
 
     return Session.attach(pid)

@@ -14,16 +14,20 @@ from PySide6.QtGui import QHideEvent, QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QApplication, QLineEdit, QWidget
 
 from mlwatch.analysis.status import job_name
-from mlwatch.errors import InputError
+from mlwatch.errors import InputError, MlwatchError
 from mlwatch.recording import library, open_recording
-from mlwatch.ui import preferences
+from mlwatch.remote.hosts import Target, parse_target
+from mlwatch.ui import background, preferences
 from mlwatch.ui.background import Reader
+from mlwatch.ui.host_field import HostField
 from mlwatch.ui.preferences_dialog import describe_library
 from mlwatch.ui.table import Cell, Row, Table, figure_cell
 from mlwatch.ui.theme import styled_font
 from mlwatch.ui.widgets import STRETCH, ElidedLabel, Label, button, column, row
 
 if TYPE_CHECKING:
+    from mlwatch.remote.listing import Lister
+    from mlwatch.remote.ssh import Route
     from mlwatch.sampling.processes import JobInfo
 
 SCAN_MS = 2500
@@ -36,7 +40,7 @@ NO_JOBS = (
 
 
 class StartPage(QWidget):
-    attach_wanted = Signal(int)
+    attach_wanted = Signal(int, object)  # with a Route, or None for this machine
     file_wanted = Signal(object)
     failed = Signal(object)
 
@@ -44,10 +48,17 @@ class StartPage(QWidget):
         super().__init__()
         self._jobs: list[JobInfo] | None = None
         self._job_reader: Reader[list[JobInfo]] = Reader(self, self._take_jobs, self.failed.emit)
+        self._lister: Lister | None = None  # for another machine
+        self._asking = False
+        self._obstacle: MlwatchError | None = None
+        self.machine = HostField()
+        self.machine.chosen.connect(self._choose_machine)
         self._file_reader: Reader[tuple[list[Row], str]] = Reader(
             self, self._take_files, self.failed.emit
         )
-        self.search = QLineEdit(placeholderText="Search, or type a PID", clearButtonEnabled=True)
+        self.search = QLineEdit(
+            placeholderText="Search, or type a PID or host:PID", clearButtonEnabled=True
+        )
         self.search.setAccessibleName("Search the running jobs")
         self.search.textChanged.connect(self._filter)
         self.search.returnPressed.connect(self._attach)
@@ -63,7 +74,7 @@ class StartPage(QWidget):
             table.setObjectName("boxed")
         heading = styled_font(1.35, bold=True)
         layout = column(
-            row(Label("Running jobs", font=heading), STRETCH),
+            row(Label("Running jobs", font=heading), STRETCH, self.machine),
             row(self.search, self.attach_button),
             self.jobs,
             row(
@@ -81,7 +92,12 @@ class StartPage(QWidget):
         self._filter()
 
     def refresh(self) -> None:
-        self._job_reader.request(_running_jobs)
+        if (lister := self._lister) is None:
+            self._job_reader.request(_running_jobs)
+        elif not self._asking and self._obstacle is None:  # a failed login is never repeated
+            self._asking = True
+            answered = partial(self._take_answer, lister)
+            background.start(self, lister.jobs, answered, answered)
         self._file_reader.request(partial(_recordings, preferences.recent_files()))
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -103,9 +119,36 @@ class StartPage(QWidget):
             return True
         return False
 
-    def _take_jobs(self, jobs: list[JobInfo]) -> None:
-        self._jobs = jobs
+    def _choose_machine(self, route: Route | None) -> None:
+        self.disconnect_host()
+        if route:
+            from mlwatch.remote.listing import Lister
+
+            self._lister = Lister(route)
+        self._jobs, self._asking, self._obstacle = None, False, None
         self._filter()
+        self.refresh()
+
+    def disconnect_host(self) -> None:
+        if lister := self._lister:
+            self._lister = None
+            background.start(self, lister.close, background.ignore, background.ignore)
+
+    def _take_answer(self, lister: Lister, answer: list[JobInfo] | MlwatchError) -> None:
+        if lister is not self._lister:
+            return
+        self._asking = False
+        if isinstance(answer, MlwatchError):
+            self._jobs, self._obstacle = None, answer
+        else:
+            self._jobs = answer
+            self.machine.remember(lister.route)
+        self._filter()
+
+    def _take_jobs(self, jobs: list[JobInfo]) -> None:
+        if self._lister is None:
+            self._jobs = jobs
+            self._filter()
 
     def _take_files(self, found: tuple[list[Row], str]) -> None:
         self.files.fill(
@@ -113,31 +156,41 @@ class StartPage(QWidget):
         )
         self.usage.setText(found[1])
 
-    def _typed_pid(self) -> int | None:
-        text = self.search.text().strip()
-        return int(text) if text.isdecimal() and len(text) < 10 else None
+    def _typed(self) -> Target | None:
+        with suppress(InputError):
+            target = parse_target(self.search.text())
+            return target if 0 <= target.pid < 10**9 else None
+        return None
+
+    def _why_no_rows(self, typed: Target | None) -> str:
+        host = self._lister and self._lister.route.host
+        if typed:
+            where = f" on {typed.host or host}" if typed.host or host else ""
+            return f"No listed job matches. Press Enter to attach to PID {typed.pid}{where} anyway."
+        if self._obstacle:
+            return f"{self._obstacle.message} {self._obstacle.hint}"
+        if self._jobs is None:
+            return f"Connecting to {host}…" if host else "Looking for jobs…"
+        if self._jobs:
+            return "No job matches the search."
+        return f"No TensorFlow or PyTorch job of yours is running on {host}." if host else NO_JOBS
 
     def _filter(self) -> None:
-        words = self.search.text().casefold().split()
+        words, typed = self.search.text().casefold().split(), self._typed()
         rows = [_job_row(job) for job in self._jobs or () if _matches(job, words)]
-        pid = self._typed_pid()
-        if pid is not None:
-            absent = f"No listed job matches. Press Enter to attach to PID {pid} anyway."
-        elif self._jobs is None:
-            absent = "Looking for jobs…"
-        else:
-            absent = "No job matches the search." if self._jobs else NO_JOBS
-        self.jobs.fill(rows, absent)
-        if any(row.key == pid for row in rows):
-            self.jobs.select(pid)
+        self.jobs.fill(rows, self._why_no_rows(typed))
+        if typed and any(row.key == typed.pid for row in rows):
+            self.jobs.select(typed.pid)
         elif self.jobs.current_key() is None:
             self.jobs.setCurrentIndex(self.jobs.model().index(0, 0))
-        self.attach_button.setEnabled(bool(rows) or pid is not None)
+        self.attach_button.setEnabled(bool(rows or typed))
 
     def _attach(self) -> None:
-        pid = self.jobs.current_key() or self._typed_pid()
-        if pid is not None:
-            self.attach_wanted.emit(pid)
+        route, typed = self._lister and self._lister.route, self._typed()
+        if pid := self.jobs.current_key():
+            self.attach_wanted.emit(pid, route)
+        elif typed:
+            self.attach_wanted.emit(typed.pid, self.machine.route_to(typed.host) or route)
 
 
 def _running_jobs() -> list[JobInfo]:
@@ -147,14 +200,16 @@ def _running_jobs() -> list[JobInfo]:
 
 
 def _matches(job: JobInfo, words: list[str]) -> bool:
-    fields = " ".join(map(str, (job.pid, job.script, job.user, *job.frameworks, *job.cmdline)))
+    fields = " ".join(
+        map(str, (job.pid, job.title, job.user, *job.ranks, *job.frameworks, *job.cmdline))
+    )
     return all(word in fields.casefold() for word in words)
 
 
 def _job_row(job: JobInfo) -> Row:
     cells = (
         Cell(str(job.pid), job.pid),
-        job.script,
+        job.title,
         ", ".join(job.frameworks),
         figure_cell(job.rss, "bytes"),
         figure_cell(job.gpu, "bytes"),

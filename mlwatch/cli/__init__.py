@@ -23,6 +23,7 @@ COMMAND_MODULES: tuple[str, ...] = (
     "report",
     "export",
     "storage",
+    "serve",
 )
 
 

@@ -6,15 +6,16 @@ import argparse
 import contextlib
 import os
 import signal
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlwatch.cli import options
+from mlwatch.cli import options, targets
 from mlwatch.cli.output import Commands, progress
 from mlwatch.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
-    from mlwatch.session import Session
+    from mlwatch.watched import Watched
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
@@ -25,16 +26,44 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
         help="record a job, with no window",
         description="Record a running job (--pid), or start one (-- CMD) and exit as it does.",
     )
-    parser.add_argument("--pid", type=int, help="the running job")
+    targets.add_target(parser, "--pid")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.mlwatch")
     parser.add_argument("--duration", type=options.positive_seconds, metavar="S")
     parser.add_argument(
         "--require-probe", action="store_true", help="exit 3 if the probe cannot get in"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an existing file")
+    parser.add_argument(
+        "--prometheus",
+        type=_endpoint,
+        metavar="[ADDRESS:]PORT",
+        help="serve the figures and findings, on 127.0.0.1 unless an address is given",
+    )
     options.add_automation(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
     parser.set_defaults(run=run)
+
+
+def _endpoint(text: str) -> tuple[str, int]:
+    address, colon, port = text.rpartition(":")
+    if not (port.isdecimal() and int(port) < 2**16) or (colon and not address.strip("[]")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port. Write 9400 or 0.0.0.0:9400.")
+    return address.strip("[]") or "127.0.0.1", int(port)
+
+
+@contextlib.contextmanager
+def _metrics(endpoint: tuple[str, int] | None) -> Iterator[Callable[[Watched], None]]:
+    """Yields what puts a session on show."""
+    if endpoint is None:
+        yield lambda session: None
+        return
+    from mlwatch import metrics
+
+    address = endpoint[0]
+    with metrics.serving(*endpoint) as (collector, port):
+        place = f"[{address}]" if ":" in address else address
+        progress(f"mlwatch: serving metrics at http://{place}:{port}/metrics")
+        yield collector.show
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,23 +72,25 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(
             "Name one job to record.", hint="Give either --pid PID, or -- and a command."
         )
-    return _record_command(args, command) if command else _record_process(args)
+    targets.check_host_is_named(args, args.pid and args.pid.host)
+    with _metrics(args.prometheus) as show:
+        return _record_command(args, command, show) if command else _record_process(args, show)
 
 
-def _record_process(args: argparse.Namespace) -> int:
-    from mlwatch.attach import connect, find_process
-    from mlwatch.session import Session
-
-    # Checked first, so that a failure leaves no file behind and replaces none.
-    link = connect(find_process(args.pid)) if args.require_probe else None
-    session = Session.attach(args.pid, args.output, args.overwrite, options.automation_of(args))
-    if link:
-        link.close()
+def _record_process(args: argparse.Namespace, show: Callable[[Watched], None]) -> int:
+    automation = options.automation_of(args)
+    session = targets.attach_to(
+        args, args.output, args.overwrite, automation, require_probe=args.require_probe
+    )
+    show(session)
     _watch(session, args, quiet=False)
+    targets.check_connection_held(session)
     return ExitCode.BAD_INPUT if session.write_problem else ExitCode.DONE
 
 
-def _record_command(args: argparse.Namespace, command: list[str]) -> int:
+def _record_command(
+    args: argparse.Namespace, command: list[str], show: Callable[[Watched], None]
+) -> int:
     from mlwatch.session import Session
 
     early: list[int] = []
@@ -69,6 +100,7 @@ def _record_command(args: argparse.Namespace, command: list[str]) -> int:
     for number in numbers:
         signal.signal(number, lambda caught, _: early.append(caught))
     session = Session.launch(command, args.output, args.overwrite, options.automation_of(args))
+    show(session)
     child = session.child
     assert child
 
@@ -95,7 +127,7 @@ def _owns_terminal() -> bool:
     return False
 
 
-def _watch(session: Session, args: argparse.Namespace, *, quiet: bool) -> None:
+def _watch(session: Watched, args: argparse.Namespace, *, quiet: bool) -> None:
     try:
         from mlwatch.cli.live import watch
 

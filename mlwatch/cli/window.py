@@ -17,20 +17,21 @@ from mlwatch.cli.options import (
     signals,
 )
 from mlwatch.cli.output import Commands, plain, print_json, progress
+from mlwatch.cli.targets import add_target, attach_to, check_connection_held
 from mlwatch.demo import DEMOS, running_demo
 from mlwatch.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
     from mlwatch.analysis.compare import Comparison
-    from mlwatch.session import Session
     from mlwatch.ui.main_window import MainWindow
+    from mlwatch.watched import Watched
 
 
 def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     parser.set_defaults(run=_open, files=[])
 
-    attach = commands.add_parser("attach", help="watch a running job")
-    attach.add_argument("pid", type=int, metavar="PID")
+    attach = commands.add_parser("attach", help="watch a running job, here or through ssh")
+    add_target(attach)
     attach.set_defaults(run=_attach)
 
     run = commands.add_parser("run", help="start a job with the probe inside, and watch it")
@@ -91,7 +92,7 @@ def _unwind_on_signals() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
+def _watch(session: Watched, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
     _unwind_on_signals()
     with closing(session), suppress(KeyboardInterrupt):
         if not args.terminal and _can_open_window("Showing the session in the terminal."):
@@ -105,10 +106,10 @@ def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool 
 
 
 def _attach(args: argparse.Namespace) -> int:
-    from mlwatch.session import Session
-
     # Before Qt loads, so that there are points to plot by the time the window is up.
-    _watch(Session.attach(args.pid, automation=automation_of(args)), args)
+    session = attach_to(args, automation=automation_of(args))
+    _watch(session, args)
+    check_connection_held(session)
     return ExitCode.DONE
 
 

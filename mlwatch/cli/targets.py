@@ -1,0 +1,117 @@
+"""Naming a job, on this machine or on another."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mlwatch.cli.output import progress
+from mlwatch.errors import InputError
+from mlwatch.remote.hosts import Target, parse_target
+
+if TYPE_CHECKING:
+    from mlwatch.sampling.processes import JobInfo
+    from mlwatch.session import Automation
+    from mlwatch.watched import Watched
+
+
+def _target(text: str) -> Target:
+    try:
+        return parse_target(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(f"{error.message} {error.hint}") from None
+
+
+def _add_remote_command(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--remote-command",
+        metavar="CMD",
+        help="how HOST starts mlwatch, such as '~/venv/bin/mlwatch'; it is remembered",
+    )
+
+
+def add_target(parser: argparse.ArgumentParser, name: str = "pid") -> None:
+    parser.add_argument(
+        name, type=_target, metavar="[HOST:]PID", help="the running job; HOST is as for ssh"
+    )
+    _add_remote_command(parser)
+
+
+def add_host(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("host", nargs="?", metavar="HOST", help="another machine, as for ssh")
+    _add_remote_command(parser)
+
+
+def check_host_is_named(args: argparse.Namespace, host: str | None) -> None:
+    if host is None and args.remote_command is not None:
+        raise InputError(
+            "--remote-command is for another machine, and none is named.",
+            hint="Name the host, as in gpu1:4242.",
+        )
+
+
+def attach_to(
+    args: argparse.Namespace,
+    output: Path | None = None,
+    overwrite: bool = False,
+    automation: Automation | None = None,
+    *,
+    investigate: bool = True,
+    require_probe: bool = False,
+) -> Watched:
+    from mlwatch.session import Automation, Session, job_processes
+
+    host, pid = args.pid
+    check_host_is_named(args, host)
+    if host is not None:
+        from mlwatch.remote.session import RemoteSession
+        from mlwatch.remote.ssh import Route
+
+        return RemoteSession.attach(
+            Route.to(host, args.remote_command),
+            pid,
+            output,
+            overwrite,
+            automation,
+            investigate=investigate,
+            require_probe=require_probe,
+            terminal=progress if _has_terminal() else None,
+        )
+    from mlwatch.attach import connect
+
+    with ExitStack() as links:
+        # Checked first, so that a failure leaves no file behind and replaces none.
+        for process in job_processes(pid) if require_probe else ():
+            links.enter_context(closing(connect(process)))
+        automation = automation or Automation()
+        return Session.attach(pid, output, overwrite, automation, investigate=investigate)
+
+
+def check_connection_held(session: Watched) -> None:
+    """For a session that has been closed."""
+    if session.recording.header.host:
+        from mlwatch.remote.session import RemoteSession
+
+        if isinstance(session, RemoteSession) and session.failure:
+            raise session.failure
+
+
+def jobs_of(args: argparse.Namespace) -> list[JobInfo]:
+    check_host_is_named(args, args.host)
+    if args.host is None:
+        from mlwatch.sampling.processes import list_jobs
+
+        return list_jobs()
+    from mlwatch.remote.listing import Lister
+    from mlwatch.remote.ssh import Route
+
+    route = Route.to(args.host, args.remote_command)
+    with closing(Lister(route, progress if _has_terminal() else None)) as lister:
+        return lister.jobs()
+
+
+def _has_terminal() -> bool:
+    return any(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))

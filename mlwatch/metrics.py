@@ -1,0 +1,162 @@
+"""A watched job's figures and findings, for Prometheus. What is not known is left out."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from mlwatch.analysis.gpus import gpus_of
+from mlwatch.analysis.status import job_name
+from mlwatch.diagnosis import Diagnosis
+from mlwatch.errors import InputError
+from mlwatch.recording import Recording, names
+from mlwatch.recording.records import End, ProbeStatus
+from mlwatch.watched import Watched
+
+STEPS_WINDOW_S = 60.0
+# A reading that has stopped coming is unknown. Some come only with a census, minutes apart.
+STALE_S, SLOW_STALE_S = 30.0, 600.0
+MOST_GPUS = 16
+
+_HOST = {
+    names.RSS: ("rss_bytes", "Resident memory."),
+    names.HOST_AVAILABLE: ("host_available_bytes", "Room left on the machine."),
+    names.CGROUP_AVAILABLE: ("cgroup_available_bytes", "Room left under the cgroup's limit."),
+}
+_SLOW = {
+    names.CHILDREN: ("workers_private_bytes", "Private memory of all child processes."),
+    names.HEAP_LIVE: ("heap_live_bytes", "Memory that malloc has handed out."),
+    names.HEAP_FREE: ("heap_free_bytes", "Memory that the job has freed and malloc keeps."),
+    **{name: (name, f"{label}.") for name, label in names.COUNTS.items()},
+}
+_GPU: dict[names.GpuFigure, tuple[str, str]] = {
+    "process": ("gpu_process_bytes", "GPU memory that the driver charges to the process."),
+    "used": ("gpu_used_bytes", "GPU memory in use by all processes."),
+    "allocated": ("gpu_allocated_bytes", "GPU memory in the framework's tensors."),
+    "reserved": ("gpu_reserved_bytes", "GPU memory that the framework holds."),
+    "peak": ("gpu_peak_bytes", "The framework's peak of allocated GPU memory."),
+    "retries": ("gpu_allocator_retries_total", "Allocations retried after freeing the cache."),
+    "utilisation": ("gpu_utilisation_ratio", "The share of time that the device was busy."),
+    "power": ("gpu_power_watts", "The device's power draw."),
+    "temperature": ("gpu_temperature_celsius", "The device's temperature."),
+    "throttled": ("gpu_throttled", "1 while the device is slowed down."),
+}
+_STATES = ("looking", "healthy", "blind", "alarm")
+
+Labels = dict[str, str]
+Reading = tuple[str, str, Labels, float | None]  # name, meaning, labels and value
+
+
+class JobCollector:
+    """No label holds a path, a line or a variable, so their values come from small sets."""
+
+    def __init__(self) -> None:
+        self._session: Watched | None = None
+
+    def show(self, session: Watched) -> None:
+        self._session = session
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        seen = set()
+        for name, meaning, labels, value in _readings(self._session) if self._session else ():
+            # Findings come most important first, and the first of a kind stands for the others.
+            if value is not None and (key := (name, *labels.items())) not in seen:
+                seen.add(key)
+                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+                family = families.setdefault(name, kind(f"mlwatch_{name}", meaning))
+                family.add_sample(f"mlwatch_{name}", labels, value)
+        yield from families.values()
+
+
+@contextmanager
+def serving(address: str, port: int) -> Iterator[tuple[JobCollector, int]]:
+    """Yields with the port bound, so that it can be taken before a job is started."""
+    collector, registry = JobCollector(), CollectorRegistry()
+    registry.register(collector)
+    try:
+        server, _ = start_http_server(port, address, registry)
+    except (OSError, UnicodeError) as error:
+        is_busy = getattr(error, "errno", None) == errno.EADDRINUSE
+        cause = "the port is in use" if is_busy else getattr(error, "strerror", None) or error
+        raise InputError(
+            f"Cannot serve metrics on {address}, port {port}: {cause}.",
+            hint="Choose another port, or 0 for any free one."
+            if is_busy
+            else "Give a port above 1023, after an address of this machine if you name one.",
+        ) from error
+    try:
+        yield collector, server.server_port
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def _labels(pid: int, rank: int | None) -> Labels:
+    return {"pid": str(pid)} | ({} if rank is None else {"rank": str(rank)})
+
+
+def _readings(session: Watched) -> Iterator[Reading]:
+    recording, header = session.recording, session.recording.header
+    about = {"pid": str(header.pid), "script": job_name(header)[:100], "host": header.host or ""}
+    yield "job_info", "The job that is watched.", about, 1
+    running = [part for part in recording.ranks() or [recording] if not part.latest(End)]
+    if header.host:
+        statuses = (part.latest(ProbeStatus) for part in running)
+        is_cut_off = any(each and each.state == "connecting" and each.reason for each in statuses)
+        yield "connected", "1 while the job's machine can be reached.", {}, not is_cut_off
+        if is_cut_off:
+            return
+    for part in running:
+        yield from _figures(part, recording.duration_s)
+    yield from _findings(session.diagnosis)
+
+
+def _figures(part: Recording, now: float) -> Iterator[Reading]:
+    def latest(name: str, stale_s: float = STALE_S) -> float | None:
+        last = part.series(name).last
+        return last[1] if last and last[0] > now - stale_s else None
+
+    labels, probe = _labels(part.header.pid, part.rank), part.latest(ProbeStatus)
+    is_inside = probe is not None and probe.state == "attached"
+    yield "probe_attached", "1 while the probe is inside the job, and answers.", labels, is_inside
+    for table, stale_s in ((_HOST, STALE_S), (_SLOW, SLOW_STALE_S)):
+        for series, (name, meaning) in table.items():
+            yield name, meaning, labels, latest(series, stale_s)
+    steps = part.series(names.STEP)
+    count = len(steps) if len(steps) or is_inside else None
+    yield "steps_total", "Steps seen while watching.", labels, count
+    for name, rank in (("median", 0.5), ("p99", 0.99)):
+        seconds = steps.quantile(rank, now - STEPS_WINDOW_S)
+        yield f"step_{name}_seconds", "Of the steps that ended in the last minute.", labels, seconds
+    for gpu in gpus_of(part)[:MOST_GPUS]:
+        own = labels | {"gpu": gpu.key[:100]}
+        yield "gpu_total_bytes", "The device's memory.", own, gpu.total
+        for figure, (name, meaning) in _GPU.items():
+            value = latest(names.gpu(gpu.key, figure))
+            yield name, meaning, own, value and value / (100 if figure == "utilisation" else 1)
+
+
+def _findings(diagnosis: Diagnosis) -> Iterator[Reading]:
+    for state in _STATES:
+        yield "state", "1 for the verdict's state.", {"state": state}, diagnosis.state == state
+    for finding in diagnosis.findings:
+        # By rank alone, since a finding's PID may be that of a short-lived worker.
+        for rank in dict.fromkeys([finding.rank, *finding.ranks]):
+            labels = {"kind": finding.kind, "severity": finding.severity, "device": finding.device}
+            labels |= {} if rank is None else {"rank": str(rank)}
+            yield "finding", "1 for each kind of fault that is found.", labels, 1
+            if rank == finding.rank and finding.is_alarm:
+                rate, forecast = finding.bytes_per_hour, finding.forecast
+                yield "leak_bytes_per_second", "A finding's growth.", labels, rate and rate / 3600
+                meaning = "The forecast time until memory runs out."
+                yield (
+                    "out_of_memory_seconds",
+                    meaning,
+                    labels,
+                    forecast.seconds if forecast else None,
+                )

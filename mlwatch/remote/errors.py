@@ -1,0 +1,81 @@
+"""Each reason why another machine cannot be watched, with the next step."""
+
+from __future__ import annotations
+
+from mlwatch import __version__
+from mlwatch.errors import AttachError
+
+_INSTALL = (
+    "Install it there, or say how it is started: --remote-command '~/venv/bin/mlwatch', "
+    "or the command field of the picker."
+)
+_SSH_ITSELF_FAILED = 255
+
+
+class Unreachable(AttachError):
+    """It may pass by itself, and is worth trying again."""
+
+    def __init__(self, host: str, cause: str) -> None:
+        super().__init__(
+            f"Cannot reach {host}: {cause}.", hint=f"Check that `ssh {host}` works in a terminal."
+        )
+        self.cause = cause
+
+
+class OtherVersion(AttachError):
+    def __init__(self, host: str, version: str) -> None:
+        super().__init__(
+            f"The mlwatch on {host} is {version}, which cannot work with this one, {__version__}.",
+            hint="Install the same version on both machines.",
+        )
+
+
+class Garbled(AttachError):
+    def __init__(self, host: str, cause: str) -> None:
+        super().__init__(
+            f"What {host} sent is not from mlwatch: {cause}.",
+            hint="Check that the remote command starts mlwatch, and that nothing else writes to "
+            "its standard output.",
+        )
+
+
+class Interrupted(AttachError):
+    def __init__(self, host: str, *, was_sent: bool) -> None:
+        outcome = "It is not known whether that was done." if was_sent else "Nothing was changed."
+        super().__init__(
+            f"The connection to {host} is down. {outcome}",
+            hint="Once it is back, check which remedies are in force, and try again.",
+        )
+
+
+def explain_exit(host: str, code: int | None, said: list[str]) -> AttachError:
+    """ssh gives one exit code for all its failures, so only its words tell them apart."""
+    everything = "\n".join(said)
+    last = said[-1].removeprefix("ssh: ").rstrip(".") if said else ""
+    if code == _SSH_ITSELF_FAILED and "Host key verification failed" in everything:
+        changed = "HAS CHANGED" in everything
+        return AttachError(
+            f"ssh does not trust {host}: its key {'has changed' if changed else 'is not known'}.",
+            hint=f"Run `ssh {host}` in a terminal, and check the key that it shows.",
+        )
+    refusals = ("Permission denied (", "Too many authentication failures")
+    if code == _SSH_ITSELF_FAILED and any(refusal in everything for refusal in refusals):
+        return AttachError(
+            f"{host} refused the login: {last}.",
+            hint="Load your key with `ssh-add`. For a password, start mlwatch in a terminal, "
+            "or set SSH_ASKPASS.",
+        )
+    if code is None or code < 0 or code == _SSH_ITSELF_FAILED:
+        return Unreachable(host, last or "the connection closed")
+    if code in (126, 127) or "No module named mlwatch" in everything:
+        return AttachError(
+            f"mlwatch was not found on {host} ({last}). "
+            "A command run by ssh often has a shorter PATH than a login has.",
+            hint=_INSTALL,
+        )
+    if "invalid choice: 'serve'" in everything:
+        return OtherVersion(host, "an older version")
+    return AttachError(
+        f"The remote command on {host} ended with code {code}: {last or 'it said nothing'}.",
+        hint=f"Check that it starts mlwatch. {_INSTALL}",
+    )

@@ -1,0 +1,26 @@
+import contextlib
+from pathlib import Path
+
+import pytest
+
+from mlwatch.remote.session import RemoteSession
+from mlwatch.remote.ssh import Route
+from tests.remote.ssh_server import MLWATCH_THERE, server
+
+__all__ = ["server"]
+
+
+@pytest.fixture
+def job(start_job):
+    return start_job(Path(__file__).parent.parent / "recording" / "stepping_job.py", "--listen")
+
+
+@pytest.fixture
+def attach(server):
+    with contextlib.ExitStack() as stack:
+
+        def attached(pid, host="gpu1", command=MLWATCH_THERE, **options):
+            session = RemoteSession.attach(Route(host, command), pid, **options)
+            return stack.enter_context(contextlib.closing(session))
+
+        yield attached
