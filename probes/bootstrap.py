@@ -1,20 +1,25 @@
 """Load the probe from source text, under a private name, once per process.
 
 This file runs on its own, before the package exists. Loading from text means that the job
-needs no access to mlwatch's files.
+needs no access to mlwatch's files. It imports only what every interpreter has loaded already.
 """
 
-from __future__ import annotations
-
-import importlib
+import _thread
 import os
 import sys
-from importlib.machinery import ModuleSpec
-from types import CodeType, ModuleType
-from typing import Any
+import time
+from _frozen_importlib import ModuleSpec
+from _functools import partial  # type: ignore[import-not-found]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, ModuleType
+    from typing import Any
 
 PACKAGE = "_mlwatch_probe"
 FILE_PREFIX = "<mlwatch>/"
+FORK_WAIT_S = 1.0
+SLICE_S, PAUSE_S = 0.001, 0.0002
 
 
 def read_sources(folder: str) -> dict[str, str]:
@@ -28,12 +33,40 @@ def read_sources(folder: str) -> dict[str, str]:
     return sources
 
 
+class ForkGuard:
+    """Held while the probe works. A child forked then would inherit half-imported modules."""
+
+    def __init__(self) -> None:
+        self._lock = _thread.allocate_lock()
+        # Built-in callables only: a Python hook would run the job's pending signal handlers, and
+        # whatever they raised would be lost.
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=partial(self._lock.acquire, True, FORK_WAIT_S),
+                after_in_parent=self._lock.release,
+                after_in_child=self._lock.release,
+            )
+
+    def __enter__(self) -> None:
+        self._lock.acquire(True, 10 * FORK_WAIT_S)
+
+    def __exit__(self, *_: object) -> None:
+        try:  # noqa: SIM105
+            self._lock.release()
+        except RuntimeError:  # a fork that could wait no longer has let go of it
+            pass
+
+
 class TextImporter:
     def __init__(self, sources: dict[str, str]) -> None:
         self._sources = sources
+        self._paused_at = 0.0
         self.loaded: list[CodeType] = []
+        self.fork_guard = ForkGuard()
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: object = None, target: object = None
+    ) -> "ModuleSpec | None":
         top, *parts = name.split(".")
         if top == PACKAGE:
             for file in ("/".join([*parts, "__init__.py"]), "/".join(parts) + ".py"):
@@ -46,16 +79,27 @@ class TextImporter:
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         assert module.__spec__
+        # The job cannot take the GIL back during a compilation, so give it a turn first.
+        if time.monotonic() - self._paused_at > SLICE_S:
+            time.sleep(PAUSE_S)
+            self._paused_at = time.monotonic()
         file = module.__spec__.loader_state
         code = compile(self._sources[file], FILE_PREFIX + file, "exec", dont_inherit=True)
         self.loaded.append(code)
         exec(code, module.__dict__)
 
 
-def start(sources: dict[str, str]) -> Any:
-    """Return the process's one probe, listening."""
-    if PACKAGE not in sys.modules:
-        sys.meta_path.append(TextImporter(sources))
-    return importlib.import_module(PACKAGE + ".probe").listening_probe()
+def _listening_probe() -> "Any":
+    return __import__(PACKAGE + ".probe", fromlist=["listening_probe"]).listening_probe()
+
+
+def start(sources: dict[str, str]) -> "Any":
+    """Return the process's one probe, listening. One of another release is left to serve."""
+    if PACKAGE in sys.modules:
+        return _listening_probe()
+    importer = TextImporter(sources)
+    with importer.fork_guard:
+        sys.meta_path.append(importer)
+        return _listening_probe()

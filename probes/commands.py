@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from . import sources, wire
 from .part import describe
-from .server import Peer
+from .peers import Peer
 
 if TYPE_CHECKING:
     from .probe import Probe
 
 MAX_FOCUS_S = 10.0
+MAX_HURRY_S = 0.3
 
 
 class Request:
@@ -38,6 +39,7 @@ def _hello(probe: Probe, request: Request) -> None:
 def _watch(probe: Probe, request: Request) -> None:
     if request.peer not in probe.listeners:
         # What is waiting happened before this monitor came.
+        probe.hurry_until = monotonic() + MAX_HURRY_S
         probe.send(monotonic())
         request.peer.passive = request.message.get("passive") is True
         probe.listeners.append(request.peer)

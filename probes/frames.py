@@ -100,6 +100,11 @@ def user_site(frame: FrameType | None = None) -> Site | None:
     return site_of(found) if found else None
 
 
+def own_user_frames() -> list[FrameType]:
+    """The user's frames in the calling thread, innermost first."""
+    return [f for f in outward(sys._getframe(1)) if is_user_file(f.f_code.co_filename)]
+
+
 def user_stack(frame: FrameType | None) -> list[Site]:
     """Outermost first."""
     return [site_of(f) for f in outward(frame) if is_user_file(f.f_code.co_filename)][::-1]

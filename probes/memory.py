@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import sys
 from typing import Any
 
 from .frames import imported
 
-_PAGE = os.sysconf("SC_PAGE_SIZE")
+_STATM = "/proc/self/statm"
 _MALLINFO = (
     *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
     *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
@@ -23,8 +25,10 @@ class _Libc:
 
         # PyDLL keeps the GIL, so that a reading belongs to the same instant as a stack.
         holding, releasing = ctypes.PyDLL(None), ctypes.CDLL(None)
-        self.open, self.read, self.close = holding.open, holding.read, holding.close
+        self.open, self.pread, self.close = holding.open, holding.pread, holding.close
+        self.pread.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long
         self.buffer = ctypes.c_char * 128
+        self.page = os.sysconf("SC_PAGE_SIZE")
         self.trim = getattr(releasing, "malloc_trim", None)
         self.mallinfo = getattr(releasing, "mallinfo2", None)
         if self.mallinfo:
@@ -35,22 +39,49 @@ class _Libc:
 @functools.cache
 def _libc() -> _Libc | None:
     try:
-        return _Libc()
+        return _Libc() if sys.platform == "linux" else None
     except (ImportError, OSError, AttributeError):
         return None
+
+
+def _read_resident(libc: _Libc, descriptor: int) -> int | None:
+    buffer = libc.buffer()
+    libc.pread(descriptor, buffer, 127, 0)
+    pages = buffer.value.split()
+    return (int(pages[1]) - int(pages[2])) * libc.page if len(pages) == 7 else None
 
 
 def resident() -> int | None:
     """RSS, less mapped files."""
     libc = _libc()
-    descriptor = libc.open(b"/proc/self/statm", os.O_RDONLY | os.O_CLOEXEC) if libc else -1
+    descriptor = libc.open(_STATM.encode(), os.O_RDONLY | os.O_CLOEXEC) if libc else -1
     if libc is None or descriptor < 0:
         return None
-    buffer = libc.buffer()
-    libc.read(descriptor, buffer, 127)
-    libc.close(descriptor)
-    pages = buffer.value.split()
-    return (int(pages[1]) - int(pages[2])) * _PAGE
+    try:
+        return _read_resident(libc, descriptor)
+    finally:
+        libc.close(descriptor)
+
+
+class OpenGauge:
+    """Reads what `resident` does, at a third of the cost, from a file that it keeps open."""
+
+    def __init__(self) -> None:
+        self._libc, self._descriptor = _libc(), -1
+        with contextlib.suppress(OSError):
+            if self._libc:
+                self._descriptor = os.open(_STATM, os.O_RDONLY)
+                self._file = os.fstat(self._descriptor)
+
+    def read(self) -> int | None:
+        return _read_resident(self._libc, self._descriptor) if self._libc else None
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        # The job may have closed it, and been given its number for a file of its own.
+        with contextlib.suppress(OSError):
+            if descriptor >= 0 and os.path.samestat(os.fstat(descriptor), self._file):
+                os.close(descriptor)
 
 
 def heap() -> tuple[int, int] | None:
@@ -93,9 +124,9 @@ def tensorflow_host() -> tuple[int, int] | None:
     return (info["current"], info["peak"]) if info["peak"] else None
 
 
-def host_level() -> int | None:
+def host_level(gauge: OpenGauge | None = None) -> int | None:
     """Resident memory, less what TensorFlow's allocator keeps from earlier peaks."""
-    level, pool = resident(), tensorflow_host()
+    level, pool = gauge.read() if gauge else resident(), tensorflow_host()
     return level if level is None or pool is None else level - (pool[1] - pool[0])
 
 

@@ -31,7 +31,8 @@ class Outbox:
             self.dropped += 1
 
     def notice(self, text: str) -> None:
-        self.record("Notice", standing=text, text=text)
+        if text not in self.standing:
+            self.record("Notice", standing=text, text=text)
 
     def point(self, series: str, value: float) -> None:
         self._points.append((series, monotonic(), value))

@@ -6,7 +6,7 @@ import _thread
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .patching import Patches, raised_by_signal_handler
+from .patching import Layer, Patches, raised_by_signal_handler
 
 if TYPE_CHECKING:
     from .probe import Probe
@@ -23,12 +23,14 @@ class Part:
     def __init__(self, probe: Probe) -> None:
         self.probe, self.outbox, self.steps = probe, probe.outbox, probe.steps
         self.patches = Patches()
+        self.passing_patches = Patches()  # those that come and go while the part is active
         self.active = True
         self._subscriptions: list[Callable[[], None]] = []
 
     def remove(self) -> None:
         self.active = False
         self.patches.remove()
+        self.passing_patches.remove()
         for action in self._subscriptions:
             self.steps.unsubscribe(action)
 
@@ -54,17 +56,20 @@ class Part:
         self.steps.subscribe(guarded_action)
 
     def after(self, owner: Any, name: str, action: Callable[..., None]) -> None:
-        """Call `action` with the positional arguments, each time that the function returns."""
+        self.patches.add(owner, name, self.following(action))
+
+    def following(self, action: Callable[..., None]) -> Layer:
+        """Calls `action` with the positional arguments, each time that the function returns."""
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = proceed(*args, **kwargs)
             self.guarded(action, *args)
             return result
 
-        self.patches.add(owner, name, layer)
+        return layer
 
-    def outermost(self, action: Callable[..., None]) -> Callable[..., Any]:
-        """A layer like `after`'s, which leaves out calls made within another of its calls."""
+    def outermost(self, action: Callable[..., None]) -> Layer:
+        """A layer like `following`'s, which leaves out calls made within another of its calls."""
         inside: set[int] = set()
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:

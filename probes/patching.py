@@ -11,7 +11,7 @@ import _thread
 import functools
 import signal
 from collections.abc import Callable
-from types import TracebackType
+from types import MethodType, TracebackType
 from typing import Any
 
 from .dynamo import hide_probe_code
@@ -56,7 +56,7 @@ class _Slot:
     def rebuild(self) -> None:
         call = self.original
         for layer in self.layers:
-            call = functools.partial(layer, call)
+            call = MethodType(layer, call)  # quicker to call than a partial
         self.call = call
         # Where the job has wrapped the stand-in in turn, it stays, and only passes calls on.
         if not self.layers and vars(self.owner).get(self.name) is self.stand_in:

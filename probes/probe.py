@@ -6,8 +6,10 @@ import _thread
 import atexit
 import contextlib
 import os
-from collections.abc import Generator
+import signal
+from collections.abc import Callable, Generator
 from time import monotonic
+from typing import Any
 
 from . import commands, farewell, patching, wire
 from .census import Censuses
@@ -15,17 +17,36 @@ from .frames import site_json
 from .observers import Observers
 from .outbox import Outbox
 from .part import describe
+from .peers import Peer
 from .remedies import Remedies
-from .server import Peer, Server
+from .server import Server
 from .steps import CLOCKS, MARKER, NO_CLOCK, Steps
 
 # Long work: each `yield` gives the GIL back to the job, for at least that many seconds.
 Task = Generator[float, None, None]
 IDLE_S = 2.0
-SEND_S = 0.2
+# Reports ride along with a stack sample, if one comes within the slack.
+SEND_S, SEND_SLACK_S = 0.15, 0.15
+HURRY_S = 0.01
 ACTIVITY_S = 1.0
 EXIT_WAIT_S = 2.0
 MAX_NOTE = 2000
+MAX_TASKS = 64
+_loader: Any = __spec__.loader
+_fork_guard = _loader.fork_guard
+
+
+def _start_without_signals(work: Callable[[], None]) -> None:
+    """A signal that the job blocks, to wait for it, would otherwise go to the new thread."""
+    if not hasattr(signal, "pthread_sigmask"):
+        _thread.start_new_thread(work, ())
+        return
+    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSYS}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
+    try:
+        _thread.start_new_thread(work, ())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class Probe:
@@ -37,16 +58,18 @@ class Probe:
         self.censuses = Censuses(self)
         self.remedies: Remedies = Remedies(self)
         self.listeners: list[Peer] = []
-        self.focus_until = 0.0
+        self.focus_until = self.hurry_until = 0.0
         self.stopped = False
         self._tasks: dict[Task, float] = {}
         self._clock = NO_CLOCK
         self._send_at = self._activity_at = self._address_at = 0.0
         self._running = _thread.allocate_lock()
         self._running.acquire()
-        _thread.start_new_thread(self._run, ())
+        _start_without_signals(self._run)
 
     def spawn(self, task: Task) -> None:
+        if len(self._tasks) >= MAX_TASKS:
+            raise RuntimeError("the probe has too much to do")
         self._tasks[task] = 0.0
 
     def mark_step(self) -> None:
@@ -61,14 +84,16 @@ class Probe:
         try:
             wake_at = 0.0
             while not self.stopped:
-                for peer, message in self.server.wait(wake_at - monotonic()):
-                    commands.handle(self, peer, message)
-                wake_at = self._turn()
+                ready = self.server.wait(wake_at - monotonic())
+                with _fork_guard:
+                    for peer, message in self.server.receive(ready):
+                        commands.handle(self, peer, message)
+                    wake_at = self._turn()
         except Exception:
             # The job's terminal is not ours to write to. The next attach starts afresh.
             self.stopped = True
             self.server.remove_address()
-            self.server.abandon()
+            self.server.close()
             with contextlib.suppress(Exception):
                 self.remove_all()
         finally:
@@ -84,7 +109,7 @@ class Probe:
         if now >= self._address_at:
             self._address_at = now + IDLE_S
             self.server.restore_address()
-        return min(wake_at, self._send_at) if self.listeners else wake_at
+        return min(wake_at, self._send_at + SEND_SLACK_S) if self.listeners else wake_at
 
     def _advance_tasks(self, now: float) -> float:
         for task, due in list(self._tasks.items()):
@@ -100,18 +125,20 @@ class Probe:
         return min(self._tasks.values(), default=float("inf"))
 
     def send(self, now: float) -> None:
-        self._send_at = now + SEND_S
         steps, outbox = self.steps, self.outbox
-        if steps.unsent and steps.clock not in (self._clock, NO_CLOCK):
+        taken = steps.take()
+        if taken and steps.clock not in (self._clock, NO_CLOCK):
             self._clock = steps.clock
             name, site = CLOCKS[steps.clock], site_json(steps.site)
-            outbox.record("Clock", standing="clock", name=name, site=site, t=steps.unsent[0][0])
+            outbox.record("Clock", standing="clock", name=name, site=site, t=taken[0][0])
+        # A monitor that has just come is waiting for its first steps.
+        self.hurry_until = 0.0 if taken else self.hurry_until
+        self._send_at = now + (HURRY_S - SEND_SLACK_S if now < self.hurry_until else SEND_S)
         if now >= self._activity_at or self.stopped:
             self._activity_at = now + ACTIVITY_S
             outbox.close_activities()
         messages = outbox.take()
         # Sent even when empty, as a sign of life.
-        taken = [steps.unsent.popleft() for _ in range(len(steps.unsent))]
         messages.append({"type": "steps", "steps": taken})
         if steps.dropped or outbox.dropped:
             messages.append({"type": "dropped", "count": steps.dropped + outbox.dropped})
@@ -179,4 +206,5 @@ def _after_fork() -> None:
 
 
 atexit.register(_at_exit)
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -6,65 +6,63 @@ import contextlib
 import os
 import select
 import socket
+import sys
+import time
 
-from . import address, wire
+from . import address, loopback, wire
+from .peers import NO_SIGPIPE, Peer
 
 MAX_PEERS = 16
-MAX_BACKLOG = 4 * 2**20
-# Without this, a monitor's death would kill a job that has restored the default for SIGPIPE.
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+_SO_COOKIE = 57
 
 
-class Peer:
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setblocking(False)
-        self.connection = connection
-        self.decoder = wire.Decoder(wire.MAX_COMMAND)
-        self.backlog = bytearray()
-        self.dropped = 0
-        self.connected = True
-        self.passive = False  # listens, but needs no observers
+def _identity(each: socket.socket) -> object:
+    """Tells a socket from whatever the job opens under its number, after closing it."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return each.getsockopt(socket.SOL_SOCKET, _SO_COOKIE, 8)
+    try:
+        return None if sys.platform == "win32" else os.fstat(each.fileno()).st_ino
+    except OSError:
+        return "closed"
 
-    def send(self, frame: bytes) -> None:
-        if len(self.backlog) + len(frame) > MAX_BACKLOG:
-            self.dropped += 1
-            return
-        if self.dropped:
-            self.backlog += wire.encode({"type": "dropped", "count": self.dropped})
-            self.dropped = 0
-        self.backlog += frame
 
-    def flush(self) -> None:
-        try:
-            del self.backlog[: self.connection.send(self.backlog, _NO_SIGPIPE)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            self.connected = False
-
-    def receive(self) -> list[wire.Message]:
-        try:
-            data = self.connection.recv(2**14)
-            if data:
-                return self.decoder.feed(data)
-        except BlockingIOError:
-            return []
-        except (OSError, wire.ProtocolError):
-            pass
-        self.connected = False
-        return []
+def _readable(reading: list[int], writing: list[int], seconds: float) -> list[int]:
+    # select() fails on descriptors above 1023, so it is only for systems that lack poll().
+    if not hasattr(select, "poll"):
+        return select.select(reading, writing, [], seconds)[0]
+    poller = select.poll()
+    for each in reading:
+        poller.register(each, select.POLLIN | (select.POLLOUT if each in writing else 0))
+    return [each for each, events in poller.poll(seconds * 1000) if events != select.POLLOUT]
 
 
 class Server:
     def __init__(self) -> None:
         self.peers: list[Peer] = []
         self._path = ""
+        self._sockets: dict[socket.socket, object] = {}
+        self._secrets: tuple[bytes, bytes] | None = None
         self._listener = self._listen()
-        self._waker, self._wakeups = socket.socketpair()
-        self._waker.setblocking(False)
-        self._wakeups.setblocking(False)
+        self._waker, self._wakeups = map(self._own, socket.socketpair())
+
+    def _own(self, new: socket.socket) -> socket.socket:
+        new.setblocking(False)
+        self._sockets[new] = _identity(new)
+        return new
+
+    def _drop(self, old: socket.socket) -> None:
+        if self._sockets.pop(old) == _identity(old):
+            with contextlib.suppress(OSError):
+                old.close()
+        else:
+            old.detach()
 
     def _listen(self) -> socket.socket:
+        if loopback.is_needed():
+            self._path = loopback.path_for(os.getpid())
+            self._secrets = os.urandom(loopback.SECRET_BYTES), os.urandom(loopback.SECRET_BYTES)
+            return self._own(loopback.listen(self._path, self._secrets))
         path = os.path.join(address.private_folder(), address.socket_name(os.getpid()))
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
@@ -75,45 +73,46 @@ class Server:
         except OSError:
             listener.close()
             raise
-        listener.setblocking(False)
         self._path = path
-        return listener
+        return self._own(listener)
 
     def restore_address(self) -> None:
         """Listen anew if the socket was removed, as cleaners of /tmp do."""
         if not os.path.exists(self._path):
             with contextlib.suppress(OSError):
                 stale, self._listener = self._listener, self._listen()
-                stale.close()
+                self._drop(stale)
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):
-            self._waker.send(b"!", _NO_SIGPIPE)
+            if self._sockets.get(self._waker) == _identity(self._waker):
+                self._waker.send(b"!", NO_SIGPIPE)
 
-    def wait(self, seconds: float) -> list[tuple[Peer, wire.Message]]:
-        """Send what is queued, and return the commands that arrive within `seconds`."""
-        # Not select(), which fails on descriptors above 1023.
-        poller = select.poll()
-        poller.register(self._listener, select.POLLIN)
-        poller.register(self._wakeups, select.POLLIN)
+    def wait(self, seconds: float) -> list[int]:
+        """Send what is queued, and return the descriptors that have input within `seconds`."""
+        reading, writing = [self._listener.fileno(), self._wakeups.fileno()], []
         for peer in self.peers:
             if peer.backlog:
                 peer.flush()
-            poller.register(peer.connection, select.POLLIN | (select.POLLOUT * bool(peer.backlog)))
-        ready = dict(poller.poll(max(seconds, 0) * 1000))
-        if any(events & select.POLLNVAL for events in ready.values()):
-            raise OSError("the job closed the probe's descriptors")
-        commands = [
-            (peer, message)
-            for peer in self.peers
-            if peer.connection.fileno() in ready
-            for message in peer.receive()
-        ]
+            reading.append(peer.connection.fileno())
+            if peer.backlog:
+                writing.append(reading[-1])
+        return _readable(reading, writing, max(seconds, 0))
+
+    def receive(self, ready: list[int]) -> list[tuple[Peer, wire.Message]]:
+        for each, identity in self._sockets.items():
+            if _identity(each) != identity:
+                raise OSError("the job closed the probe's descriptors")
+        commands = []
+        for peer in self.peers[:]:
+            if peer.connection.fileno() in ready:
+                commands += [(peer, message) for message in peer.receive()]
+            if not peer.connected or peer.is_stalled():
+                peer.connected = False
+                self.peers.remove(peer)
+                self._drop(peer.connection)
         if self._wakeups.fileno() in ready:
             self._wakeups.recv(4096)
-        for peer in [peer for peer in self.peers if not peer.connected]:
-            self.peers.remove(peer)
-            peer.connection.close()
         if self._listener.fileno() in ready:
             self._accept()
         return commands
@@ -123,27 +122,18 @@ class Server:
             connection, _ = self._listener.accept()
         except OSError:
             # Out of descriptors, perhaps. The listener stays readable, so do not spin on it.
-            select.poll().poll(50)
+            time.sleep(0.05)
             return
         with contextlib.suppress(OSError):
-            if address.peer_of(connection)[1] in (0, os.geteuid()) and len(self.peers) < MAX_PEERS:
-                self.peers.append(Peer(connection))
+            may_enter = self._secrets or address.peer_of(connection)[1] in (0, os.geteuid())
+            if may_enter and len(self.peers) < MAX_PEERS:
+                self.peers.append(Peer(self._own(connection), self._secrets))
                 return
         connection.close()
 
-    def _sockets(self) -> list[socket.socket]:
-        return [self._listener, self._waker, self._wakeups, *(p.connection for p in self.peers)]
-
     def close(self) -> None:
-        for each in self._sockets():
-            with contextlib.suppress(OSError):
-                each.close()
-        self.peers = []
-
-    def abandon(self) -> None:
-        """Forget descriptors that the job closed: their numbers may be its own by now."""
-        for each in self._sockets():
-            each.detach()
+        for each in list(self._sockets):
+            self._drop(each)
         self.peers = []
 
     def remove_address(self) -> None:

@@ -6,9 +6,9 @@ Ticks come from the job's threads, so this is the hot path: no locks, and no I/O
 from __future__ import annotations
 
 import _thread
-from collections import deque
 from collections.abc import Callable, Hashable
 from time import monotonic
+from types import CodeType
 
 from .frames import Site, user_site
 
@@ -27,7 +27,23 @@ MARKER, KERAS, OPTIMIZER, SESSION, GRADIENT, KERAS_INFERENCE, FUNCTION, MODEL = 
 NO_CLOCK = len(CLOCKS)
 SILENCE_S = 30.0
 SILENT_STEPS = 20
-MAX_UNSENT = 50_000
+MAX_UNSENT = 20_000
+MAX_RIVALS = 64
+
+
+class Shortcut:
+    """Lets a hook add a time stamp and do no more, for a call just like the last step's.
+
+    A step leaves the processor's caches cold, so that each Python call in a hook costs
+    microseconds.
+    """
+
+    __slots__ = ("code", "depth", "offset", "subject")
+
+    def __init__(self) -> None:
+        self.subject = 0  # an id; 0 while the shortcut is closed
+        self.depth = self.offset = 0
+        self.code: CodeType | None = None
 
 
 class Steps:
@@ -35,55 +51,90 @@ class Steps:
         self.clock = NO_CLOCK
         self.site: Site | None = None
         self.thread: int | None = None
-        self.count = 0
         self.dropped = 0
-        self.unsent: deque[tuple[float, float]] = deque()
+        # When each step ended. A negative time only starts one. The first is already taken.
+        self.stamps = [0.0]
         # Run in the job's own thread, right after a step. Replaced, never changed in place.
         self.after_step: tuple[Callable[[], None], ...] = ()
-        self._source: Hashable = None
-        self._last = 0.0
         self.duration = 0.0
+        self._source: Hashable = None
+        self._taken = 0
+        self._start = 0.0  # of the step under way, where the last stamp is not that
         self._rivals: dict[Hashable, float] = {}
+        self._shortcut = Shortcut()
 
-    def tick(self, clock: int, source: Hashable = None) -> None:
-        """`source` tells apart the optimizers or call sites that tick within one step."""
+    @property
+    def count(self) -> int:
+        return self._taken + len(self.stamps) - 1
+
+    def _last(self) -> float:
+        return max(abs(self.stamps[-1]), self._start)
+
+    def tick(self, clock: int, source: Hashable = None) -> bool:
+        """Whether that was a step. `source` tells apart the optimizers or lines in one step."""
         now = monotonic()
         if clock != self.clock:
             if clock < self.clock or self.is_silent(now):
                 self._follow(clock, source, now)
-            return
+            return False
         if source != self._source:
             # A rival takes over when it ticks twice while the present source does not.
-            earlier = self._rivals.get(source)
-            if earlier is None:
-                if len(self._rivals) < 64:
-                    self._rivals[source] = now
-                return
+            earlier = self._rivals.get(source, 0.0)
+            if earlier <= self._last():
+                if len(self._rivals) >= MAX_RIVALS:
+                    self._rivals.clear()
+                self._rivals[source] = now
+                return False
             self._follow(clock, source, earlier)
-        self._rivals.clear()
-        self.duration, self._last = now - self._last, now
-        self.count += 1
-        if len(self.unsent) < MAX_UNSENT:
-            self.unsent.append((now, self.duration))
+        self.duration = now - self._last()
+        if len(self.stamps) < MAX_UNSENT:
+            self.stamps += (-self._start, now) if self._start else (now,)
+            self._start = 0.0
         else:
-            self.dropped += 1
+            self.close_shortcut()
+            self.dropped, self._start = self.dropped + 1, now
         for action in self.after_step:
             action()
+        return True
 
     def is_silent(self, now: float) -> bool:
-        return now - self._last > max(SILENCE_S, SILENT_STEPS * self.duration)
+        return now - self._last() > max(SILENCE_S, SILENT_STEPS * self.duration)
 
     def _follow(self, clock: int, source: Hashable, now: float) -> None:
-        self.clock, self._source, self._last = clock, source, now
+        self.close_shortcut()
+        self.clock, self._source, self._start = clock, source, now
         self.site, self.thread = user_site(), _thread.get_ident()
+
+    def open_shortcut(self, shortcut: Shortcut, subject: int) -> None:
+        self.close_shortcut()
+        self._shortcut, shortcut.subject = shortcut, subject
+        # Checked afterwards, since the probe's thread may subscribe at any moment.
+        if self.after_step or self._start:
+            shortcut.subject = 0
+
+    def close_shortcut(self) -> None:
+        self._shortcut.subject = 0
+
+    def take(self) -> list[tuple[float, float]]:
+        """The end and the duration of each step since the last call."""
+        stamps = self.stamps[:]
+        del self.stamps[: len(stamps) - 1]
+        self._taken += len(stamps) - 1
+        pairs = zip(stamps, stamps[1:])
+        taken = [(end, max(end - abs(start), 0.0)) for start, end in pairs if end > 0]
+        if taken:
+            self.duration = taken[-1][1]
+        return taken
 
     def subscribe(self, action: Callable[[], None]) -> None:
         self.after_step = (*self.after_step, action)
+        self.close_shortcut()
 
     def unsubscribe(self, action: Callable[[], None]) -> None:
         self.after_step = tuple(each for each in self.after_step if each != action)
 
     def forget(self) -> None:
         """The hooks are gone, so the time until the next tick would not be one step."""
+        self.close_shortcut()
         self.clock, self.thread = NO_CLOCK, None
-        self.unsent.clear()
+        self.take()

@@ -8,10 +8,13 @@ from typing import Any
 
 VERSION = 1
 MAX_COMMAND = 64 * 2**10
+# Nesting costs C stack, of which a job that has raised its recursion limit could run out.
+MAX_COMMAND_PARTS = 500
 MAX_REPORT = 4 * 2**20
 
 Message = dict[str, Any]
 _LENGTH = struct.Struct(">I")
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
 
 
 class ProtocolError(Exception):
@@ -20,15 +23,19 @@ class ProtocolError(Exception):
 
 def encode(message: Message) -> bytes:
     # A path that is not UTF-8 holds lone surrogates, which no reader could store.
-    text = json.dumps(message, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
-    body = text.encode("utf-8", "replace")
+    body = _ENCODER.encode(message).encode("utf-8", "replace")
     return _LENGTH.pack(len(body)) + body
 
 
 class Decoder:
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, most_parts: int = 200_000) -> None:
+        """Frames hold at most `limit` bytes, and `most_parts` arrays and objects."""
+        self._limit, self._most_parts = limit, most_parts
         self._buffer = bytearray()
+
+    @property
+    def is_mid_frame(self) -> bool:
+        return bool(self._buffer)
 
     def feed(self, data: bytes) -> list[Message]:
         self._buffer += data
@@ -40,7 +47,10 @@ class Decoder:
             end = _LENGTH.size + length
             if len(self._buffer) < end:
                 break
-            messages.append(_parse(bytes(self._buffer[_LENGTH.size : end])))
+            body = bytes(self._buffer[_LENGTH.size : end])
+            if body.count(b"[") + body.count(b"{") > self._most_parts:
+                raise ProtocolError("a frame has too many parts")
+            messages.append(_parse(body))
             del self._buffer[:end]
         return messages
 

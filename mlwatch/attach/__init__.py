@@ -6,21 +6,28 @@ import socket
 import threading
 import time
 
+import msgspec
 import psutil
 
-from mlwatch.attach import errors, target
+from mlwatch.attach import errors, procfs, target
 from mlwatch.attach.errors import inject_command
-from mlwatch.attach.link import Link, LinkClosed, ProbeError, dial
+from mlwatch.attach.link import Link, LinkClosed, ProbeError, dial, sweep_sockets
 from mlwatch.attach.planting import plant
 from mlwatch.attach.target import find_process
-from mlwatch.errors import AttachError
 from mlwatch.probes import wire
 
 __all__ = ["Link", "LinkClosed", "ProbeError", "connect", "find_process", "inject_command"]
 
 ANSWER_S = 15.0
+MOST_EXECS = 3
 # The clocks agree unless the job has a time namespace; a smaller difference is only latency.
 _SAME_CLOCK_S = 1.0
+
+
+class _Greeting(msgspec.Struct):
+    version: int
+    now: float
+    in_force: dict[str, str]
 
 
 def connect(
@@ -29,12 +36,13 @@ def connect(
     """Raises AttachError."""
     stop = stop or threading.Event()
     try:
+        if not process.is_running():  # which also notices another process under its number
+            raise errors.NoSuchProcess(process.pid)
         target.check_owner(process)
         target.check_running(process)
         connection = dial(process)
         if connection is None and may_plant:
-            plant(process)
-            connection = await_probe(process, ANSWER_S, stop)
+            connection = _plant_and_await(process, stop)
     except psutil.NoSuchProcess:
         raise errors.NoSuchProcess(process.pid) from None
     if connection is None:
@@ -42,14 +50,27 @@ def connect(
     return _greet(process.pid, Link(connection), stop)
 
 
+def _plant_and_await(process: psutil.Process, stop: threading.Event) -> socket.socket | None:
+    sweep_sockets()
+    for _ in range(MOST_EXECS):
+        program = procfs.program_mark(process.pid)
+        plant(process)
+        connection = await_probe(process, ANSWER_S, stop, program)
+        if connection or procfs.program_mark(process.pid) == program:
+            return connection
+    return None
+
+
 def await_probe(
-    process: psutil.Process, seconds: float, stop: threading.Event
+    process: psutil.Process, seconds: float, stop: threading.Event, program: bytes | None = None
 ) -> socket.socket | None:
+    """Gives up early if the process no longer runs `program`: an exec ends a starting probe."""
     deadline = time.monotonic() + seconds
     while (connection := dial(process)) is None and time.monotonic() < deadline:
         if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
             raise errors.NoSuchProcess(process.pid)
-        if stop.wait(0.01):
+        target.check_running(process)
+        if stop.wait(0.004) or (program and procfs.program_mark(process.pid) != program):
             break
     return connection
 
@@ -63,13 +84,14 @@ def _greet(pid: int, link: Link, stop: threading.Event) -> Link:
     except (LinkClosed, ProbeError, TimeoutError):
         link.close()
         raise errors.ProbeSilent(pid) from None
-    if hello.get("version") != wire.VERSION:
+    try:
+        greeting = msgspec.convert(hello, _Greeting)
+    except msgspec.ValidationError:
+        greeting = None
+    if greeting is None or greeting.version != wire.VERSION:
         link.close()
-        raise AttachError(
-            f"Process {pid} already holds the probe of another mlwatch release.",
-            hint="Attach with the release that planted it.",
-        )
-    offset = link.heard_at - hello["now"]
+        raise errors.OtherRelease(pid)
+    offset = link.heard_at - greeting.now
     link.clock_offset = offset if abs(offset) > _SAME_CLOCK_S else 0.0
-    link.in_force = hello["in_force"]
+    link.in_force = greeting.in_force
     return link

@@ -12,6 +12,10 @@ from mlwatch.errors import AttachError
 _WITHOUT_PTRACE = "Start the job with `mlwatch run`, or add `import mlwatch; mlwatch.listen()`."
 
 
+def is_root() -> bool:
+    return hasattr(os, "geteuid") and os.geteuid() == 0
+
+
 def inject_command(pid: int) -> list[str]:
     """With full paths, since sudo and pkexec do not keep the user's PATH."""
     script = Path(sys.executable).with_name("mlwatch")
@@ -49,9 +53,9 @@ class OwnedByAnotherUser(AttachError):
 class PtraceDenied(AttachError):
     def __init__(self, pid: int, cause: str, *, root_can: bool) -> None:
         command = shlex.join(["sudo", *inject_command(pid)])
-        if root_can and os.geteuid() != 0:
+        if root_can and not is_root():
             hint, offered = f"Let the probe in with: {command}", command
-        elif "Yama" in cause:
+        elif "Yama" in cause or sys.platform != "linux":
             hint, offered = _WITHOUT_PTRACE, None
         else:
             hint = f"In Docker, start the container with --cap-add SYS_PTRACE. {_WITHOUT_PTRACE}"
@@ -94,4 +98,13 @@ class ProbeSilent(AttachError):
             f"The probe in process {pid} does not answer.",
             hint="The job may be holding the GIL in one long call, or may have no writable /tmp. "
             "Try again once it makes progress.",
+        )
+
+
+class OtherRelease(AttachError):
+    def __init__(self, pid: int) -> None:
+        super().__init__(
+            f"Process {pid} already holds the probe of an mlwatch release that this one cannot "
+            "talk to.",
+            hint="Attach with the release that planted it.",
         )

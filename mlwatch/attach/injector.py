@@ -10,10 +10,14 @@ import itertools
 import mmap
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
 
 from mlwatch.attach import errors, procfs, safe_places, sigframe, stub
 from mlwatch.attach.ptrace import Registers, ThreadGone, Tracee
-from mlwatch.attach.symbols import SIGRETURN, Interpreter
+from mlwatch.attach.symbols import Interpreter, StillStarting
 
 SEARCH_S = 5.0
 _SYS_MMAP, _SYS_RT_SIGRETURN, _ENOSYS = 9, 15, 38
@@ -83,12 +87,18 @@ def _plant(borrowed: _Borrowed, memory: int, interpreter: Interpreter, image: by
     borrowed.give_back()
 
 
-def _try_thread(pid: int, thread: int, interpreter: Interpreter, image: bytes) -> float | None:
+def _try_thread(
+    process: psutil.Process, thread: int, interpreter: Interpreter, image: bytes
+) -> float | None:
     """Returns how long the thread was stopped, or None if it was in no safe place."""
+    pid = process.pid
     mapped, program = procfs.mappings(pid), os.readlink(f"/proc/{pid}/exe")
     with open(f"/proc/{pid}/mem", "r+b", buffering=0) as file:
         memory, tracee, started = file.fileno(), Tracee(thread), time.perf_counter()
         try:
+            # Once seized, its number cannot pass to another process.
+            if not process.is_running():
+                raise errors.NoSuchProcess(pid)
             stop = tracee.interrupt()
             if stop == "group":
                 raise errors.Suspended(pid)
@@ -96,8 +106,8 @@ def _try_thread(pid: int, thread: int, interpreter: Interpreter, image: bytes) -
             if stop != "interrupt" or not safe_places.is_safe(pid, thread, saved, mapped, program):
                 return None
             # After an exec, the addresses are those of a program that is no longer there.
-            if os.pread(memory, len(SIGRETURN), interpreter.sigreturn) != SIGRETURN:
-                raise errors.CannotInject(pid, "it replaced its program during the attach")
+            if not interpreter.is_in(memory):
+                raise StillStarting
             _plant(
                 _Borrowed(tracee, memory, saved, interpreter.sigreturn), memory, interpreter, image
             )
@@ -106,9 +116,9 @@ def _try_thread(pid: int, thread: int, interpreter: Interpreter, image: bytes) -
         return time.perf_counter() - started
 
 
-def inject(pid: int, interpreter: Interpreter, source: str) -> float:
+def inject(process: psutil.Process, interpreter: Interpreter, source: str) -> float:
     """Have a new thread of the job run `source`. Returns the pause of the borrowed thread."""
-    image = stub.assemble(interpreter.addresses, source)
+    pid, image = process.pid, stub.assemble(interpreter.addresses, source)
     deadline = time.monotonic() + SEARCH_S
     for attempt in itertools.count():
         # The main thread is the best known. The others help where it stays in one long call.
@@ -117,17 +127,16 @@ def inject(pid: int, interpreter: Interpreter, source: str) -> float:
         status = procfs.status(pid, thread)
         if "shstk" in status.get("x86_Thread_features", ""):
             raise errors.CannotInject(pid, "it runs with a hardware shadow stack")
-        try:
-            # A thread in uninterruptible sleep would not stop until that ends.
-            pause = (
-                None
-                if status.get("State", "D")[0] in "DZ"
-                else _try_thread(pid, thread, interpreter, image)
-            )
-        except ThreadGone:
-            pause = None
-        if pause is not None:
-            return pause
+        if process.status() == psutil.STATUS_ZOMBIE:
+            raise errors.NoSuchProcess(pid)
+        # A thread in uninterruptible sleep would not stop until that ends.
+        if status.get("State", "D")[0] not in "DZ":
+            # When a tracer thread ends, the kernel lets go of its tracee, in whatever state. One
+            # that had died in our hands would otherwise hold up the job's exit or exec.
+            with ThreadPoolExecutor(1, "mlwatch-tracer") as tracer, suppress(ThreadGone):
+                pause = tracer.submit(_try_thread, process, thread, interpreter, image).result()
+                if pause is not None:
+                    return pause
         if time.monotonic() > deadline:
             break
         time.sleep(0.002)

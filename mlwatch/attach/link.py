@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import glob
 import itertools
+import os
+import selectors
 import socket
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 import psutil
 
 from mlwatch.attach import procfs
-from mlwatch.probes import address, wire
+from mlwatch.probes import address, loopback, wire
+
+DIAL_S = 2.0
 
 
 class LinkClosed(Exception):
@@ -37,17 +43,35 @@ def _candidates(process: psutil.Process) -> list[str]:
 
 def dial(process: psutil.Process) -> socket.socket | None:
     """Connect to a probe that is listening in this very process, if there is one."""
+    if loopback.is_needed():
+        return loopback.dial(process.pid, DIAL_S) if process.is_running() else None
     for path in _candidates(process):
         connection = socket.socket(socket.AF_UNIX)
-        connection.settimeout(2)
-        with contextlib.suppress(OSError):
+        connection.settimeout(DIAL_S)
+        with contextlib.suppress(OSError, psutil.Error):
             connection.connect(path)
             # Anyone can make a socket of that name; only the kernel can say who listens on it.
-            if address.peer_of(connection)[0] == process.pid:
-                connection.settimeout(None)
+            # A socket can outlive its maker, whose number the job may have by now.
+            pid, user = address.peer_of(connection)
+            if pid == process.pid and user in (0, *process.uids()) and process.is_running():
                 return connection
         connection.close()
     return None
+
+
+def sweep_sockets() -> None:
+    """Remove those of this user's jobs that were killed before they could."""
+    if loopback.is_needed():
+        return
+    for base in address.BASES:
+        for path in Path(base, address.folder_name(os.geteuid())).glob("*.sock"):
+            with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as trial:
+                trial.setblocking(False)
+                is_ours = path.parent.lstat().st_uid == os.geteuid()
+                # A job in a container that shares the folder goes by another number here.
+                is_orphan = is_ours and not psutil.pid_exists(int(path.stem))
+                if is_orphan and trial.connect_ex(str(path)) == errno.ECONNREFUSED:
+                    path.unlink()
 
 
 class Link:
@@ -60,6 +84,8 @@ class Link:
         self.clock_offset = 0.0
         self.in_force: dict[str, str] = {}
         self._connection = connection
+        # A frozen job reads nothing, and must not freeze the monitor in turn.
+        connection.setblocking(False)
         self._ids = itertools.count(1)
         self._pending: dict[int, Future[wire.Message]] = {}
         self._lock = threading.Lock()
@@ -71,8 +97,7 @@ class Link:
             number = next(self._ids)
             frame = wire.encode({"type": command, "id": number, **fields})
             try:
-                # A frozen job reads nothing, and must not freeze the monitor in turn.
-                if self._connection.send(frame, socket.MSG_DONTWAIT) != len(frame):
+                if self._connection.send(frame) != len(frame):
                     raise BlockingIOError
                 self._pending[number] = future
             except OSError:
@@ -91,8 +116,12 @@ class Link:
     def _read(self) -> None:
         decoder = wire.Decoder(wire.MAX_REPORT)
         try:
-            with contextlib.suppress(OSError, wire.ProtocolError):
-                while data := self._connection.recv(2**16):
+            with (
+                contextlib.suppress(OSError, wire.ProtocolError),
+                selectors.DefaultSelector() as selector,
+            ):
+                selector.register(self._connection, selectors.EVENT_READ)
+                while selector.select() and (data := self._connection.recv(2**16)):
                     self.heard_at = time.monotonic()
                     for message in decoder.feed(data):
                         self._dispatch(message)
@@ -112,6 +141,6 @@ class Link:
         with self._lock:
             future = self._pending.pop(number, None) if isinstance(number, int) else None
         if future and "error" in message:
-            future.set_exception(ProbeError(message["error"]))
+            future.set_exception(ProbeError(str(message["error"])))
         elif future:
             future.set_result(message)

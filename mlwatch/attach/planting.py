@@ -5,7 +5,6 @@ from __future__ import annotations
 import platform
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -26,9 +25,7 @@ def plant(process: psutil.Process) -> float | None:
         system = f"{platform.system()} on {platform.machine()}"
         remote_exec.schedule(process, payload(), f"on {system} that needs Python 3.14 in the job")
         return None
-    # When its tracer thread ends, the kernel lets go of a tracee, whatever state it was left in.
-    with ThreadPoolExecutor(1, "mlwatch-tracer") as tracer:
-        return tracer.submit(_with_ptrace, process).result()
+    return _with_ptrace(process)
 
 
 def _with_ptrace(process: psutil.Process) -> float:
@@ -39,10 +36,9 @@ def _with_ptrace(process: psutil.Process) -> float:
     while True:
         try:
             interpreter = symbols.find_interpreter(pid)
-            if not process.is_running():
-                raise errors.NoSuchProcess(pid)
-            return injector.inject(pid, interpreter, payload())
+            return injector.inject(process, interpreter, payload())
         except symbols.StillStarting:
+            target.find_process(pid)
             if time.monotonic() > deadline:
                 cause = "its program does not export Python's C API, or has no shared libc"
                 raise errors.CannotInject(pid, cause) from None

@@ -36,6 +36,14 @@ def status(pid: int, thread: int | None = None) -> dict[str, str]:
     return {name: value.strip() for name, _, value in (x.partition(":") for x in text.splitlines())}
 
 
+def program_mark(pid: int) -> bytes | None:
+    """Changes at each exec, since it holds addresses that are chosen at random."""
+    try:
+        return Path(f"/proc/{pid}/auxv").read_bytes()
+    except OSError:
+        return None
+
+
 def threads(pid: int) -> list[int]:
     return sorted(int(entry.name) for entry in Path(f"/proc/{pid}/task").iterdir())
 

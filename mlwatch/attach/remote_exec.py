@@ -28,7 +28,7 @@ except PermissionError:
 def schedule(process: psutil.Process, source: str, why_not_ptrace: str) -> None:
     """Asks the job's own interpreter, since the versions must match."""
     # Root must not run a program that another user controls.
-    if process.uids().effective != os.geteuid():
+    if not target.is_own(process):
         raise errors.CannotInject(process.pid, why_not_ptrace)
     descriptor, script = tempfile.mkstemp(prefix="mlwatch-", suffix=".py")
     # The script removes itself: were it gone before the job came to it, the job would complain.

@@ -29,7 +29,7 @@ _VERSION_IN_NAME = re.compile(r"python(\d)\.(\d+)")
 
 
 class StillStarting(Exception):
-    """The loader has not mapped the libraries yet."""
+    """The loader has not mapped the libraries yet, or an exec has just replaced them."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,13 @@ class Interpreter:
     version: tuple[int, int]
     addresses: dict[str, int]
     sigreturn: int
+
+    def is_in(self, memory: int) -> bool:
+        """Whether the open memory of a process is still that of this program."""
+        try:
+            return os.pread(memory, len(SIGRETURN), self.sigreturn) == SIGRETURN
+        except OSError:
+            return False
 
 
 class _Binary:

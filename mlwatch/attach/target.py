@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import sys
 
 import psutil
 
@@ -42,9 +43,20 @@ def is_python(process: psutil.Process) -> bool | None:
     return any(_PYTHON_NAME.match(each.name) or ".cpython-" in each.name for each in mapped)
 
 
+def is_own(process: psutil.Process) -> bool:
+    if hasattr(os, "geteuid"):
+        return process.uids().effective == os.geteuid()
+    with contextlib.suppress(psutil.AccessDenied):
+        return process.username() == psutil.Process().username()
+    return False
+
+
 def check_owner(process: psutil.Process) -> None:
-    if os.geteuid() not in (0, process.uids().effective):
-        raise errors.OwnedByAnotherUser(process.pid, process.username())
+    if not is_own(process) and not errors.is_root():
+        owner = "another user"
+        with contextlib.suppress(psutil.AccessDenied):
+            owner = process.username()
+        raise errors.OwnedByAnotherUser(process.pid, owner)
 
 
 def check_running(process: psutil.Process) -> None:
@@ -65,6 +77,8 @@ def check_untraced(process: psutil.Process) -> None:
 
 def denial(pid: int) -> errors.PtraceDenied:
     """Why the kernel refused, as far as can be told."""
+    if sys.platform != "linux":
+        return errors.PtraceDenied(pid, "the system denies access to it", root_can=False)
     own, scope = procfs.status(os.getpid()), procfs.yama_scope()
     root_can = bool(int(own.get("CapBnd", "0"), 16) & _CAP_SYS_PTRACE)
     if scope == 3:
@@ -72,7 +86,7 @@ def denial(pid: int) -> errors.PtraceDenied:
     if not root_can:
         cause = "ptrace is denied, and this container lacks the SYS_PTRACE capability"
         return errors.PtraceDenied(pid, cause, root_can=False)
-    if scope and os.geteuid() != 0:
+    if scope and not errors.is_root():
         cause = f"Yama lets only root use ptrace on it (kernel.yama.ptrace_scope is {scope})"
         return errors.PtraceDenied(pid, cause, root_can=True)
     return errors.PtraceDenied(pid, "the system denies ptrace on it", root_can=True)

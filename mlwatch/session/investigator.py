@@ -18,10 +18,13 @@ from mlwatch.session.intake import Intake
 from mlwatch.session.sources import Sources
 
 FIRST_CENSUS_S = 0.7
+EARLY_S, EARLY_INTERVAL_S = 25.0, 3.0
 BURST_S, BURST_INTERVAL_S = 25.0, 1.5
 SUSPICIOUS_INTERVAL_S, QUIET_INTERVAL_S = 10.0, 60.0
 # Shares of one core that censuses may take from the job.
-BURST_SHARE, SUSPICIOUS_SHARE, QUIET_SHARE = 0.05, 0.005, 0.001
+BURST_SHARE, EARLY_SHARE, SUSPICIOUS_SHARE, QUIET_SHARE = 0.025, 0.002, 0.005, 0.001
+# Growth can be told only from several, so these come early whatever they cost, up to a burst's.
+LEAST_EARLY = 4
 CENSUS_TIMEOUT_S = 60.0
 FOCUS_S = 6.0
 FIRST_REPEAT_S = 20.0
@@ -32,10 +35,12 @@ class Investigator:
 
     def __init__(self, journal: Journal, intake: Intake, sources: Sources) -> None:
         self.leads = Leads()
+        self.crowd = 1  # ranks in lockstep, which all wait for each one's census
         self._journal, self._intake, self._sources = journal, intake, sources
         self._wanted = threading.Event()
         self._census_at: float | None = None
-        self._burst_until = 0.0
+        self._burst_until = self._early_until = 0.0
+        self._taken = 0
         self._repeats: dict[str, tuple[float, float]] = {}
         self._blamed: set[tuple[str, str]] = set()
         self._worker: tuple[int, Link] | None = None
@@ -51,7 +56,7 @@ class Investigator:
     def turn(self, link: Link, stop: threading.Event) -> None:
         now, leads = self._journal.now(), self.leads
         if self._census_at is None:
-            self._census_at, self._burst_until = now + FIRST_CENSUS_S, now + BURST_S
+            self._census_at, self._early_until = now + FIRST_CENSUS_S, now + EARLY_S
         if leads.suspicious and self._is_due("burst", now, first_repeat_s=10 * BURST_S):
             self._census_at, self._burst_until = now, now + BURST_S
         if leads.peaks and self._is_due("focus", now):
@@ -77,12 +82,19 @@ class Investigator:
         if leads.workers:
             self._census_of_worker(stop)
         cost = sum(census.cpu_s for census in self._journal.recording.records(Census, started))
-        interval, share = QUIET_INTERVAL_S, QUIET_SHARE
-        if started < self._burst_until:
-            interval, share = BURST_INTERVAL_S, BURST_SHARE
-        elif leads.suspicious:
-            interval, share = SUSPICIOUS_INTERVAL_S, SUSPICIOUS_SHARE
-        self._census_at = started + max(interval, cost / share)
+        self._taken += 1
+        self._census_at = started + self._interval_s(started, cost * self.crowd, leads)
+
+    def _interval_s(self, now: float, cost_s: float, leads: Leads) -> float:
+        if now < self._burst_until:
+            return max(BURST_INTERVAL_S, cost_s / BURST_SHARE)
+        if self._taken < LEAST_EARLY:
+            return max(EARLY_INTERVAL_S, cost_s / BURST_SHARE)
+        if leads.suspicious:
+            return max(SUSPICIOUS_INTERVAL_S, cost_s / SUSPICIOUS_SHARE)
+        if now < self._early_until:
+            return max(EARLY_INTERVAL_S, cost_s / EARLY_SHARE)
+        return max(QUIET_INTERVAL_S, cost_s / QUIET_SHARE)
 
     def _census_of_worker(self, stop: threading.Event) -> None:
         """One worker stands for all, since they run the same code."""

@@ -7,6 +7,8 @@ from time import monotonic, thread_time
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from .modules import ModuleIndex
+
 if TYPE_CHECKING:
     from ..commands import Request
     from ..probe import Probe, Task
@@ -19,6 +21,7 @@ SLICE_S = 0.002
 PAUSE_S = 0.002
 MAX_OBJECTS = 150_000
 MAX_HOLDERS = 120
+MAX_WAITING = 64
 _COUNTS = ("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models")
 
 
@@ -27,6 +30,7 @@ class Censuses:
         self._probe = probe
         self._waiting: list[Request] = []
         self._heads: Heads = {}
+        self._modules = ModuleIndex()
         self._signatures: dict[int, int] = {}
         self._changed: set[int] = set()
         # Measured by the job's own thread, right after its optimizer has used them.
@@ -34,9 +38,11 @@ class Censuses:
         self.addresses: dict[tuple[str, str], tuple[Root, list[str]]] = {}
 
     def request(self, request: Request, *, libraries: bool) -> None:
-        self._waiting.append(request)
-        if len(self._waiting) == 1:
+        if len(self._waiting) >= MAX_WAITING:
+            raise RuntimeError("too many censuses are awaited")
+        if not self._waiting:
             self._probe.spawn(self._answer(libraries))
+        self._waiting.append(request)
 
     def _answer(self, libraries: bool) -> Task:
         try:
@@ -53,7 +59,11 @@ class Censuses:
         from .walk import Walk
 
         result: dict[str, Any] = {"t": monotonic(), "cpu_s": 0.0}
-        walk = Walk(self._heads, MAX_OBJECTS * (2 if libraries else 1))
+        yield from _in_slices(self._modules.refresh(), result)
+        walk = Walk(self._heads, MAX_OBJECTS * (2 if libraries else 1), self._modules.namespaces)
+        if missing := walk.tensors.missing_part():
+            walk.complete = False
+            self._probe.outbox.notice(f"Stopped watching PyTorch's tensors: it has no {missing}")
         yield from _in_slices(self._walk(walk, last_frames, libraries), result)
         if walk.tensors.sightings and not last_frames:
             second_pass = BetweenSteps(self._probe, walk.tensors.inspect())
@@ -65,7 +75,7 @@ class Censuses:
     def _walk(self, walk: Walk, last_frames: list[FrameType], libraries: bool) -> Iterator[None]:
         from .roots import roots
 
-        for root, variables in roots(last_frames, libraries):
+        for root, variables in roots(self._modules.users, last_frames, libraries):
             yield from walk.visit(root, _given_up(variables))
             yield None
         yield from walk.finish()
@@ -82,6 +92,7 @@ class Censuses:
             for device, roles in walk.leaves.by_device.items()
         }
         gradients, self.gradient_bytes = self.gradient_bytes, {}
+        self._probe.steps.close_shortcut()  # so that the next step measures them again
         for sizes in list(gradients.values()):
             for device, size in sizes.items():
                 roles = result["tensor_bytes"].setdefault(device, {})

@@ -13,7 +13,7 @@ from ..steps import NO_CLOCK
 if TYPE_CHECKING:
     from ..probe import Probe
 
-SLICE_S = 0.02
+SHORTEST_SLICE_S, LONGEST_SLICE_S, SHARE_OF_STEP = 0.004, 0.02, 0.05
 CHECK_EVERY_S = 0.0003
 LONGEST_WAIT_S = 20.0
 _WAITING_FILES = ("threading.py", "queue.py", "queues.py", "selectors.py", "connection.py")
@@ -46,7 +46,7 @@ class BetweenSteps(Part):
         patience = min(1 + 3 * self.steps.duration, LONGEST_WAIT_S)
         try:
             while self._busy or (self.active and monotonic() < self._progress_at + patience):
-                yield 0.01
+                yield min(max(self.steps.duration, 0.01), 0.1)
         finally:
             self.remove()
 
@@ -54,8 +54,9 @@ class BetweenSteps(Part):
         if self._busy:
             return
         self._busy, started, cpu_at = True, monotonic(), thread_time()
+        slice_s = min(max(SHARE_OF_STEP * self.steps.duration, SHORTEST_SLICE_S), LONGEST_SLICE_S)
         try:
-            while monotonic() < started + SLICE_S and _others_rest():
+            while monotonic() < started + slice_s and _others_rest():
                 check_at = monotonic() + CHECK_EVERY_S
                 while (now := monotonic()) < check_at:
                     next(self._work)

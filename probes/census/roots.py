@@ -17,7 +17,6 @@ from ..frames import (
     other_threads,
     outward,
 )
-from ..sources import user_modules
 from ..tensorflow_parts import OPS
 from .shapes import Shape, attributes_of, class_namespace, items_of
 from .tally import Root
@@ -47,12 +46,13 @@ def _stack_variables(last_frames: list[FrameType], own: bool) -> list[tuple[Root
     return found
 
 
-def roots(last_frames: list[FrameType], libraries: bool) -> Iterator[tuple[Root, Variables]]:
+def roots(
+    modules: list[str], last_frames: list[FrameType], libraries: bool
+) -> Iterator[tuple[Root, Variables]]:
     """The longest-lived names first, so that a holder keeps its name from census to census."""
-    modules = user_modules()
-    for name, names in modules.items():
+    for name in modules:
         root = Root(name, module_file(sys.modules.get(name)), is_function=False)
-        yield root, list(names.copy().items())
+        yield root, list(namespace(sys.modules.get(name)).copy().items())
     for own in (True, False):
         stacks = _stack_variables(last_frames, own)
         while stacks:

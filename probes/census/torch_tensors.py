@@ -40,6 +40,10 @@ class TorchTensors:
         self.histories = Histories(earlier)
         self._torch = torch
 
+    def missing_part(self) -> str | None:
+        names = ("_TensorBase", "DisableTorchFunction") if self._torch else ()
+        return next((name for name in names if not hasattr(self._torch._C, name)), None)
+
     def _read(self, name: str, tensor: Any) -> Any:
         return getattr(self._torch._C._TensorBase, name).__get__(tensor)
 

@@ -7,13 +7,12 @@ is large, and expose objects that other threads are still building.
 from __future__ import annotations
 
 import contextlib
-import sys
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..frames import imported, namespace
+from ..frames import imported
 from .autograd import Heads
 from .leaves import Leaves, Measure
 from .shapes import SAMPLE, Bounded, Shape, attributes_of, class_namespace, is_users_class, items_of
@@ -34,7 +33,7 @@ _VISIT_FIELDS = 6
 
 
 class Walk:
-    def __init__(self, earlier: Heads, budget: int) -> None:
+    def __init__(self, earlier: Heads, budget: int, namespaces: set[int]) -> None:
         self.tallies: list[Tally] = []
         self.leaves = Leaves()
         self.tensors = TorchTensors(imported("torch"), earlier)
@@ -42,7 +41,7 @@ class Walk:
         self._budget, self._reserve, self._most_tallies = budget, 0, MAX_TALLIES
         self._classes_named: set[str] = set()
         self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
-        self._seen = {id(namespace(module)) for module in list(sys.modules.values())}
+        self._seen = namespaces.copy()
         self._queue: deque[Any] = deque()
         self._sampled: deque[tuple[list[Any], Tally, float, str, bool]] = deque()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,7 @@ REGISTRY = {
 DISCOVER_S = 0.5
 
 
+@functools.cache
 def _load(entry: str) -> type[Observer]:
     module, _, name = entry.partition(".")
     kind: type[Observer] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
@@ -62,12 +64,17 @@ class Observers:
         if now >= self._discover_at:
             self._discover_at = now + DISCOVER_S
             self._discover(now, watched)
+        wake_at = now + DISCOVER_S
         for observer, due in self._due.items():
             if now >= due:
                 if observer.active:
                     observer.guarded(observer.poll, now)
-                self._due[observer] = now + observer.interval_s if observer.active else float("inf")
-        return min([self._discover_at, *self._due.values()])
+                due = now + observer.interval_s if observer.active else float("inf")
+                self._due[observer] = due
+            # Waking costs more than most polls do, so the others ride along with these.
+            if observer.wakes_probe and due < wake_at:
+                wake_at = due
+        return wake_at
 
     def _discover(self, now: float, watched: bool) -> None:
         for package, entries in REGISTRY.items():

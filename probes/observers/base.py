@@ -12,6 +12,7 @@ class Observer(Part):
     needs = "sys"
     finds_steps = False  # kept while a remedy depends on steps, monitor or not
     interval_s = float("inf")
+    wakes_probe = False  # otherwise it is polled when the probe is next awake
 
     @classmethod
     def module(cls) -> Any:

@@ -2,43 +2,33 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..frames import user_site
 from ..steps import KERAS, KERAS_INFERENCE, MODEL, OPTIMIZER
 from ..tensorflow_parts import is_eager, keras_class
-from .base import Observer
+from .clocks import Clocks
 
 
-class KerasSteps(Observer):
+class KerasSteps(Clocks):
     title = "Keras steps"
     needs = "keras"
-    finds_steps = True
 
     def install(self, module: Any) -> None:
-        callbacks = keras_class(self.needs, "CallbackList")
-        self.after(callbacks, "on_train_batch_end", self._trained)
-        self.after(callbacks, "on_test_batch_end", self._inferred)
-        self.after(callbacks, "on_predict_batch_end", self._inferred)
+        self._callbacks = callbacks = keras_class(self.needs, "CallbackList")
+        self.offer(KERAS, self.per_object(KERAS, rivals=False), (callbacks, "on_train_batch_end"))
+        self.offer(
+            KERAS_INFERENCE,
+            self.per_object(KERAS_INFERENCE, rivals=False),
+            (callbacks, "on_test_batch_end"),
+            (callbacks, "on_predict_batch_end"),
+        )
         # On other back ends, that framework's observer sees custom loops.
         if module.backend.backend() == "tensorflow":
             optimizer = keras_class(self.needs, "Optimizer")
             apply = "apply" if hasattr(optimizer, "apply") else "apply_gradients"
-            self.after(optimizer, apply, self._applied)
-            model = keras_class(self.needs, "Model")
-            self.patches.add(model, "__call__", self.outermost(self._model_called))
+            self.offer(OPTIMIZER, self.per_object(OPTIMIZER), (optimizer, apply))
+            self.offer(MODEL, self.per_line(MODEL), (keras_class(self.needs, "Model"), "__call__"))
 
-    def _trained(self, *_: Any) -> None:
-        self.steps.tick(KERAS)
-
-    def _inferred(self, *_: Any) -> None:
-        self.steps.tick(KERAS_INFERENCE)
-
-    def _applied(self, optimizer: Any, *_: Any) -> None:
-        if is_eager():
-            self.steps.tick(OPTIMIZER, id(optimizer))
-
-    def _model_called(self, *_: Any) -> None:
-        if is_eager():
-            self.steps.tick(MODEL, user_site() if self.steps.clock >= MODEL else None)
+    def counts(self, subject: Any) -> bool:
+        return issubclass(type(subject), self._callbacks) or is_eager()
 
 
 class LegacyKerasSteps(KerasSteps):

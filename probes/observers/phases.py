@@ -45,6 +45,11 @@ _RUNNERS = (
     *("/torch/nn/modules/", "/torch/optim/", "/torch/_dynamo/", "/torch/serialization.py"),
     *("/polymorphic_function/", "/client/session.py", "keras/", "lightning", "/transformers/"),
 )
+_COLLECTIVES = (
+    ("/torch/distributed/distributed_c10d.py", ()),
+    ("/torch/distributed/c10d_logger.py", ()),
+    ("/torch/nn/parallel/distributed.py", ("_pre_forward", "_sync_buffers")),
+)
 
 
 class Reading(NamedTuple):
@@ -52,19 +57,22 @@ class Reading(NamedTuple):
     phase: str
     in_model: bool
     in_tensorflow: bool
+    waiting: bool  # for other ranks
 
 
 @functools.lru_cache(maxsize=4096)
-def _mark(file: str, function: str) -> tuple[str | None, bool, bool]:
+def _mark(file: str, function: str) -> tuple[str | None, bool, bool, bool]:
     phases = (
         phase for part, names, phase in _MARKS if part in file and (not names or function in names)
     )
     runs_model = any(part in file for part in _RUNNERS)
-    return next(phases, None), runs_model, "/tensorflow/" in file or "keras/" in file
+    waits = any(part in file and (not names or function in names) for part, names in _COLLECTIVES)
+    return next(phases, None), runs_model, "/tensorflow/" in file or "keras/" in file, waits
 
 
 def read_stack(top: FrameType) -> Reading:
-    site, phase, in_model, in_tensorflow, in_generator = None, None, False, False, False
+    site = phase = None
+    in_model = in_tensorflow = in_generator = waiting = False
     for frame in outward(top):
         code = frame.f_code
         if is_user_file(code.co_filename):
@@ -75,7 +83,8 @@ def read_stack(top: FrameType) -> Reading:
             if code.co_name in ("__getitem__", "__next__") and phase is None:
                 in_generator = True
             continue
-        found, runs_model, is_tensorflow = _mark(code.co_filename, code.co_name)
+        found, runs_model, is_tensorflow, waits = _mark(code.co_filename, code.co_name)
+        waiting = waiting or waits
         # The outer mark wins, since a loader may run a model and a backward pass may recompute.
         # Only an optimizer gives way, to the closure that it calls.
         if found and not (found == "optimizer" and phase):
@@ -85,7 +94,7 @@ def read_stack(top: FrameType) -> Reading:
     # A generator that sleeps sets the pace on purpose.
     if phase is None and in_generator and not line_mentions(top.f_code, top.f_lasti, _SLEEP):
         phase = "input"
-    return Reading(site, phase or "other", in_model, in_tensorflow)
+    return Reading(site, phase or "other", in_model, in_tensorflow, waiting)
 
 
 def feeding_site(tops: Iterable[FrameType]) -> Site | None:

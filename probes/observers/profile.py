@@ -17,8 +17,7 @@ from ..steps import GRADIENT, OPTIMIZER
 from .base import Observer
 from .phases import Reading, feeding_site, model_input, read_stack
 
-SAMPLE_S = 0.05
-FOCUSED_SAMPLE_S = 0.005
+EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.2, 0.01
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
 # An op that is still running after this long is doing work, rather than being dispatched.
 KERNEL_S = 0.0003
@@ -29,7 +28,7 @@ _GOLDEN = 0.6180339887
 
 class _Row:
     def __init__(self) -> None:
-        self.samples = self.dispatching = self.feeding = self.rise = self.fall = 0
+        self.samples = self.dispatching = self.feeding = self.waiting = self.rise = self.fall = 0
 
     def weight(self) -> float:
         return self.samples + self.feeding + self.rise / 2**20
@@ -37,6 +36,8 @@ class _Row:
 
 class Profile(Observer):
     title = "the job's stack"
+    wakes_probe = True
+    _gauge: memory.OpenGauge | None = None
 
     def install(self, module: Any) -> None:
         self._began = self._since = time.monotonic()
@@ -45,11 +46,18 @@ class Profile(Observer):
         self._level = self._low = self._high = 0
         self._jitter = self._input_at = 0.0
         self._largest_input = 0
+        self._gauge = memory.OpenGauge()
+
+    def remove(self) -> None:
+        super().remove()
+        if self._gauge:
+            self._gauge.close()
 
     def poll(self, now: float) -> None:
         # An uneven interval cannot lock onto the job's own rhythm.
         self._jitter = (self._jitter + _GOLDEN) % 1
-        mean = FOCUSED_SAMPLE_S if now < self.probe.focus_until else SAMPLE_S
+        is_early, is_focused = now - self._began < EARLY_S, now < self.probe.focus_until
+        mean = FOCUSED_SAMPLE_S if is_focused else EARLY_SAMPLE_S if is_early else SAMPLE_S
         self.interval_s = mean * (0.5 + self._jitter)
         frames = other_threads()
         frame = self._stepping_frame(frames)
@@ -58,6 +66,7 @@ class Profile(Observer):
         reading, place = read_stack(frame), (id(frame), frame.f_lasti)
         row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
         row.samples += 1
+        row.waiting += reading.waiting
         self._follow_memory(row)
         feeder = feeding_site(frames.values()) if reading.in_tensorflow else None
         if feeder:
@@ -65,8 +74,7 @@ class Profile(Observer):
         if reading.phase == "forward" and now >= self._input_at:
             self._input_at = now + INPUT_S
             self._note_input(frame)
-        is_close = now - self._began < EARLY_S or now < self.probe.focus_until
-        if now - self._since >= (EARLY_SPAN_S if is_close else SPAN_S):
+        if now - self._since >= (EARLY_SPAN_S if is_early or is_focused else SPAN_S):
             self._send(now, user_stack(frame))
         del frame, frames
         row.dispatching += self._is_dispatching(reading, place)
@@ -92,7 +100,7 @@ class Profile(Observer):
             self.outbox.activity("input", found[0], detail=str(found[1]), size=self._largest_input)
 
     def _follow_memory(self, row: _Row) -> None:
-        level = memory.host_level()
+        level = memory.host_level(self._gauge)
         if level is None:
             return
         if self._row is None:
@@ -121,5 +129,5 @@ class Profile(Observer):
         # The line in progress keeps its row, so that a rise and a fall across spans are not lost.
         kept = {key: row for key, row in self._rows.items() if row is self._row}
         for row in kept.values():
-            row.samples = row.dispatching = row.feeding = row.rise = row.fall = 0
+            row.samples = row.dispatching = row.feeding = row.waiting = row.rise = row.fall = 0
         self._rows, self._since = kept, now

@@ -7,6 +7,8 @@ from ..frames import user_site
 from ..tensorflow_parts import OPS, part
 from .base import Observer
 
+LOOK_S = 30.0
+
 
 class Graphs(Observer):
     """The size of each tf.Graph that is run or added to, and the lines that add to it."""
@@ -18,7 +20,8 @@ class Graphs(Observer):
     def install(self, module: Any) -> None:
         self._graphs: dict[int, weakref.ref[Any]] = {}
         self.after(part(OPS).Graph, "_create_op_internal", self._op_added)
-        self.after(part("tensorflow.python.client.session").BaseSession, "_run", self._session_ran)
+        self._session = part("tensorflow.python.client.session").BaseSession
+        self._look_at = 0.0
 
     def _track(self, graph: Any) -> None:
         known = self._graphs.get(id(graph))
@@ -26,6 +29,7 @@ class Graphs(Observer):
             self._graphs[id(graph)] = weakref.ref(graph)
 
     def _session_ran(self, session: Any, *_: Any) -> None:
+        self.passing_patches.remove()
         self._track(session.graph)
 
     def _op_added(self, graph: Any, op_type: str = "", *_: Any) -> None:
@@ -35,6 +39,10 @@ class Graphs(Observer):
             self.outbox.activity("ops", user_site(), detail=op_type)
 
     def poll(self, now: float) -> None:
+        # A graph that grows is seen anyway, so one run now and then is enough.
+        if now >= self._look_at and not self.passing_patches:
+            self._look_at = now + LOOK_S
+            self.passing_patches.add(self._session, "_run", self.following(self._session_ran))
         sizes = []
         for key, reference in self._graphs.copy().items():
             graph = reference()

@@ -46,6 +46,7 @@ class Tracing(Observer):
         outermost = self.outermost(self._traced)
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            self.steps.close_shortcut()  # what is only being traced is no step
             if not self._started:
                 self._started = monotonic()
             return outermost(proceed, *args, **kwargs)

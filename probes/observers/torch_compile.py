@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import dynamo
 from ..frames import imported, is_user_file, user_site
 from .base import Observer
 
@@ -10,11 +11,10 @@ class TorchCompile(Observer):
     """Counts each time that torch.compile compiles a frame that it has compiled before."""
 
     title = "torch.compile"
-    needs = "torch._dynamo.convert_frame"
 
     @classmethod
     def module(cls) -> Any:
-        return imported("torch._dynamo") and imported(cls.needs)
+        return dynamo.compiler()
 
     def install(self, module: Any) -> None:
         self._config = module.config

@@ -1,18 +1,17 @@
 from __future__ import annotations
 
-from time import monotonic
+from collections.abc import Hashable
 from typing import Any
 
 from .. import dynamo
-from ..frames import imported, user_site
-from ..patching import Patches
+from ..frames import imported
 from ..steps import GRADIENT, MODEL, OPTIMIZER
-from .base import Observer
+from .clocks import Clocks
 
 MAX_OPTIMIZERS = 4
 
 
-class TorchSteps(Observer):
+class TorchSteps(Clocks):
     """Optimizer steps; without them, top-level model calls.
 
     Compiled code holds guards on what it has traced, so hooks there would cause recompiles, on
@@ -21,82 +20,55 @@ class TorchSteps(Observer):
 
     title = "PyTorch steps"
     needs = "torch.optim"
-    finds_steps = True
-    interval_s = 0.25
 
     def install(self, module: Any) -> None:
-        self._torch = imported("torch")
-        self._optimizer_hook, self._model_hook = Patches(), Patches()
+        self._torch, self._optimizer = imported("torch"), module.Optimizer
         self._compiled = self._awaits_compiler = False
-        self._optimizer = module.Optimizer
-        self._hook_optimizer()
-
-    def _hook_optimizer(self) -> None:
-        def layer(proceed: Any, optimizer: Any) -> None:
-            proceed(optimizer)
-            self.guarded(self._optimizer_stepped, optimizer)
-
+        self.offer(MODEL, self.per_line(MODEL), (self._torch.nn.Module, "__call__"))
         # Every optimizer calls this empty method after a step, however `step` was bound.
         if not dynamo.has_compiled_optimizer():
-            self._optimizer_hook.add(self._optimizer, "_optimizer_step_code", layer)
+            place = self._optimizer, "_optimizer_step_code"
+            self.offer(OPTIMIZER, self.per_object(OPTIMIZER), place)
 
     def poll(self, now: float) -> None:
-        compiler = imported("torch._dynamo.convert_frame")
-        if compiler and not self._awaits_compiler and imported("torch._dynamo"):
+        if not self._awaits_compiler and (compiler := dynamo.compiler()):
             self._awaits_compiler = True
-            self.patches.add(compiler, "_compile", self._before_compiling)
-        if dynamo.has_compiled() and not self._compiled:
+            if hasattr(compiler, "_compile"):  # otherwise the next poll makes way
+                self.patches.add(compiler, "_compile", self._before_compiling)
+        if not self._compiled and dynamo.has_compiled():
             self._compiled = True
-            self._model_hook.remove()
-            self.after(self._torch.autograd, "_engine_run_backward", self._backward_done)
-        if self.steps.clock < MODEL and not self.steps.is_silent(monotonic()):
-            # This hook runs for every submodule, so it stays only while it is needed.
-            self._model_hook.remove()
-        elif not self._model_hook:
-            self._hook_models()
-
-    def _hook_models(self) -> None:
-        layer = self.outermost(self._model_called)
-        if self._compiled:
+            dynamo.require_hiding()
             compiled_module = imported("torch._dynamo.eval_frame").OptimizedModule
-            self._model_hook.add(compiled_module, "__call__", layer)
-        else:
-            self._model_hook.add(self._torch.nn.Module, "__call__", layer)
+            self.offer(MODEL, self.per_line(MODEL), (compiled_module, "__call__"))
+            self.offer(GRADIENT, self.per_line(GRADIENT), dynamo.backward_entry())
+        super().poll(now)
 
     def _before_compiling(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.guarded(self._make_way, args[0] if args else kwargs.get("code"))
         return proceed(*args, **kwargs)
 
     def _make_way(self, code: Any) -> None:
+        dynamo.require_hiding()
         if not self._compiled:
-            self._model_hook.remove()
+            self.withdraw(MODEL)
         if dynamo.is_optimizer_code(code):
-            self._optimizer_hook.remove()
+            self.withdraw(OPTIMIZER)
 
-    def _optimizer_stepped(self, optimizer: Any) -> None:
-        self.steps.tick(OPTIMIZER, id(optimizer))
+    def source_of(self, subject: Any) -> Hashable:
+        return type(subject).__name__ if issubclass(type(subject), self._torch.nn.Module) else None
+
+    def counts(self, subject: Any) -> bool:
         measured = self.probe.censuses.gradient_bytes
-        if id(optimizer) not in measured and len(measured) < MAX_OPTIMIZERS:
-            measured[id(optimizer)] = self._gradient_bytes(optimizer)
+        is_new = id(subject) not in measured and len(measured) < MAX_OPTIMIZERS
+        if is_new and issubclass(type(subject), self._optimizer):
+            measured[id(subject)] = self._gradient_bytes(subject)
+        return True
 
     def _gradient_bytes(self, optimizer: Any) -> dict[str, int]:
-        sizes: dict[str, int] = {}
+        sizes: dict[Any, int] = {}
         for group in optimizer.param_groups:
             for gradient in (parameter.grad for parameter in group["params"]):
                 if type(gradient) is self._torch.Tensor and not gradient.is_sparse:
-                    device = str(gradient.device)
-                    sizes[device] = (
-                        sizes.get(device, 0) + gradient.numel() * gradient.element_size()
-                    )
-        return sizes
-
-    def _backward_done(self, *_: Any) -> None:
-        self.steps.tick(GRADIENT, user_site() if self.steps.clock >= GRADIENT else None)
-
-    def _model_called(self, module: Any, *_: Any) -> None:
-        self.steps.tick(MODEL, (type(module).__name__, user_site()))
-
-    def remove(self) -> None:
-        super().remove()
-        self._optimizer_hook.remove()
-        self._model_hook.remove()
+                    size = gradient.numel() * gradient.element_size()
+                    sizes[gradient.device] = sizes.get(gradient.device, 0) + size
+        return {str(device): size for device, size in sizes.items()}

@@ -1,11 +1,10 @@
 from __future__ import annotations
 
-import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
-from ..frames import imported, is_user_file, locals_of, outward
+from ..frames import imported, locals_of, outward, own_user_frames
 from ..steps import GRADIENT, OPTIMIZER
 from ..tensorflow_parts import BACKPROP, is_eager, keras_class, part
 from .base import Refusal, Remedy
@@ -71,12 +70,9 @@ class CompileStep(Remedy):
     def _refusal(self, why: Exception) -> Refusal:
         return Refusal(f"Compiling {self.target} could change the job's results: {why}.")
 
-    def _user_frames(self) -> list[types.FrameType]:
-        return [f for f in outward(sys._getframe()) if is_user_file(f.f_code.co_filename)]
-
     def _tape_opened(self, *_: Any) -> None:
         if is_eager():
-            self._stack_at_tape = [(id(frame), frame.f_code) for frame in self._user_frames()]
+            self._stack_at_tape = [(id(frame), frame.f_code) for frame in own_user_frames()]
 
     def _differentiated(self, *_: Any) -> None:
         if is_eager():
@@ -92,7 +88,7 @@ class CompileStep(Remedy):
     def _find_step(self) -> None:
         """The innermost function that both opens the tape and makes the update."""
         wanted = self.options.get("target")
-        for frame in self._user_frames():
+        for frame in own_user_frames():
             code = frame.f_code
             if code.co_name == wanted or (not wanted and (id(frame), code) in self._stack_at_tape):
                 self._function = _function_of(frame)

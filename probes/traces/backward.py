@@ -59,7 +59,7 @@ class BackwardTrace(Trace):
             self.remove()
             return
         self._began = True
-        self.patches.add(self._torch.autograd, "_engine_run_backward", self._backward)
+        self.patches.add(*dynamo.backward_entry(), self._backward)
         if not self._torch.is_anomaly_enabled():
             self._checked_nan = self._torch.is_anomaly_check_nan_enabled()
             self._switched_on = True
@@ -81,6 +81,7 @@ class BackwardTrace(Trace):
                 handle.remove()
 
     def _hook_nodes(self, outputs: Any, handles: list[Any]) -> None:
+        outputs = outputs if type(outputs) in (tuple, list) else (outputs,)
         waiting = [getattr(output, "grad_fn", None) for output in outputs]
         seen: set[Any] = set()
         while waiting and len(seen) < MAX_NODES:

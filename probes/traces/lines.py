@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from collections.abc import Callable
 from time import monotonic
 from types import FrameType
 from typing import Any, Optional
 
 from .. import dynamo, memory
-from ..frames import Site, is_user_file, other_threads, outward, site_json, site_of, user_site
+from ..frames import (
+    Site,
+    is_user_file,
+    other_threads,
+    own_user_frames,
+    site_json,
+    site_of,
+    user_site,
+)
 from .base import Trace
 
-MOST_STEPS = 40
-ENOUGH_S = 1.5
-MOST_EVENTS = 20_000
+LEAST_STEPS, MOST_STEPS = 3, 40
+ENOUGH_S = 3.0
+# Steps run untraced until the time that tracing has cost is no more than this.
+HEAD_START_S, MOST_SHARE = 0.02, 0.015
+MOST_EVENTS = 7000  # in one step
 MAX_LINES = 60
 _Call = tuple[Site, Optional[Site]]  # a line, and the line that called its function
 
@@ -27,7 +38,7 @@ def _gauge(device: str) -> Callable[[], int] | None:
         return lambda: int(memory.cuda_stats(index)["allocated_bytes"]["all"]["current"])
     started = monotonic()
     # The heap's own count is exact, but too slow to read where the heap is fragmented.
-    if device == "cpu" and memory.heap() and monotonic() - started < 0.01:
+    if memory.heap() and monotonic() - started < 0.002:
         return lambda: (memory.heap() or (0, 0))[0]
     return (lambda: memory.resident() or 0) if memory.resident() else None
 
@@ -48,38 +59,51 @@ class LineTrace(Trace):
         self._open: dict[int, tuple[_Call, int]] = {}  # by frame, with the level before its line
         self._costs: dict[_Call, int] = {}
         self._started: set[Site] = set()
-        self._steps = self._events = self._first_level = 0
-        self._began = 0.0
+        self._steps = self._events = self._first_level = self._net = 0
+        self._untraced: deque[float] = deque(maxlen=15)
+        self._began, self._traced_since = monotonic(), 0.0
+        self._lost_s = self._own_s = 0.0
         self._tracer = self._on_event
         self.after_each_step(self._on_step)
         return None
 
     def _on_step(self) -> None:
-        if not self._began:
-            self._begin()
-            return
-        self._steps += 1
-        if self._steps >= MOST_STEPS or (self._steps >= 3 and monotonic() - self._began > ENOUGH_S):
-            self._end()
+        now = monotonic()
+        if self._traced_since:
+            self._end_step(now)
+        else:
+            self._untraced.append(self.steps.duration)
+        is_enough = self._steps >= LEAST_STEPS and now - self._began > ENOUGH_S
+        if is_enough or self._steps >= MOST_STEPS:
+            self.remove()
+        elif self._lost_s <= HEAD_START_S + MOST_SHARE * (now - self._began):
+            self._begin_step()
 
-    def _user_frames(self) -> list[FrameType]:
-        return [f for f in outward(sys._getframe()) if is_user_file(f.f_code.co_filename)]
-
-    def _begin(self) -> None:
-        if sys.gettrace() is not None:
-            self.remove()  # a debugger or a coverage tool is at work
+    def _begin_step(self) -> None:
+        # A debugger or a coverage tool is at work, or the job has begun to compile.
+        if sys.gettrace() is not None or dynamo.has_compiled():
+            self.remove()
             return
-        self._began, self._first_level = monotonic(), self._read()
-        for frame in self._user_frames():
+        self._traced_since, self._own_s, self._events = monotonic(), 0.0, 0
+        self._first_level = self._read()
+        for frame in own_user_frames():
             frame.f_trace = self._tracer
             self._open_line(frame, self._first_level)
         sys.settrace(self._tracer)
 
-    def _end(self) -> None:
+    def _end_step(self, now: float) -> None:
         level = self._read()
-        for frame in self._user_frames():
+        for frame in own_user_frames():
             self._close_line(frame, level)
         self._switch_off()
+        self._steps, self._net = self._steps + 1, self._net + level - self._first_level
+        self._sum_up()
+        # The interpreter's own slow path shows only in the length of the step.
+        usual = sorted(self._untraced)[len(self._untraced) // 2]
+        self._lost_s += max(self._own_s, now - self._traced_since - usual) + monotonic() - now
+        self._traced_since = 0.0
+
+    def _sum_up(self) -> None:
         ranked = sorted(self._costs.items(), key=lambda item: -abs(item[1]))[:MAX_LINES]
         costs = [
             {
@@ -90,13 +114,12 @@ class LineTrace(Trace):
             }
             for (site, caller), size in ranked
         ]
-        self.result = {"steps": self._steps, "net_bytes": level - self._first_level, "costs": costs}
-        self.remove()
+        self.result = {"steps": self._steps, "net_bytes": self._net, "costs": costs}
 
     def _switch_off(self) -> None:
         if sys.gettrace() is self._tracer:
             sys.settrace(None)
-        for frame in self._user_frames():
+        for frame in own_user_frames():
             if frame.f_trace is self._tracer:
                 frame.f_trace = None
 
@@ -113,12 +136,13 @@ class LineTrace(Trace):
         return self._tracer
 
     def _on_line(self, frame: FrameType, event: str) -> None:
-        self._events += 1
+        self._events, started = self._events + 1, monotonic()
         level = self._read()
         self._close_line(frame, level)
         if event == "line":
             self._started.add(site_of(frame))
             self._open_line(frame, level)
+        self._own_s += monotonic() - started
 
     def _open_line(self, frame: FrameType, level: int) -> None:
         caller = user_site(frame.f_back) if frame.f_back else None

@@ -91,3 +91,34 @@ def test_the_probe_hangs_up_on_another_user_even_if_its_folder_is_opened(job):
         assert run_as(STRANGER, sys.executable, "-c", dial).stdout == "b''\n"
     finally:
         path.parent.chmod(0o700)
+
+
+IMPOSTOR = """
+import os, socket, sys
+os.makedirs(os.path.dirname(sys.argv[1]), exist_ok=True)
+listener = socket.socket(socket.AF_UNIX)
+listener.bind(sys.argv[1])
+os.chmod(sys.argv[1], 0o777)
+listener.listen()
+print("ready", flush=True)
+while True:
+    print("heard", listener.accept()[0].recv(100), flush=True)
+"""
+
+
+def test_another_users_socket_in_the_jobs_place_is_told_nothing(start_job, watch):
+    victim = OWNER + 2  # one who has no folder yet, so that the stranger can take its name
+    folder = Path(f"/tmp/mlwatch-{victim}")
+    job = start_job("as_user", victim, sys.executable, script_path("plain_python"))
+    impostor = start_job(
+        "as_user", STRANGER, sys.executable, "-c", IMPOSTOR, folder / f"{job.pid}.sock"
+    )
+    try:
+        session = watch(job)  # as root
+        wait_until(lambda: session.recording.records(Census), "a census")
+        real = Path(job.ask("probe().server._path"))
+        assert (real.parent != folder, real.stat().st_uid) == (True, victim)
+        assert set(impostor.wait_for("heard")) == {"b''"}
+    finally:
+        for each in Path("/tmp").glob(f"mlwatch-{victim}*"):
+            shutil.rmtree(each)

@@ -68,7 +68,13 @@ def in_tensorflow(_):
     return train, compiled.experimental_get_tracing_count, owners
 
 
-train, compilations, owners = globals()[f"in_{sys.argv[1]}"](sys.argv[2])
+def load(framework):
+    global train, compilations, owners
+    train, compilations, owners = globals()[f"in_{framework}"](sys.argv[2])
+
+
+if sys.argv[1] != "later":
+    load(sys.argv[1])
 
 
 def weights():

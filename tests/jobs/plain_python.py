@@ -60,6 +60,37 @@ def fork():
     return json.loads(os.read(reading, 100))
 
 
+def replace(*_):
+    os.execv(sys.executable, [sys.executable, *sys.argv])
+
+
+def probe():
+    return sys.modules["_mlwatch_probe.probe"].current()
+
+
+def mark_steps(count):
+    for _ in range(count):
+        probe().mark_step()
+    return count
+
+
+def take_over_descriptors():
+    """As a daemon does that closes everything, and then opens sockets of its own."""
+    import socket
+
+    numbers = [int(n) for n in os.listdir("/proc/self/fd") if os.path.exists("/proc/self/fd/" + n)]
+    for number, (near, far) in [(n, socket.socketpair()) for n in numbers if n > 2]:
+        far.send(b"mine")
+        os.dup2(near.fileno(), number)
+        kept.append((number, far))
+    return len(kept)
+
+
+def still_its_own():
+    return [os.read(number, 100).hex() for number, _ in kept]
+
+
+signal.signal(signal.SIGUSR1, replace)
 reader = threading.Thread(target=answer)
 reader.start()
 print("ready", flush=True)

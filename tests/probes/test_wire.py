@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlwatch.attach import ProbeError, connect, find_process
+from mlwatch.attach import Link, LinkClosed, ProbeError, connect, find_process
 from mlwatch.attach.link import dial
 from mlwatch.attach.payload import probe_sources
 from mlwatch.probes import wire
@@ -27,18 +27,56 @@ def frame(body):
     return struct.pack(">I", len(body)) + body
 
 
-@pytest.mark.parametrize(
-    "data",
-    [b"\xff\xff\xff\xff", frame(b"not json"), frame(b"[]"), frame(b"[" * 60_000), frame(b"\xff")],
-    ids=["oversized", "text", "no object", "deep", "not UTF-8"],
-)
-def test_the_probe_hangs_up_on_a_bad_frame_and_serves_the_next_monitor(start_job, data):
-    process = find_process(start_job("plain_python").pid)
-    link = connect(process)
+BAD_FRAMES = {
+    "oversized": b"\xff\xff\xff\xff",
+    "text": frame(b"not json"),
+    "no object": frame(b"[]"),
+    "deep": frame(b"[" * 60_000),
+    "not UTF-8": frame(b"\xff"),
+}
+
+
+@pytest.mark.parametrize("kind", [*BAD_FRAMES, "never finished"])
+def test_the_probe_hangs_up_on_a_bad_frame_and_serves_the_next_monitor(start_job, kind):
+    job = start_job("plain_python")
+    job.ask("sys.setrecursionlimit(10**7)")
+    link = connect(process := find_process(job.pid))
     with dial(process) as rude:
-        rude.sendall(data)
-        assert rude.recv(1, socket.MSG_WAITALL) == b""
+        rude.settimeout(60)
+        rude.sendall(BAD_FRAMES.get(kind, frame(b"{}")[:-1]))
+        assert rude.recv(1) == b""
     assert link.ask("hello")["pid"] == process.pid
+
+
+@pytest.mark.parametrize("command", ["hello", "census", "preview"])
+def test_the_probe_hangs_up_on_endless_commands(start_job, command):
+    job = start_job("plain_python")
+    link = connect(process := find_process(job.pid))
+    commands = wire.encode({"type": command, "remedy": "trim"}) * 100
+    with dial(process) as rude, pytest.raises(ConnectionError):
+        rude.settimeout(60)
+        for _ in range(1000):
+            rude.sendall(commands)
+    assert job.ask("len(probe()._tasks)") <= 64
+    assert link.ask("hello")["pid"] == process.pid
+
+
+@pytest.mark.parametrize(
+    "data", [*BAD_FRAMES.values(), frame(b"[]," * 10**6)], ids=[*BAD_FRAMES, "wide"]
+)
+def test_the_monitor_hangs_up_on_a_bad_frame(data):
+    near, far = socket.socketpair()
+    link = Link(near)
+    answer = link.send("hello")[1]
+    with far:
+        far.sendall(data)
+        assert link.closed.wait(60)
+    assert isinstance(answer.exception(), LinkClosed)
+
+
+def test_a_frame_is_refused_by_its_length_before_any_of_it_is_kept():
+    with pytest.raises(wire.ProtocolError, match="over the limit"):
+        wire.Decoder(wire.MAX_REPORT).feed(struct.pack(">I", wire.MAX_REPORT + 1))
 
 
 def test_the_probe_knows_only_its_own_commands_and_serves_only_the_jobs_code(start_job):

@@ -1,0 +1,63 @@
+"""The way in on Windows, whose Python has no Unix sockets: a loopback port, and two secrets.
+
+Every user can reach the port, but only the job's own can read the file that holds the secrets.
+The monitor shows the first, and the probe answers with the second.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+
+HOST = "127.0.0.1"
+SECRET_BYTES = 32
+_FILE = struct.Struct(f">H{SECRET_BYTES}s{SECRET_BYTES}s")
+
+
+def is_needed() -> bool:
+    return not hasattr(socket, "AF_UNIX")
+
+
+def path_for(pid: int) -> str:
+    profile = os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
+    return os.path.join(profile, "mlwatch-probes", f"{pid}.port")
+
+
+def matches(given: bytes, secret: bytes) -> bool:
+    import hmac
+
+    return hmac.compare_digest(given, secret)
+
+
+def listen(path: str, secrets: tuple[bytes, bytes]) -> socket.socket:
+    listener = socket.socket()
+    try:
+        if hasattr(socket, "SO_EXCLUSIVEADDRUSE"):
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+        listener.bind((HOST, 0))
+        listener.listen()
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(_FILE.pack(listener.getsockname()[1], *secrets))
+    except OSError:
+        listener.close()
+        raise
+    return listener
+
+
+def dial(pid: int, timeout_s: float) -> socket.socket | None:
+    try:
+        with open(path_for(pid), "rb") as file:
+            port, ours, theirs = _FILE.unpack(file.read(_FILE.size))
+        connection = socket.create_connection((HOST, port), timeout_s)
+    except (OSError, struct.error):
+        return None
+    try:
+        connection.sendall(ours)
+        if matches(connection.recv(SECRET_BYTES), theirs):
+            return connection
+    except OSError:
+        pass
+    connection.close()
+    return None

@@ -1,0 +1,143 @@
+"""The hooks that find steps. They run at every step, so they do as little as they can."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from collections.abc import Callable, Hashable
+from sys import _getframe
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from ..frames import outward, site_of, user_frame, user_site
+from ..patching import Layer, Patches
+from ..steps import MAX_RIVALS, MAX_UNSENT, Shortcut
+from .base import Observer
+
+if TYPE_CHECKING:
+    from ..probe import Probe
+
+
+def _with_shortcut(shortcut: Shortcut, stamps: list[float], otherwise: Layer) -> Layer:
+    def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if args and id(args[0]) == shortcut.subject and len(stamps) < MAX_UNSENT:
+            result = proceed(*args, **kwargs)
+            stamps.append(monotonic())
+            return result
+        return otherwise(proceed, *args, **kwargs)
+
+    return layer
+
+
+class Clocks(Observer):
+    """Keeps a clock's hooks in place only while no better clock is ticking."""
+
+    finds_steps = True
+    interval_s = 0.25
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self._offers: dict[int, tuple[Patches, Layer, tuple[tuple[Any, str], ...]]] = {}
+
+    def offer(self, clock: int, layer: Layer, *places: tuple[Any, str]) -> None:
+        self.withdraw(clock)
+        for owner, name in places:
+            getattr(owner, name)  # one that is missing is reported now, not when it is needed
+        self._offers[clock] = Patches(), layer, places
+
+    def withdraw(self, clock: int) -> None:
+        offer = self._offers.pop(clock, None)
+        if offer:
+            offer[0].remove()
+
+    def poll(self, now: float) -> None:
+        is_silent = self.steps.is_silent(now)
+        for clock, (patches, layer, places) in self._offers.copy().items():
+            if clock > self.steps.clock and not is_silent:
+                patches.remove()
+            elif not patches:
+                for owner, name in places:
+                    patches.add(owner, name, layer)
+                if clock not in self._offers:  # withdrawn meanwhile, by the job's thread
+                    patches.remove()
+
+    def remove(self) -> None:
+        super().remove()
+        for clock in list(self._offers):
+            self.withdraw(clock)
+
+    def counts(self, subject: Any) -> bool:
+        """Asked of each call that does not take the shortcut."""
+        return True
+
+    def source_of(self, subject: Any) -> Hashable:
+        """What tells calls from one line apart."""
+        return None
+
+    def per_object(self, clock: int, *, rivals: bool = True) -> Layer:
+        """For a method that ends a step. With `rivals`, only one object's calls count."""
+        shortcut = Shortcut()
+
+        def tick(subject: Any = None, *_: Any) -> None:
+            if self.counts(subject) and self.steps.tick(clock, id(subject) if rivals else None):
+                self.steps.open_shortcut(shortcut, id(subject))
+
+        return _with_shortcut(shortcut, self.steps.stamps, self.following(tick))
+
+    def per_function(self, clock: int) -> Layer:
+        """As `per_line`, but a function that only the one line calls is known by itself."""
+        shortcut = Shortcut()
+        called_elsewhere: set[int] = set()
+
+        def tick(function: Any = None, *_: Any) -> None:
+            if not self.counts(function):
+                return
+            was_ticking = self.steps.clock == clock
+            if self.steps.tick(clock, user_site()):
+                if id(function) not in called_elsewhere:
+                    self.steps.open_shortcut(shortcut, id(function))
+            elif was_ticking and len(called_elsewhere) < MAX_RIVALS:
+                called_elsewhere.add(id(function))
+
+        return _with_shortcut(shortcut, self.steps.stamps, self.outermost(tick))
+
+    def per_line(self, clock: int) -> Layer:
+        """For calls of which only the outermost count, and of those only one line's."""
+        shortcut, stamps = Shortcut(), self.steps.stamps
+        inside: set[int] = set()
+        tick = self._line_ticker(clock, shortcut)
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            thread = get_ident()
+            if thread in inside:
+                return proceed(*args, **kwargs)
+            try:
+                inside.add(thread)
+                result = proceed(*args, **kwargs)
+            finally:
+                inside.discard(thread)
+            if args and id(type(args[0])) == shortcut.subject and len(stamps) < MAX_UNSENT:
+                try:
+                    caller = _getframe(shortcut.depth)
+                    if caller.f_lasti == shortcut.offset and caller.f_code is shortcut.code:
+                        stamps.append(monotonic())
+                        return result
+                except ValueError:  # a shallower stack, so another line
+                    pass
+            self.guarded(tick, *args[:1])
+            return result
+
+        return layer
+
+    def _line_ticker(self, clock: int, shortcut: Shortcut) -> Callable[..., None]:
+        def tick(subject: Any = None) -> None:
+            if not self.counts(subject):
+                return
+            caller = user_frame()
+            site = site_of(caller) if caller else None
+            if self.steps.tick(clock, (self.source_of(subject), site)) and caller:
+                from_layer = enumerate(outward(_getframe(2)))
+                shortcut.depth = next(depth for depth, frame in from_layer if frame is caller)
+                shortcut.code, shortcut.offset = caller.f_code, caller.f_lasti
+                self.steps.open_shortcut(shortcut, id(type(subject)))
+
+        return tick

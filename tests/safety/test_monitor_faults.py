@@ -1,0 +1,149 @@
+"""The monitor dies, freezes, comes back again and again, or meets another release's probe."""
+
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from mlwatch.attach import connect, find_process, payload
+from mlwatch.probes import peers
+from mlwatch.recording import names, open_recording
+from mlwatch.recording.records import Census, Notice
+from mlwatch.remedies import Options
+from mlwatch.session import Session
+from tests.helpers import MLWATCH, mlwatch, wait_until
+
+PROBE = "sys.modules['_mlwatch_probe.probe'].current()"
+
+
+def start_monitor(*arguments):
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen([*MLWATCH, *map(str, arguments)], stdout=quiet, stderr=quiet)
+
+
+@pytest.mark.parametrize(
+    ("framework", "remedy"), [("torch", "trim"), ("tensorflow", "compile-step")]
+)
+def test_a_remedy_whose_monitor_is_killed_before_it_holds_is_taken_back(
+    start_job, framework, remedy
+):
+    job = start_job("invisible", framework, "nothing")
+    weights, functions = job.ask("weights()"), job.ask("functions()")
+    connect(find_process(job.pid)).close()
+    with start_monitor("apply", job.pid, remedy) as monitor:
+        # The job is making no steps, so the remedy waits, with its hooks in place.
+        wait_until(lambda: job.ask(f"len({PROBE}.remedies._preparing)"), "the remedy")
+        wait_until(lambda: job.ask("is_hooked()"), "hooks")
+        monitor.kill()
+    wait_until(lambda: job.ask("functions()") == functions, "the original functions", 20)
+    assert connect(find_process(job.pid)).in_force == {}
+    assert job.ask("weights()") == weights
+    assert job.finish() == 0
+
+
+def test_a_remedy_whose_monitor_is_killed_while_measuring_holds_until_undone(start_job):
+    job = start_job("invisible", "torch", "nothing")
+    weights, functions = job.ask("weights()"), job.ask("functions()")
+    connect(find_process(job.pid)).close()
+
+    def is_in_force():
+        assert job.ask("weights()") == weights
+        return job.ask(f"{PROBE}.remedies.in_force()")
+
+    with start_monitor("apply", job.pid, "trim", "--measure", 3) as monitor:
+        wait_until(is_in_force, "the remedy")
+        monitor.kill()
+    wait_until(lambda: job.ask(f"not {PROBE}.listeners"), "the hang-up")
+    assert is_in_force()
+    assert mlwatch("apply", job.pid, "trim", "--undo").returncode == 0
+    wait_until(lambda: job.ask("functions()") == functions, "the original functions", 20)
+
+
+def test_a_suspended_monitor_costs_the_job_a_bounded_queue_and_is_told(start_job, tmp_path):
+    job, path = start_job("plain_python"), tmp_path / "run.mlwatch"
+    connect(find_process(job.pid)).close()
+    with start_monitor("record", "--pid", job.pid, "-o", path) as monitor:
+        try:
+            wait_until(lambda: job.ask("len(probe().listeners)"), "the monitor")
+            monitor.send_signal(signal.SIGSTOP)
+            stalled = "probe().listeners[0]"
+            wait_until(lambda: job.ask(f"mark_steps(5000) and {stalled}.dropped"), "drops")
+            assert job.ask(f"len({stalled}.backlog)") <= peers.MAX_BACKLOG
+            assert connect(find_process(job.pid)).ask("census") is not None
+            monitor.send_signal(signal.SIGCONT)
+            wait_until(lambda: job.ask(f"not {stalled}.dropped and not {stalled}.backlog"))
+            notices = wait_until(lambda: open_recording(path).records(Notice), "a notice")
+            assert "dropped" in notices[0].text
+        finally:
+            monitor.kill()
+    assert (job.finish(), job.errors) == (0, "")
+
+
+def test_monitors_that_start_together_each_get_all_they_ask_for(start_job, tmp_path):
+    job, paths = start_job("plain_python"), [tmp_path / f"{n}.mlwatch" for n in range(3)]
+    monitors = [start_monitor("record", "--pid", job.pid, "-o", path) for path in paths]
+    try:
+        for path in paths:
+            wait_until(lambda path=path: path.exists() and path.stat().st_size)
+            wait_until(lambda path=path: open_recording(path).records(Census), "its census")
+        assert psutil.Process(job.pid).num_threads() == 3
+    finally:
+        assert (job.finish(), job.errors) == (0, "")
+    assert [monitor.wait(60) for monitor in monitors] == [0, 0, 0]
+
+
+def test_two_hundred_attaches_leave_threads_descriptors_and_memory_flat(start_job):
+    job = start_job("invisible", "torch", "nothing")
+    job.ask("weights()")
+    process, functions, levels = find_process(job.pid), job.ask("functions()"), []
+    for cycle in range(200):
+        link = connect(process)
+        link.ask("watch")
+        link.ask("census")
+        assert job.ask("is_hooked()")
+        link.close()
+        wait_until(lambda: job.ask(f"not {PROBE}.observers._installed"), "the detach")
+        if cycle in (49, 199):
+            assert job.ask("functions()") == functions
+            blocks = job.ask("gc.collect() * 0 + sys.getallocatedblocks()")
+            levels.append((process.num_threads(), process.num_fds(), blocks, process.memory_info()))
+    (threads, descriptors, blocks, memory), last = levels
+    assert last[:2] == (threads, descriptors)
+    assert last[2] - blocks < 150  # less than one object an attach
+    assert last[3].rss - memory.rss < 2**20
+
+
+def plant_altered(job, monkeypatch, file, old, new):
+    sources = payload.probe_sources()
+    assert old in sources[file]
+    with monkeypatch.context() as patch:
+        altered = sources | {file: sources[file].replace(old, new)}
+        patch.setattr(payload, "probe_sources", lambda: altered)
+        patch.setattr("mlwatch.attach.planting.payload", payload.payload.__wrapped__)
+        session = Session.attach(job.pid)
+        session.wait_for_probe()
+        session.close()
+
+
+def test_an_older_probe_is_reused_for_what_it_can_do(start_job, watch, monkeypatch):
+    job = start_job("plain_python")
+    plant_altered(job, monkeypatch, "commands.py", '"apply":', '"not yet":')
+    session = watch(job)
+    wait_until(lambda: job.ask("mark_steps(3)") and len(session.recording.series(names.STEP)))
+    wait_until(lambda: session.recording.records(Census), "a census")
+    event = session.apply("trim", Options())
+    assert event.state == "failed"
+    assert "does not know that command" in event.detail
+    wait_until(lambda: psutil.Process(job.pid).num_threads() == 3, "one probe thread")
+
+
+def test_a_probe_of_another_protocol_is_left_alone(start_job, monkeypatch, tmp_path):
+    job, path = start_job("plain_python"), tmp_path / "outside.mlwatch"
+    plant_altered(job, monkeypatch, "wire.py", "VERSION = 1", "VERSION = 0")
+    done = mlwatch("record", "--pid", job.pid, "--duration", 1, "-o", path)
+    assert done.returncode == 0
+    assert "release that this one cannot talk to" in done.stderr
+    assert open_recording(path).series(names.RSS).last[1] > 0
+    assert psutil.Process(job.pid).num_threads() == 3
+    assert (job.finish(), job.errors) == (0, "")
