@@ -5,8 +5,9 @@ BIN := $(VENV)/bin
 LINKS := mlwatch/ui mlwatch/probes mlwatch/resources
 # Each test spends most of its time waiting on a child process.
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
+FUZZ_S ?= 300
 
-.PHONY: demo test test-slow lint benchmarks clean
+.PHONY: demo test test-slow test-older soak fuzz lint cost benchmarks clean
 
 demo: $(VENV)/.demo
 	@scripts/system-packages.sh $(BIN)/python window
@@ -15,11 +16,24 @@ demo: $(VENV)/.demo
 test: lint
 	@scripts/system-packages.sh $(BIN)/python tests
 	@scripts/other-pythons.sh
+	@scripts/test-servers.sh
 	$(PYTEST)
 
 test-slow: $(VENV)/.libraries
 	@scripts/system-packages.sh $(BIN)/python tests
+	@scripts/test-servers.sh
 	$(BIN)/pytest -m slow
+
+test-older: $(VENV)/.dev
+	scripts/older-frameworks.sh
+	$(BIN)/pytest -m older
+
+soak: $(VENV)/.dev
+	@scripts/other-pythons.sh
+	SOAK_ATTACHES=1000 $(PYTEST) tests/safety/test_soak.py
+
+fuzz: $(VENV)/.fuzz
+	for each in frames recordings; do $(BIN)/python tests/fuzz/fuzz.py $$each $(FUZZ_S) || exit; done
 
 lint: $(VENV)/.dev $(LINKS)
 	$(BIN)/ruff check .
@@ -27,12 +41,15 @@ lint: $(VENV)/.dev $(LINKS)
 	$(BIN)/mypy -p mlwatch
 	$(BIN)/lint-imports
 
-benchmarks: $(VENV)/.dev
-	for each in attach census remedies hessians recording window; do \
+cost: $(VENV)/.peers
+	$(BIN)/python benchmarks/cost
+
+benchmarks: cost
+	for each in census remedies hessians recording window processes; do \
 		$(BIN)/python benchmarks/$$each.py || exit; done
 
 clean:
-	rm -rf $(VENV) .pythons build dist *.egg-info $(LINKS)
+	rm -rf $(VENV) .pythons .tools build dist *.egg-info $(LINKS)
 
 # mypy and import-linter cannot follow setuptools' package-dir, so show them the installed layout.
 $(LINKS):
@@ -52,6 +69,6 @@ $(VENV)/.dev: $(VENV)/.demo
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
-$(VENV)/.libraries: $(VENV)/.dev
-	$(BIN)/pip install --quiet --editable '.[libraries]'
+$(VENV)/.libraries $(VENV)/.fuzz $(VENV)/.peers: $(VENV)/.%: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@

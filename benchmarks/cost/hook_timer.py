@@ -1,0 +1,65 @@
+"""Time the probe's hooks where they run, with the caches as a real step leaves them.
+
+Each patched function gets one stopwatch outside the hook and one between the hook and the
+original. On half of the steps the hooks are left out, which measures the stopwatches themselves.
+"""
+
+import random
+import sys
+import time
+
+import mlwatch
+
+now = time.perf_counter_ns
+
+
+class HookTimer:
+    def __init__(self):
+        """Must come before the first attach, since hooks come and go."""
+        self.total, self.hooked, self._coin = 0, True, random.Random(0)
+        mlwatch.listen()
+        patching, timer = sys.modules["_mlwatch_probe.patching"], self
+
+        class TimedSlot(patching._Slot):
+            def __init__(self, owner, name):
+                super().__init__(owner, name)
+                self.untimed = self.original
+                self.timed, self.stand_in = timer.surround(self.original, self.stand_in)
+                setattr(owner, name, self.stand_in)
+
+            def rebuild(self):
+                self.original = self.timed if self.layers else self.untimed
+                super().rebuild()
+
+        patching._Slot = TimedSlot
+
+    def surround(self, original, hook):
+        def inner(*args, **kwargs):
+            self.total += now()
+            result = original(*args, **kwargs)
+            self.total -= now()
+            return result
+
+        def outer(*args, **kwargs):
+            call = hook if self.hooked else inner
+            self.total -= now()
+            result = call(*args, **kwargs)
+            self.total += now()
+            return result
+
+        # Or the probe would take these for the user's lines, and look no further up the stack.
+        for each in (inner, outer):
+            each.__code__ = each.__code__.replace(co_filename="<stopwatch>")
+        return inner, outer
+
+    def measure(self, step, seconds):
+        """Seconds between the stopwatches in each step: with the hooks, and without."""
+        samples, deadline = {True: [], False: []}, time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self.total, self.hooked = 0, self._coin.random() < 0.5
+            step()
+            # A hook that came or went in mid-call has stopped a watch that it never started.
+            if 0 <= self.total < 10**9:
+                samples[self.hooked].append(self.total / 1e9)
+        self.hooked = True
+        return samples[True], samples[False]
