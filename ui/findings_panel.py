@@ -134,7 +134,9 @@ class FindingsPanel(Panel):
         self.place.setText(place)
         self.place.explain(finding.file or "")
         self.source.show_code(excerpt, finding.line)
-        self.editor_button.setVisible(bool(finding.file) and not finding.cell)
+        # A file of the same name on this machine may hold other code.
+        is_here = not (finding.cell or self.job.recording.header.host)
+        self.editor_button.setVisible(bool(finding.file) and is_here)
         self.remedy_button.setVisible(finding.remedy in REMEDIES and self.job.live)
         self.remedy_button.setText(without_mnemonics(remedy_title(finding.remedy or "")) + "…")
 

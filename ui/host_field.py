@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class HostField(QWidget):
     """Nothing connects before Enter or the button, so a half-typed name is never tried."""
 
-    chosen = Signal(object)  # a Route, or None for this machine
+    chosen = Signal(object)  # a Route to connect by, or None when the host has been edited
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,18 +48,20 @@ class HostField(QWidget):
         self.command.setText(self._known.get(text.strip(), ""))
         self.command.setEnabled(bool(text.strip()))
         self.connect_button.setEnabled(bool(text.strip()))
-        if not text.strip():
-            self.chosen.emit(None)
+        self.chosen.emit(None)
+
+    def named(self) -> str:
+        return self.host.text().strip()
 
     def _choose(self) -> None:
-        self.chosen.emit(self.route_to(self.host.text().strip()))
+        self.chosen.emit(self.route_to(self.named()))
 
     def route_to(self, host: str | None) -> Route | None:
         if not host:
             return None
         from mlwatch.remote.ssh import Route
 
-        is_shown = host == self.host.text().strip()
+        is_shown = host == self.named()
         return Route(host, self.command.text().strip() if is_shown else self._known.get(host, ""))
 
     def remember(self, route: Route) -> None:

@@ -92,9 +92,10 @@ class StartPage(QWidget):
         self._filter()
 
     def refresh(self) -> None:
-        if (lister := self._lister) is None:
+        lister = self._lister
+        if not self.machine.named():
             self._job_reader.request(_running_jobs)
-        elif not self._asking and self._obstacle is None:  # a failed login is never repeated
+        elif lister and not self._asking and not self._obstacle:  # no failed login is repeated
             self._asking = True
             answered = partial(self._take_answer, lister)
             background.start(self, lister.jobs, answered, answered)
@@ -146,7 +147,7 @@ class StartPage(QWidget):
         self._filter()
 
     def _take_jobs(self, jobs: list[JobInfo]) -> None:
-        if self._lister is None:
+        if not self.machine.named():
             self._jobs = jobs
             self._filter()
 
@@ -163,10 +164,12 @@ class StartPage(QWidget):
         return None
 
     def _why_no_rows(self, typed: Target | None) -> str:
-        host = self._lister and self._lister.route.host
+        host = self.machine.named()
         if typed:
             where = f" on {typed.host or host}" if typed.host or host else ""
             return f"No listed job matches. Press Enter to attach to PID {typed.pid}{where} anyway."
+        if host and not self._lister:
+            return f"Press Connect to list the jobs on {host}."
         if self._obstacle:
             return f"{self._obstacle.message} {self._obstacle.hint}"
         if self._jobs is None:
@@ -186,11 +189,11 @@ class StartPage(QWidget):
         self.attach_button.setEnabled(bool(rows or typed))
 
     def _attach(self) -> None:
-        route, typed = self._lister and self._lister.route, self._typed()
-        if pid := self.jobs.current_key():
-            self.attach_wanted.emit(pid, route)
-        elif typed:
-            self.attach_wanted.emit(typed.pid, self.machine.route_to(typed.host) or route)
+        host, typed = self.machine.named(), self._typed()
+        if typed and typed.host:
+            self.attach_wanted.emit(typed.pid, self.machine.route_to(typed.host))
+        elif (pid := self.jobs.current_key() or (typed and typed.pid)) is not None:
+            self.attach_wanted.emit(pid, self.machine.route_to(host))
 
 
 def _running_jobs() -> list[JobInfo]:

@@ -224,7 +224,8 @@ def _reflective_reads(program: Program, holder: Holder) -> list[ast.AST]:
     last = _holder_name(holder)
     found: list[ast.AST] = []
     for node, place in program.places.items():
-        if place.file not in files:
+        # A notebook's variables have no file: they belong to all of its cells.
+        if place.file not in files and holder.file is not None:
             continue
         match node:
             case ast.Call(func=ast.Name(id=name)) if name in _REFLECTION:
@@ -255,12 +256,23 @@ def _holder_name(holder: Holder) -> str:
     return next(part for part in reversed(split_path(holder.path)) if part[0] != "[").lstrip(".")
 
 
+def _hides_code(program: Program, name: str) -> bool:
+    """IPython turns a line under a magic, such as %%time, into a string."""
+    calls = (
+        c for kind in ("run_line_magic", "run_cell_magic") for c in program.calls.get(kind, ())
+    )
+    texts = (str(a.value) for call in calls for a in call.args if isinstance(a, ast.Constant))
+    return any(word in text for text in texts for word in (name, "backward", "grad"))
+
+
 def why_still_needed(program: Program, holder: Holder) -> str | None:
     """None only where no use of the holder can lead to a gradient."""
     if program.unreadable:
         file = os.path.basename(min(program.unreadable))
         return f"{file} cannot be read as the job loaded it, so its uses cannot be checked"
     name, flow = _holder_name(holder), _Flow(program)
+    if _hides_code(program, name):
+        return "code under a notebook's % magic cannot be checked"
     named_parts = [part for part in split_path(holder.path) if part[0] != "["]
     if not any(_name_of(node) == name for node in program.places if isinstance(node, ast.expr)):
         return "it belongs to a library, whose uses of it cannot be checked"

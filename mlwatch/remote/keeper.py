@@ -56,6 +56,7 @@ class Keeper:
         self._feeding = threading.Lock()
         self._peer: Peer | None = None
         self._heard_at = time.monotonic()
+        self._was_answered = False
         self._leaving = threading.Event()
         self._cancels: dict[int, threading.Event] = {}
 
@@ -85,6 +86,8 @@ class Keeper:
             time.sleep(TICK_S / 5)
 
     def _is_awaited(self) -> bool:
+        if not self._was_answered and not self._is_connected():
+            return False  # the client gave up before it knew of this session
         return time.monotonic() - self._heard_at < max(self._grace_s, 5 * messages.PULSE_S)
 
     def _is_connected(self) -> bool:
@@ -112,7 +115,7 @@ class Keeper:
                 message = messages.receive(partial(os.read, peer.incoming), messages.from_client)
                 if peer.over.is_set():
                     break
-                self._heard_at = time.monotonic()
+                self._heard_at, self._was_answered = time.monotonic(), True
                 self._take(message)
         peer.drop()
         os.close(peer.incoming)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,7 @@ from mlwatch.units import format_seconds
 GRACE_S = 600.0  # how long the server goes on recording with nobody connected
 SILENT_S = 10.0
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 15.0
+MOST_QUICK_STARTS, QUICK_S = 2, 120.0
 LEAVING_S = 6.0
 DIAGNOSE_S, DIAGNOSIS_CPU_SHARE = 1.0, 0.02
 PRUNE_S = 600.0
@@ -48,6 +50,7 @@ class RemoteSession:
         # Remedies that were asked for at the start stay in force, or were undone on purpose.
         self._request = replace(request, apply=(), require_probe=False)
         self._attached, self._received = attached, 0
+        self._starts: deque[float] = deque(maxlen=MOST_QUICK_STARTS)
         self._mirror, self._calls = Mirror(journal, self._host), Calls(self._host)
         self._calls.tunnel = tunnel
         self._stop, self._ended = threading.Event(), threading.Event()
@@ -250,7 +253,14 @@ class RemoteSession:
     def _reconnect(self, cause: str) -> Tunnel | None:
         grace = format_seconds(self._request.grace_s)
         reason = f"The connection to {self._host} was lost: {cause}."
-        self._mirror.show_trouble(reason, f"Trying again. Recording goes on there for {grace}.")
+        hint = f"Trying again. If the machine is up, recording goes on there for {grace}."
+        self._mirror.show_trouble(reason, hint)
+        if len(self._starts) == MOST_QUICK_STARTS and time.monotonic() - self._starts[0] < QUICK_S:
+            # The job must not be attached to over and over.
+            raise AttachError(
+                f"The mlwatch on {self._host} keeps ending.",
+                hint="Run `mlwatch record --pid PID -o FILE` there, to see why.",
+            )
         pause_s = FIRST_RETRY_S
         while not self._stop.wait(pause_s):
             pause_s, tunnel = min(2 * pause_s, LONGEST_RETRY_S), Tunnel(self._route)
@@ -272,7 +282,7 @@ class RemoteSession:
                 return None
             if answer is not None:
                 raise unexpected(self._host, answer)
-        rest = f"The mlwatch there leaves the job within {grace}, and keeps {self._attached.path}."
+        rest = f"The mlwatch there leaves within {grace}. Its recording is {self._attached.path}."
         raise AttachError(reason, hint=rest)
 
     def _resume(self, attached: Attached) -> None:
@@ -281,5 +291,6 @@ class RemoteSession:
                 f"The session on {self._host} had ended, so mlwatch attached anew after a gap. "
                 f"Part of the gap may be in {self._attached.path} there."
             )
+            self._starts.append(time.monotonic())
             self._mirror.follow_new_session(attached.header)
             self._attached, self._received = attached, 0

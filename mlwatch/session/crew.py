@@ -22,7 +22,7 @@ from mlwatch.sampling.journal import Journal
 from mlwatch.sampling.launchers import Role, command_of, is_launcher, is_python_launcher
 from mlwatch.sampling.processes import readable
 from mlwatch.sampling.tree import JobTree, Ranks
-from mlwatch.session.member import Member, Sampled
+from mlwatch.session.member import SLOWEST, Member, Sampled
 
 LOOK_S, EAGER_LOOK_S = 2.0, 0.5
 LOOK_CPU_SHARE, EAGER_CPU_SHARE = 0.004, 0.03
@@ -70,6 +70,7 @@ class Crew:
         if self._tree.root_is_launcher:
             journal.add(Launcher(t=0.0))
             self._root = Sampled(root, journal, child)
+            self._root.crowd = SLOWEST
         else:
             self._root = Member(root, journal, child, self.gpus, investigate)
             self.members = (self._root,)

@@ -24,8 +24,8 @@ from mlwatch.session.repairing import Repairs
 from mlwatch.session.sources import Sources
 from mlwatch.session.threads import Threads
 
-# With more ranks than this, each is sampled less often, down to a quarter of the usual rate.
-FEW_RANKS, SLOWEST = 4, 4.0
+# The ranks share one process's rate of sampling, but each gets at least this part of it.
+SLOWEST = 6
 
 
 class Sampled:
@@ -43,7 +43,7 @@ class Sampled:
         self._repeat("RSS", RssSampler(process, journal).sample)
 
     def _repeat(self, what: str, work: Callable[[], float]) -> None:
-        self._threads.repeat(what, lambda: work() * min(max(self.crowd / FEW_RANKS, 1), SLOWEST))
+        self._threads.repeat(what, lambda: work() * min(self.crowd, SLOWEST))
 
     def has_ended(self) -> bool:
         self.is_over = self.is_over or self._ending.has_happened()

@@ -10,10 +10,12 @@ from mlwatch.recording.records import (
     Gpu,
     Header,
     Holder,
+    Launcher,
     NoGpu,
     ProbeStatus,
     Profile,
     ProfileRow,
+    Rank,
     Runtime,
     Source,
 )
@@ -118,3 +120,25 @@ def finding(**changes):
 def saved(recording, path):
     save_copy(recording, path)
     return path
+
+
+def job_of_ranks(leaks, profiles=None, seconds=60, gpu=False):
+    """Under a launcher. Rank N is process 100 + N, and leaks `leaks[N]` KiB with each step.
+
+    `profiles(rank, t)` gives the rows of its stack samples over the second up to `t`.
+    """
+    recording = empty_recording("torchrun")
+    recording.add(Launcher(t=0))
+    ends, samples = (np.arange(step, seconds, step) for step in (STEP_S, 0.1))
+    for rank, leak in enumerate(leaks):
+        pid, rss = 100 + rank, BASE_RSS + samples / STEP_S * leak * KIB
+        recording.add(Rank(t=0, member=pid, rank=rank, cmdline=["python", "train.py"]))
+        recording.add(ProbeStatus(t=0, member=pid, state="attached"))
+        recording.add_points(names.of_member(pid, names.STEP), ends, np.full(len(ends), STEP_S))
+        recording.add_points(names.of_member(pid, names.RSS), samples, rss)
+        recording.add_points(names.of_member(pid, names.HOST_AVAILABLE), 0, 1024 * GIB)
+        if gpu:
+            recording.add(Gpu(t=0, member=pid, key=f"g{rank}", label=f"cuda:{rank}"))
+        for t in range(1, seconds) if profiles else ():
+            recording.add(Profile(t=t, member=pid, span_s=1, rows=profiles(rank, t)))
+    return recording

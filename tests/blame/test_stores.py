@@ -155,3 +155,20 @@ def test_any_doubt_is_a_refusal_that_cites_its_line(use):
 def test_source_that_has_changed_since_the_job_started_proves_nothing():
     program = program_of("kept.append(loss)", edited=True)
     assert "cannot be read as the job loaded it" in why_still_needed(program, holder("kept"))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "get_ipython().run_cell_magic('time', '', 'sum(kept).backward()')",
+        "globals()['ke' + 'pt'][0].backward()",
+    ],
+)
+def test_a_use_that_another_cell_of_a_notebook_hides_is_a_refusal(cell):
+    program, kept = (
+        program_of("kept.append(loss)"),
+        Holder(path="kept", scope="__main__", type="list"),
+    )
+    assert why_still_needed(program, kept) is None
+    program.add("/tmp/ipykernel_7/2.py", cell)
+    assert why_still_needed(program, kept)

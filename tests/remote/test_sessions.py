@@ -82,14 +82,14 @@ def test_a_remedy_is_previewed_applied_cancelled_in_its_measuring_and_undone(job
 def test_a_cut_connection_is_shown_retried_and_resumed_with_no_gap(server, job, attach):
     session = attach(job.pid)
     steps_arrive(session)
-    for _ in range(2):
-        calls = server.line.calls
+    for attempts in (2, 1):
+        until = server.line.calls + attempts
         server.line.cut()
         wait_until(lambda: "connection to gpu1 was lost" in shown(session), "the warning")
         assert status_of(session.recording).condition.severity == "warning"
         with pytest.raises(AttachError, match="Nothing was changed"):
             session.apply("trim", Options())
-        wait_until(lambda calls=calls: server.line.calls >= calls + 2, "more attempts")
+        wait_until(lambda until=until: server.line.calls >= until, "more attempts")
         server.line.is_up = True
         wait_until(lambda: not shown(session), "the warning to go")
         steps_arrive(session)
@@ -126,7 +126,7 @@ def test_a_death_during_the_outage_arrives_with_its_post_mortem(server, job, att
     assert_same_as_on_the_server(session, server)
 
 
-@pytest.mark.parametrize("job_ends", [False, True])
+@pytest.mark.parametrize("job_ends", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_server_leaves_after_its_grace_and_a_late_client_starts_anew(
     server, job, attach, job_ends
 ):
@@ -161,6 +161,18 @@ def test_a_login_that_is_refused_on_the_way_back_is_not_tried_again(server, job,
     assert "refused the login" in session.failure.message
     assert "No longer watching" in shown(session)
     assert (server.line.calls, open_recording(session.recording.path).latest(End)) == (2, None)
+
+
+def test_a_server_side_that_keeps_dying_is_started_only_a_few_times(server, job, attach):
+    session = attach(job.pid)
+    for _ in range(1 + session_module.MOST_QUICK_STARTS):
+        steps_arrive(session)
+        (monitor,) = server.monitors()
+        monitor.kill()
+        wait_until(lambda: shown(session), "the warning")
+    assert session.wait(60)
+    assert "keeps ending" in session.failure.message
+    assert (server.monitors(), job.finish()) == ([], 0)
 
 
 def test_a_hosts_terminal_and_forwardings_are_not_taken_over(job, attach):

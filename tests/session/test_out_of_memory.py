@@ -50,6 +50,7 @@ def post_mortem(job, watch, end):
     return load(session.recording.path).report.post_mortem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_kernel", [True, False])
 def test_a_kill_under_a_cgroups_limit_is_put_down_to_whoever_did_it(
     cgroup, start_job, watch, by_kernel

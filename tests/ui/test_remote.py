@@ -48,6 +48,20 @@ def test_a_job_is_picked_repaired_and_followed_through_a_drop(server, user, wind
     assert job.process.poll() is None
 
 
+def test_a_pid_typed_beside_a_host_is_never_taken_for_a_local_one(user, window):
+    picker, wanted = window.picker, []
+    picker.attach_wanted.disconnect()
+    picker.attach_wanted.connect(lambda pid, route: wanted.append((pid, route and route.host)))
+    user.type(picker.machine.host, "gpu1")
+    for text in ("4242", "me@gpu2:7"):
+        user.type(picker.search, text)
+        user.click(picker.attach_button)
+    picker.machine.host.clear()
+    user.type(picker.search, "4242")
+    user.click(picker.attach_button)
+    assert wanted == [(4242, "gpu1"), (7, "me@gpu2"), (4242, None)]
+
+
 @pytest.mark.parametrize(
     ("host", "words", "logins"), [("locked", "refused the login", 1), ("-oX", "is not a host", 0)]
 )

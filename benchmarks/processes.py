@@ -1,0 +1,96 @@
+"""The monitor's cost on jobs of 4 to 64 ranks.
+
+    python benchmarks/processes.py [--seconds S] [--ranks N...]
+
+The ranks are plain Python, under a shell script, and make ten steps a second. The monitor is
+`mlwatch record`, with a probe in every rank. Exits 1 if a cost grows faster than their number.
+"""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from harness import job, judge
+
+from mlwatch.recording import names, open_recording
+from mlwatch.units import KIB, MIB
+
+SETTLE_S = 30.0  # a young job is examined more often
+RANK = """
+import mlwatch, os, time
+starter = os.getppid()
+while os.getppid() == starter:
+    mlwatch.step()
+    time.sleep(0.1)
+"""
+LAUNCHER = """
+import os, sys
+python, source, count = sys.executable, sys.argv[1], int(sys.argv[2])
+ranks = "".join(f'RANK={n} WORLD_SIZE={count} MASTER_PORT=1 "$0" -c "$1" & ' for n in range(count))
+os.execvp("sh", ["sh", "-c", ranks + "echo ready; wait", python, source])
+"""
+
+
+def measure(count: int, seconds: float, settle_s: float, path: Path) -> dict[str, float]:
+    with job(LAUNCHER, RANK, count) as launcher:
+        ranks = psutil.Process(launcher.pid).children()
+        while any(rank.environ().get("RANK") is None for rank in ranks):
+            time.sleep(0.1)
+        command = [
+            sys.executable,
+            "-m",
+            "mlwatch",
+            "record",
+            "--pid",
+            str(launcher.pid),
+            "-o",
+            path,
+        ]
+        with psutil.Popen(command, stderr=subprocess.DEVNULL) as monitor:
+            try:
+                time.sleep(settle_s)
+                used, size = sum(monitor.cpu_times()[:2]), path.stat().st_size
+                time.sleep(seconds)
+                figures = {
+                    "CPU, % of one core": 100 * (sum(monitor.cpu_times()[:2]) - used) / seconds,
+                    "RSS, MiB": monitor.memory_info().rss / MIB,
+                    "File, KiB/s": (path.stat().st_size - size) / KIB / seconds,
+                }
+            finally:
+                monitor.terminate()
+    stepping = [part for part in open_recording(path).ranks() if len(part.series(names.STEP))]
+    assert len(stepping) == count, f"steps were seen in {len(stepping)} of {count} ranks"
+    return figures
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60.0)
+    parser.add_argument("--settle", type=float, default=SETTLE_S)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[4, 16, 64])
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        rows = {
+            count: measure(count, args.seconds, args.settle, Path(folder) / f"{count}.mlwatch")
+            for count in sorted(args.ranks)
+        }
+    (fewest, base), *others = rows.items()
+    print(f"{'Ranks':<20}" + "".join(f"{count:10}" for count in rows))
+    for name in base:
+        print(f"{name:<20}" + "".join(f"{row[name]:10.1f}" for row in rows.values()))
+    verdicts = [
+        judge(f"{name}, {count} ranks over {fewest}", row[name] / base[name], count / fewest)
+        for count, row in others
+        for name in base
+    ]
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
