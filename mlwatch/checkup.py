@@ -19,6 +19,7 @@ from mlwatch.qt_libraries import install_hint, missing_libraries
 from mlwatch.recording import library
 from mlwatch.sampling import nvml
 from mlwatch.sampling.processes import frameworks_of
+from mlwatch.session import job_processes
 from mlwatch.units import format_bytes
 
 # The shell leaves at once. Yama lets anyone trace their own descendants, and a job is none.
@@ -103,12 +104,23 @@ def _way_in(process: psutil.Process) -> str:
     return f"It runs CPython {major}.{minor}, and ptrace is allowed."
 
 
-def of_process(pid: int) -> list[Check]:
+def _check_way_in(process: psutil.Process) -> Check:
     try:
-        way_in = Check(f"PID {pid}", "ok", _way_in(find_process(pid)))
+        return Check(f"PID {process.pid}", "ok", _way_in(process))
+    except AttachError as error:
+        return Check(f"PID {process.pid}", "broken", error.message, error.hint)
+
+
+def of_process(pid: int) -> list[Check]:
+    """Of each rank, where `pid` is a launcher or one of several ranks."""
+    try:
+        processes = job_processes(pid)
     except AttachError as error:
         return [Check(f"PID {pid}", "broken", error.message, error.hint)]
-    if frameworks := frameworks_of(pid):
-        return [way_in, Check("frameworks", "ok", ", ".join(frameworks))]
+    ways_in = [_check_way_in(process) for process in processes]
+    if any(check.state == "broken" for check in ways_in):
+        return ways_in
+    if frameworks := sorted({name for each in processes for name in frameworks_of(each.pid)}):
+        return [*ways_in, Check("frameworks", "ok", ", ".join(frameworks))]
     hint = "Steps are found once it imports one, or calls mlwatch.step()."
-    return [way_in, Check("frameworks", "limited", "It has loaded neither framework.", hint)]
+    return [*ways_in, Check("frameworks", "limited", "It has loaded neither framework.", hint)]

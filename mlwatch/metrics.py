@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from mlwatch.analysis.gpus import gpus_of
 from mlwatch.analysis.status import job_name
 from mlwatch.diagnosis import Diagnosis
+from mlwatch.diagnosis.pace import typical_step
 from mlwatch.errors import InputError
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import End, ProbeStatus
@@ -130,6 +131,8 @@ def _figures(part: Recording, now: float) -> Iterator[Reading]:
     steps = part.series(names.STEP)
     count = len(steps) if len(steps) or is_inside else None
     yield "steps_total", "Steps seen while watching.", labels, count
+    typical = typical_step(part, now - STEPS_WINDOW_S)
+    yield "step_seconds", "The last minute's median, or the pace of its GPU.", labels, typical
     for name, rank in (("median", 0.5), ("p99", 0.99)):
         seconds = steps.quantile(rank, now - STEPS_WINDOW_S)
         yield f"step_{name}_seconds", "Of the steps that ended in the last minute.", labels, seconds

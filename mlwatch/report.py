@@ -12,6 +12,7 @@ import msgspec
 from mlwatch.analysis.gpus import gpus_of
 from mlwatch.analysis.ranks import first_to_fail, has_failed
 from mlwatch.diagnosis import Finding, diagnose
+from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.straggler import sync_share
 from mlwatch.recording import Recording, names
 from mlwatch.recording.codec import storable
@@ -66,7 +67,10 @@ class Probe(_Part, frozen=True, kw_only=True):
 
 
 class Steps(_Part, frozen=True, kw_only=True):
+    """`typical_s` is the median, or the pace of a GPU that Python runs ahead of."""
+
     count: int | None
+    typical_s: float | None
     median_s: float | None
     p99_s: float | None
     clock: str | None
@@ -264,6 +268,7 @@ def _steps(recording: Recording, probe: Probe) -> Steps:
         before = until
     return Steps(
         count=len(steps) if len(steps) or probe.state == "attached" else None,
+        typical_s=typical_step(recording),
         median_s=steps.quantile(0.5),
         p99_s=steps.quantile(0.99),
         clock=timed.most_common(1)[0][0] if timed and len(steps) else None,

@@ -16,12 +16,13 @@ def _rank(rank: RankUse) -> str:
     if memory.rss_start is not None and memory.rss_end is not None:
         parts.append(f"RSS from {format_bytes(memory.rss_start)} to {format_bytes(memory.rss_end)}")
     if rank.workers_private is not None:
-        parts.append(f"{format_bytes(rank.workers_private)} in {len(rank.children)} workers")
+        workers = f"{len(rank.children)} worker" + "s" * (len(rank.children) > 1)
+        parts.append(f"{format_bytes(rank.workers_private)} in {workers}")
     for gpu in rank.gpus:
         if peak := gpu.process_peak or gpu.reserved_peak or gpu.allocated_peak:
             parts.append(f"at most {format_bytes(peak)} on {gpu.label or 'a GPU'}")
-    if steps.median_s is not None:
-        parts.append(f"steps of {format_seconds(steps.median_s)}")
+    if steps.typical_s is not None:
+        parts.append(f"steps of {format_seconds(steps.typical_s)}")
     if rank.sync_share is not None:
         parts.append(f"{rank.sync_share:.0%} in backward or collective calls")
     parts += ["no probe"] * (rank.probe.state != "attached")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from mlwatch.analysis.figures import Unit
 from mlwatch.analysis.gpus import gpu_memory
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.straggler import sync_share
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import End, ProbeStatus, Profile
@@ -77,7 +78,7 @@ def _figures(part: Recording) -> tuple[float | None, ...]:
         rss[1] if rss else None,
         workers[1] if workers else None,
         gpu_memory(part),
-        part.series(names.STEP).quantile(0.5, start),
+        typical_step(part, start),
         None if share is None else 100 * share,
     )
 

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 from typing import TYPE_CHECKING
 
+from mlwatch.cli import targets
 from mlwatch.cli.options import positive_seconds
 from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.errors import ExitCode, InputError
@@ -22,7 +23,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
         help="repair a running job",
         description="Put a remedy in force. It stays so after this command ends, until --undo.",
     )
-    parser.add_argument("pid", type=int, metavar="PID")
+    targets.add_target(parser)
     parser.add_argument("remedy", choices=REMEDIES, metavar="REMEDY", help=", ".join(REMEDIES))
     parser.add_argument("--undo", action="store_true", help="restore the job's own behaviour")
     parser.add_argument("--target", metavar="NAME", help="the function, module class or variable")
@@ -51,10 +52,8 @@ def _options_of(args: argparse.Namespace) -> Options:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mlwatch.session import Session
-
     options, remedy = _options_of(args), REMEDIES[args.remedy]
-    with contextlib.closing(Session.attach(args.pid, investigate=False)) as session:
+    with contextlib.closing(targets.attach_to(args, investigate=False)) as session:
         if error := session.wait_for_probe():
             raise error
         if args.undo:

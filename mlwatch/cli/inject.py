@@ -15,10 +15,14 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mlwatch.attach import connect, find_process
+    from mlwatch.attach import connect
+    from mlwatch.session import job_processes
 
-    process = find_process(args.pid)
-    user = process.username()
-    connect(process).close()
-    print(f"The probe is listening in process {process.pid}. {user} can now attach without sudo.")
+    processes = job_processes(args.pid)
+    user = processes[0].username()
+    for process in processes:
+        connect(process).close()
+    pids = ", ".join(str(process.pid) for process in processes)
+    where = f"processes {pids}" if processes[1:] else f"process {pids}"
+    print(f"The probe is listening in {where}. {user} can now attach without sudo.")
     return ExitCode.DONE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from mlwatch.cli import targets
 from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.errors import ExitCode
 from mlwatch.units import format_bytes, format_seconds
@@ -11,19 +12,19 @@ from mlwatch.units import format_bytes, format_seconds
 
 def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser = commands.add_parser("ps", help="list running TensorFlow and PyTorch processes")
+    targets.add_host(parser)
     parser.add_argument("--json", action="store_true")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from mlwatch.sampling.processes import list_jobs
-
-    jobs = list_jobs()
+    jobs = targets.jobs_of(args)
     if args.json:
         print_json(jobs)
         return ExitCode.DONE
     if not jobs:
-        progress("No TensorFlow or PyTorch process of yours is running.")
+        there = f" on {args.host}" if args.host else ""
+        progress(f"No TensorFlow or PyTorch process of yours is running{there}.")
         return ExitCode.DONE
     from rich.console import Console
     from rich.table import Column, Table
@@ -32,9 +33,8 @@ def run(args: argparse.Namespace) -> int:
     table = Table("PID", "SCRIPT", "FRAMEWORK", *numbers, "USER", box=None, pad_edge=False)
     for job in jobs:
         gpu = "-" if job.gpu is None else format_bytes(job.gpu)
-        names = plain(job.title), ", ".join(job.frameworks)
-        table.add_row(
-            str(job.pid), *names, format_bytes(job.rss), gpu, format_seconds(job.age_s), job.user
-        )
+        figures = format_bytes(job.rss), gpu, format_seconds(job.age_s)
+        cells = str(job.pid), job.title, ", ".join(job.frameworks), *figures, job.user
+        table.add_row(*map(plain, cells))
     Console(markup=False, emoji=False, highlight=False).print(table)
     return ExitCode.DONE

@@ -139,8 +139,11 @@ def _steps(report: Report) -> str:
     if steps.median_s is None or steps.p99_s is None:
         return "unknown" if steps.count is None else "none seen"
     clock = f" (clock: {steps.clock})" if steps.clock else ""
+    evened = ""
+    if steps.typical_s not in (None, steps.median_s):
+        evened = f"{format_seconds(steps.typical_s or 0)} on average; as Python sees them, "
     return (
-        f"{steps.count:,}, median {format_seconds(steps.median_s)}, "
+        f"{steps.count:,}, {evened}median {format_seconds(steps.median_s)}, "
         f"99th percentile {format_seconds(steps.p99_s)}{clock}"
     )
 

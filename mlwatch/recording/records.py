@@ -234,6 +234,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     rss_peak: int | None = None
     gpu_peak: int | None = None
     line_peak: int | None = None  # the most host memory that one line was seen to take
+    gpu_reserved: int | None = None
 
 
 class RemedyEvent(Record, frozen=True, kw_only=True):

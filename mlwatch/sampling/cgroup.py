@@ -33,8 +33,11 @@ class MemoryCgroup:
         if legacy:
             self._version, mount = 1, mount / "memory"
         for path in (legacy or unified)[:1]:
-            # A limit may be set on any ancestor. In a container, only the top one exists.
             own = Path(path.lstrip("/"))
+            # It is outside this container's own group, whose limit is then not the job's.
+            if ".." in own.parts:
+                continue
+            # A limit may be set on any ancestor. In a container, only the top one exists.
             self._folders = [
                 mount / each for each in (own, *own.parents) if (mount / each).is_dir()
             ]

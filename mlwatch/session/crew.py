@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from mlwatch.attach import find_process
 from mlwatch.diagnosis.leads import Leads
+from mlwatch.errors import AttachError
 from mlwatch.recording import mask_secrets
 from mlwatch.recording.records import End, Launcher, Rank
 from mlwatch.sampling.gpu import GpuSampler
@@ -27,6 +28,8 @@ from mlwatch.session.member import SLOWEST, Member, Sampled
 LOOK_S, EAGER_LOOK_S = 2.0, 0.5
 LOOK_CPU_SHARE, EAGER_CPU_SHARE = 0.004, 0.03
 JOIN_S = 2.0
+NO_RANKS = "The launcher has started no rank as yet."
+NO_RANKS_HINT = "Try again once the job is running."
 
 
 def find_root(pid: int) -> psutil.Process:
@@ -43,7 +46,10 @@ def job_processes(pid: int) -> list[psutil.Process]:
     """Those that take a probe, in the job that `pid` is part of. Raises AttachError."""
     root = find_root(pid)
     tree = JobTree(root)
-    return list(dict.fromkeys([*([] if tree.root_is_launcher else [root]), *tree.ranks()]))
+    found = list(dict.fromkeys([*([] if tree.root_is_launcher else [root]), *tree.ranks()]))
+    if not found:
+        raise AttachError(NO_RANKS, hint=NO_RANKS_HINT)
+    return found
 
 
 class Crew:

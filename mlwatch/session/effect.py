@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.pools import highest
 from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.records import Census, Gpu, Measurement, Profile
@@ -18,10 +19,9 @@ _LEAST_GROWTH = 2 * MIB
 _Figure = tuple[str, float | None, float | None, float, float, Callable[[float], str]]
 
 
-def _gpu_series(recording: Recording) -> list[Series]:
-    """The framework's own count where there is one, since NVML's includes the cache."""
+def _gpu_series(recording: Recording, *figures: names.GpuFigure) -> list[Series]:
+    """Of each GPU, for the first of the figures that is known."""
     keys = {gpu.key for gpu in recording.records(Gpu)}
-    figures: tuple[names.GpuFigure, ...] = ("allocated", "process")
     for figure in figures:
         found = [each for key in keys if len(each := recording.series(names.gpu(key, figure)))]
         if found:
@@ -51,17 +51,20 @@ def _peak(series: Series, start: float, end: float) -> int | None:
 
 
 def measure(recording: Recording, start: float, end: float) -> Measurement:
-    steps, gpus = recording.series(names.STEP), _gpu_series(recording)
+    steps, caches = recording.series(names.STEP), _gpu_series(recording, "reserved")
+    # The framework's own count where there is one, since NVML's includes the cache.
+    gpus = _gpu_series(recording, "allocated", "process")
     count, rss = steps.count(start, end), recording.series(names.RSS).at(end)
     growth = sum(_growth(each, start, end) for each in (recording.series(names.RSS_ANON), *gpus))
     return Measurement(
         rss=None if rss is None else int(rss),
         gpu=int(sum(each.at(end) or 0 for each in gpus)) if gpus else None,
         growth_per_step=growth / count if count >= 3 else None,
-        step_s=steps.quantile(0.5, start, end),
+        step_s=typical_step(recording, start, end),
         rss_peak=_peak(recording.series(names.RSS_PEAK), start, end),
         line_peak=_line_peak(recording, start, end),
         gpu_peak=sum(_peak(each, start, end) or 0 for each in gpus) if gpus else None,
+        gpu_reserved=int(sum(each.at(end) or 0 for each in caches)) if caches else None,
     )
 
 
@@ -70,11 +73,13 @@ def _changes(before: Measurement, after: Measurement, steps: int) -> tuple[list[
     growths = [
         None if m.growth_per_step is None else max(m.growth_per_step, 0) for m in (before, after)
     ]
+    caches = before.gpu_reserved, after.gpu_reserved
     figures: tuple[_Figure, ...] = (
         ("RSS", before.rss, after.rss, _LEAST_BYTES, _SAME, format_bytes),
         ("peak RSS", before.rss_peak, after.rss_peak, _LEAST_BYTES, _SAME, format_bytes),
         ("one line's peak", before.line_peak, after.line_peak, 4 * _LEAST_BYTES, 0.5, format_bytes),
         ("GPU memory", before.gpu, after.gpu, _LEAST_BYTES, _SAME, format_bytes),
+        ("the GPU cache", *caches, _LEAST_BYTES, _SAME, format_bytes),
         ("growth per step", growths[0], growths[1], least_growth, 0.5, format_bytes),
         ("step time", before.step_s, after.step_s, 0, 0.4, format_seconds),
     )

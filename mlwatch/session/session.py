@@ -19,7 +19,7 @@ from mlwatch.remedies import REMEDIES, Options, Preview
 from mlwatch.sampling.journal import Journal
 from mlwatch.session import launching
 from mlwatch.session.automation import Automation
-from mlwatch.session.crew import Crew, find_root
+from mlwatch.session.crew import NO_RANKS, NO_RANKS_HINT, Crew, find_root
 from mlwatch.session.joint_repairs import JointRepairs, in_force_on, why_incomplete
 from mlwatch.session.member import Member
 from mlwatch.session.opening import check_output, header_for, open_journal
@@ -33,7 +33,6 @@ DIAGNOSE_S = 1.0
 DIAGNOSIS_CPU_SHARE = 0.015
 AUTO_MEASURE_S = 15.0
 RANKS_WAIT_S = 30.0
-NO_RANKS = "The launcher has started no rank as yet."
 NO_AUTOMATION = Automation()
 
 
@@ -121,7 +120,7 @@ class Session:
             pass
         members = [*crew.members, *crew.departed]
         if not members:
-            return AttachError(NO_RANKS, hint="Try again once the job is running.")
+            return AttachError(NO_RANKS, hint=NO_RANKS_HINT)
         for member in members:
             member.connection.settled.wait()
         return next((m.connection.error for m in members if m.connection.error), None)
