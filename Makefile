@@ -33,7 +33,7 @@ soak: $(VENV)/.dev
 	SOAK_ATTACHES=1000 $(PYTEST) tests/safety/test_soak.py
 
 fuzz: $(VENV)/.fuzz
-	for each in frames recordings; do $(BIN)/python tests/fuzz/fuzz.py $$each $(FUZZ_S) || exit; done
+	for each in frames recordings; do $(BIN)/python -m tests.fuzz $$each $(FUZZ_S) || exit; done
 
 lint: $(VENV)/.dev $(LINKS)
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ MEASURED: tuple[tuple[str, str, Unit], ...] = (
     ("line_peak", "Peak of one line", "bytes"),
     ("gpu", "GPU memory", "bytes"),
     ("gpu_peak", "GPU memory, peak", "bytes"),
+    ("gpu_reserved", "GPU memory, reserved", "bytes"),
     ("growth_per_step", "Growth per step", "bytes"),
     ("step_s", "Step time", "seconds"),
 )
