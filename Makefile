@@ -26,7 +26,7 @@ test-slow: $(VENV)/.libraries
 
 test-older: $(VENV)/.dev
 	scripts/older-frameworks.sh
-	$(BIN)/pytest -m older
+	JOB_PYTHON=$(CURDIR)/.pythons/older/bin/python $(PYTEST) tests/probes tests/diagnosis/test_live.py
 
 soak: $(VENV)/.dev
 	@scripts/other-pythons.sh

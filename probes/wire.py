@@ -55,9 +55,13 @@ class Decoder:
         return messages
 
 
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is no number")
+
+
 def _parse(body: bytes) -> Message:
     try:
-        message = json.loads(body.decode())
+        message = json.loads(body.decode(), parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
         raise ProtocolError("a frame is not JSON") from error
     if not isinstance(message, dict) or not isinstance(message.get("type"), str):

@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 JOB_FOLDERS = (ROOT / "tests" / "jobs", ROOT / "resources" / "demos")
 MLWATCH = [sys.executable, "-m", "mlwatch"]
+JOB_PYTHON = os.environ.get("JOB_PYTHON", sys.executable)  # `make test-older` names another
 
 
 def wait_until(condition, what="the condition", seconds=120):
@@ -53,7 +54,7 @@ def line_of(script, marker):
 class Job:
     """A script that prints `ready` when its loop starts."""
 
-    def __init__(self, script, *args, python=sys.executable, **options):
+    def __init__(self, script, *args, python=JOB_PYTHON, **options):
         self.script, self.lines = script_path(script), []
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(

@@ -10,6 +10,7 @@ import numpy as np
 from mlwatch.attach import Link
 from mlwatch.probes.wire import Message
 from mlwatch.recording import names
+from mlwatch.recording.codec import storable
 from mlwatch.recording.records import (
     Activity,
     Census,
@@ -49,7 +50,7 @@ class Intake:
             try:
                 if worker is None or message["type"] == "Census":
                     self._take(message, shift, worker)
-            except (msgspec.ValidationError, KeyError, TypeError, ValueError, IndexError):
+            except (msgspec.ValidationError, LookupError, TypeError, ValueError, OverflowError):
                 self._journal.notice_once("The probe sent a message that could not be read.")
 
         link.on_message = on_message
@@ -62,7 +63,9 @@ class Intake:
             case "points":
                 for name, t, value in message["points"]:
                     moment = np.array([round(t + shift, 3)])
-                    self._add_points(self._own_name(str(name)), moment, np.array([float(value)]))
+                    self._add_points(
+                        self._own_name(storable(str(name))), moment, np.array([float(value)])
+                    )
             case "Gpu":
                 gpu = msgspec.convert(message, Gpu)
                 self._gpu_keys[gpu.key] = self._on_gpu(gpu, msgspec.convert(message, CudaDevice))

@@ -6,8 +6,6 @@ from mlwatch.recording import names
 from mlwatch.recording.records import Census, Notice, Profile
 from tests.helpers import wait_until
 
-FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
-
 
 @pytest.mark.parametrize(
     ("framework", "removals", "lost"),
@@ -15,16 +13,16 @@ FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
         ("torch", ["torch._dynamo.convert_frame:_compile"], ["torch.compile"]),
         ("torch", ["torch._C._dynamo.eval_frame:_FrameAction"], []),
         ("torch", ["torch._C:_TensorBase"], ["PyTorch's tensors"]),
-        ("tensorflow", [f"{FUNCTIONS}.concrete_function:ConcreteFunction"], ["TensorFlow steps"]),
+        ("tensorflow", ["tensorflow.python.eager.backprop:GradientTape.reset"], ["gradient tapes"]),
     ],
-    ids=["compiler", "frame actions", "tensor class", "concrete functions"],
+    ids=["compiler", "frame actions", "tensor class", "tape method"],
 )
 def test_all_else_goes_on(start_job, watch, framework, removals, lost):
     job = start_job("invisible", framework, "nothing")
     weights = job.ask("weights()")
     for removal in removals:
         module, _, name = removal.partition(":")
-        job.ask(f"delattr(sys.modules[{module!r}], {name!r})")
+        job.ask(f"exec({f'del sys.modules[{module!r}].{name}'!r})")
     recording = watch(job).recording
 
     def is_all_seen():
