@@ -88,7 +88,8 @@ def record(drivers, job, tmp_path):
                 wait_until(is_enough, "GPU figures", 30)
             finally:
                 monitor.send_signal(signal.SIGINT)
-        assert monitor.returncode == 0
+                _, errors = monitor.communicate()
+        assert monitor.returncode == 0, errors
         recording = open_recording(path)
         assert not [each for each in recording.records(Notice) if "Stopped following" in each.text]
         return recording
