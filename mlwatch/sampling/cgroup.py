@@ -24,23 +24,31 @@ def _counters(path: Path) -> dict[str, int]:
     return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}
 
 
+def _folders_of(pid: int, path: str, mount: Path, its_root: Path) -> list[Path]:
+    """The process's own group first. A limit may be set on any ancestor."""
+    own = Path(path.lstrip("/"))
+    is_outside = ".." in own.parts  # of the container that mlwatch is in
+    if is_outside or not (mount / own).is_dir():
+        # A container sees its own group at the top, and no other.
+        top = its_root / mount.relative_to(mount.anchor)
+        if str(pid) in _read(top / "cgroup.procs").split():
+            return [top]
+    ancestry = () if is_outside else (own, *own.parents)
+    return [mount / each for each in ancestry if (mount / each).is_dir()]
+
+
 class MemoryCgroup:
-    def __init__(self, pid: int, mount: Path = Path("/sys/fs/cgroup")) -> None:
+    def __init__(
+        self, pid: int, mount: Path = Path("/sys/fs/cgroup"), proc: Path = Path("/proc")
+    ) -> None:
         self._version, self._folders = 2, []
-        rows = [line.split(":", 2) for line in _read(Path(f"/proc/{pid}/cgroup")).splitlines()]
+        rows = [line.split(":", 2) for line in _read(proc / f"{pid}/cgroup").splitlines()]
         legacy = [path for _, names, path in rows if "memory" in names.split(",")]
         unified = [path for _, names, path in rows if not names]
         if legacy:
             self._version, mount = 1, mount / "memory"
         for path in (legacy or unified)[:1]:
-            own = Path(path.lstrip("/"))
-            # It is outside this container's own group, whose limit is then not the job's.
-            if ".." in own.parts:
-                continue
-            # A limit may be set on any ancestor. In a container, only the top one exists.
-            self._folders = [
-                mount / each for each in (own, *own.parents) if (mount / each).is_dir()
-            ]
+            self._folders = _folders_of(pid, path, mount, proc / f"{pid}/root")
 
     def available(self) -> int | None:
         """Room under the tightest limit. Cached files count as room, since they give way."""

@@ -54,6 +54,28 @@ def test_room_under_a_cgroup_counts_cached_files_as_free(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("group", "listed", "room"),
+    [
+        ("/job", "7", 2 * GIB),
+        ("/../job", "6\n7", GIB),
+        ("/pods/job", "7", GIB),
+        ("/../job", "77", None),
+    ],
+    ids=["in our container", "beside it", "beside it, by the host's names", "out of sight"],
+)
+def test_the_limit_is_the_jobs_own_and_not_that_of_our_container(tmp_path, group, listed, room):
+    ours, proc = tmp_path / "cgroup", tmp_path / "proc"
+    theirs = proc / "7" / "root" / ours.relative_to("/")
+    for folder, limit in ((ours, 3 * GIB), (ours / "job", 2 * GIB), (theirs, GIB)):
+        folder.mkdir(parents=True)
+        (folder / "memory.max").write_text(f"{limit}\n")
+        (folder / "memory.current").write_text("0\n")
+    (theirs / "cgroup.procs").write_text(f"{listed}\n")
+    (proc / "7" / "cgroup").write_text(f"0::{group}\n")
+    assert MemoryCgroup(7, ours, proc).available() == room
+
+
+@pytest.mark.parametrize(
     ("words", "script"),
     [("python -u -X dev a/train.py -m 3", "train.py"), ("python -m pkg.run x.py", "-m pkg.run")],
 )
