@@ -14,6 +14,7 @@ from mlwatch.analysis.ranges import Growth, growth_of, phase_shares, step_times
 from mlwatch.analysis.status import job_name
 from mlwatch.analysis.timeline import OVERVIEW_COLUMNS, Frame
 from mlwatch.diagnosis import diagnose
+from mlwatch.diagnosis.pace import evened_step
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import PHASES
 
@@ -55,7 +56,11 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     figures: list[Difference]
 
     def known(self) -> list[Difference]:
-        return [figure for figure in self.figures if (figure.a, figure.b) != (None, None)]
+        """The typical step is left out where it is the median on both sides."""
+        pairs = {figure.name: (figure.a, figure.b) for figure in self.figures}
+        if pairs["step_s"] == pairs["step_median_s"]:
+            pairs["step_s"] = None, None
+        return [figure for figure in self.figures if pairs[figure.name] != (None, None)]
 
 
 def compare(a: Recording, b: Recording) -> Comparison:
@@ -92,6 +97,7 @@ def _figures(recording: Recording) -> list[tuple[str, str, Unit, float | None]]:
     return [
         ("steps", "Steps", "count", len(steps) or None),
         ("duration_s", "Duration", "seconds", recording.duration_s),
+        ("step_s", "Step time, typical", "seconds", evened_step(recording) or percentiles.get(50)),
         ("step_median_s", "Step time, median", "seconds", percentiles.get(50)),
         ("step_p90_s", "Step time, 90th percentile", "seconds", percentiles.get(90)),
         ("step_p99_s", "Step time, 99th percentile", "seconds", percentiles.get(99)),

@@ -25,6 +25,7 @@ GPU_LINES: tuple[tuple[names.GpuFigure, str, str], ...] = (
     ("process", "process", "gpu"),
     ("reserved", "reserved", "muted"),
     ("allocated", "allocated", "rss"),
+    ("peak", "peak so far", "rss"),
 )
 
 
@@ -152,10 +153,7 @@ def _gpus(columns: Columns) -> Iterator[Track]:
         for figure, label, hue in GPU_LINES:
             name = names.gpu(gpu.key, figure)
             if len(recording.series(name)):
-                line = columns.line(name, label, hue, dashed=figure == "reserved")
-                if figure == "allocated":
-                    line = _with_peaks(line, columns.line(names.gpu(gpu.key, "peak"), label, hue))
-                lines.append(line)
+                lines.append(columns.line(name, label, hue, dashed=figure in ("reserved", "peak")))
         used = names.gpu(gpu.key, "used")
         if not lines and len(recording.series(used)):
             lines.append(columns.line(used, "all processes", "gpu"))

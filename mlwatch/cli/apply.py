@@ -91,6 +91,7 @@ def _figures(measured: Measurement) -> str:
         measured.rss is not None and f"RSS {format_bytes(measured.rss)}",
         measured.rss_peak is not None and f"peak {format_bytes(measured.rss_peak)}",
         measured.gpu is not None and f"GPU {format_bytes(measured.gpu)}",
+        measured.gpu_reserved is not None and f"{format_bytes(measured.gpu_reserved)} reserved",
         growth is not None and f"{format_bytes(growth, signed=True)} a step",
         measured.step_s is not None and f"steps of {format_seconds(measured.step_s)}",
     )

@@ -30,9 +30,10 @@ def describe_growth(name: str, trend: Trend) -> str:
     )
 
 
-def describe_slowdown(trend: Trend) -> str:
+def describe_slowdown(trend: Trend, evidence: Evidence) -> str:
     levels = f"from {format_seconds(trend.first)} to {format_seconds(trend.last)}"
-    return f"The fastest steps went {levels} in {format_seconds(trend.end - trend.start)}."
+    which = "The average step" if evidence.runs_ahead else "The fastest steps"
+    return f"{which} went {levels} in {format_seconds(trend.end - trend.start)}."
 
 
 def describe_forecast(forecast: Forecast) -> str:
@@ -127,7 +128,7 @@ class Case:
             severity = "critical" if forecast.seconds < CRITICAL_S else severity
         if self.evidence.slowdown and not self.slowdown_explained and severity != "info":
             self.slowdown_explained = True
-            evidence.append(describe_slowdown(self.evidence.slowdown))
+            evidence.append(describe_slowdown(self.evidence.slowdown, self.evidence))
         self.add(
             kind,
             severity=severity,

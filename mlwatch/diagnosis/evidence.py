@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from mlwatch.diagnosis.growers import Grower, find_growers
+from mlwatch.diagnosis.pace import evened_step
 from mlwatch.diagnosis.pools import Pool, gpu_pools, host_pool
 from mlwatch.diagnosis.trend import Span, Trend, steady_growth
 from mlwatch.recording import Recording, names
@@ -15,6 +16,7 @@ from mlwatch.recording.records import (
     Blame,
     Census,
     Clock,
+    Gpu,
     Holder,
     Profile,
     ProfileRow,
@@ -87,9 +89,24 @@ class Evidence:
         return steady_growth(self.recording.series(names.CHILDREN), self.span)
 
     @cached_property
+    def runs_ahead(self) -> bool:
+        """Of a GPU. The fastest steps then only queue its work, and say nothing of its pace."""
+        return evened_step(self.recording, self.recent_start, self.span.end) is not None
+
+    def gpu_means(
+        self, figure: names.GpuFigure, start: float, end: float
+    ) -> list[tuple[Gpu, float]]:
+        """For each GPU that has the figure in that time."""
+        gpus = (pool.gpu for pool in self.pools if pool.gpu)
+        series = ((gpu, self.recording.series(names.gpu(gpu.key, figure))) for gpu in gpus)
+        found = ((gpu, each.buckets(start, end, 1)) for gpu, each in series)
+        return [(gpu, float(whole.mean[0])) for gpu, whole in found if len(whole)]
+
+    @cached_property
     def slowdown(self) -> Trend | None:
         """Judged by the fastest steps of each part, which a busy machine moves the least."""
-        trend = steady_growth(self.steps, self.span, least_rise=0, least_rate=0, floors=True)
+        floors = not self.runs_ahead
+        trend = steady_growth(self.steps, self.span, least_rise=0, least_rate=0, floors=floors)
         return trend if trend and trend.last >= LEAST_SLOWDOWN * trend.first else None
 
     @cached_property

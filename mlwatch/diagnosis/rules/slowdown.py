@@ -10,6 +10,7 @@ from mlwatch.diagnosis.trend import Trend
 from mlwatch.recording.records import Profile, Site
 
 LEAST_SAMPLES = 30
+LEAST_MORE_THROTTLED = 0.4
 
 
 def _seconds_per_step(evidence: Evidence, start: float, end: float) -> dict[Site | None, float]:
@@ -42,7 +43,7 @@ def check(case: Case) -> None:
     trend = None if case.slowdown_explained else evidence.slowdown
     if not trend and not any(grower.rise("items") >= 50 for grower in hooks):
         return
-    lines = [describe_slowdown(trend)] if trend else []
+    lines = [describe_slowdown(trend, evidence)] if trend else []
     lost = case.time_lost(1 - trend.first / trend.last) if trend else {}
     if hooks:
         group = case.by_cause(hooks)[0]
@@ -57,25 +58,40 @@ def check(case: Case) -> None:
             **lost,
         )
     elif trend:
-        site = _slowing_line(evidence, trend)
-        holder = _read_at(case, site)
+        throttling = _throttling(evidence, trend)
+        # A slow GPU shows on whichever line waits for it.
+        site = None if throttling else _slowing_line(evidence, trend)
+        cause = ", for no known reason."
+        fix = "Check for other load on the machine, throttling, or growing inputs."
+        if site:
+            cause = ", and most of the added time is on this line."
+            fix = "Look for work that goes over the whole history at every step."
+        elif throttling:
+            cause = ", and the GPU has begun to throttle."
+            fix = "Check the GPU's cooling and its power limit."
         case.add(
             "slowdown",
             since=trend.since,
-            summary="Steps keep getting slower"
-            + (
-                ", and most of the added time is on this line."
-                if site
-                else ", for no known reason."
-            ),
-            evidence=lines,
+            summary=f"Steps keep getting slower{cause}",
+            evidence=lines + throttling,
             sites=[site],
-            holder=holder,
-            fix="Look for work that goes over the whole history at every step."
-            if site
-            else "Check for other load on the machine, throttling, or growing inputs.",
+            holder=_read_at(case, site),
+            fix=fix,
             **lost,
         )
+
+
+def _throttling(evidence: Evidence, trend: Trend) -> list[str]:
+    """Only where it is new: many a healthy GPU runs at its power cap all day."""
+    third = (trend.end - trend.start) / 3
+    before = evidence.gpu_means("throttled", evidence.span.start, trend.start + third)
+    early = {gpu.key: share for gpu, share in before}
+    return [
+        f"The share of time that {gpu.label or 'the GPU'} is throttled went from "
+        f"{early[gpu.key]:.0%} to {late:.0%} ({', '.join(gpu.throttled_by)})."
+        for gpu, late in evidence.gpu_means("throttled", trend.end - third, trend.end)
+        if late - early.get(gpu.key, 1) >= LEAST_MORE_THROTTLED
+    ]
 
 
 def _read_at(case: Case, site: Site | None) -> str | None:
