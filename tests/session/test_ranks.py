@@ -1,6 +1,7 @@
 """Which processes belong to a job, and remedies for all or none, on ranks with no framework."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -9,6 +10,7 @@ import psutil
 import pytest
 from rich.console import Console
 
+from mlwatch.checkup import of_process
 from mlwatch.cli.live import render
 from mlwatch.errors import AttachError
 from mlwatch.recording import names
@@ -46,6 +48,26 @@ def test_a_scripts_ranks_get_a_probe_and_its_other_python_does_not(watch, tmp_pa
             console.print(render(session.recording, session.diagnosis, console))
         rows = [line.split()[:2] for line in shown.get().splitlines()]
         assert all([rank, str(pid)] in rows for rank, pid in pids.items())
+
+
+def test_doctor_and_inject_take_a_launcher_for_its_ranks(tmp_path):
+    with launched(tmp_path, f"{PYTHON} &\n{LIGHT_RANKS}", "light_rank", ready=3) as job:
+        pids = light_pids(job)
+
+        def named_by(command):
+            done = mlwatch(command, job.pid)
+            assert done.returncode == 0, done.stdout + done.stderr
+            return {rank for rank, pid in pids.items() if re.search(rf"\b{pid}\b", done.stdout)}
+
+        assert named_by("doctor") == {"0", "1"}
+        assert not any(map(has_probe, pids.values()))
+        assert named_by("inject") == {"0", "1"}
+        assert {rank for rank, pid in pids.items() if has_probe(pid)} == {"0", "1"}
+
+        os.kill(pids["1"], signal.SIGSTOP)
+        wait_until(lambda: psutil.Process(pids["1"]).status() == psutil.STATUS_STOPPED)
+        states = {check.subject: check.state for check in of_process(pids["0"])}
+        assert states == {f"PID {pids['0']}": "ok", f"PID {pids['1']}": "broken"}
 
 
 def test_ranks_of_another_job_are_left_alone(tmp_path):
