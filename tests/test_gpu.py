@@ -1,10 +1,14 @@
 """PyTorch on a real NVIDIA GPU. These need no Qt."""
 
+import shutil
+import subprocess
+
 import pytest
 
 from mlwatch.recording import names
 from mlwatch.recording.records import Gpu, NoGpu, Notice
 from mlwatch.remedies import Options
+from mlwatch.report import build_report
 from mlwatch.sampling import nvml
 from tests.episodes import Trial, running
 from tests.helpers import alarms_of, line_of, mlwatch_json, wait_for_alarms, wait_until
@@ -34,6 +38,41 @@ def test_nvml_and_the_framework_describe_one_device(start_job, watch):
     assert alarms_of(session) == []
     assert not session.recording.records(Notice)
     assert next(each for each in mlwatch_json("ps") if each["pid"] == job.pid)["gpu"] == process
+
+
+@pytest.fixture
+def busy(start_job, watch):
+    """The job's latest figures of its own, and its report after 15 s."""
+    job = start_job("gpu_training")
+    session = watch(job)
+    wait_until(lambda: session.recording.duration_s > 15)
+    assert job.process.poll() is None, job.errors
+    assert not session.recording.records(Notice)
+    return [*map(float, job.wait_for("own")[-1].split())], build_report(session.recording)
+
+
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="nvidia-smi is the reference")
+def test_the_load_agrees_with_nvidia_smi(busy):
+    (gpu,) = busy[1].gpus
+    if gpu.key.startswith("MIG-"):
+        pytest.skip("NVML has no utilisation for a MIG instance")
+    query = "--query-gpu=power.draw,enforced.power.limit,temperature.gpu"
+    command = ["nvidia-smi", f"--id={gpu.key}", query, "--format=csv,noheader,nounits"]
+    power, limit, temperature = map(float, subprocess.check_output(command, text=True).split(","))
+    assert gpu.unavailable.keys() <= {"process"}
+    assert 50 < gpu.utilisation_mean <= 100
+    assert gpu.power_peak_w == pytest.approx(power, rel=0.3)
+    assert gpu.power_limit_w == pytest.approx(limit, abs=1)
+    assert gpu.temperature_peak_c == pytest.approx(temperature, abs=10)
+    assert (gpu.throttled_share > 0) == bool(gpu.throttled_by)
+
+
+def test_the_pace_and_the_counters_are_the_jobs_own_with_no_sync_or_reset(busy):
+    (step_s, peak, retries), report = busy
+    (gpu,) = report.gpus
+    assert report.steps.typical_s == pytest.approx(step_s, rel=0.25)
+    assert gpu.allocated_peak == peak >= 1300 * 2**20
+    assert gpu.retries == retries >= 1
 
 
 def test_a_job_on_the_cpu_is_not_made_to_start_cuda(start_job, watch):

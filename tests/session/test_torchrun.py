@@ -21,7 +21,8 @@ from tests.helpers import (
     wait_for_alarms,
     wait_until,
 )
-from tests.trees import TWO_RANKS, end_family, has_probe, launched, shell_script, torchrun
+from tests.servers import free_port
+from tests.trees import TORCHRUN, TWO_RANKS, end_family, has_probe, launched, shell_script, torchrun
 
 
 def ranks_of(job):
@@ -124,3 +125,15 @@ def test_ranks_that_multiprocessing_spawns_are_told_from_their_workers(watch, tm
         assert [each["script"] for each in listed if {*each["ranks"]} == pids] == [
             "ddp_training.py"
         ]
+
+
+@pytest.mark.slow
+def test_accelerate_is_a_launcher_too(watch, tmp_path):
+    # With --multi_gpu it starts the ranks itself, and the job chooses gloo.
+    options = f"--multi_gpu --num_processes 2 --main_process_port {free_port()}"
+    text = f'PATH="{TORCHRUN.parent}:$PATH" exec accelerate launch {options} "$@"'
+    with launched(tmp_path, text, "ddp_training", "fault=leak") as job:
+        leak = ("unreleased-tape", line_of("ddp_training", "# leak"))
+        (alarm,) = wait_for_alarms(watch(job), [leak])
+        assert (alarm.rank, alarm.pid) == (1, ranks_of(job)[1].pid)
+        assert not has_probe(job.pid)
