@@ -49,8 +49,9 @@ class ComparePage(Page):
         return partial(overlay_frame, *self._recordings)
 
     def _show(self, comparison: Comparison) -> None:
-        for label, side in zip(self.verdicts, (comparison.a, comparison.b), strict=True):
-            label.setText(" · ".join([side.job, side.verdict, *side.alarms]))
+        sides = zip(self.verdicts, (comparison.a, comparison.b), self._recordings, strict=True)
+        for label, side, recording in sides:
+            label.setText(" · ".join([side.job, side.verdict, *side.alarms, *recording.damage]))
         rows = []
         for figure in comparison.known():
             name, *values = figure.cells()

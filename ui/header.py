@@ -55,8 +55,8 @@ class Header(QFrame):
 
     def _update(self) -> None:
         job = self._job
-        self.verdict.setText(f"{SYMBOLS[job.severity]} {job.diagnosis.verdict}")
-        set_tone(self.verdict, job.severity)
+        self.verdict.setText(f"{SYMBOLS[job.verdict.tone]} {job.verdict.text}")
+        set_tone(self.verdict, job.verdict.tone)
         for made in self.remedy_buttons.values():
             made.setVisible(job.live)
         if status := job.status:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from PySide6.QtWidgets import QHeaderView
 
 from mlwatch.analysis.axis import format_clock
-from mlwatch.analysis.figures import UNKNOWN
+from mlwatch.analysis.figures import UNKNOWN, format_figure
 from mlwatch.analysis.holders import CensusChange, HolderChange
+from mlwatch.recording.postmortem import RANKING_BYTES_PER_NODE
 from mlwatch.ui.table import Cell, Row, Table, figure_cell
 
 HEADINGS = ("Holder", "Size", "Growth", "GPU", "Contents", "Largest tensor")
@@ -18,6 +19,7 @@ CONTENTS = {
     "tensors": "tensors",
     "items": "items",
 }
+NOT_WEIGHED = "Autograd nodes, tapes and graph ops can be counted, but not weighed."
 NO_CENSUS = "No census yet. The probe takes one when memory grows, or when you ask for one."
 
 
@@ -65,14 +67,31 @@ def census_caption(change: CensusChange | None) -> str:
     return caption + ("" if change.complete else " (incomplete)")
 
 
+def _size(entry: HolderChange) -> Cell:
+    holder = entry.holder
+    text = format_figure(holder.bytes, "bytes")
+    if entry.unweighed:
+        rank = holder.bytes + entry.unweighed * RANKING_BYTES_PER_NODE
+        return Cell(f"≥{text}", rank, tip=NOT_WEIGHED)
+    return (
+        Cell(f"≈{text}", holder.bytes) if holder.estimated else figure_cell(holder.bytes, "bytes")
+    )
+
+
+def _growth(entry: HolderChange) -> Cell:
+    weighed = entry.change("bytes")
+    rank = weighed + entry.unweighed_change * RANKING_BYTES_PER_NODE
+    if entry.earlier is None:
+        return Cell("new", rank)
+    if not entry.unweighed_change:
+        return figure_cell(weighed, "bytes", signed=True)
+    at_least = weighed > 0 and entry.unweighed_change > 0
+    text = f"≥{format_figure(weighed, 'bytes')}" if at_least else "unknown"
+    return Cell(text, rank, tip=NOT_WEIGHED)
+
+
 def _cells(entry: HolderChange, compared: bool) -> tuple[Cell | str, ...]:
     holder = entry.holder
-    size = figure_cell(holder.bytes, "bytes")
-    if holder.estimated:
-        size = Cell(f"≈{size.text}", size.number)
-    growth = figure_cell(entry.change("bytes") if compared else None, "bytes", signed=True)
-    if compared and entry.earlier is None:
-        growth = Cell("new", growth.number)
     contents = [
         f"{count:,} {noun if count != 1 else noun[:-1]}"
         + (f" ({entry.change(field):+,})" if entry.earlier and entry.change(field) else "")
@@ -82,8 +101,8 @@ def _cells(entry: HolderChange, compared: bool) -> tuple[Cell | str, ...]:
     shape = None if holder.shape is None else "×".join(map(str, holder.shape)) or "scalar"
     return (
         Cell(holder.path, tip=f"{holder.path}\n{holder.type}, in {holder.scope}"),
-        size,
-        growth,
+        _size(entry),
+        _growth(entry) if compared else figure_cell(None, "bytes"),
         figure_cell(holder.gpu_bytes, "bytes"),
         Cell(contents[0] if contents else holder.type, tip=", ".join(contents)),
         " ".join(filter(None, (shape, holder.dtype, holder.device))) or UNKNOWN,

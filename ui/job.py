@@ -10,8 +10,9 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from mlwatch.analysis.finding_text import part_of
 from mlwatch.analysis.ranks import RankRow, rank_rows
-from mlwatch.analysis.status import Condition, Status, job_name, process_label, status_of, tone_of
+from mlwatch.analysis.status import Condition, Status, job_name, process_label, status_of
 from mlwatch.analysis.timeline import FrameSource, timeline_frame
+from mlwatch.analysis.verdict import Verdict, death_of, verdict_of
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
 from mlwatch.diagnosis.ranks import ranks_of
 from mlwatch.recording import Recording
@@ -33,6 +34,8 @@ class Snapshot(NamedTuple):
     live: bool
     shown: Recording
     ranks: list[RankRow]
+    verdict: Verdict
+    died: bool
 
 
 def finding_key(finding: Finding) -> FindingKey:
@@ -60,6 +63,8 @@ class Job(QObject):
         self.live = session is not None
         self.status: Status | None = None
         self.diagnosis = Diagnosis(state="looking", verdict="Reading…")
+        self.verdict = Verdict(self.diagnosis.verdict, "muted")
+        self.died = False
         self.in_force: dict[str, str] = {}
         self._alarms: set[Hashable] = set()
         self._reader: Reader[Snapshot] = Reader(self, self._take, self.failed.emit)
@@ -77,10 +82,6 @@ class Job(QObject):
     def label(self) -> str:
         ranks = f", {len(self.ranks)} ranks" if len(self.ranks) > 1 else ""
         return f"{self.name} ({process_label(self.recording.header)}{ranks})"
-
-    @property
-    def severity(self) -> str:
-        return tone_of(self.diagnosis)
 
     def frames(self) -> FrameSource:
         return partial(timeline_frame, self.recording, self.diagnosis.findings, shown=self.shown)
@@ -108,7 +109,8 @@ class Job(QObject):
             self.command(self.session.close)
 
     def _take(self, snapshot: Snapshot) -> None:
-        self.status, self.diagnosis, self.in_force, self.live, shown, self.ranks = snapshot
+        self.status, self.diagnosis, self.in_force, self.live, shown, self.ranks, *_ = snapshot
+        self.verdict, self.died = snapshot.verdict, snapshot.died
         if self._chosen is None and shown is not self.shown:
             self.shown = shown
             self.rank_changed.emit()
@@ -145,4 +147,6 @@ def _snapshot(recording: Recording, session: Watched | None, chosen: Recording |
     shown = chosen or next((part_of(recording, alarm) for alarm in alarms), recording.main)
     in_force = dict(session.in_force) if session else {}
     ranks = rank_rows(recording, diagnosis.findings)
-    return Snapshot(status_of(recording, shown), diagnosis, in_force, live, shown, ranks)
+    status, verdict = status_of(recording, shown), verdict_of(recording, diagnosis, live=live)
+    died = death_of(recording) is not None
+    return Snapshot(status, diagnosis, in_force, live, shown, ranks, verdict, died)

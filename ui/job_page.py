@@ -15,6 +15,7 @@ from mlwatch.ui.job import Job
 from mlwatch.ui.log_panel import LogPanel
 from mlwatch.ui.memory_panel import MemoryPanel
 from mlwatch.ui.page import Page
+from mlwatch.ui.post_mortem_panel import PostMortemPanel
 from mlwatch.ui.range_panel import RangePanel
 from mlwatch.ui.ranks_table import RanksTable
 from mlwatch.ui.remedies_panel import RemediesPanel
@@ -22,6 +23,7 @@ from mlwatch.ui.timeline import Timeline
 from mlwatch.ui.widgets import Banner, column, splitter
 
 PANELS = ("Findings", "Range", "Memory", "Remedies", "Log")
+POST_MORTEM = "Post-mortem"
 
 
 class JobPage(Page):
@@ -41,6 +43,7 @@ class JobPage(Page):
         self.memory = MemoryPanel(job, timeline)
         self.remedies = RemediesPanel(job)
         self.log = LogPanel(job)
+        self.post_mortem: PostMortemPanel | None = None
         self.drawer = QTabWidget()
         self.drawer.setAccessibleName("Details")
         panels = self.findings, self.range, self.memory, self.remedies, self.log
@@ -86,7 +89,16 @@ class JobPage(Page):
             text = f"{name} ({count})" if count else name
             if self.drawer.tabText(PANELS.index(name)) != text:
                 self.drawer.setTabText(PANELS.index(name), text)
+        if job.died and not self.post_mortem:
+            self._add_post_mortem()
         self.retitled.emit()
+
+    def _add_post_mortem(self) -> None:
+        self.post_mortem = PostMortemPanel(self.job)
+        self.drawer.addTab(self.post_mortem, POST_MORTEM)
+        self.restore_layout(self.post_mortem)
+        if self.drawer.currentWidget() is self.findings and not self.job.diagnosis.findings:
+            self.drawer.setCurrentWidget(self.post_mortem)
 
     def _warn(self) -> None:
         """Of each thing once. Damage comes to light only when that part of the file is read."""
@@ -103,7 +115,7 @@ class JobPage(Page):
 
     def show_panel(self, name: str) -> None:
         self.drawer.show()
-        self.drawer.setCurrentIndex(PANELS.index(name))
+        self.drawer.setCurrentIndex((*PANELS, POST_MORTEM).index(name))
 
     def _show_selection(self) -> None:
         if self.timeline.viewport.selection:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from PySide6.QtCore import QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QPixmap
 from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWidget
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from mlwatch.watched import Watched
 
 MESSAGE_MS = 6000
+FIRST_SIZE = QSize(1280, 800)
+DECORATIONS = QSize(8, 40)  # the title bar and borders, which have no size until they are shown
 
 
 class MainWindow(QMainWindow):
@@ -74,7 +77,7 @@ class MainWindow(QMainWindow):
         self.tabs.currentChanged.connect(self._update_titles)
         theme().changed.connect(self._update_titles)
         self._update_titles()
-        self.resize(1280, 800)
+        self.resize(FIRST_SIZE.boundedTo(self.screen().availableSize() - DECORATIONS))
         if geometry := preferences.layout("window"):
             self.restoreGeometry(geometry)
         self.picker.search.setFocus()
@@ -151,7 +154,7 @@ class MainWindow(QMainWindow):
             if self.tabs.tabText(index) != (title := without_mnemonics(page.title())):
                 self.tabs.setTabText(index, title)
             if isinstance(page, JobPage):
-                icon = symbol_icon(page.job.severity, theme().dark)
+                icon = symbol_icon(page.job.verdict.tone, theme().dark)
                 if self.tabs.tabIcon(index).cacheKey() != icon.cacheKey():
                     self.tabs.setTabIcon(index, icon)
         current = self.tabs.currentWidget()

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QDialog, QMenu
 
 from mlwatch.remedies import REMEDIES
 from mlwatch.ui import preferences
-from mlwatch.ui.job_page import PANELS, JobPage
+from mlwatch.ui.job_page import PANELS, POST_MORTEM, JobPage
 from mlwatch.ui.page import Page
 from mlwatch.ui.table import Row, Table
 from mlwatch.ui.widgets import column, without_mnemonics
@@ -21,7 +21,7 @@ from mlwatch.ui.widgets import column, without_mnemonics
 if TYPE_CHECKING:
     from mlwatch.ui.main_window import MainWindow
 
-Needs = Literal["window", "plots", "recording", "live"]
+Needs = Literal["window", "plots", "recording", "live", "death"]
 GESTURES = (
     ("Drag", "Select a range; drag an edge to adjust it"),
     ("Wheel", "Zoom about the pointer"),
@@ -84,6 +84,7 @@ MENUS: dict[str, list[Command | None]] = {
             Command(name, f"Ctrl+{number}", "recording", partial(_show_panel, name))
             for number, name in enumerate(PANELS, 1)
         ),
+        Command(POST_MORTEM, "Ctrl+6", "death", partial(_show_panel, POST_MORTEM)),
         None,
         Command("&Next tab", "Ctrl+PgDown", "window", lambda w: w.turn_tab(1)),
         Command("&Previous tab", "Ctrl+PgUp", "window", lambda w: w.turn_tab(-1)),
@@ -137,6 +138,7 @@ class Menus(QObject):
             "plots": isinstance(page, Page),
             "recording": isinstance(page, JobPage),
             "live": isinstance(page, JobPage) and page.job.live,
+            "death": isinstance(page, JobPage) and page.job.died,
         }
         for action, command in self._commands.items():
             action.setEnabled(met[command.needs])
@@ -168,5 +170,5 @@ class Menus(QObject):
         dialog.setWindowTitle("Keys")
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         dialog.setLayout(column(table))
-        dialog.resize(700, 620)
+        dialog.resize(700, min(680, self._window.height() - 40))
         dialog.open()

@@ -27,8 +27,8 @@ class Page(QWidget):
     def toggle_drawer(self) -> None:
         self.drawer.setVisible(self.drawer.isHidden())
 
-    def restore_layout(self) -> None:
-        for divider in self.findChildren(QSplitter):
+    def restore_layout(self, within: QWidget | None = None) -> None:
+        for divider in (within or self).findChildren(QSplitter):
             if state := preferences.layout(divider.objectName()):
                 divider.restoreState(state)
             divider.splitterMoved.connect(self._remember_layout)

@@ -26,7 +26,7 @@ class PreferencesDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Preferences")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.setMinimumSize(580, 320)
+        self.setMinimumSize(580, 280)
         self.theme = QComboBox()
         self.theme.addItems([choice.title() for choice in CHOICES])
         self.theme.setCurrentText(theme().choice.title())
@@ -38,6 +38,7 @@ class PreferencesDialog(QDialog):
         self.cap.setEnabled(False)
         self._shown_cap = ""
         self.usage = Label(tone="muted", wrap=True)
+        self.usage.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.problem = Label(tone="critical", wrap=True)
         form = QFormLayout()
         form.addRow("&Theme", self.theme)

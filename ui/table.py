@@ -205,6 +205,7 @@ def _write(item: QStandardItem, content: Cell | str) -> QStandardItem:
     if cell.number is None:
         item.setToolTip(as_tooltip(cell.tip or cell.text))
     else:
+        item.setToolTip(as_tooltip(cell.tip) if cell.tip else "")
         item.setFont(fixed_font())
         item.setTextAlignment(RIGHT)
     return item

@@ -13,6 +13,7 @@ from mlwatch.analysis.lines import Columns, Line, Track
 from mlwatch.analysis.ranges import Growth, growth_of, phase_shares, step_times
 from mlwatch.analysis.status import job_name
 from mlwatch.analysis.timeline import OVERVIEW_COLUMNS, Frame
+from mlwatch.analysis.verdict import verdict_of
 from mlwatch.diagnosis import diagnose
 from mlwatch.diagnosis.pace import evened_step
 from mlwatch.recording import Recording, names
@@ -80,7 +81,7 @@ def _side(recording: Recording) -> Side:
     return Side(
         file=str(recording.path) if recording.path else None,
         job=job_name(recording.main.header),
-        verdict=diagnosis.verdict,
+        verdict=verdict_of(recording, diagnosis).text,
         alarms=[finding.kind for finding in diagnosis.findings if finding.is_alarm],
     )
 

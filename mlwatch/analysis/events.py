@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from mlwatch.analysis.figures import Unit
 from mlwatch.analysis.gpus import gpus_of, why_unavailable
 from mlwatch.analysis.ranks import rank_name
-from mlwatch.analysis.status import ENDINGS, remedy_title
+from mlwatch.analysis.status import remedy_title
+from mlwatch.analysis.verdict import ENDINGS
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Clock, End, Note, Notice, ProbeStatus, RemedyEvent, Runtime
 from mlwatch.units import format_bytes
@@ -73,7 +74,8 @@ def _own_events(recording: Recording, start: float) -> list[Event]:
         Event(notice.t, "notice", notice.text) for notice in recording.records(Notice, start)
     ]
     events += [
-        Event(end.t, "end", end.detail or ENDINGS[end.how]) for end in recording.records(End, start)
+        Event(end.t, "end", end.detail or f"{ENDINGS[end.how]}.")
+        for end in recording.records(End, start)
     ]
     return events
 

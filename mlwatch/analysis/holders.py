@@ -9,6 +9,8 @@ from mlwatch.recording import Recording
 from mlwatch.recording.records import Census, Holder
 
 COUNTED = ("items", "tensors", "graph_nodes", "tapes", "graph_ops", "models")
+# The frameworks keep the memory of these out of sight, so a census can only count them.
+UNWEIGHED = ("graph_nodes", "tapes", "graph_ops")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,14 @@ class HolderChange:
 
     def change(self, field: str) -> int:
         return int(getattr(self.holder, field) or 0) - int(getattr(self.earlier, field, 0) or 0)
+
+    @property
+    def unweighed(self) -> int:
+        return sum(int(getattr(self.holder, field)) for field in UNWEIGHED)
+
+    @property
+    def unweighed_change(self) -> int:
+        return sum(map(self.change, UNWEIGHED))
 
     @property
     def grew(self) -> bool:

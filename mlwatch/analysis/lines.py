@@ -15,6 +15,7 @@ from mlwatch.recording import Buckets, Recording, Series, names
 from mlwatch.recording.series import Floats
 
 LEAST_GAP_S = 1.0
+STALL_COLUMNS = 4
 LEAST_COUNT_GAP_S = 300.0  # counts come from censuses, which are taken at uneven times
 
 
@@ -80,6 +81,29 @@ def band(lines: Sequence[Line], span: Span, count: int, label: str) -> Line:
     )
 
 
+def _level_across_stalls(steps: Line, column_s: float) -> Line:
+    """A step is plotted at its end, so a line up to a long one would look like a slow rise."""
+    longest, wait = steps.high[1:], np.diff(steps.x)
+    is_stall = (longest > 2 * steps.high[:-1]) & (wait > longest / 2)
+    is_stall &= wait > STALL_COLUMNS * column_s
+    at = np.flatnonzero(is_stall & steps.joined[:-1]) + 1
+    if not len(at):
+        return steps
+    level = steps.high[at]
+    # Both corners, since the last column of a stall also holds the quick steps after it.
+    corners = np.maximum(steps.x[at] - level, steps.x[at - 1]), steps.x[at]
+    x = np.column_stack(corners).ravel()
+    at, level = at.repeat(2), level.repeat(2)
+    return replace(
+        steps,
+        x=np.insert(steps.x, at, x),
+        low=np.insert(steps.low, at, level),
+        high=np.insert(steps.high, at, level),
+        mean=np.insert(steps.mean, at, level),
+        joined=np.insert(steps.joined, at, True),
+    )
+
+
 class Columns:
     """Reads a recording's series over one span."""
 
@@ -99,7 +123,9 @@ class Columns:
         return [band(lines, self._span, self._count, label)] if len(lines) > 1 else lines
 
     def line(self, name: str, label: str, hue: str, *, dashed: bool = False) -> Line:
-        return self._line(self.recording.series(name), name, label, hue, dashed)
+        line = self._line(self.recording.series(name), name, label, hue, dashed)
+        by_time = name == names.STEP and self._span.axis == "time"
+        return _level_across_stalls(line, self._width_s) if by_time else line
 
     def _line(self, series: Series, name: str, label: str, hue: str, dashed: bool) -> Line:
         span = self._span

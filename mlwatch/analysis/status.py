@@ -10,7 +10,7 @@ from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.figures import format_figure
 from mlwatch.analysis.gpus import gpu_memory
 from mlwatch.analysis.ranks import first_to_fail, has_failed, rank_name
-from mlwatch.diagnosis import Diagnosis
+from mlwatch.analysis.verdict import ENDINGS
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import End, Header, Notice, ProbeStatus, Runtime
 from mlwatch.remedies import REMEDIES
@@ -18,14 +18,6 @@ from mlwatch.units import format_bytes
 
 RATE_WINDOW_S = 5.0
 FIGURE_NAMES = ("RSS", "GPU memory", "Steps/s", "Recorded")
-ENDINGS = {
-    "detached": "mlwatch detached, and left the job running.",
-    "exited": "The job exited.",
-    "crashed": "The job crashed.",
-    "killed": "The job was killed.",
-    "out-of-memory": "The job ran out of memory.",
-    "gone": "The job ended.",
-}
 
 
 @dataclass(frozen=True)
@@ -100,12 +92,6 @@ def _condition(recording: Recording) -> Condition | None:
     return None
 
 
-def tone_of(diagnosis: Diagnosis) -> str:
-    """`critical`, `warning`, `healthy`, or `muted` where there is no verdict."""
-    calm = "healthy" if diagnosis.state == "healthy" else "muted"
-    return next((finding.severity for finding in diagnosis.findings if finding.is_alarm), calm)
-
-
 def job_name(header: Header) -> str:
     """The script or module that the job runs."""
     words = header.cmdline
@@ -159,7 +145,7 @@ def _step_rate(recording: Recording) -> float | None:
 
 
 def _ending(end: End) -> Condition:
-    parts = [end.detail or ENDINGS[end.how]]
+    parts = [end.detail or f"{ENDINGS[end.how]}."]
     if end.exception and end.exception not in end.detail:
         parts.append(end.exception)
     if end.failed_allocation:

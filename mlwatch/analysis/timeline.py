@@ -191,4 +191,6 @@ def _counts(columns: Columns) -> Iterator[Track]:
         ever = series.buckets(0.0, recording.duration_s, 1) if len(series) else None
         # A count that has hardly moved says nothing, and room is short.
         if ever and ever.high.max() - ever.low.min() > COUNT_WOBBLE:
-            yield Track(name, title, "count", (columns.line(name, "", "count"),), weight=0.7)
+            # A census stops counting a long history early, to keep its pause short.
+            line = columns.line(name, "at least" if name == names.AUTOGRAD_NODES else "", "count")
+            yield Track(name, title, "count", (line,), weight=0.7)

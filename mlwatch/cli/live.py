@@ -21,7 +21,8 @@ from mlwatch.analysis.events import TOGETHER_S, Event, events_of
 from mlwatch.analysis.figures import Unit, format_figure
 from mlwatch.analysis.gpus import gpu_series, gpus_of, load_at, why_no_gpu, why_unavailable
 from mlwatch.analysis.ranks import COLUMNS, RankRow, rank_rows, used_columns
-from mlwatch.analysis.status import status_of, tone_of, why_no_steps
+from mlwatch.analysis.status import status_of, why_no_steps
+from mlwatch.analysis.verdict import verdict_of
 from mlwatch.cli.output import plain, progress
 from mlwatch.diagnosis import Diagnosis, Finding
 from mlwatch.diagnosis.ranks import ranks_of
@@ -112,8 +113,9 @@ class _EventLog:
 
 def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> RenderableType:
     status = status_of(recording)
+    verdict = verdict_of(recording, diagnosis, live=not recording.latest(End))
     parts: list[RenderableType] = [
-        _text(diagnosis.verdict, f"bold {STYLES.get(tone_of(diagnosis), '')}"),
+        _text(verdict.text, f"bold {STYLES.get(verdict.tone, '')}"),
         _text(f"{status.description} · {format_clock(status.duration_s)}", "dim"),
     ]
     if condition := status.condition:

@@ -93,6 +93,8 @@ def _unwind_on_signals() -> None:
 
 
 def _watch(session: Watched, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
+    from mlwatch.analysis.verdict import verdict_of
+
     _unwind_on_signals()
     with closing(session), suppress(KeyboardInterrupt):
         if not args.terminal and _can_open_window("Showing the session in the terminal."):
@@ -102,7 +104,8 @@ def _watch(session: Watched, args: argparse.Namespace, *, shares_terminal: bool 
 
             watch(session, quiet=shares_terminal)
     lack = f", which lacks its end: {session.write_problem}" if session.write_problem else ""
-    progress(f"mlwatch: {session.diagnosis.verdict}. Recorded to {session.recording.path}{lack}")
+    verdict = verdict_of(session.recording, session.diagnosis)
+    progress(f"mlwatch: {verdict.text}. Recorded to {session.recording.path}{lack}")
 
 
 def _attach(args: argparse.Namespace) -> int:

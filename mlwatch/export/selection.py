@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 
 from mlwatch.analysis.ranks import rank_name
+from mlwatch.analysis.verdict import describe_end
 from mlwatch.diagnosis import Finding
-from mlwatch.export.wording import describe_end, describe_remedy
+from mlwatch.export.wording import describe_remedy
 from mlwatch.recording import Recording, every_record, names
 from mlwatch.recording.columns import Floats, Points
 from mlwatch.recording.records import End, Note, Notice, Record, RemedyEvent

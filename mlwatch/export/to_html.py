@@ -12,6 +12,7 @@ import msgspec
 from markupsafe import Markup
 
 from mlwatch.analysis.finding_text import excerpt_of
+from mlwatch.analysis.verdict import failure
 from mlwatch.export import plots, wording
 from mlwatch.export.selection import Selection, as_event
 from mlwatch.report import Report
@@ -39,7 +40,7 @@ def _tiles(report: Report) -> list[tuple[str, str | None]]:
 
 
 def _tone(report: Report) -> str:
-    if wording.failure(report):
+    if failure(report.post_mortem):
         return "critical"
     if alarms := {finding.severity for finding in report.findings if finding.is_alarm}:
         return "critical" if "critical" in alarms else "warning"

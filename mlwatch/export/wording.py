@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import shlex
-import signal
 from datetime import UTC, datetime
 
+from mlwatch.analysis.verdict import ENDINGS, TOO_SHORT, describe_end, failure
 from mlwatch.diagnosis import Finding
 from mlwatch.diagnosis.ranks import ranks_of
 from mlwatch.recording.postmortem import LargeHolder, PostMortem
-from mlwatch.recording.records import End, RemedyEvent, Site
+from mlwatch.recording.records import RemedyEvent, Site
 from mlwatch.report import GpuUse, Report
 from mlwatch.report_facts import gpu_load, rank_facts
 from mlwatch.units import format_bytes, format_seconds
 
 Facts = list[tuple[str, str]]
 
-_ENDINGS = {
-    "detached": "The monitor detached, and left the job running",
-    "exited": "The job exited",
-    "crashed": "The job crashed",
-    "killed": "The job was killed",
-    "out-of-memory": "The job ran out of memory",
-    "gone": "The job ended, and the system did not say how",
-}
 _UNFINISHED = "Unfinished: still being written, cut short, or the monitor was stopped abruptly"
-_ASKED_TO_STOP = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM, also when read on Windows
 
 
 def size(amount: float | None) -> str:
@@ -40,22 +31,9 @@ def moment(t: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 
 
-def _signal_name(number: int) -> str:
-    try:
-        return signal.Signals(number).name
-    except ValueError:
-        return f"signal {number}"
-
-
-def describe_end(end: End | PostMortem) -> str:
-    text = _ENDINGS[end.how]
-    if end.signal:
-        return f"{text} ({_signal_name(end.signal)})"
-    return text if end.exit_code is None else f"{text} (exit code {end.exit_code})"
-
-
 def describe_remedy(event: RemedyEvent) -> str:
-    return f"{event.remedy} {event.state}: {event.effect or event.detail}"
+    state = "measured" if event.after else event.state
+    return f"{event.remedy} {state}: {event.effect or event.detail}"
 
 
 def describe_finding(finding: Finding) -> str:
@@ -97,18 +75,10 @@ def holders_heading(death: PostMortem) -> str:
     return f"Largest holders, at {moment(death.holders_at_s or 0)}"
 
 
-def failure(report: Report) -> str | None:
-    """How the job died, unless that is unknown or it was asked to stop."""
-    death = report.post_mortem
-    if death is None or death.how == "gone" or death.signal in _ASKED_TO_STOP:
-        return None
-    return describe_end(death)
-
-
 def headline(report: Report) -> str:
     """A job that died is not called healthy, whatever its series looked like."""
-    return failure(report) or (
-        "Too short to judge" if report.state == "looking" else report.verdict
+    return failure(report.post_mortem) or (
+        TOO_SHORT if report.state == "looking" else report.verdict
     )
 
 
@@ -131,7 +101,7 @@ def _ending(report: Report) -> str:
     if report.post_mortem:
         return describe_end(report.post_mortem)
     code = "" if report.exit_code is None else f" (exit code {report.exit_code})"
-    return _ENDINGS.get(report.ended, _UNFINISHED) + code
+    return ENDINGS.get(report.ended, _UNFINISHED) + code
 
 
 def _steps(report: Report) -> str:

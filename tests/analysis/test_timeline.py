@@ -50,7 +50,16 @@ def test_a_gap_breaks_the_line_and_has_no_reading(key):
 def test_a_long_step_is_no_gap():
     recording = empty_recording()
     recording.add_points(names.STEP, [1, 2, 32, 33], [1, 1, 30, 1])
-    assert track(recording, "steps").lines[0].joined.tolist() == [True, True, True, False]
+    assert track(recording, "steps").lines[0].joined[:-1].all()
+
+
+def test_a_stall_is_level_for_as_long_as_it_lasted():
+    recording = empty_recording()
+    recording.add_points(names.STEP, [1, 2, 32, 33], [1, 1, 30, 1])
+    line = track(recording, "steps").lines[0]
+    assert np.interp([1.5, 3, 17, 31], line.x, line.mean).tolist() == [1, 30, 30, 30]
+    assert line.mean[line.nearest(10, reach=0.1)] == 30
+    assert len(track(recording, "steps", axis="step").lines[0].x) == 4
 
 
 def test_a_view_between_two_samples_still_has_its_line():

@@ -13,6 +13,7 @@ from mlwatch.recording import Series, library, names, open_recording
 from mlwatch.ui import preferences
 from mlwatch.ui.compare_page import ComparePage
 from mlwatch.ui.job_page import PANELS
+from mlwatch.ui.main_window import MainWindow
 from mlwatch.ui.menus import MENUS
 from mlwatch.ui.preferences_dialog import PreferencesDialog
 from mlwatch.ui.table import Table
@@ -184,6 +185,13 @@ def test_the_window_fits_a_small_screen(user, window):
     user.show(leaking_run(gpu=True))
     assert window.minimumSizeHint().width() <= 1024
     assert window.minimumSizeHint().height() <= 600
+
+
+def test_the_first_window_is_no_larger_than_the_screen(qtbot, window):
+    first = MainWindow()
+    qtbot.addWidget(first)
+    room = first.screen().availableSize()
+    assert first.width() < room.width() and first.height() < room.height()
 
 
 @pytest.mark.parametrize("choice", ["light", "dark"])

@@ -160,6 +160,7 @@ def test_a_frozen_job_is_reported_and_the_window_keeps_working(user, plain_job):
     dialog = user.dialog(RemedyDialog)
     user.wait(page.condition.isVisible)
     assert page.condition.banner.label.text().count("stopped answering") == 1
+    assert "Not answering" in page.header.verdict.text()
     assert "Asking" in dialog.preview.text()
     dialog.reject()
     user.press("W")

@@ -4,11 +4,20 @@ from PySide6.QtGui import QGuiApplication, QTextDocumentFragment
 from PySide6.QtWidgets import QLabel
 
 from mlwatch.diagnosis import Diagnosis
-from mlwatch.recording.records import End, Measurement, Note, ProbeStatus, RemedyEvent
+from mlwatch.recording.records import (
+    Census,
+    End,
+    Holder,
+    Measurement,
+    Note,
+    ProbeStatus,
+    RemedyEvent,
+    Site,
+)
 from mlwatch.ui.job import finding_key
 from mlwatch.ui.job_page import PANELS
 from mlwatch.units import MIB
-from tests.analysis.generated import finding, leaking_run
+from tests.analysis.generated import empty_recording, finding, leaking_run
 from tests.ui.user import shown_rows
 
 
@@ -83,6 +92,7 @@ def test_each_reason_for_no_findings_has_its_own_words(user, show, state, title)
     panel = show(state=state).findings
     user.wait(lambda: panel.empty_title.text() == title)
     assert "Checked: slowdown." in panel.empty_text.text()
+    assert (panel.job.verdict.text == "Too short to judge") == (state == "looking")
 
 
 def test_memory_is_stacked_and_its_holders_sort(user, show):
@@ -124,6 +134,38 @@ def test_the_log_leads_to_an_event_and_an_ending_is_told(user, show):
     assert user.settle(page).timeline.frame.span.start == pytest.approx(19)
 
 
+def test_a_job_that_died_is_not_called_healthy_and_opens_on_its_post_mortem(user, show):
+    assert show(state="healthy", verdict="Healthy").post_mortem is None
+    recording = leaking_run()
+    stack = [Site(file="/jobs/train.py", line=line, function=f"f{line}") for line in (9, 31)]
+    recording.add(End(t=60, how="out-of-memory", failed_allocation=3 * MIB, stack=stack))
+    page = show(recording=recording, state="healthy", verdict="Healthy")
+    assert page.header.verdict.text() == "■ The job ran out of memory"
+    panel = page.post_mortem
+    user.wait(lambda: panel.stack.rows)
+    assert "Failed allocation: 3.0 MiB" in panel.facts.text()
+    assert "Last RSS peak: 417 MiB" in panel.facts.text()
+    assert shown_rows(panel.stack) == [["train.py:31", "f31"], ["train.py:9", "f9"]]
+    assert shown_rows(panel.holders)[0][1].startswith("trainer.history")
+    user.press("Ctrl+1", "Ctrl+6")
+    assert panel.isVisible()
+
+
+def test_a_holder_of_autograd_graphs_is_not_said_to_be_small_and_flat(user, show):
+    recording = empty_recording()
+    for t in (1, 2):
+        total = Holder(path="total", scope="main", type="Tensor", bytes=4, graph_nodes=5000 * t)
+        log = Holder(path="log", scope="main", type="list", bytes=100 * t)
+        recording.add(Census(t=t, holders=[log, total]))
+    holders = show(recording=recording).memory.holders
+    user.press("Ctrl+3")
+    user.wait(lambda: holders.rows)
+    assert [row[:3] for row in shown_rows(holders)] == [
+        ["total", "≥4 B", "unknown"],
+        ["log", "200 B", "+100 B"],
+    ]
+
+
 def test_a_command_from_a_file_is_never_offered_to_run_as_root(show):
     recording = leaking_run()
     recording.add(ProbeStatus(t=1, state="unavailable", reason="Denied.", command="sudo anything"))
@@ -137,13 +179,15 @@ def test_text_from_the_job_is_never_markup(user, show):
     text = "<h1>a&b</h1>"
     recording = leaking_run(script=f"{text.replace('/', '')}.py")
     recording.add(Note(t=1, text=text))
-    recording.add(End(t=60, how="crashed", exception=text))
+    recording.add(End(t=60, how="killed", signal=15, exception=text))
     page = show(finding(summary=text, holder=text, fix=text), recording=recording, verdict=text)
     for name in PANELS:
         page.show_panel(name)
     user.wait(lambda: page.log.events.rows)
+    user.press("Ctrl+6")
+    user.wait(page.post_mortem.facts.text)
     labels = [label for label in user.window.findChildren(QLabel) if "<h1>" in label.text()]
-    assert len(labels) >= 6
+    assert len(labels) >= 7
     assert {label.textFormat() for label in labels} == {Qt.TextFormat.PlainText}
     note = next(row.key for row in page.log.events.rows if text in row.cells)
     cell = page.log.events.index_of(note).siblingAtColumn(2)
