@@ -92,6 +92,7 @@ class Job(QObject):
         if self._chosen is not self.shown:
             self.shown = self._chosen
             self.rank_changed.emit()
+            self.changed.emit()  # or the table of ranks would lag behind the plots
             self.refresh()
 
     def refresh(self) -> None:

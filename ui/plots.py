@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QFrame, QGraphicsScene, QGraphicsView
 
 from mlwatch.analysis.axis import Span, format_position
 from mlwatch.analysis.lines import Track
-from mlwatch.analysis.timeline import Frame
+from mlwatch.analysis.timeline import Frame, Mark
 from mlwatch.ui.theme import SYMBOLS, colour, fixed_font, styled_font, theme
 from mlwatch.ui.ticks import Ticks, position_ticks
 from mlwatch.ui.track import AXIS_WIDTH, DENSE_SCREEN, LEGEND_WIDTH, TrackPlot, bare_axis
@@ -195,17 +195,29 @@ class Plots(QGraphicsView):
                 self._paint_tag(painter, tag, text, tone)
 
         pointer = -99.0 if self.crosshair is None else self.crosshair
-        for mark in sorted(frame.marks, key=lambda mark: abs(self.pixel(mark.x) - pointer) > 4):
+
+        def draw_mark(mark: Mark) -> None:
             tone, symbol = MARK_STYLES[mark.kind]
             painter.setPen(QPen(colour(tone), 1, Qt.PenStyle.DashLine))
             painter.drawLines(self._upright(self.pixel(mark.x)))
             name(f"{symbol} {mark.label}", tone, self.pixel(mark.x))
+
+        def is_pointed_at(mark: Mark) -> bool:
+            return abs(self.pixel(mark.x) - pointer) <= 4
+
+        # Notes come last: a job may write so many that nothing else would get a name.
+        notes = [mark for mark in frame.marks if mark.kind == "note" and not is_pointed_at(mark)]
+        for mark in sorted(frame.marks, key=is_pointed_at, reverse=True):
+            if mark.kind != "note" or is_pointed_at(mark):
+                draw_mark(mark)
         for shade in frame.shades:
             if not (band := self._band(shade.span)).isNull():
                 band.setHeight(2)
                 painter.fillRect(band, colour(shade.severity))
                 label = f"{SYMBOLS[shade.severity]} {shade.label}"
                 name(label, shade.severity, band.left(), movable=True)
+        for mark in notes:
+            draw_mark(mark)
 
     def _tag(self, painter: QPainter, text: str, top: float) -> QRectF:
         width = painter.fontMetrics().horizontalAdvance(text) + 12

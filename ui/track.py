@@ -19,6 +19,8 @@ from mlwatch.ui.ticks import Ticks, value_scale
 
 AXIS_WIDTH = 68
 LEGEND_WIDTH = 236
+# Steps this many times the usual, such as a checkpoint's, would flatten all the others.
+OFF_SCALE, ROOM_ABOVE_USUAL = 10, 3
 DENSE_SCREEN = 1.5  # from here on, lines are two pixels wide
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
@@ -56,6 +58,7 @@ class TrackPlot:
         self.caption_area = QRectF()
         self.curves: list[Any] = []
         self.limits = 0.0, 1.0
+        self.off_scale: float | None = None  # the highest value, where the axis stops below it
         self.density = 1.0  # pixels of the screen to one of the layout
         self._ticks: Ticks = []
         self._layers: list[tuple[str, QPolygonF]] = []
@@ -101,6 +104,7 @@ class TrackPlot:
             curve.setData([], [])
 
     def _rescale(self, lines: list[Line]) -> None:
+        self.off_scale = None
         if not lines:
             self._ticks = []
             return
@@ -109,6 +113,10 @@ class TrackPlot:
         high = (
             float(np.sum([line.mean for line in lines], 0).max()) if track.stacked else max(highs)
         )
+        if track.unit == "seconds":
+            usual = max(float(np.sort(line.high)[len(line.high) * 19 // 20]) for line in lines)
+            if high > OFF_SCALE * usual > 0:
+                self.off_scale, high = high, ROOM_ABOVE_USUAL * usual
         from_zero = track.stacked or track.unit != "bytes"
         low = 0.0 if from_zero else min(float(line.low.min()) for line in lines)
         bottom, top, ticks = value_scale(low, high, track.unit, int(self.area.height() // 20))
@@ -120,7 +128,7 @@ class TrackPlot:
     def _height(self, values: Floats) -> Floats:
         bottom, top = self.limits
         inset = 1 / max(self.area.height(), 4)  # or a line at either limit would be cut off
-        return inset + (values - bottom) / (top - bottom) * (1 - 2 * inset)
+        return inset + (np.minimum(values, top) - bottom) / (top - bottom) * (1 - 2 * inset)
 
     def _shapes(self, line: Line, x: Floats) -> list[dict[str, Any]]:
         """A stroke between each column's extremes, under a line through the means."""
@@ -227,6 +235,8 @@ class TrackPlot:
             painter.setFont(fixed_font())
             write(value.ljust(9), "text", 10)
         painter.setFont(styled_font())
+        if self.off_scale:
+            write(f"▲ off the scale, up to {format_figure(self.off_scale, 'seconds')}", "text", 14)
         write(self.track.note, "muted", 0)
 
     def _paint_legend(self, painter: QPainter, readings: list[tuple[Line, str]]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal
@@ -17,6 +18,7 @@ from mlwatch.remedies import REMEDIES
 from mlwatch.units import format_bytes
 
 RATE_WINDOW_S = 5.0
+MOST_CAUSE_LETTERS = 120  # a framework's error can fill a screen; the post-mortem has all of it
 FIGURE_NAMES = ("RSS", "GPU memory", "Steps/s", "Recorded")
 
 
@@ -148,6 +150,10 @@ def _ending(end: End) -> Condition:
     parts = [end.detail or f"{ENDINGS[end.how]}."]
     if end.exception and end.exception not in end.detail:
         parts.append(end.exception)
+    cause = " ".join(parts)
+    if len(cause) > MOST_CAUSE_LETTERS and has_failed(end):
+        cause = textwrap.shorten(cause, MOST_CAUSE_LETTERS, placeholder="…")
+    parts = [cause if cause.endswith((".", "…")) else f"{cause}."]
     if end.failed_allocation:
         parts.append(f"The failed allocation was {format_bytes(end.failed_allocation)}.")
     if end.stack:

@@ -105,6 +105,13 @@ def test_status_follows_the_job():
     assert "2.0 GiB" in condition.text
 
 
+def test_a_long_error_is_cut_short_in_the_status():
+    recording = leaking_run(1)
+    recording.add(End(t=1, how="out-of-memory", detail="It raised. " * 99, failed_allocation=MIB))
+    text = status_of(recording).condition.text
+    assert len(text) < 200 and text.endswith("… The failed allocation was 1.0 MiB.")
+
+
 def test_markdown_keeps_the_jobs_text_as_text():
     page = MarkdownIt().render(finding_markdown(leaking_run(), finding(holder="cache['`a`']")))
     assert "their &lt;i&gt;graphs&lt;/i&gt;." in page

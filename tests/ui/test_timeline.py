@@ -8,6 +8,7 @@ from PySide6.QtTest import QTest
 
 from mlwatch.analysis.axis import Span
 from mlwatch.recording import Series
+from mlwatch.recording.records import End, Note
 from mlwatch.ui.theme import theme
 from mlwatch.ui.ticks import position_ticks, value_scale
 from mlwatch.units import GIB, MIB
@@ -44,6 +45,26 @@ def test_a_spike_is_painted_at_every_zoom_and_a_gap_is_not(user, choice):
         assert spike.mean() == pytest.approx(700.01, abs=page.timeline.frame.span.width / 200)
         user.turn_wheel(page, 700.01, 8)
     assert page.timeline.frame.span.width < 1
+
+
+def test_one_very_long_step_does_not_flatten_the_others(user):
+    page = user.show(leaking_run(spike_at=3000))
+    plot = page.timeline.plots.tracks["steps"]
+    assert plot.off_scale == pytest.approx(0.5)
+    assert plot.limits[1] < 0.05
+    user.drag_plots(page, 5, 20)
+    user.press("F")
+    user.settle(page)
+    assert plot.off_scale is None
+
+
+def test_many_notes_do_not_take_the_place_of_the_ends_name(user):
+    recording = leaking_run()
+    for t in range(60):
+        recording.add(Note(t=t, text=f"epoch {t}"))
+    recording.add(End(t=60, how="killed"))
+    drawing = user.show(recording).timeline.plots.picture(vector=True).decode()
+    assert "■ killed" in drawing and "epoch" in drawing
 
 
 def test_wheel_keys_drag_and_overview_move_the_view(user):
