@@ -9,7 +9,11 @@ MASK = "***"
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_ENDING = re.compile(
-    r"(password|passwd|passphrase|secret|token|credentials?|apikey|accesskey|authorization)$"
+    r"(password|passwd|passphrase|secret|token|credentials?|authorization)$"
+)
+# However the words are joined, as in --secretkey and --api_keys.
+_SECRET_PHRASE = re.compile(
+    r"((api|access|secret|private|account|license|wandb)keys?(pem)?|secret(id|value))$"
 )
 _SECRET_WORDS = {"key", "pass", "pwd", "pw", "auth", "cookie", "signature", "sig", "dsn", "webhook"}
 # Settings of language models and data sets, such as --pad-token and --label-key.
@@ -36,7 +40,8 @@ def _names_a_secret(name: str) -> bool:
     words = [word.lower() for word in _WORDS.findall(name)]
     if not words or _HARMLESS.search("-".join(words)):
         return False
-    return words[-1] in _SECRET_WORDS or bool(_SECRET_ENDING.search(words[-1]))
+    named = _SECRET_ENDING.search(words[-1]) or _SECRET_PHRASE.search("".join(words))
+    return words[-1] in _SECRET_WORDS or bool(named)
 
 
 def _mask_inside(text: str) -> str:
