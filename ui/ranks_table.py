@@ -7,13 +7,15 @@ from mlwatch.ui.job import Job
 from mlwatch.ui.table import Cell, Row, Table, figure_cell
 from mlwatch.ui.theme import SYMBOLS
 
-FIRST_FIGURE = 2
+STATE, FIRST_FIGURE = 1, 2
+USUAL_STATE = "■ straggler"  # longer ones are elided
 
 
 class RanksTable(Table):
     def __init__(self, job: Job) -> None:
         headings = ("Rank", "State", *(title for title, _ in COLUMNS))
-        super().__init__("Ranks", headings, stretch=1, numeric=range(FIRST_FIGURE, len(headings)))
+        figures = range(FIRST_FIGURE, len(headings))
+        super().__init__("Ranks", headings, stretch=STATE, numeric=figures)
         self._job = job
         self.setToolTip("Sync is the share of time in the backward pass or in collective calls.")
         self.chosen.connect(job.show_rank)
@@ -27,6 +29,11 @@ class RanksTable(Table):
         used = used_columns(ranks)
         for number in range(len(COLUMNS)):
             self.setColumnHidden(FIRST_FIGURE + number, number not in used)
+        shown = (0, *(FIRST_FIGURE + number for number in used))
+        fixed = sum(max(self.sizeHintForColumn(n), self.header().sectionSizeHint(n)) for n in shown)
+        state = self.fontMetrics().horizontalAdvance(f"{USUAL_STATE}     ")
+        # Never lowered, or the plots would shift with the width of a figure.
+        self.setMinimumWidth(max(self.minimumWidth(), fixed + state))
         if self.current_key() != self._job.shown.header.pid:
             self.select(self._job.shown.header.pid)
 

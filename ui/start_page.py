@@ -23,7 +23,7 @@ from mlwatch.ui.host_field import HostField
 from mlwatch.ui.preferences_dialog import describe_library
 from mlwatch.ui.table import Cell, Row, Table, figure_cell
 from mlwatch.ui.theme import styled_font
-from mlwatch.ui.widgets import STRETCH, ElidedLabel, Label, button, column, row
+from mlwatch.ui.widgets import ElidedLabel, Label, button, column, row
 
 if TYPE_CHECKING:
     from mlwatch.remote.listing import Lister
@@ -73,8 +73,11 @@ class StartPage(QWidget):
         for table in (self.jobs, self.files):
             table.setObjectName("boxed")
         heading = styled_font(1.35, bold=True)
+        self.heading = ElidedLabel(font=heading)
+        top = row(self.heading, self.machine)
+        top.setStretch(0, 1)
         layout = column(
-            row(Label("Running jobs", font=heading), STRETCH, self.machine),
+            top,
             row(self.search, self.attach_button),
             self.jobs,
             row(
@@ -126,6 +129,7 @@ class StartPage(QWidget):
             from mlwatch.remote.listing import Lister
 
             self._lister = Lister(route)
+            self.search.setFocus()
         self._jobs, self._asking, self._obstacle = None, False, None
         self._filter()
         self.refresh()
@@ -181,6 +185,8 @@ class StartPage(QWidget):
     def _filter(self) -> None:
         words, typed = self.search.text().casefold().split(), self._typed()
         rows = [_job_row(job) for job in self._jobs or () if _matches(job, words)]
+        is_remote = self._lister and self._jobs is not None
+        self.heading.setText("Running jobs" + f" on {self.machine.named()}" * bool(is_remote))
         self.jobs.fill(rows, self._why_no_rows(typed))
         if typed and any(row.key == typed.pid for row in rows):
             self.jobs.select(typed.pid)

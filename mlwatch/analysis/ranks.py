@@ -59,8 +59,11 @@ def first_to_fail(recording: Recording) -> Recording | None:
 
 
 def rank_rows(recording: Recording, findings: Sequence[Finding]) -> list[RankRow]:
+    states = (part.latest(ProbeStatus) for part in recording.ranks())
+    # A dropped connection to another machine is noted once, and holds for every rank.
+    cut = next((s for s in states if s and s.state == "connecting" and s.reason), None)
     return [
-        RankRow(part.header.pid, part.rank, _figures(part), *_state(part, findings))
+        RankRow(part.header.pid, part.rank, _figures(part), *_state(part, findings, cut))
         for part in recording.ranks()
     ]
 
@@ -83,13 +86,15 @@ def _figures(part: Recording) -> tuple[float | None, ...]:
     )
 
 
-def _state(part: Recording, findings: Sequence[Finding]) -> tuple[str, str]:
-    end, probe = part.latest(End), part.latest(ProbeStatus)
+def _state(
+    part: Recording, findings: Sequence[Finding], cut: ProbeStatus | None
+) -> tuple[str, str]:
+    end, probe = part.latest(End), cut or part.latest(ProbeStatus)
     if end and has_failed(end):
         return end.how, "critical"
     for finding in findings:
         if finding.is_alarm and (finding.pid == part.header.pid or part.rank in finding.ranks):
-            return finding.kind, finding.severity
+            return "leaking" if finding.bytes_per_hour else finding.kind, finding.severity
     if end and end.how != "detached":
         return "ended", "muted"
     if probe and probe.state in _NOT_IN:

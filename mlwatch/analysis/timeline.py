@@ -15,11 +15,14 @@ from mlwatch.analysis.lines import Columns, Line, Track
 from mlwatch.analysis.ranks import rank_name
 from mlwatch.analysis.status import remedy_title, why_no_steps
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.pace import evened_step
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import Clock, End, Gpu, Note, RemedyEvent
+from mlwatch.units import format_seconds
 
 OVERVIEW_COLUMNS = 240
 MOST_MARKS = 200
+PACE_S = 30.0
 COUNT_WOBBLE = 2  # the tapes of the step that is under way come and go
 GPU_LINES: tuple[tuple[names.GpuFigure, str, str], ...] = (
     ("process", "process", "gpu"),
@@ -181,7 +184,9 @@ def _steps(columns: Columns) -> Track:
         return Track("steps", "Step time", "seconds", note=why_no_steps(recording))
     clock = recording.latest(Clock)
     line = columns.line(names.STEP, clock.name if clock else "step", "step")
-    return Track("steps", "Step time", "seconds", (line,))
+    pace = evened_step(recording, columns.end_s - PACE_S, columns.end_s)
+    note = f"{format_seconds(pace)} on average" if pace else ""
+    return Track("steps", "Step time", "seconds", (line,), note)
 
 
 def _counts(columns: Columns) -> Iterator[Track]:

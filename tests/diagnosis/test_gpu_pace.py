@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from mlwatch.analysis.axis import Viewport
 from mlwatch.analysis.compare import compare
+from mlwatch.analysis.timeline import timeline_frame
 from mlwatch.diagnosis import diagnose
 from mlwatch.diagnosis.pace import typical_step
 from mlwatch.export.wording import run_facts
@@ -49,6 +51,8 @@ def test_every_headline_gives_the_gpus_pace_and_the_median_is_still_told():
     assert "on average; as Python sees them, median 2" in dict(run_facts(report))["Steps"]
     assert effect.measure(recording, 100, 110).step_s == pace
     assert samples(recording)["step_seconds", "4242"] == pace
+    steps_track = timeline_frame(recording, [], Viewport()).tracks[-1]
+    assert float(steps_track.note.removesuffix(" ms on average")) / 1000 == pace
     shown = {each.name: each for each in compare(recording, run(queued(2 * KERNELS_S))).known()}
     assert shown["step_s"].ratio == pytest.approx(2, rel=0.15)
     assert shown["step_median_s"].ratio == pytest.approx(1)

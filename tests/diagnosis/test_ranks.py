@@ -2,9 +2,10 @@
 
 import pytest
 
+from mlwatch.analysis.ranks import rank_rows
 from mlwatch.diagnosis import diagnose
 from mlwatch.recording import open_recording
-from mlwatch.recording.records import ProfileRow, Site
+from mlwatch.recording.records import ProbeStatus, ProfileRow, Site
 from mlwatch.report import build_report
 from tests.analysis.generated import job_of_ranks, saved
 
@@ -23,6 +24,13 @@ def test_the_ranks_survive_saving(tmp_path):
     before, after = map(build_report, (recording, open_recording(saved(recording, tmp_path / "a"))))
     assert [(r.rank, r.pid, r.steps.count) for r in after.ranks] == [(0, 100, 5999), (1, 101, 5999)]
     assert (after.verdict, after.process) == (before.verdict, before.process)
+
+
+def test_a_dropped_connection_shows_in_every_rank():
+    recording = job_of_ranks([0, 0])
+    for state, shown in (("connecting", "connecting"), ("attached", "")):
+        recording.add(ProbeStatus(t=60, member=100, state=state, reason="The connection was lost."))
+        assert [row.state for row in rank_rows(recording, [])] == [shown] * 2
 
 
 def rank_2_is_slow(phase="other", waits_in="backward", when=lambda t: True):

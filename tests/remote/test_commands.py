@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from mlwatch import __version__
-from mlwatch.recording import library, open_recording
+from mlwatch.recording import library, names, open_recording
 from mlwatch.recording.records import End, Notice
 from tests.helpers import MLWATCH, mlwatch, mlwatch_json, wait_until
 from tests.remote.ssh_server import MLWATCH_THERE
@@ -96,6 +96,12 @@ def test_another_version_with_the_same_protocol_works_and_is_noted(job, attach):
     session = attach(job.pid, command=changed_mlwatch("mlwatch.__version__ = '0.0.7'"))
     assert session.wait_for_probe() is None
     assert "gpu1 has mlwatch 0.0.7" in session.recording.records(Notice)[0].text
+
+
+def test_the_server_needs_no_qt(job, attach):
+    session = attach(job.pid, command=changed_mlwatch("import sys; sys.modules['PySide6'] = None"))
+    assert session.wait_for_probe() is None
+    wait_until(lambda: len(session.recording.series(names.STEP)), "steps")
 
 
 def test_in_a_terminal_ssh_can_ask_and_ctrl_c_leaves_cleanly(server, job):

@@ -2,7 +2,10 @@
 
 import pytest
 
+from mlwatch.recording import names
+from mlwatch.recording.records import ProfileRow
 from mlwatch.ui.remedy_dialog import RemedyDialog
+from mlwatch.units import MIB
 from tests.analysis.generated import job_of_ranks
 from tests.trees import LIGHT_RANKS, launched, light_pids
 from tests.ui.user import shown_rows
@@ -21,7 +24,7 @@ def test_the_faulty_rank_is_shown_first_and_another_can_be_chosen(user):
     assert "Rank 1: Leaking" in page.header.verdict.text()
     assert [row[:2] for row in shown_rows(page.ranks)] == [
         ["0", ""],
-        ["1", "▲ host-growth"],
+        ["1", "▲ leaking"],
         ["2", ""],
         ["3", ""],
     ]
@@ -54,3 +57,15 @@ def test_a_launcher_is_attached_to_and_a_remedy_goes_to_every_rank(user, window,
         user.wait(lambda: "in all 2 ranks" in dialog.preview.text())
         user.click(dialog.apply_button)
         user.wait(lambda: "Only in" not in page.job.in_force.get("trim", "Only in"))
+
+
+def test_the_state_is_readable_beside_every_figure(user):
+    recording = job_of_ranks(
+        [0, 40], lambda *_: [ProfileRow(phase="backward", samples=9)], gpu=True
+    )
+    for rank, pid in enumerate((100, 101)):
+        for name in (names.CHILDREN, names.gpu(f"g{rank}", "process")):
+            recording.add_points(names.of_member(pid, name), 1, 1000 * MIB)
+    table = user.show(recording).ranks
+    user.wait(lambda: table.rows and not any(map(table.isColumnHidden, range(7))))
+    user.wait(lambda: table.columnWidth(1) >= table.sizeHintForColumn(1))

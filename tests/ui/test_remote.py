@@ -21,6 +21,7 @@ def test_a_job_is_picked_repaired_and_followed_through_a_drop(server, user, wind
     choose_host(user, "gpu1")
     user.type(picker.search, f"running_loss {job.pid}")
     user.wait(lambda: [row.key for row in picker.jobs.rows] == [job.pid], PATIENCE_S)
+    assert (picker.heading.text(), picker.search.hasFocus()) == ("Running jobs on gpu1", True)
     user.click(picker.attach_button)
     user.wait(window.pages, PATIENCE_S)
     page = user.settle(window.pages()[0])
