@@ -26,7 +26,8 @@ test-slow: $(VENV)/.libraries
 
 test-older: $(VENV)/.dev
 	scripts/older-frameworks.sh
-	JOB_PYTHON=$(CURDIR)/.pythons/older/bin/python $(PYTEST) tests/probes tests/diagnosis/test_live.py
+	JOB_PYTHON=$(CURDIR)/.pythons/older/bin/python $(PYTEST) tests/probes tests/diagnosis/test_live.py \
+		-k 'not (compiled_step and gradient_accumulation)'  # Keras 2 has none
 
 soak: $(VENV)/.dev
 	@scripts/other-pythons.sh

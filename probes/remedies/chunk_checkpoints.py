@@ -217,11 +217,20 @@ class Checkpoints:
         ):
             return None
         # Function transforms and the job's own checkpoints do not nest with this one.
-        if self._torch._C._are_functorch_transforms_active():
-            return None
-        if self._torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+        if self._torch._C._are_functorch_transforms_active() or self._has_saving_hooks():
             return None
         return [(each, {**vars(each), "_buffers": _copies(each._buffers)}) for each in parts]
+
+    def _has_saving_hooks(self) -> bool:
+        top = getattr(self._torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+        if top:
+            return top(True) is not None
+        # Older versions tell only by refusing to switch them off.
+        try:
+            with self._torch.autograd.graph.disable_saved_tensors_hooks(""):
+                return False
+        except RuntimeError:
+            return True
 
     def _checkpoint(self, modules: list[Any], function: Any, args: Any, kwargs: Any) -> Any:
         states = self._remedy.guarded(self._states, modules, (args, kwargs))

@@ -111,7 +111,11 @@ class Products:
 
     def _agree(self, left: Any, right: Any) -> bool:
         """A call that would raise must raise from the job's own path."""
-        casts = self._torch.is_autocast_enabled(left.device.type)
+        torch = self._torch
+        try:
+            casts = torch.is_autocast_enabled(left.device.type)
+        except TypeError:  # before PyTorch 2.4
+            casts = torch.is_autocast_enabled() if left.is_cuda else torch.is_autocast_cpu_enabled()
         return bool(left.device == right.device and (casts or left.dtype == right.dtype))
 
     def _contraction(self, name: str, args: Any) -> Any:

@@ -19,7 +19,8 @@ from tests.fuzz.targets import FILE
 from tests.helpers import ROOT, Job, alarms_of, wait_until
 from tests.recording.samples import steps, write_run
 
-HOLDERS = 5  # a small input is quick to run, and a change to it more often matters
+# A small input is quick to run, and a change to it more often matters.
+HOLDERS, FORMAT_BYTES = 5, 2000
 
 
 @functools.cache
@@ -83,4 +84,4 @@ def recordings(corpus):
         write_run(corpus / "leak", *records, series=series)
         write_run(corpus / "bare", series=series)
     for path in Path(ROOT, "tests", "recording", "formats").glob("*.mlwatch"):
-        (corpus / path.name).write_bytes(path.read_bytes())
+        (corpus / path.name).write_bytes(path.read_bytes()[:FORMAT_BYTES])

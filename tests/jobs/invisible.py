@@ -6,6 +6,7 @@ import inspect
 import json
 import pickle
 import sys
+import tempfile
 import time
 import weakref
 
@@ -32,7 +33,12 @@ def in_torch(compiled):
         model.load_state_dict(pickle.loads(initial))
         for _ in range(300):
             step(torch.randn(16, 8))
-        return [each.detach().numpy() for each in pickle.loads(pickle.dumps(model)).parameters()]
+        with tempfile.TemporaryFile() as file:
+            torch.save(pickle.loads(pickle.dumps(model)), file)
+            file.seek(0)
+            return [
+                each.detach().numpy() for each in torch.load(file, weights_only=False).parameters()
+            ]
 
     def compilations():
         return torch._dynamo.convert_frame.FRAME_COUNTER, dict(
@@ -53,7 +59,7 @@ def in_tensorflow(_):
     def step(rows):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(model(rows) ** 2)
-        optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+        optimizer.apply_gradients(zip(tape.gradient(loss, model.weights), model.weights))
 
     compiled = tf.function(step)
 
@@ -62,7 +68,9 @@ def in_tensorflow(_):
         model.set_weights(initial)
         for run in [step] * 20 + [tf.function(step)] * 20 + [compiled] * 300:
             run(tf.random.normal([16, 8]))
-        return pickle.loads(pickle.dumps(model)).get_weights()
+        with tempfile.TemporaryDirectory() as folder:
+            pickle.loads(pickle.dumps(model)).save(f"{folder}/model.keras")
+            return keras.models.load_model(f"{folder}/model.keras").get_weights()
 
     owners = tf.GradientTape, tf.Graph, keras.Model, keras.callbacks.CallbackList, type(compiled)
     return train, compiled.experimental_get_tracing_count, owners

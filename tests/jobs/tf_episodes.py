@@ -49,16 +49,17 @@ def as_a_penalty(rows, weights):
 class Trainer:
     """Each episode starts from the same variables, the optimizer's and the seeds' included."""
 
-    def __init__(self, policy="float32", accumulate=None):
+    def __init__(self, policy="float32", **options):
         keras.utils.set_random_seed(0)
         layers = [
             keras.layers.Dense(16, dtype=policy),
             keras.layers.BatchNormalization(dtype=policy),
-            keras.layers.Dropout(0.3, dtype=policy),
+            # Keras 2 draws its masks from tf.random, and such a step is rightly refused.
+            keras.layers.Dropout(0.3 if hasattr(keras, "random") else 0, dtype=policy),
             keras.layers.Dense(1),
         ]
         self.model = keras.Sequential([keras.Input((8,)), *layers])
-        self.optimizer = keras.optimizers.SGD(0.005, 0.9, gradient_accumulation_steps=accumulate)
+        self.optimizer = keras.optimizers.SGD(0.005, 0.9, **options)
         self.optimizer.build(self.model.trainable_variables)
         self.variables = [*self.model.variables, *self.optimizer.variables]
         self.initial = [each.numpy() for each in self.variables]
@@ -73,7 +74,7 @@ class Trainer:
 
     def descend(self, tape, loss):
         weights = self.model.trainable_variables
-        self.optimizer.apply(tape.gradient(loss, weights), weights)
+        self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
         return loss
 
     def counting(self, rows):
@@ -101,7 +102,7 @@ class Trainer:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(self.model(rows, training=True) ** 2)
         self.descend(tape, loss)
-        with tf.control_dependencies([self.optimizer.iterations.value.read_value()]):
+        with tf.control_dependencies([tf.convert_to_tensor(self.optimizer.iterations)]):
             tf.debugging.assert_less(rows[0, 0], 100.0)
         return loss
 
@@ -151,7 +152,8 @@ def sweep():
         results, numbers = [], []
         for _ in range(3):
             model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(1)])
-            results += [tf.random.normal([], seed=3), keras.random.normal([])]
+            results += [tf.random.normal([], seed=3), keras.initializers.RandomNormal()([])]
+            results += [keras.random.normal([])] if hasattr(keras, "random") else []
             model.compile("sgd", "mse")
             model.fit(ROWS, ROWS[:, 0], verbose=0, shuffle=False)
             results += [model.get_weights(), model.layers[0].compute_dtype == "bfloat16"]
@@ -192,7 +194,7 @@ serve(
         "jacobian_as_a_penalty": jacobian(as_a_penalty),
         "dropout_and_batch_norm": stepping("plain"),
         "mixed_precision": stepping("plain", policy="mixed_float16"),
-        "gradient_accumulation": stepping("plain", accumulate=3),
+        "gradient_accumulation": stepping("plain", gradient_accumulation_steps=3),
         "changing_python_value": stepping("plain", changing_scale),
         "changing_layer_setting": stepping("plain", frozen_halfway),
         "python_counter": stepping("counting"),
