@@ -10,14 +10,20 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+from mlwatch.recording import Recording, open_recording
+from mlwatch.recording.records import Runtime
+
 TRAINING = str(Path(__file__).with_name("training.py"))
 BIN = Path(sys.executable).parent
 START_S = 180
+# The rows in a batch that give steps of about 1, 10 and 100 ms.
+ROWS = {"torch": (16, 600, 7000), "tensorflow": (48, 1700, 16000)}
 
 
 def free_port() -> str:
@@ -67,6 +73,17 @@ class Running:
         if tool == "py-spy":
             return self.spawn(BIN / "py-spy", "record", "-o", "run.svg", "--pid", self.pid)
         return self.spawn(BIN / "mlwatch", "record", "--pid", self.pid, "-o", self.recording)
+
+    def watch(self) -> None:
+        """Attaches mlwatch, and waits for the probe's first word."""
+        self.attach("mlwatch")
+        deadline = time.monotonic() + START_S
+        while not (self.recording.exists() and self.recorded().latest(Runtime)):
+            assert time.monotonic() < deadline, "the probe did not get in"
+            time.sleep(0.05)
+
+    def recorded(self) -> Recording:
+        return open_recording(self.recording)
 
     def request(self, *words: object) -> None:
         print(json.dumps(words), file=self._lines, flush=True)

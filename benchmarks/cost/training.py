@@ -7,6 +7,7 @@ tools under test take over its standard streams.
 import contextlib
 import ctypes
 import gc
+import importlib
 import json
 import os
 import socket
@@ -23,6 +24,8 @@ def in_torch(style, rows):
     torch.set_num_threads(1)
     layers = [part for _ in range(3) for part in (nn.Linear(WIDTH, WIDTH), nn.ReLU())]
     model = nn.Sequential(*layers, nn.Linear(WIDTH, CLASSES))
+    if style == "torch-tiny":
+        model = nn.Linear(WIDTH, CLASSES)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     inputs, labels = torch.randn(rows, WIDTH), torch.randint(CLASSES, (rows,))
     marked = contextlib.nullcontext
@@ -71,10 +74,8 @@ class Job:
     """Each public method is a request."""
 
     def __init__(self, style, rows):
-        self._build = in_torch if style.startswith("torch") else in_tensorflow
-        self._style = style
-        self._step = self._build(style, rows)
-        self._kept = []
+        self._step = (in_torch if style.startswith("torch") else in_tensorflow)(style, rows)
+        self._kept, self._lent_s = [], 0.0
         for _ in range(5):
             self._step()
         gc.collect()
@@ -101,6 +102,21 @@ class Job:
 
     def time_hooks(self, seconds):
         return self._timer.measure(self._step, seconds)
+
+    def count_lent_time(self):
+        """A part of each census runs in this thread, where the kernel cannot tell it apart."""
+        kind = importlib.import_module("_mlwatch_probe.census.between_steps").BetweenSteps
+        original = kind._on_step
+
+        def timed(part):
+            started = time.thread_time()
+            original(part)
+            self._lent_s += time.thread_time() - started
+
+        kind._on_step = timed
+
+    def lent_time(self):
+        return self._lent_s
 
     def longest_gap(self, seconds):
         """Spins in Python, so that every moment without the processor or the GIL shows."""

@@ -1,0 +1,94 @@
+"""The probe's own time and memory, measured directly."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+from harness import judge
+from running import ROWS, Running, running
+
+from mlwatch.recording import names
+from mlwatch.units import MIB
+
+MOST_HOOK_S, MOST_CPU_SHARE, MOST_BYTES = 10e-6, 0.005, 10 * MIB
+SETTLE_S, HOOKS_S = 12.0, 10.0
+SPANS = (("first minute", 65.0), ("afterwards", 120.0))
+MILLION, MOST_DRIFT = 10**6, MIB // 2
+
+
+def _mean(seconds: list[float]) -> float:
+    """Without the slowest hundredth, in which another thread or process had the processor."""
+    return float(np.sort(seconds)[: len(seconds) * 99 // 100].mean())
+
+
+@functools.cache
+def _hook_time(style: str, size: int) -> float:
+    with running(style, ROWS[style.partition("-")[0]][size]) as (job,):
+        job.ask("prepare_to_time_hooks")
+        job.watch()
+        job.ask("train", SETTLE_S)
+        hooked, bare = job.ask("time_hooks", HOOKS_S)
+        assert len(job.recorded().series(names.STEP)) > len(hooked), "the hooks did not run"
+        cost, step = _mean(hooked) - _mean(bare), job.ask("steps", 20)
+    print(f"{style}, steps of {1000 * step:.1f} ms: {1e6 * cost:.1f} µs in hooks")
+    return cost
+
+
+def hooks() -> Iterator[bool]:
+    for style in ("torch", "tensorflow", "tensorflow-eager", "torch-inference"):
+        for size in (0, 1):
+            yield judge(f"hooks, {style}", _hook_time(style, size), MOST_HOOK_S)
+
+
+def _cpu_by_thread(job: Running) -> dict[str, float]:
+    tasks = Path(f"/proc/{job.pid}/task").iterdir()
+    return {task.name: int((task / "schedstat").read_text().split()[0]) / 1e9 for task in tasks}
+
+
+def _rss(job: Running) -> int:
+    return psutil.Process(job.pid).memory_info().rss
+
+
+def probe() -> Iterator[bool]:
+    for style, rows in ROWS.items():
+        hook_s = _hook_time(style, 1)
+        with running(style, rows[1]) as (job,):
+            job.ask("train", 5)
+            rss, before, lent_before = _rss(job), _cpu_by_thread(job), 0.0
+            own = set(before)
+            job.watch()
+            job.ask("count_lent_time")
+            for span, seconds in SPANS:
+                steps = job.ask("train", seconds)
+                now, lent = _cpu_by_thread(job), job.ask("lent_time")
+                spent = {thread: now[thread] - before.get(thread, 0) for thread in now}
+                in_thread = sum(cpu for thread, cpu in spent.items() if thread not in own)
+                parts = [in_thread, lent - lent_before, steps * hook_s]
+                shares = np.array(parts) / (sum(spent.values()) - sum(parts))
+                print(
+                    f"{style}, steps of {1000 * seconds / steps:.1f} ms, {span}: {shares.sum():.2%}"
+                    " (its thread {:.2%}, between steps {:.2%}, hooks {:.2%})".format(*shares)
+                )
+                yield judge(f"probe's CPU time, {style}, {span}", shares.sum(), MOST_CPU_SHARE)
+                before, lent_before = now, lent
+            added = _rss(job) - rss
+            print(f"{style}: RSS {added / MIB:+.1f} MiB")
+            yield judge(f"memory added, {style}", added, MOST_BYTES)
+
+
+def memory() -> Iterator[bool]:
+    with running("torch-tiny", 1) as (job,):
+        job.ask("steps", MILLION // 100)
+        unwatched, added = _rss(job), []
+        job.watch()
+        for _ in range(11):
+            job.ask("steps", MILLION // 10)
+            added.append(_rss(job) - unwatched)
+        assert len(job.recorded().series(names.STEP)) >= MILLION, "steps went unseen"
+    print("MiB added, every 100,000 steps:", *(f"{each / MIB:.1f}" for each in added))
+    yield judge("memory added", max(added), MOST_BYTES)
+    yield judge("its drift over a million steps", added[-1] - added[0], MOST_DRIFT)
