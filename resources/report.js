@@ -130,6 +130,10 @@ function valueScale(runs, unit, height, margin) {
   const all = runs.flat(2);
   let low = all.reduce((least, column) => Math.min(least, column.low), Infinity);
   let high = all.reduce((most, column) => Math.max(most, column.high), 0);
+  // A rare long step, such as a checkpoint's, would flatten all the others.
+  const usual = all.map((column) => column.high).sort((a, b) => a - b)[Math.floor(all.length * 0.95)];
+  const offScale = unit === "seconds" && usual > 0 && high > 10 * usual ? high : null;
+  if (offScale) high = 3 * usual;
   // A flat line must look flat, so the scale never shrinks to the size of its noise.
   low = unit === "bytes" ? Math.min(low, high * 0.9) : 0;
   const [size] = unitFor(high, unit);
@@ -139,7 +143,7 @@ function valueScale(runs, unit, height, margin) {
   high = Math.max(Math.ceil(high / step) * step, low + step);
   const y = (value) => height - margin - ((value - low) / (high - low)) * (height - 2 * margin);
   const ticks = Array.from({ length: Math.round((high - low) / step) + 1 }, (_, n) => low + n * step);
-  return { y, ticks };
+  return { y, ticks, offScale };
 }
 
 function drawMarks({ pen, width, height, x, fill, write }, withLabels) {
@@ -177,7 +181,8 @@ function drawTrack(track, index) {
   const plot = surface(track.canvas, view);
   const { width, height, x, fill, write } = plot;
   const runs = track.lines.map((line) => columns(line, view, x));
-  const { y, ticks } = valueScale(runs, track.unit, height, 7);
+  const { y, ticks, offScale } = valueScale(runs, track.unit, height, 7);
+  track.note.textContent = offScale ? `▲ off the scale, up to ${formatValue(offScale, track.unit)}` : "";
   for (const value of ticks) {
     fill("grid", 1, LEFT, Math.floor(y(value)), width, 1);
     write(value ? formatValue(value, track.unit) : "0", LEFT - 8, y(value), "right");
@@ -254,7 +259,7 @@ function add(parent, tag, properties = {}) {
 function buildTrack(track) {
   const element = add(byId("tracks"), "div", { className: `track ${track.unit}` });
   const legend = add(element, "p", { className: "legend" });
-  add(legend, "b", { textContent: track.title });
+  track.note = add(add(legend, "b", { textContent: track.title }), "small");
   for (const line of track.lines) {
     const entry = add(legend, "span", { textContent: line.label });
     entry.style.setProperty("--line", `var(--${line.colour})`);

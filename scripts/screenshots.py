@@ -65,6 +65,7 @@ def apply_the_remedy(page: JobPage) -> None:
     dialog.apply_button.click()
     wait(lambda: page.remedies.progress.isHidden() and not page.timeline.busy)
     wait(lambda: page.remedies.effect.rows)
+    wait(lambda: not any(f.is_alarm and f.remedy for f in page.job.diagnosis.findings))
 
 
 def main(folder: Path) -> None:

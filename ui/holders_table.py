@@ -52,7 +52,9 @@ class HoldersTable(Table):
             if grew or not self._only_grown:
                 positions[index] = len(rows)
                 parent = positions.get(entry.holder.parent)
-                rows.append(Row(entry.holder.key, _cells(entry, compared), parent, expanded=grew))
+                # Every part of a new holder is new too, which says nothing.
+                expanded = grew and entry.earlier is not None
+                rows.append(Row(entry.holder.key, _cells(entry, compared), parent, expanded))
         self.setColumnHidden(3, not any(entry.holder.gpu_bytes for entry in change.changes))
         needs_two = self._only_grown and not compared
         self.fill(rows, "This needs a second census." if needs_two else "No holder grew.")

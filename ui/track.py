@@ -128,7 +128,8 @@ class TrackPlot:
     def _height(self, values: Floats) -> Floats:
         bottom, top = self.limits
         inset = 1 / max(self.area.height(), 4)  # or a line at either limit would be cut off
-        return inset + (np.minimum(values, top) - bottom) / (top - bottom) * (1 - 2 * inset)
+        values = np.minimum(values, 2 * top)  # out of sight, and yet quick to draw
+        return inset + (values - bottom) / (top - bottom) * (1 - 2 * inset)
 
     def _shapes(self, line: Line, x: Floats) -> list[dict[str, Any]]:
         """A stroke between each column's extremes, under a line through the means."""

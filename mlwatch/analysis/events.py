@@ -97,7 +97,8 @@ def before_and_after(event: RemedyEvent | None) -> list[Effect]:
     effects: list[Effect] = []
     for field, label, unit in MEASURED:
         before, after = getattr(event.before, field, None), getattr(event.after, field, None)
-        if (before, after) != (None, None):
+        no_spike = field == "line_peak" and not before and not after
+        if (before, after) != (None, None) and not no_spike:
             change = None if before is None or after is None else after - before
             effects.append((label, unit, before, after, change))
     return effects

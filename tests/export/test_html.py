@@ -114,6 +114,15 @@ def test_a_long_run_stays_small_and_keeps_its_one_step_spike(show, tmp_path):
     expect(page.locator(".footnote").first).to_contain_text("For finer detail, export a range")
 
 
+def test_one_very_long_step_runs_off_the_scale_and_is_named(show):
+    recording, (times, values) = Recording(samples.HEADER), samples.steps(2000)
+    values[1000] = 30
+    recording.add_points("step_s", times, values)
+    page = show(recording)
+    expect(page.locator(".legend small")).to_have_text("▲ off the scale, up to 30 s")
+    assert page.evaluate(HIGHEST_STEP) > 0.9
+
+
 def test_a_gap_has_no_value(show):
     recording, times = Recording(samples.HEADER), np.r_[0:20:0.1, 40:60:0.1]
     recording.add_points("rss", times, np.full_like(times, 2**30))
