@@ -9,6 +9,7 @@ The ranks are plain Python, under a shell script, and make ten steps a second. T
 from __future__ import annotations
 
 import argparse
+import contextlib
 import subprocess
 import sys
 import tempfile
@@ -18,10 +19,12 @@ from pathlib import Path
 import psutil
 from harness import job, judge
 
+from mlwatch.errors import InputError
 from mlwatch.recording import names, open_recording
 from mlwatch.units import KIB, MIB
 
 SETTLE_S = 30.0  # a young job is examined more often
+PATIENCE_S = 120.0
 RANK = """
 import mlwatch, os, time
 starter = os.getppid()
@@ -37,23 +40,29 @@ os.execvp("sh", ["sh", "-c", ranks + "echo ready; wait", python, source])
 """
 
 
+def await_steps(path: Path, count: int) -> None:
+    """In every rank, so that getting the probes in is no part of the figures."""
+    deadline, stepping = time.monotonic() + PATIENCE_S, 0
+    while stepping < count:
+        assert time.monotonic() < deadline, f"steps were seen in {stepping} of {count} ranks"
+        time.sleep(1)
+        with contextlib.suppress(InputError):
+            stepping = sum(
+                len(part.series(names.STEP)) > 0 for part in open_recording(path).ranks()
+            )
+
+
 def measure(count: int, seconds: float, settle_s: float, path: Path) -> dict[str, float]:
     with job(LAUNCHER, RANK, count) as launcher:
         ranks = psutil.Process(launcher.pid).children()
         while any(rank.environ().get("RANK") is None for rank in ranks):
             time.sleep(0.1)
-        command = [
-            sys.executable,
-            "-m",
-            "mlwatch",
-            "record",
-            "--pid",
-            str(launcher.pid),
-            "-o",
-            path,
-        ]
-        with psutil.Popen(command, stderr=subprocess.DEVNULL) as monitor:
+        record = ["record", "--pid", str(launcher.pid), "-o", str(path)]
+        with psutil.Popen(
+            [sys.executable, "-m", "mlwatch", *record], stderr=subprocess.DEVNULL
+        ) as monitor:
             try:
+                await_steps(path, count)
                 time.sleep(settle_s)
                 used, size = sum(monitor.cpu_times()[:2]), path.stat().st_size
                 time.sleep(seconds)
@@ -64,8 +73,6 @@ def measure(count: int, seconds: float, settle_s: float, path: Path) -> dict[str
                 }
             finally:
                 monitor.terminate()
-    stepping = [part for part in open_recording(path).ranks() if len(part.series(names.STEP))]
-    assert len(stepping) == count, f"steps were seen in {len(stepping)} of {count} ranks"
     return figures
 
 
