@@ -30,12 +30,25 @@ class Pool:
     live: Series  # the part of that which the allocator has handed out
     room: Room | None
     gpu: Gpu | None = None
+    # All that the driver charges to the job, where `held` is only the framework's cache.
+    charged: Series | None = None
+
+    @cached_property
+    def held_growth(self) -> Trend | None:
+        return steady_growth(self.held, self.span)
 
     @cached_property
     def growth(self) -> Trend | None:
         # A GPU's cache grows in rare, large steps, or not at all, and so hides a leak.
         live = steady_growth(self.live, self.span) if self.gpu else None
-        return live or steady_growth(self.held, self.span)
+        own = live or self.held_growth
+        # Other libraries take GPU memory without the framework's knowing.
+        return own if own or self.charged is None else steady_growth(self.charged, self.span)
+
+    @property
+    def cache_grows(self) -> bool:
+        """Only a framework that tells what it reserves can show that."""
+        return self.charged is not None and self.held_growth is not None
 
     @cached_property
     def live_rate(self) -> float | None:
@@ -99,5 +112,6 @@ def gpu_pools(recording: Recording, span: Span) -> list[Pool]:
             spare = max((held.at(span.end) or 0) - needed, 0) if needed is not None else 0
             room = None if taken is None else Room("gpu", gpu.total - taken + spare)
         device = gpu.label or gpu.key
-        pools.append(Pool(device, f"Memory on {device}", span, held, live, room, gpu))
+        charged = process if len(reserved) else None
+        pools.append(Pool(device, f"Memory on {device}", span, held, live, room, gpu, charged))
     return pools

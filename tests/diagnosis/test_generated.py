@@ -146,6 +146,15 @@ def test_a_cache_that_grows_over_flat_use_is_fragmentation():
     assert (alarm.kind, alarm.remedy) == ("fragmentation", "trim")
 
 
+@pytest.mark.parametrize("cache", [{"reserved": 2 * GIB}, {}], ids=["PyTorch", "TensorFlow"])
+def test_gpu_memory_that_only_the_driver_sees_is_growth_and_not_fragmentation(cache):
+    run = Run(600)
+    process = 3 * GIB + run.t * 4 * MIB
+    (alarm,) = run.gpu(allocated=GIB, process=process, used=process, **cache).alarms()
+    assert (alarm.kind, alarm.remedy, alarm.forecast.limit) == ("gpu-growth", None, "gpu")
+    assert alarm.bytes_per_hour == pytest.approx(4 * MIB * HOUR, rel=0.01)
+
+
 def test_a_full_cache_that_keeps_being_emptied_is_fragmentation():
     run = Run(600)
     run.gpu(allocated=4 * GIB, peak=9 * GIB, reserved=15 * GIB, retries=run.t // 60)

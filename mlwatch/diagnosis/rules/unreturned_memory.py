@@ -35,7 +35,7 @@ def _is_fragmenting(case: Case, pool: Pool) -> bool:
     if any(f.is_alarm and f.device == pool.device and f.bytes_per_hour for f in case.findings):
         return False
     if pool.gpu:
-        return True
+        return pool.cache_grows
     free = rate_of(evidence.recording.series(names.HEAP_FREE), growth.start, growth.end)
     return free is not None and free > growth.rate / 2
 
