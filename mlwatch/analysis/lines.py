@@ -56,6 +56,11 @@ class Track:
     weight: float = 1.0
 
 
+def least_gap_s(name: str) -> float:
+    """A shorter silence in this series is not drawn as a gap."""
+    return LEAST_COUNT_GAP_S if names.split(name)[1] in names.COUNTS else LEAST_GAP_S
+
+
 def band(lines: Sequence[Line], span: Span, count: int, label: str) -> Line:
     """Several lines as one: their mean, between their extremes."""
     x, low, high, mean, joined = (
@@ -154,9 +159,7 @@ class Columns:
     def _gaps(self, series: Series, name: str, buckets: Buckets) -> NDArray[np.bool_]:
         """Between each bucket and the next: whether measuring stopped."""
         silence = np.diff(buckets.t)
-        longest = max(
-            2.5 * self._width_s, LEAST_COUNT_GAP_S if name in names.COUNTS else LEAST_GAP_S
-        )
+        longest = max(2.5 * self._width_s, least_gap_s(name))
         if name == names.STEP:
             silence = silence - buckets.high[1:]  # a long step is no gap
         elif series.first and series.last:

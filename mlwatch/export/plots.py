@@ -9,6 +9,7 @@ import numpy as np
 
 from mlwatch.analysis.finding_text import part_of
 from mlwatch.analysis.gpus import gpu_series, gpus_of
+from mlwatch.analysis.lines import least_gap_s
 from mlwatch.analysis.ranks import rank_name
 from mlwatch.export.selection import Selection, unit_of
 from mlwatch.recording import Recording, names
@@ -16,7 +17,6 @@ from mlwatch.recording.columns import Floats, join_points
 
 MOST_POINTS = 12_000
 BUCKETS = 4000
-LEAST_GAP_S = 1.0
 RANK_COLOURS = ("blue", "pink", "olive", "green", "slate", "pale")
 
 Wanted = tuple[str, str, str]  # series, label, and the stylesheet's name for a colour
@@ -103,7 +103,7 @@ def _in_full(part: Recording) -> Iterator[tuple[str, list[Wanted]]]:
             yield f"{title}: {figure}", [(names.gpu(key, figure), figure.capitalize(), "green")]
     yield "Step time", [(names.STEP, "Step", "pink")]
     for name, title in names.COUNTS.items():
-        yield title, [(name, "Count", "slate")]
+        yield title, [(name, "At least" if name == names.AUTOGRAD_NODES else "Count", "slate")]
 
 
 def _short(numbers: Floats) -> list[float]:
@@ -132,7 +132,7 @@ def _line(selection: Selection, name: str, label: str, colour: str) -> Line:
         low=_short(spread.low) if spread else None,
         high=_short(spread.high) if spread else None,
         count=spread.count.tolist() if spread else None,
-        gaps=(np.flatnonzero(silence > max(5 * usual, LEAST_GAP_S)) + 1).tolist(),
+        gaps=(np.flatnonzero(silence > max(5 * usual, least_gap_s(name))) + 1).tolist(),
     )
 
 

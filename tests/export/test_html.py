@@ -132,6 +132,14 @@ def test_a_gap_has_no_value(show):
         expect(page.locator(".legend output")).to_have_text(text)
 
 
+def test_counts_from_uneven_censuses_are_one_line(show):
+    recording = Recording(samples.HEADER)
+    recording.add_points("models", [0, 1, 2, 3, 60], [5, 5, 5, 5, 5])
+    page = show(recording)
+    page.mouse.move(*x_of(page, 0.5))
+    expect(page.locator(".legend output")).to_have_text("5")
+
+
 def test_an_empty_recording_says_so(show):
     page = show(Recording(samples.HEADER))
     expect(page.locator("main")).to_contain_text("Nothing was measured")
