@@ -129,6 +129,7 @@ def _owns_terminal() -> bool:
 
 def _watch(session: Watched, args: argparse.Namespace, *, quiet: bool) -> None:
     try:
+        from mlwatch.analysis.verdict import verdict_of
         from mlwatch.cli.live import watch
 
         remaining = args.duration and max(args.duration - session.recording.duration_s, 0)
@@ -138,4 +139,5 @@ def _watch(session: Watched, args: argparse.Namespace, *, quiet: bool) -> None:
     if session.write_problem:
         progress(f"mlwatch: {args.output} lacks its end: {session.write_problem}.")
     else:
-        progress(f"mlwatch: {session.diagnosis.verdict}. Recorded to {args.output}.")
+        verdict = verdict_of(session.recording, session.diagnosis).text
+        progress(f"mlwatch: {verdict}. Recorded to {args.output}.")

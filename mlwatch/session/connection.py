@@ -48,7 +48,8 @@ class Connection:
                 self.error = error
                 break
             except AttachError as error:
-                if (may_plant or self.error is None) and not self._stop.is_set():
+                is_news = may_plant or (self.error is None and self._intake.expects_more())
+                if is_news and not self._stop.is_set():
                     self._give_up(error)
                 may_plant = may_plant and isinstance(error, _PASSING)
             else:

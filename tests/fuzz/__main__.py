@@ -26,7 +26,7 @@ flags = {
     "artifact_prefix": f"{Path(__file__).with_name('found')}/{name}-",
     "max_len": 2**16,
     "timeout": 10,
-    "rss_limit_mb": 1024,
+    "rss_limit_mb": 4096,  # atheris itself grows with each input
     "verbosity": 0,
     "print_final_stats": 1,
 }

@@ -62,17 +62,15 @@ def with_good_checksums(data):
     while 0 <= (start := data.find(blocks.SYNC, start)) < len(data) - 12:
         kind = data[start + 3]
         size = 1 if kind == blocks.Kind.DELTAS else 4
-        length, body = (
-            int.from_bytes(data[start + 4 : start + 4 + size], "little"),
-            start + size + 8,
-        )
+        length = int.from_bytes(data[start + 4 : start + 4 + size], "little")
+        body = start + size + 8
         data[body - 4 : body] = zlib.crc32(data[body : body + length], kind).to_bytes(4, "little")
         start += 1
     return data
 
 
 def recordings(data):
-    FILE.write_bytes(data if len(data) % 8 == 7 else with_good_checksums(data))
+    FILE.write_bytes(with_good_checksums(data) if zlib.crc32(data) % 8 else data)
     with contextlib.suppress(InputError):
         read_all(open_recording(FILE))
 

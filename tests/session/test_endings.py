@@ -42,3 +42,13 @@ def test_a_frozen_job_is_said_to_have_stopped_answering_and_can_be_left(start_jo
     assert session.recording.latest(End).how == "detached"
     os.kill(job.pid, signal.SIGCONT)
     assert job.finish() == 0
+
+
+def test_a_job_that_is_slow_to_shut_down_is_not_said_to_be_silent(start_job, watch):
+    job = start_job("plain_python")
+    job.ask("bool(__import__('atexit').register(time.sleep, 4))")  # runs after the probe has left
+    session = watch(job)
+    wait_until(lambda: job.ask("len(probe().listeners)"))
+    assert job.finish() == 0
+    assert session.wait(60)
+    assert session.recording.latest(ProbeStatus).state == "attached"
