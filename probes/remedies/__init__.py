@@ -22,7 +22,14 @@ REGISTRY = {
     "compile-step": "compile_step.CompileStep",
     "trim": "trim.Trim",
 }
-_OPTIONS = {"target": str, "budget": int, "once": bool, "force": bool, "holders": list}
+_OPTIONS = {
+    "target": str,
+    "budget": int,
+    "once": bool,
+    "force": bool,
+    "holders": list,
+    "standby": bool,
+}
 
 
 class _Cancelled(Exception):

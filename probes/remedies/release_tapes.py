@@ -9,6 +9,7 @@ from typing import Any
 
 from ..census.roots import resolve
 from ..census.shapes import Shape, attributes_of, is_users_class
+from ..census.tally import Root
 from ..frames import imported
 from .base import Refusal, Remedy
 
@@ -39,10 +40,11 @@ class ReleaseTapes(Remedy):
     needs_steps = True
 
     def prepare(self) -> Iterator[float]:
-        addresses = self.probe.censuses.addresses
         keys = [(scope, path) for scope, path in self.options.get("holders", ())]
-        self._addresses = [addresses[key] for key in keys if key in addresses]
-        if not self._addresses:
+        self._unseen = keys
+        self._addresses: list[tuple[Root, list[str]]] = []
+        self._look_up()
+        if not self._addresses and not self.options.get("standby"):
             raise Refusal("The holder is no longer there.")
         self.target = ", ".join(path for _, path in keys)
         self._torch, self._tensorflow = imported("torch"), imported("tensorflow")
@@ -52,13 +54,24 @@ class ReleaseTapes(Remedy):
         self._due = 0.0
         yield from ()
 
+    def _look_up(self) -> None:
+        addresses = self.probe.censuses.addresses.copy()
+        self._addresses += [addresses[key] for key in self._unseen if key in addresses]
+        self._unseen = [key for key in self._unseen if key not in addresses]
+
     def install(self) -> None:
-        self.waiting_for = "the end of a step"
+        # The holders fill in other ranks only, so there is no first release to wait for.
+        if self.options.get("standby"):
+            self.detail = f"Standing by: nothing piles up in {self.target} in this rank."
+        else:
+            self.waiting_for = "the end of a step"
         self.after_each_step(self._on_step)
 
     def _on_step(self) -> None:
         if monotonic() < self._due:
             return
+        if self._unseen and self.options.get("standby"):
+            self._look_up()
         for number, (root, labels) in enumerate(self._addresses):
             found = [resolve(root, labels)]
             if _newest_first(found[0]) is None:
