@@ -10,10 +10,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -52,7 +54,7 @@ def await_steps(path: Path, count: int) -> None:
             )
 
 
-def measure(count: int, seconds: float, settle_s: float, path: Path) -> dict[str, float]:
+def measure(seconds: float, settle_s: float, count: int, path: Path) -> dict[str, float]:
     with job(LAUNCHER, RANK, count) as launcher:
         ranks = psutil.Process(launcher.pid).children()
         while any(rank.environ().get("RANK") is None for rank in ranks):
@@ -78,15 +80,16 @@ def measure(count: int, seconds: float, settle_s: float, path: Path) -> dict[str
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60.0)
+    parser.add_argument("--seconds", type=float, default=360.0)
     parser.add_argument("--settle", type=float, default=SETTLE_S)
     parser.add_argument("--ranks", type=int, nargs="+", default=[4, 16, 64])
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        rows = {
-            count: measure(count, args.seconds, args.settle, Path(folder) / f"{count}.mlwatch")
-            for count in sorted(args.ranks)
-        }
+    counts = sorted(args.ranks)
+    # All at once, since they mostly sleep, and each must last for several of its file's summaries.
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(counts)) as pool:
+        paths = [Path(folder, f"{count}.mlwatch") for count in counts]
+        results = pool.map(functools.partial(measure, args.seconds, args.settle), counts, paths)
+        rows = dict(zip(counts, results, strict=True))
     (fewest, base), *others = rows.items()
     print(f"{'Ranks':<20}" + "".join(f"{count:10}" for count in rows))
     for name in base:

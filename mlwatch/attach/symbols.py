@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from elftools.common.exceptions import ELFError
+from elftools.common.utils import struct_parse
 from elftools.elf.elffile import ELFFile
 
 from mlwatch.attach import errors, procfs
@@ -49,13 +50,20 @@ class Interpreter:
 class _Binary:
     def __init__(self, file: BinaryIO, mapped: list[Mapping]) -> None:
         self._file, self._mapped = file, mapped
-        self._elf: Any = ELFFile(file)
-        self._segments = list(self._elf.iter_segments("PT_LOAD"))
+        elf: Any = ELFFile(file)
+        segments = self._headers(elf.structs.Elf_Phdr, elf["e_phoff"], elf.num_segments())
+        self._segments = [each for each in segments if each["p_type"] == "PT_LOAD"]
         self._base = mapped[0].start - (self._segments[0]["p_vaddr"] & ~0xFFF)
         # Looking names up by hash is far quicker than reading every symbol.
-        self._table: Any = self._elf.get_section_by_name(
-            ".gnu.hash"
-        ) or self._elf.get_section_by_name(".hash")
+        sections = self._headers(elf.structs.Elf_Shdr, elf["e_shoff"], elf.num_sections())
+        numbers = {each["sh_type"]: number for number, each in enumerate(sections)}
+        hashes = numbers.get("SHT_GNU_HASH") or numbers.get("SHT_HASH")
+        self._table: Any = elf.get_section(hashes) if hashes else None
+
+    def _headers(self, layout: Any, offset: int, count: int) -> list[Any]:
+        """Bare, since pyelftools takes four times as long to build an object for each."""
+        self._file.seek(offset)
+        return [struct_parse(layout, self._file) for _ in range(count)]
 
     def address(self, name: str) -> int | None:
         symbol = self._table.get_symbol(name) if self._table else None
@@ -64,7 +72,9 @@ class _Binary:
         return int(self._base + symbol["st_value"])
 
     def read(self, address: int, size: int) -> bytes:
-        self._file.seek(next(self._elf.address_offsets(address - self._base, size)))
+        place = address - self._base
+        segment = [each for each in self._segments if each["p_vaddr"] <= place][-1]
+        self._file.seek(place - segment["p_vaddr"] + segment["p_offset"])
         return self._file.read(size)
 
     def find_code(self, code: bytes) -> int | None:

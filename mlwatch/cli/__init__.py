@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -25,6 +26,8 @@ COMMAND_MODULES: tuple[str, ...] = (
     "storage",
     "serve",
 )
+# New objects. At the usual 700, the collector takes a good part of the time to start.
+COLLECT_AFTER = 20_000
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -40,7 +43,17 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _load_numpy() -> None:
+    """Without its BLAS threads, which would spin on the job's cores. No child inherits this."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(COLLECT_AFTER)
+    _load_numpy()
     args = build_parser().parse_args(argv)
     try:
         code = int(args.run(args))

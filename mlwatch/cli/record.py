@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,10 +14,12 @@ from typing import TYPE_CHECKING
 from mlwatch.cli import options, targets
 from mlwatch.cli.output import Commands, progress
 from mlwatch.errors import ExitCode, InputError
+from mlwatch.recording.records import Runtime
 
 if TYPE_CHECKING:
     from mlwatch.watched import Watched
 
+ATTACH_S = 0.2
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
@@ -127,8 +130,16 @@ def _owns_terminal() -> bool:
     return False
 
 
+def _give_way_to_the_attach(session: Watched) -> None:
+    """Loading the live view would compete with it for the GIL."""
+    deadline = time.monotonic() + ATTACH_S
+    while time.monotonic() < deadline and not session.recording.latest(Runtime):
+        time.sleep(0.01)
+
+
 def _watch(session: Watched, args: argparse.Namespace, *, quiet: bool) -> None:
     try:
+        _give_way_to_the_attach(session)
         from mlwatch.analysis.verdict import verdict_of
         from mlwatch.cli.live import watch
 

@@ -25,6 +25,8 @@ from mlwatch.recording.summary import Summary
 # Its summary costs some 4 KiB whatever it covers, which a slow job cannot afford often.
 LEAF_POINTS = 8192  # of one series
 LEAF_TOTAL_POINTS = 16384
+# A summary covers every series, so with many ranks the leaves must not also come more often.
+LEAF_POINTS_PER_SERIES = 256
 LEAF_BLOCKS = 768
 # Opening replays the records since the last snapshot.
 SNAPSHOT_BYTES = 2**20
@@ -101,9 +103,10 @@ class Appender:
 
     def _count_block(self) -> None:
         self._leaf_blocks += 1
+        most = max(LEAF_TOTAL_POINTS, LEAF_POINTS_PER_SERIES * len(self._leaf))
         if (
             max(self._leaf_points.values(), default=0) >= LEAF_POINTS * 0.9
-            or self._leaf_points.total() >= LEAF_TOTAL_POINTS * 0.9
+            or self._leaf_points.total() >= most * 0.9
             or self._leaf_blocks >= LEAF_BLOCKS
         ):
             self._seal_leaf()
