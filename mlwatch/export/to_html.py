@@ -33,7 +33,7 @@ def _tiles(report: Report) -> list[tuple[str, str | None]]:
     return [
         ("Duration", format_seconds(report.duration_s)),
         ("Steps", None if steps.count is None else f"{steps.count:,}"),
-        ("Median step", None if steps.median_s is None else format_seconds(steps.median_s)),
+        ("Step time", None if steps.typical_s is None else format_seconds(steps.typical_s)),
         ("Peak RSS", None if memory.rss_peak is None else format_bytes(memory.rss_peak)),
         ("RSS change", change),
     ]
