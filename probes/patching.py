@@ -2,7 +2,7 @@
 
 Each patched attribute gets one stand-in, which calls a chain of layers. A layer takes the
 function beneath it, then the call's own arguments. When the last layer leaves, the attribute is
-the original again.
+the original again. A layer that is alone may carry a `shortcut` past itself.
 """
 
 from __future__ import annotations
@@ -11,19 +11,28 @@ import _thread
 import functools
 import signal
 from collections.abc import Callable
+from time import monotonic
 from types import MethodType, TracebackType
 from typing import Any
 
 from .dynamo import hide_probe_code
 from .frames import imported
+from .steps import MAX_UNSENT, Shortcut
 
 Layer = Callable[..., Any]
 _slots: dict[tuple[int, str], _Slot] = {}
 _lock = _thread.RLock()
+_CLOSED = Shortcut([])
 
 
 def _stand_in(slot: _Slot, original: Any) -> Any:
+    # Both take the shortcut themselves, since one more call would cost as much again.
     def stand_in(*args: Any, **kwargs: Any) -> Any:
+        shortcut = slot.shortcut
+        if args and id(args[0]) == shortcut.subject and len(shortcut.stamps) < MAX_UNSENT:
+            result = slot.original(*args, **kwargs)
+            shortcut.stamps.append(monotonic())
+            return result
         return slot.call(*args, **kwargs)
 
     chosen = stand_in
@@ -35,6 +44,11 @@ def _stand_in(slot: _Slot, original: Any) -> Any:
         def torch_stand_in(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(*args, **kwargs)
+            shortcut = slot.shortcut
+            if args and id(args[0]) == shortcut.subject and len(shortcut.stamps) < MAX_UNSENT:
+                result = slot.original(*args, **kwargs)
+                shortcut.stamps.append(monotonic())
+                return result
             return slot.call(*args, **kwargs)
 
         chosen = torch_stand_in
@@ -50,6 +64,7 @@ class _Slot:
         self.inherited = name not in vars(owner)
         self.original = self.call = getattr(owner, name)
         self.layers: list[Layer] = []
+        self.shortcut = _CLOSED
         self.stand_in = _stand_in(self, self.original)
         setattr(owner, name, self.stand_in)
 
@@ -58,6 +73,8 @@ class _Slot:
         for layer in self.layers:
             call = MethodType(layer, call)  # quicker to call than a partial
         self.call = call
+        is_alone = len(self.layers) == 1
+        self.shortcut = getattr(self.layers[0], "shortcut", _CLOSED) if is_alone else _CLOSED
         # Where the job has wrapped the stand-in in turn, it stays, and only passes calls on.
         if not self.layers and vars(self.owner).get(self.name) is self.stand_in:
             if self.inherited:

@@ -26,7 +26,7 @@ from .steps import CLOCKS, MARKER, NO_CLOCK, Steps
 Task = Generator[float, None, None]
 IDLE_S = 2.0
 # Reports ride along with a stack sample, if one comes within the slack.
-SEND_S, SEND_SLACK_S = 0.15, 0.15
+SEND_S, SEND_SLACK_S = 0.15, 0.225
 HURRY_S = 0.01
 ACTIVITY_S = 1.0
 EXIT_WAIT_S = 2.0

@@ -38,9 +38,10 @@ class Shortcut:
     microseconds.
     """
 
-    __slots__ = ("code", "depth", "offset", "subject")
+    __slots__ = ("code", "depth", "offset", "stamps", "subject")
 
-    def __init__(self) -> None:
+    def __init__(self, stamps: list[float]) -> None:
+        self.stamps = stamps
         self.subject = 0  # an id; 0 while the shortcut is closed
         self.depth = self.offset = 0
         self.code: CodeType | None = None
@@ -61,7 +62,7 @@ class Steps:
         self._taken = 0
         self._start = 0.0  # of the step under way, where the last stamp is not that
         self._rivals: dict[Hashable, float] = {}
-        self._shortcut = Shortcut()
+        self._shortcut = Shortcut(self.stamps)
 
     @property
     def count(self) -> int:

@@ -73,8 +73,8 @@ def probe() -> Iterator[bool]:
                     f"{style}, steps of {1000 * seconds / steps:.1f} ms, {span}: {shares.sum():.2%}"
                     " (its thread {:.2%}, between steps {:.2%}, hooks {:.2%})".format(*shares)
                 )
-                yield judge(f"probe's CPU time, {style}, {span}", shares.sum(), MOST_CPU_SHARE)
                 before, lent_before = now, lent
+            yield judge(f"probe's CPU time, {style}, {span}", shares.sum(), MOST_CPU_SHARE)
             added = _rss(job) - rss
             print(f"{style}: RSS {added / MIB:+.1f} MiB")
             yield judge(f"memory added, {style}", added, MOST_BYTES)

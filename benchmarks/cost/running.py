@@ -23,7 +23,7 @@ TRAINING = str(Path(__file__).with_name("training.py"))
 BIN = Path(sys.executable).parent
 START_S = 180
 # The rows in a batch that give steps of about 1, 10 and 100 ms.
-ROWS = {"torch": (16, 600, 7000), "tensorflow": (48, 1700, 16000)}
+ROWS = {"torch": (16, 600, 7000), "tensorflow": (32, 1300, 14000)}
 
 
 def free_port() -> str:

@@ -17,14 +17,8 @@ if TYPE_CHECKING:
     from ..probe import Probe
 
 
-def _with_shortcut(shortcut: Shortcut, stamps: list[float], otherwise: Layer) -> Layer:
-    def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if args and id(args[0]) == shortcut.subject and len(stamps) < MAX_UNSENT:
-            result = proceed(*args, **kwargs)
-            stamps.append(monotonic())
-            return result
-        return otherwise(proceed, *args, **kwargs)
-
+def _with_shortcut(shortcut: Shortcut, layer: Layer) -> Layer:
+    vars(layer)["shortcut"] = shortcut
     return layer
 
 
@@ -75,17 +69,17 @@ class Clocks(Observer):
 
     def per_object(self, clock: int, *, rivals: bool = True) -> Layer:
         """For a method that ends a step. With `rivals`, only one object's calls count."""
-        shortcut = Shortcut()
+        shortcut = Shortcut(self.steps.stamps)
 
         def tick(subject: Any = None, *_: Any) -> None:
             if self.counts(subject) and self.steps.tick(clock, id(subject) if rivals else None):
                 self.steps.open_shortcut(shortcut, id(subject))
 
-        return _with_shortcut(shortcut, self.steps.stamps, self.following(tick))
+        return _with_shortcut(shortcut, self.following(tick))
 
     def per_function(self, clock: int) -> Layer:
         """As `per_line`, but a function that only the one line calls is known by itself."""
-        shortcut = Shortcut()
+        shortcut = Shortcut(self.steps.stamps)
         called_elsewhere: set[int] = set()
 
         def tick(function: Any = None, *_: Any) -> None:
@@ -98,11 +92,11 @@ class Clocks(Observer):
             elif was_ticking and len(called_elsewhere) < MAX_RIVALS:
                 called_elsewhere.add(id(function))
 
-        return _with_shortcut(shortcut, self.steps.stamps, self.outermost(tick))
+        return _with_shortcut(shortcut, self.outermost(tick))
 
     def per_line(self, clock: int) -> Layer:
         """For calls of which only the outermost count, and of those only one line's."""
-        shortcut, stamps = Shortcut(), self.steps.stamps
+        shortcut, stamps = Shortcut(self.steps.stamps), self.steps.stamps
         inside: set[int] = set()
         tick = self._line_ticker(clock, shortcut)
 

@@ -17,7 +17,7 @@ from ..steps import GRADIENT, OPTIMIZER
 from .base import Observer
 from .phases import Reading, feeding_site, model_input, read_stack
 
-EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.2, 0.01
+EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.25, 0.01
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
 # An op that is still running after this long is doing work, rather than being dispatched.
 KERNEL_S = 0.0003
