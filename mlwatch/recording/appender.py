@@ -24,10 +24,10 @@ from mlwatch.recording.summary import Summary
 # A leaf is the unit of reading, so it is bounded both for fast jobs and for slow ones.
 # Its summary costs some 4 KiB whatever it covers, which a slow job cannot afford often.
 LEAF_POINTS = 8192  # of one series
-LEAF_TOTAL_POINTS = 16384
+LEAF_TOTAL_POINTS = 28672
 # A summary covers every series, so with many ranks the leaves must not also come more often.
 LEAF_POINTS_PER_SERIES = 256
-LEAF_BLOCKS = 768
+LEAF_BLOCKS = 1280
 # Opening replays the records since the last snapshot.
 SNAPSHOT_BYTES = 2**20
 SNAPSHOT_BLOCKS = 4096
