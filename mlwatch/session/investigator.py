@@ -10,6 +10,7 @@ import psutil
 
 from mlwatch.attach import Link, LinkClosed, ProbeError, connect
 from mlwatch.blame import stores_into
+from mlwatch.diagnosis.growers import LEAST_CENSUSES
 from mlwatch.diagnosis.leads import Leads
 from mlwatch.errors import AttachError
 from mlwatch.recording.records import Blame, Census, Children, Profile, Site
@@ -25,6 +26,8 @@ SUSPICIOUS_INTERVAL_S, QUIET_INTERVAL_S = 10.0, 60.0
 BURST_SHARE, EARLY_SHARE, SUSPICIOUS_SHARE, QUIET_SHARE = 0.025, 0.002, 0.005, 0.001
 # Growth can be told only from several, so these come early whatever they cost, up to a burst's.
 LEAST_EARLY = 4
+# On suspicion, until there are enough to name a holder at all.
+URGENT_SHARE = 0.04
 CENSUS_TIMEOUT_S = 60.0
 FOCUS_S = 6.0
 FIRST_REPEAT_S = 20.0
@@ -87,7 +90,8 @@ class Investigator:
 
     def _interval_s(self, now: float, cost_s: float, leads: Leads) -> float:
         if now < self._burst_until:
-            return max(BURST_INTERVAL_S, cost_s / BURST_SHARE)
+            share = URGENT_SHARE if self._taken < LEAST_CENSUSES else BURST_SHARE
+            return max(BURST_INTERVAL_S, cost_s / share)
         if self._taken < LEAST_EARLY:
             return max(EARLY_INTERVAL_S, cost_s / BURST_SHARE)
         if leads.suspicious:

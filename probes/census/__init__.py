@@ -8,6 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from .modules import ModuleIndex
+from .turns import Turns
 
 if TYPE_CHECKING:
     from ..commands import Request
@@ -22,12 +23,14 @@ PAUSE_S = 0.002
 MAX_OBJECTS = 150_000
 MAX_HOLDERS = 120
 MAX_WAITING = 64
+SLOW_STEP_S = 0.25
 _COUNTS = ("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models")
 
 
 class Censuses:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
+        self.turns = Turns()
         self._waiting: list[Request] = []
         self._heads: Heads = {}
         self._modules = ModuleIndex()
@@ -45,9 +48,13 @@ class Censuses:
         self._waiting.append(request)
 
     def _answer(self, libraries: bool) -> Task:
+        from .between_steps import patience_s
+
         try:
+            yield from self.turns.begin_census(patience_s(self._probe.steps.duration))
             yield from self.take([], libraries=libraries)
         finally:
+            self.turns.counting = False
             # The census itself goes to every monitor, ahead of the replies.
             self._probe.send(monotonic())
             while self._waiting:
@@ -61,10 +68,14 @@ class Censuses:
         result: dict[str, Any] = {"t": monotonic(), "cpu_s": 0.0}
         yield from _in_slices(self._modules.refresh(), result)
         walk = Walk(self._heads, MAX_OBJECTS * (2 if libraries else 1), self._modules.namespaces)
+        walk.complete = not self.turns.tracing
         if missing := walk.tensors.missing_part():
             walk.complete = False
             self._probe.outbox.notice(f"Stopped watching PyTorch's tensors: it has no {missing}")
         yield from _in_slices(self._walk(walk, last_frames, libraries), result)
+        # Slow steps would all end within one second pass or another, and none would be traced.
+        if self._probe.steps.duration > SLOW_STEP_S:
+            self.turns.counting = False
         if walk.tensors.sightings and not last_frames:
             second_pass = BetweenSteps(self._probe, walk.tensors.inspect())
             yield from second_pass.run()

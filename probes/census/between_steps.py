@@ -29,6 +29,11 @@ def _others_rest() -> bool:
     )
 
 
+def patience_s(step_s: float) -> float:
+    """How long to wait for the end of a step."""
+    return min(1 + 3 * step_s, LONGEST_WAIT_S)
+
+
 class BetweenSteps(Part):
     title = "tensors closely"
 
@@ -43,7 +48,7 @@ class BetweenSteps(Part):
         if self.steps.clock == NO_CLOCK or self.steps.is_silent(monotonic()):
             return
         self.after_each_step(self._on_step)
-        patience = min(1 + 3 * self.steps.duration, LONGEST_WAIT_S)
+        patience = patience_s(self.steps.duration)
         try:
             while self._busy or (self.active and monotonic() < self._progress_at + patience):
                 yield min(max(self.steps.duration, 0.01), 0.1)

@@ -67,6 +67,10 @@ class LineTrace(Trace):
         self.after_each_step(self._on_step)
         return None
 
+    def remove(self) -> None:
+        super().remove()
+        self.probe.censuses.turns.tracing = False
+
     def _on_step(self) -> None:
         now = monotonic()
         if self._traced_since:
@@ -83,6 +87,8 @@ class LineTrace(Trace):
         # A debugger or a coverage tool is at work, or the job has begun to compile.
         if sys.gettrace() is not None or dynamo.has_compiled():
             self.remove()
+            return
+        if not self.probe.censuses.turns.begin_traced_step():
             return
         self._traced_since, self._own_s, self._events = monotonic(), 0.0, 0
         self._first_level = self._read()
@@ -122,6 +128,7 @@ class LineTrace(Trace):
         for frame in own_user_frames():
             if frame.f_trace is self._tracer:
                 frame.f_trace = None
+        self.probe.censuses.turns.tracing = False
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
         if not self.active or self._events > MOST_EVENTS:

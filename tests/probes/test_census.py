@@ -1,6 +1,11 @@
+import contextlib
+import sys
+
 import pytest
 
-from mlwatch.recording.records import Census, Notice
+from mlwatch.attach import connect, find_process
+from mlwatch.recording import names
+from mlwatch.recording.records import Census, Notice, Trace
 from tests.helpers import wait_until
 from tests.pythons import every_build
 
@@ -36,3 +41,19 @@ def test_tensors_are_sorted_by_role(start_job, watch):
     parameters = 4 * (96 * 192 + 192 + 192 * 10 + 10)
     assert (roles["parameters"], roles["gradients"]) == (parameters, parameters)
     assert roles["optimizer"] == pytest.approx(2 * parameters, abs=64)
+
+
+@pytest.mark.parametrize("step_s", [0.1, 0.5])
+def test_a_census_during_a_line_trace_still_sees_a_functions_variables(start_job, watch, step_s):
+    job = start_job("traced_steps", step_s, python=sys.executable)
+    recording = watch(job).recording
+    wait_until(lambda: len(recording.series(names.STEP)) > 2 and recording.latest(Census))
+    with contextlib.closing(connect(find_process(job.pid))) as link:
+        link.send("trace", what="lines")
+        job.wait_for("traced")
+        link.ask("census", 60)
+        trace = wait_until(lambda: recording.latest(Trace), "the trace")
+    assert trace.steps >= 3
+    censuses = recording.records(Census)
+    assert len(censuses) >= 2
+    assert all(any(each.path == "kept" for each in census.holders) for census in censuses)
