@@ -90,6 +90,17 @@ def test_healthy_shapes_raise_no_alarm_at_any_moment(shape):
         assert run.host(shape(run)).alarms() == [], seconds
 
 
+@pytest.mark.parametrize(
+    ("rise_mib", "live_rises", "kinds"),
+    [(12, False, []), (12, True, ["host-growth"]), (40, False, ["host-growth"])],
+)
+def test_a_small_rise_with_no_holder_needs_live_memory_to_agree(rise_mib, live_rises, kinds):
+    run = Run(20)
+    rise = run.t / 20 * rise_mib * MIB
+    run.add(names.HEAP_LIVE, GIB + rise * live_rises + run.noise(MIB / 4))
+    assert [alarm.kind for alarm in run.host(rise + run.noise(MIB / 4)).alarms()] == kinds
+
+
 def test_the_forecast_is_for_the_nearest_limit_and_brackets_the_truth():
     run = Run(600)
     run.add(names.CGROUP_AVAILABLE, 2 * GIB)

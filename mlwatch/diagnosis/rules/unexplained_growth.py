@@ -11,6 +11,7 @@ from mlwatch.recording.records import LineCost, Trace
 from mlwatch.units import format_bytes
 
 MOST_ERROR = 0.3
+LEAST_UNCONFIRMED_RISE = 3 * LEAST_RISE
 
 
 def is_unexplained(case: Case, pool: Pool) -> bool:
@@ -46,8 +47,19 @@ def _leaking_line(trace: Trace | None, rate_per_step: float | None) -> LineCost 
 
 def check(case: Case) -> None:
     for pool in case.evidence.pools:
-        if is_unexplained(case, pool) and not _only_touches_pages(case, pool):
+        if is_unexplained(case, pool) and not (
+            _only_touches_pages(case, pool) or _may_be_settling(pool)
+        ):
             _report(case, pool)
+
+
+def _may_be_settling(pool: Pool) -> bool:
+    """After a warm-up, or a deep census, RSS creeps up a little while live memory stays flat."""
+    growth = pool.growth
+    if pool.gpu or growth is None or growth.rise >= LEAST_UNCONFIRMED_RISE:
+        return False
+    lately = rate_of(pool.live, (growth.start + growth.end) / 2, growth.end)
+    return lately is not None and lately < 0.4 * growth.rate
 
 
 def _only_touches_pages(case: Case, pool: Pool) -> bool:
