@@ -6,6 +6,7 @@ import _thread
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .dynamo import hide_probe_code
 from .patching import Layer, Patches, raised_by_signal_handler
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Part:
             if self.active:
                 self.guarded(action)
 
+        hide_probe_code()  # a step may end within a compiled function, and this code may be new
         self._subscriptions.append(guarded_action)
         self.steps.subscribe(guarded_action)
 
