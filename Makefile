@@ -6,8 +6,10 @@ LINKS := mlwatch/ui mlwatch/probes mlwatch/resources
 # Each test spends most of its time waiting on a child process.
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
 FUZZ_S ?= 300
+PROGRAMS ?= 1000
+FIRST_SEED ?= 0
 
-.PHONY: demo test test-slow test-older soak fuzz lint cost benchmarks clean
+.PHONY: demo test test-slow test-older soak fuzz generated lint cost benchmarks clean
 
 demo: $(VENV)/.demo
 	@scripts/system-packages.sh $(BIN)/python window
@@ -35,6 +37,10 @@ soak: $(VENV)/.dev
 
 fuzz: $(VENV)/.fuzz
 	for each in frames recordings; do $(BIN)/python -m tests.fuzz $$each $(FUZZ_S) || exit; done
+
+# make generated REMEDY=compile-step PROGRAMS=50 FIRST_SEED=200
+generated: $(VENV)/.dev
+	$(BIN)/python -m tests.generated $(REMEDY) --programs $(PROGRAMS) --first $(FIRST_SEED)
 
 lint: $(VENV)/.dev $(LINKS)
 	$(BIN)/ruff check .
