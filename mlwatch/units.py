@@ -2,12 +2,33 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from mlwatch.errors import InputError
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
-_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_AMOUNT = re.compile(rf"\+?({_NUMBER})\s*([a-z]*)\s*")
+_AMOUNTS = re.compile(rf"(?:{_NUMBER}\s*[a-z]++\s*)+")
+_CLOCK = re.compile(rf"(?:(\d+):)?(\d+):({_NUMBER})s?")
+# A bare K, M, G or T is binary, as in Docker and Slurm.
+_BYTES = {"b": 1} | {
+    prefix + ending: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for ending, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+_SECONDS = {
+    name: seconds
+    for seconds, spellings in (
+        (0.001, ("ms",)),
+        (1, ("", "s", "sec", "secs", "second", "seconds")),
+        (60, ("m", "min", "mins", "minute", "minutes")),
+        (3600, ("h", "hr", "hrs", "hour", "hours")),
+        (86_400, ("d", "day", "days")),
+    )
+    for name in spellings
+}
 
 
 def _three_digits(value: float) -> str:
@@ -36,15 +57,34 @@ def format_seconds(seconds: float) -> str:
 
 
 def parse_size(text: str) -> int:
-    """Read `256MiB`, `1.5 GB` or `512M`. A bare K, M, G or T is binary, as in Docker and Slurm."""
-    match = _SIZE.fullmatch(text.strip())
-    if match:
-        number, prefix, binary, byte = match.groups()
-        base = 1000 if byte and not binary else 1024
-        size = int(float(number) * base ** (" kmgt".index((prefix or " ").lower())))
-        if size > 0:
-            return size
-    raise InputError(
-        f"{text!r} is not a size.",
-        hint="Write a positive number and a unit, such as 256MiB or 2GB.",
-    )
+    """Read `256MiB`, `1.5 GB` or `512M`. A bare number is refused: few who type one mean bytes."""
+    match = _AMOUNT.fullmatch(text.strip().lower())
+    if match and not match[2] and float(match[1]) > 0:
+        raise InputError(
+            f"{text!r} has no unit.", hint=f"Write it with one, such as {match[1]}MiB."
+        )
+    size = float(match[1]) * _BYTES.get(match[2], 0) if match else 0
+    if not 1 <= size < 2**63:
+        raise InputError(
+            f"{text!r} is not a size.",
+            hint="Write a positive number and a unit, such as 256MiB or 2GB.",
+        )
+    return int(size)
+
+
+def parse_duration(text: str) -> float:
+    """Read `90`, `15m`, `1.5 h`, `1h30m` or `1:30:00`, as seconds. Zero is allowed."""
+    spelling = text.strip().lower()
+    if clock := _CLOCK.fullmatch(spelling):
+        amounts = list(zip(clock.groups("0"), "hms", strict=True))
+    elif _AMOUNT.fullmatch(spelling) or _AMOUNTS.fullmatch(spelling):
+        amounts = _AMOUNT.findall(spelling)
+    else:
+        amounts = []
+    seconds = sum(float(number) * _SECONDS.get(unit, math.nan) for number, unit in amounts)
+    if not amounts or not math.isfinite(seconds):
+        raise InputError(
+            f"{text!r} is not a time.",
+            hint="Write a positive number of seconds, or such as 90s, 15m, 1.5h or 1:30:00.",
+        )
+    return seconds

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tokenize
 from typing import Any
 
 from .frames import imported, is_user_file, module_file, namespace, other_threads, outward
@@ -51,8 +52,7 @@ def read(file: str) -> dict[str, Any]:
     if file not in user_files():
         return {"text": None}
     try:
-        with open(file, "rb") as source:
-            data, modified = source.read(MAX_SOURCE), os.fstat(source.fileno()).st_mtime
-    except OSError:
+        with tokenize.open(file) as source:
+            return {"text": source.read(MAX_SOURCE), "modified": os.fstat(source.fileno()).st_mtime}
+    except (OSError, SyntaxError, ValueError, LookupError):  # Python could not read it either
         return {"text": None}
-    return {"text": data.decode("utf-8-sig", "replace"), "modified": modified}

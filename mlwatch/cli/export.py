@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import math
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mlwatch.cli.options import signals
+from mlwatch.cli.options import seconds, signals
 from mlwatch.cli.output import Commands, plain, progress
 from mlwatch.errors import ExitCode
 from mlwatch.export import FORMATS, export
 from mlwatch.units import format_bytes
-
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
 
 def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
@@ -31,23 +28,10 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
         "-o", "--output", type=Path, required=True, metavar="OUT", help="the file to write"
     )
     command.add_argument("--format", choices=FORMATS, help="by default, it follows from OUT")
-    command.add_argument("--start", type=_time, metavar="TIME", help="leave out what is earlier")
-    command.add_argument("--end", type=_time, metavar="TIME", help="leave out what is later")
+    command.add_argument("--start", type=seconds, metavar="TIME", help="leave out what is earlier")
+    command.add_argument("--end", type=seconds, metavar="TIME", help="leave out what is later")
     command.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
     command.set_defaults(run=run)
-
-
-def _time(text: str) -> float:
-    spelling = text.strip().lower()
-    number = spelling.rstrip("abcdefghijklmnopqrstuvwxyz")
-    try:
-        parts = [float(part) for part in reversed(number.split(":"))]
-        unit = _SECONDS[spelling.removeprefix(number) or "s"]
-        if all(0 <= part < math.inf for part in parts) and len(parts) <= (3 if unit == 1 else 1):
-            return float(sum(part * 60**place for place, part in enumerate(parts)) * unit)
-    except (ValueError, KeyError):
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a time. Write 90, 15m, 1.5h or 1:30:00.")
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import shutil
 import signal
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from mlwatch.errors import InputError
 from mlwatch.remedies import REMEDIES
+from mlwatch.units import parse_duration
 
 if TYPE_CHECKING:
     from mlwatch.session import Automation
@@ -21,14 +21,17 @@ def signals(*names: str) -> list[int]:
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
-def positive_seconds(text: str) -> float:
+def seconds(text: str) -> float:
     try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return seconds
+        return parse_duration(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(f"{error.message} {error.hint}") from None
+
+
+def positive_seconds(text: str) -> float:
+    if duration := seconds(text):
+        return duration
+    raise argparse.ArgumentTypeError(f"{text!r} is no time at all. Write such as 90s or 5m.")
 
 
 def add_automation(parser: argparse.ArgumentParser) -> None:

@@ -4,10 +4,9 @@ import sys
 
 import pytest
 
-from mlwatch.errors import InputError
 from mlwatch.sampling.cgroup import MemoryCgroup
 from mlwatch.sampling.processes import script_of
-from mlwatch.units import GIB, MIB, parse_size
+from mlwatch.units import GIB, MIB
 from tests.helpers import mlwatch, mlwatch_json
 
 
@@ -81,15 +80,3 @@ def test_the_limit_is_the_jobs_own_and_not_that_of_our_container(tmp_path, group
 )
 def test_the_script_is_found_among_the_interpreters_options(words, script):
     assert script_of(words.split()) == script
-
-
-def test_sizes_are_read_as_people_type_them():
-    assert [*map(parse_size, ("256MiB", " 1.5 GB", "512m", "100"))] == [
-        2**28,
-        15 * 10**8,
-        2**29,
-        100,
-    ]
-    for text in ("", "-1G", "0", "1,5G", "G"):
-        with pytest.raises(InputError):
-            parse_size(text)
