@@ -1,70 +1,64 @@
-"""The command line. Each command's module has a `register`, and imports heavy parts lazily."""
+"""The command line. This module imports next to nothing, so that Ctrl-C is handled early."""
 
-from __future__ import annotations
-
-import argparse
+import _signal  # type: ignore[import-not-found]
+import _thread
 import gc
-import importlib
 import os
-import signal
 import sys
-from collections.abc import Sequence
 
-from mlwatch import __version__
-from mlwatch.cli.output import complain
-from mlwatch.errors import MlwatchError
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
-COMMAND_MODULES: tuple[str, ...] = (
-    "window",
-    "ps",
-    "doctor",
-    "inject",
-    "record",
-    "apply",
-    "report",
-    "export",
-    "storage",
-    "serve",
-)
+INTERRUPTED = 130  # as a shell gives it
 # New objects. At the usual 700, the collector takes a good part of the time to start.
 COLLECT_AFTER = 20_000
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="mlwatch",
-        description="Watch, diagnose and repair a running TensorFlow or PyTorch job. "
-        "With no command, opens the window with a picker of running jobs.",
-    )
-    parser.add_argument("--version", action="version", version=f"mlwatch {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name in COMMAND_MODULES:
-        importlib.import_module(f"{__name__}.{name}").register(parser, commands)
-    return parser
-
-
-def _load_numpy() -> None:
-    """Without its BLAS threads, which would spin on the job's cores. No child inherits this."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        importlib.import_module("numpy")
-        del os.environ["OPENBLAS_NUM_THREADS"]
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    gc.set_threshold(COLLECT_AFTER)
-    _load_numpy()
-    args = build_parser().parse_args(argv)
+def main(argv: "Sequence[str] | None" = None) -> int:
+    """With no `argv` it is the whole program, and takes charge of Ctrl-C and the streams."""
     try:
-        code = int(args.run(args))
-        sys.stdout.flush()
-    except MlwatchError as error:
-        complain(error)
-        return error.exit_code
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # The reader left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return code
+        return _run(argv)
+    except BaseException as error:
+        if _comes_from_ctrl_c(error):
+            return INTERRUPTED
+        raise
+
+
+def _run(argv: "Sequence[str] | None") -> int:
+    on_ctrl_c = _signal.getsignal(_signal.SIGINT)
+    takes_ctrl_c = argv is None and on_ctrl_c is _signal.default_int_handler
+    if takes_ctrl_c:
+        # There is nothing to clean up as yet, and NumPy would take it for a broken installation.
+        _signal.signal(_signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
+        sys.unraisablehook = _repeat_lost_ctrl_c
+    from mlwatch.cli import streams
+
+    if argv is None:
+        streams.protect()
+    gc.set_threshold(COLLECT_AFTER)
+    from mlwatch.cli import commands
+
+    commands.load_numpy()
+    args = commands.build_parser().parse_args(argv)
+    if takes_ctrl_c:
+        _signal.signal(_signal.SIGINT, on_ctrl_c)
+    return commands.run(args)
+
+
+def _comes_from_ctrl_c(error: BaseException | None) -> bool:
+    """A library that is interrupted while it loads may raise an error of its own instead."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _repeat_lost_ctrl_c(lost: "sys.UnraisableHookArgs") -> None:
+    """Python prints and then forgets one that lands in a callback, of which imports have many."""
+    if not isinstance(lost.exc_value, KeyboardInterrupt):
+        sys.__unraisablehook__(lost)
+        return
+    try:  # noqa: SIM105
+        _thread.start_new_thread(_thread.interrupt_main, ())
+    except RuntimeError:  # it is exiting already
+        pass

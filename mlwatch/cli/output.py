@@ -29,4 +29,6 @@ def complain(error: MlwatchError) -> None:
 def print_json(value: object) -> None:
     import msgspec
 
-    print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
+    # As bytes, since JSON is UTF-8 whatever the terminal's encoding.
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+    sys.stdout.buffer.flush()

@@ -14,7 +14,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser = commands.add_parser("ps", help="list running TensorFlow and PyTorch processes")
     targets.add_host(parser)
     parser.add_argument("--json", action="store_true")
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, only_prints=lambda args: True)
 
 
 def run(args: argparse.Namespace) -> int:

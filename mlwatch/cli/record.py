@@ -31,7 +31,9 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     )
     targets.add_target(parser, "--pid")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.mlwatch")
-    parser.add_argument("--duration", type=options.positive_seconds, metavar="S")
+    parser.add_argument(
+        "--duration", type=options.positive_seconds, metavar="TIME", help="such as 90s or 5m"
+    )
     parser.add_argument(
         "--require-probe", action="store_true", help="exit 3 if the probe cannot get in"
     )
@@ -114,8 +116,8 @@ def _record_command(
 
     for number in numbers:
         signal.signal(number, forward)
-    for number in early:
-        forward(number)
+    for number in early:  # the job may not have been there yet to get it from the terminal
+        child.send_signal(number)
     _watch(session, args, quiet=True)
     child.wait()
     blind = args.require_probe and session.wait_for_probe()

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import argparse
 import shutil
-import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlwatch.cli.output import Commands, plain, progress
+from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.errors import AttachError, ExitCode, InputError
 
 if TYPE_CHECKING:
@@ -30,7 +28,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
         help="exit 1 on a finding at least this severe; otherwise exit 3 if the probe never got "
         "in, and 2 if the file is damaged",
     )
-    command.set_defaults(run=run)
+    command.set_defaults(run=run, only_prints=lambda args: not args.fail_on)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -38,38 +36,20 @@ def run(args: argparse.Namespace) -> int:
     from mlwatch.report import build_report
 
     report = build_report(open_recording(args.file, verify=True))
-    _print(_as_json(report) if args.json else _as_text(report))
+    if args.json:
+        print_json(report)
+    else:
+        print(_as_text(report), flush=True)
     for text in report.damage if args.json else ():
         progress(f"mlwatch: {text}")
     return _gate(report, args.fail_on) if args.fail_on else ExitCode.DONE
 
 
-def _as_json(report: Report) -> bytes:
-    import msgspec
-
-    return msgspec.json.format(msgspec.json.encode(report), indent=2)
-
-
-def _as_text(report: Report) -> bytes:
+def _as_text(report: Report) -> str:
     from mlwatch.export.text import render_text
 
     width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 120)
-    return plain(render_text(report, width)).encode(sys.stdout.encoding, "replace")
-
-
-def _print(output: bytes) -> None:
-    """A traceback here would exit 1, which CI reads as a tripped gate."""
-    try:
-        sys.stdout.buffer.write(output + b"\n")
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        with suppress(OSError):
-            sys.stdout.close()  # or Python tries again at exit
-        raise InputError(
-            f"Cannot print the report: {error.strerror}.", hint="Send it somewhere else."
-        ) from error
+    return plain(render_text(report, width))
 
 
 def _gate(report: Report, least: str) -> ExitCode:

@@ -18,7 +18,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     )
     command.add_argument("--cap", metavar="SIZE", help="set the cap, such as 5GiB, and prune to it")
     command.add_argument("--json", action="store_true", help="print JSON, in bytes")
-    command.set_defaults(run=run)
+    command.set_defaults(run=run, only_prints=lambda args: args.cap is None)
 
 
 def run(args: argparse.Namespace) -> int:

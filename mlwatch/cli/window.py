@@ -60,7 +60,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     compare.add_argument("a", type=Path, metavar="A")
     compare.add_argument("b", type=Path, metavar="B")
     compare.add_argument("--json", action="store_true", help="print the figures, with no window")
-    compare.set_defaults(run=_compare)
+    compare.set_defaults(run=_compare, only_prints=lambda args: True)
 
     launcher = commands.add_parser("install-launcher", help="add mlwatch to the application menu")
     launcher.set_defaults(run=_install_launcher)

@@ -1,9 +1,11 @@
 """Starts the probe in a job that mlwatch launches, by way of PYTHONPATH, and then steps aside."""
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 WAIT_FOR_MONITOR_S = 3.0
@@ -15,6 +17,33 @@ def _restore_environment(here: str) -> None:
     entries = [entry for entry in given if entry != here]
     if entries:
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+
+
+@contextlib.contextmanager
+def _ctrl_c_ends_the_process() -> Iterator[None]:
+    """From here, Python would print a KeyboardInterrupt as a fatal error, and exit 1."""
+    handler = _signal.getsignal(_signal.SIGINT)
+    if handler is not _signal.default_int_handler:
+        yield
+        return
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        _signal.signal(_signal.SIGINT, handler)
+
+
+@contextlib.contextmanager
+def _closed_streams_held() -> Iterator[None]:
+    """Or the probe's sockets would take their numbers, and get what the job writes there."""
+    held = [os.open(os.devnull, os.O_RDONLY)]
+    try:
+        while held[-1] <= 2:
+            held.append(os.open(os.devnull, os.O_RDONLY))
+        yield
+    finally:
+        for descriptor in held:
+            os.close(descriptor)
 
 
 def _start_probe(folder: str, launcher: str) -> None:
@@ -33,7 +62,7 @@ def _main() -> None:
     launcher = os.environ.pop("MLWATCH_LAUNCHER", "")
     _restore_environment(here)
     # On failure the monitor says why, and measures from outside.
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception), _ctrl_c_ends_the_process(), _closed_streams_held():
         _start_probe(os.path.dirname(here), launcher)
     # Run the sitecustomize that this one hides, if there is one.
     ours = sys.modules.pop("sitecustomize")

@@ -55,7 +55,7 @@ def test_mlwatch_is_found_where_pipx_puts_it(server):
         ("gpu1", "yes", ["not from mlwatch"]),
         (
             "gpu1",
-            changed_mlwatch("import mlwatch.cli as c; c.COMMAND_MODULES = ('ps',)"),
+            changed_mlwatch("import mlwatch.cli.commands as c; c.COMMAND_MODULES = ('ps',)"),
             ["an older version", "same version"],
         ),
         ("gpu1", "echo mlwatch-serve 99 7.0; cat #", ["is 7.0", __version__, "same version"]),

@@ -1,0 +1,61 @@
+"""The table of commands. Each one's module has a `register`, and imports heavy parts lazily."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+
+from mlwatch import __version__
+from mlwatch.cli import streams
+from mlwatch.cli.output import complain
+from mlwatch.errors import ExitCode, MlwatchError
+
+COMMAND_MODULES: tuple[str, ...] = (
+    "window",
+    "ps",
+    "doctor",
+    "inject",
+    "record",
+    "apply",
+    "report",
+    "export",
+    "storage",
+    "serve",
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mlwatch",
+        description="Watch, diagnose and repair a running TensorFlow or PyTorch job. "
+        "With no command, opens the window with a picker of running jobs.",
+    )
+    parser.add_argument("--version", action="version", version=f"mlwatch {__version__}")
+    # Tells from the arguments whether the command has no outcome but what it prints.
+    parser.set_defaults(only_prints=lambda args: False)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name in COMMAND_MODULES:
+        importlib.import_module(f"mlwatch.cli.{name}").register(parser, commands)
+    return parser
+
+
+def load_numpy() -> None:
+    """Without its BLAS threads, which would spin on the job's cores. No child inherits this."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        code = int(args.run(args))
+    except MlwatchError as error:
+        complain(error)
+        return error.exit_code
+    if loss := streams.lost_output():
+        complain(loss)
+        if code == ExitCode.DONE and args.only_prints(args):
+            return loss.exit_code
+    return code

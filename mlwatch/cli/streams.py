@@ -1,0 +1,75 @@
+"""Standard streams that may be closed, full or broken, without a command having to know."""
+
+from __future__ import annotations
+
+import io
+import os
+import select
+import sys
+from typing import Any, TextIO
+
+from mlwatch.errors import InputError
+
+
+class _Outlet(io.RawIOBase):
+    """Takes every write. From the first that fails, they are dropped."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.failure: OSError | None = None
+        self._stream = stream  # kept, since it closes its file when it is dropped
+        self._raw: Any = getattr(stream.buffer, "raw", stream.buffer)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._raw.fileno())
+
+    def isatty(self) -> bool:
+        return bool(self._raw.isatty())
+
+    def write(self, data: Any) -> int:
+        while self.failure is None:
+            try:
+                if (written := self._raw.write(data)) is not None:
+                    return int(written)
+                select.select([], [self], [])  # whoever shares it has made it non-blocking
+            except OSError as error:
+                self.failure = error
+        return len(data)
+
+
+def _hold_closed_numbers() -> None:
+    """Or a recording or a socket would get one. A job inherits none, so it finds them closed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+def _forgiving(stream: Any, descriptor: int) -> TextIO:
+    stream = stream or open(descriptor, "w", closefd=False)  # noqa: SIM115
+    return io.TextIOWrapper(
+        io.BufferedWriter(_Outlet(stream)),
+        stream.encoding,
+        "replace" if stream.errors == "strict" else stream.errors,
+        line_buffering=stream.line_buffering or stream.write_through,
+    )
+
+
+def protect() -> None:
+    """Once, before anything is opened or printed."""
+    _hold_closed_numbers()
+    sys.stdin = sys.stdin or open(0, closefd=False)  # noqa: SIM115
+    sys.stdout, sys.stderr = _forgiving(sys.stdout, 1), _forgiving(sys.stderr, 2)
+
+
+def lost_output() -> InputError | None:
+    """Why what was printed did not arrive. A reader that left, as `head` does, wanted no more."""
+    sys.stdout.flush()
+    outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
+    failure = outlet.failure if isinstance(outlet, _Outlet) else None
+    if failure is None or isinstance(failure, ConnectionError):
+        return None
+    return InputError(
+        f"Cannot print the result: {failure.strerror}.", hint="Send it somewhere else."
+    )
