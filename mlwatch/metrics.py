@@ -10,11 +10,11 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from mlwatch.analysis.gpus import gpus_of
-from mlwatch.analysis.status import job_name
 from mlwatch.diagnosis import Diagnosis
 from mlwatch.diagnosis.pace import typical_step
 from mlwatch.errors import InputError
 from mlwatch.recording import Recording, names
+from mlwatch.recording.naming import job_name
 from mlwatch.recording.records import End, ProbeStatus
 from mlwatch.watched import Watched
 
@@ -105,7 +105,7 @@ def _readings(session: Watched) -> Iterator[Reading]:
     recording, header = session.recording, session.recording.header
     about = {"pid": str(header.pid), "script": job_name(header)[:100], "host": header.host or ""}
     yield "job_info", "The job that is watched.", about, 1
-    running = [part for part in recording.ranks() or [recording] if not part.latest(End)]
+    running = [part for part in recording.processes() or [recording] if not part.latest(End)]
     if header.host:
         statuses = (part.latest(ProbeStatus) for part in running)
         is_cut_off = any(each and each.state == "connecting" and each.reason for each in statuses)

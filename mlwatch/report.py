@@ -10,13 +10,14 @@ from operator import attrgetter
 import msgspec
 
 from mlwatch.analysis.gpus import gpus_of
-from mlwatch.analysis.ranks import first_to_fail, has_failed
+from mlwatch.analysis.verdict import death_of
 from mlwatch.diagnosis import Finding, diagnose
 from mlwatch.diagnosis.pace import typical_step
+from mlwatch.diagnosis.spans import is_brief_helper, is_long_enough
 from mlwatch.diagnosis.straggler import sync_share
 from mlwatch.recording import Recording, names
 from mlwatch.recording.codec import storable
-from mlwatch.recording.postmortem import PostMortem, peak, post_mortem
+from mlwatch.recording.postmortem import PostMortem, peak
 from mlwatch.recording.records import (
     Children,
     Clock,
@@ -127,13 +128,28 @@ class RankUse(_Part, frozen=True, kw_only=True):
     sync_share: float | None
 
 
+class ProgramUse(_Part, frozen=True, kw_only=True):
+    """A Python that the launched script ran. `judged`: it ran long enough for the checks."""
+
+    pid: int
+    cmdline: list[str]
+    start_s: float
+    end_s: float
+    ended: str
+    exit_code: int | None
+    judged: bool
+    probe: Probe
+    steps: Steps
+    memory: Memory
+
+
 class Remark(_Part, frozen=True, kw_only=True):
     t: float
     text: str
 
 
 class Report(_Part, frozen=True, kw_only=True):
-    """In a job of several ranks, `process` says which one the single figures are of."""
+    """In a job of several processes, `process` says which one the single figures are of."""
 
     schema: int = SCHEMA
     duration_s: float
@@ -153,6 +169,7 @@ class Report(_Part, frozen=True, kw_only=True):
     children: list[Child]
     launcher: LauncherUse | None
     ranks: list[RankUse]
+    programs: list[ProgramUse]
     checked: list[str]
     findings: list[Finding]
     post_mortem: PostMortem | None
@@ -163,16 +180,17 @@ class Report(_Part, frozen=True, kw_only=True):
 
 
 def build_report(recording: Recording) -> Report:
-    main, parts = recording.main, dict.fromkeys([recording, *recording.ranks()])
+    main, parts = recording.main, dict.fromkeys([recording, *recording.processes()])
     header, end = main.header, recording.latest(End)
     runtime = main.latest(Runtime) or Runtime(t=0)
     diagnosis, gpus = diagnose(recording), _gpus(main)
     no_gpu = None if gpus else main.latest(NoGpu)
     ranks = [_rank(part) for part in recording.ranks()]
-    # A gate must not pass while any rank went unseen.
-    probe = next((rank.probe for rank in ranks if rank.probe.state != "attached"), _probe(main))
+    programs = [_program(part) for part in recording.programs()]
+    # A gate must not pass while any process went unseen.
+    probes = (_probe(p) for p in recording.processes() if not is_brief_helper(p, recording))
+    probe = next((probe for probe in probes if probe.state != "attached"), _probe(main))
     launcher = LauncherUse(pid=recording.header.pid, cmdline=recording.header.cmdline)
-    failed = first_to_fail(recording) if has_failed(end) else None
     return Report(
         duration_s=recording.duration_s,
         ended=end.how if end else "unfinished",
@@ -201,11 +219,12 @@ def build_report(recording: Recording) -> Report:
         gpus=gpus,
         no_gpu_reason=no_gpu.reason if no_gpu else None,
         children=_children(main),
-        launcher=None if main is recording else launcher,
+        launcher=None if main is recording or recording.is_program else launcher,
         ranks=ranks,
+        programs=programs,
         checked=diagnosis.checked,
         findings=storable(diagnosis.findings),
-        post_mortem=post_mortem(failed or recording),
+        post_mortem=death_of(recording),
         remedies=sorted((e for part in parts for e in part.records(RemedyEvent)), key=_time),
         notes=_remarks(note for part in parts for note in part.records(Note)),
         notices=_remarks(notice for part in parts for notice in part.records(Notice)),
@@ -220,8 +239,11 @@ def _remarks(records: Iterable[Note | Notice]) -> list[Remark]:
 
 def _memory(recording: Recording) -> Memory:
     rss = recording.series(names.RSS)
+    # Until its `exec python`, a script's samples are the shell's.
+    chunks = rss.chunks(recording.start_s) if recording.is_program else ()
+    first = next(((t[0], values[0]) for t, values in chunks if len(t)), rss.first)
     return Memory(
-        rss_start=_size(rss.first),
+        rss_start=_size(first),
         rss_end=_size(rss.last),
         rss_peak=peak(recording, names.RSS, names.RSS_PEAK),
     )
@@ -241,6 +263,22 @@ def _rank(part: Recording) -> RankUse:
         children=children,
         workers_private=sum(child.private for child in children) if children else None,
         sync_share=sync_share(part.records(Profile)),
+    )
+
+
+def _program(part: Recording) -> ProgramUse:
+    end, probe = part.latest(End), _probe(part)
+    return ProgramUse(
+        pid=part.header.pid,
+        cmdline=part.header.cmdline,
+        start_s=part.start_s,
+        end_s=part.duration_s,
+        ended=end.how if end else "unfinished",
+        exit_code=end.exit_code if end else None,
+        judged=is_long_enough(part),
+        probe=probe,
+        steps=_steps(part, probe),
+        memory=_memory(part),
     )
 
 

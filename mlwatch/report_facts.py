@@ -1,8 +1,11 @@
-"""A report's ranks and GPU load, in words."""
+"""A report's ranks, programs and GPU load, in words."""
 
 from __future__ import annotations
 
-from mlwatch.report import GpuUse, RankUse, Report
+import shlex
+import textwrap
+
+from mlwatch.report import GpuUse, Memory, ProgramUse, RankUse, Report
 from mlwatch.units import format_bytes, format_seconds
 
 
@@ -10,11 +13,34 @@ def rank_facts(report: Report) -> list[tuple[str, str]]:
     return [("Process" if r.rank is None else f"Rank {r.rank}", _rank(r)) for r in report.ranks]
 
 
+def program_facts(report: Report) -> list[tuple[str, str]]:
+    """None where the report's other figures are already those of the only one."""
+    is_alone = len(report.programs) == 1 and not report.ranks
+    return [] if is_alone else [("Program", _program(each)) for each in report.programs]
+
+
+def _program(program: ProgramUse) -> str:
+    command = textwrap.shorten(shlex.join(program.cmdline), 160, placeholder=" …")
+    watched = format_seconds(program.end_s - program.start_s)
+    parts = [f"PID {program.pid}", f"watched for {watched}", *_rss(program.memory)]
+    if program.probe.state != "attached":
+        parts.append("no probe")
+    if not program.judged:
+        parts.append("too short to judge")
+    if program.ended in ("crashed", "killed", "out-of-memory"):
+        parts.append(program.ended)
+    return f"{command}: {', '.join(parts)}"
+
+
+def _rss(memory: Memory) -> list[str]:
+    if memory.rss_start is None or memory.rss_end is None:
+        return []
+    return [f"RSS from {format_bytes(memory.rss_start)} to {format_bytes(memory.rss_end)}"]
+
+
 def _rank(rank: RankUse) -> str:
     memory, steps = rank.memory, rank.steps
-    parts = [f"PID {rank.pid}"]
-    if memory.rss_start is not None and memory.rss_end is not None:
-        parts.append(f"RSS from {format_bytes(memory.rss_start)} to {format_bytes(memory.rss_end)}")
+    parts = [f"PID {rank.pid}", *_rss(memory)]
     if rank.workers_private is not None:
         workers = f"{len(rank.children)} worker" + "s" * (len(rank.children) > 1)
         parts.append(f"{format_bytes(rank.workers_private)} in {workers}")

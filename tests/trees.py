@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mlwatch.attach.link import dial
+from mlwatch.attach import link
 from tests.helpers import Job
 
 TORCHRUN = Path(sys.executable).with_name("torchrun")
@@ -60,5 +60,4 @@ def light_pids(job):
 
 
 def has_probe(pid):
-    connection = dial(psutil.Process(pid))
-    return connection is not None and not connection.close()
+    return link.has_probe(psutil.Process(pid))

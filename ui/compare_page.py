@@ -7,9 +7,9 @@ from functools import partial
 from PySide6.QtWidgets import QFrame, QSizePolicy
 
 from mlwatch.analysis.compare import HEADINGS, Comparison, compare, overlay_frame
-from mlwatch.analysis.status import job_name
 from mlwatch.analysis.timeline import FrameSource
 from mlwatch.recording import Recording
+from mlwatch.recording.naming import job_name
 from mlwatch.ui import background
 from mlwatch.ui.page import Page
 from mlwatch.ui.table import Cell, Row, Table

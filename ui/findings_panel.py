@@ -9,10 +9,10 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedLayout
 
 from mlwatch.analysis.axis import Span
-from mlwatch.analysis.finding_text import Excerpt, excerpt_of, finding_markdown, part_of
+from mlwatch.analysis.finding_text import Excerpt, excerpt_of, finding_markdown
 from mlwatch.analysis.status import remedy_title
 from mlwatch.diagnosis import Finding
-from mlwatch.diagnosis.ranks import ranks_of
+from mlwatch.diagnosis.ranks import part_of, ranks_of
 from mlwatch.recording import Recording
 from mlwatch.remedies import REMEDIES
 from mlwatch.ui import background, preferences

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from mlwatch.analysis.finding_text import part_of
 from mlwatch.analysis.ranks import RankRow, rank_rows
-from mlwatch.analysis.status import Condition, Status, job_name, process_label, status_of
+from mlwatch.analysis.status import Condition, Status, process_label, status_of
 from mlwatch.analysis.timeline import FrameSource, timeline_frame
 from mlwatch.analysis.verdict import Verdict, death_of, verdict_of
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
-from mlwatch.diagnosis.ranks import ranks_of
+from mlwatch.diagnosis.ranks import part_of, ranks_of
 from mlwatch.recording import Recording
+from mlwatch.recording.naming import job_name
+from mlwatch.recording.records import End
 from mlwatch.ui import background
 from mlwatch.ui.background import Reader
 
@@ -80,8 +81,10 @@ class Job(QObject):
 
     @property
     def label(self) -> str:
-        ranks = f", {len(self.ranks)} ranks" if len(self.ranks) > 1 else ""
-        return f"{self.name} ({process_label(self.recording.header)}{ranks})"
+        count = len([row for row in self.ranks if not row.program])
+        ranks = f", {count} ranks" if count > 1 else ""
+        process = self.shown if self.shown.is_program else self.recording
+        return f"{self.name} ({process_label(process.header)}{ranks})"
 
     def frames(self) -> FrameSource:
         return partial(timeline_frame, self.recording, self.diagnosis.findings, shown=self.shown)
@@ -145,7 +148,10 @@ def _snapshot(recording: Recording, session: Watched | None, chosen: Recording |
     live = bool(session and not session.ended)  # first, so that the last snapshot holds the ending
     diagnosis = session.diagnosis if session else diagnose(recording)
     alarms = (f for f in diagnosis.findings if f.is_alarm and len(f.ranks) < 2)
-    shown = chosen or next((part_of(recording, alarm) for alarm in alarms), recording.main)
+    faulty = (part_of(recording, alarm) for alarm in alarms)
+    # While a script runs, the view moves on with it.
+    current = (part for part in faulty if not (live and part.is_program and part.latest(End)))
+    shown = chosen or next(current, recording.main)
     in_force = dict(session.in_force) if session else {}
     ranks = rank_rows(recording, diagnosis.findings)
     status, verdict = status_of(recording, shown), verdict_of(recording, diagnosis, live=live)

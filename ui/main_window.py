@@ -91,7 +91,7 @@ class MainWindow(QMainWindow):
         for page in self.pages():
             if isinstance(page, JobPage) and page.job.live:
                 recording = page.job.recording
-                pids = [part.header.pid for part in (recording, *recording.ranks())]
+                pids = [part.header.pid for part in (recording, *recording.processes())]
                 if pid in pids and recording.header.host == host:
                     self.tabs.setCurrentWidget(page)
                     return

@@ -1,8 +1,8 @@
-"""The job's ranks, beside the timeline. The one chosen here is the one that the tab shows."""
+"""The job's ranks or programs, beside the timeline. The tab shows the one chosen here."""
 
 from __future__ import annotations
 
-from mlwatch.analysis.ranks import COLUMNS, RankRow, used_columns
+from mlwatch.analysis.ranks import COLUMNS, RankRow, first_heading, used_columns
 from mlwatch.ui.job import Job
 from mlwatch.ui.table import Cell, Row, Table, figure_cell
 from mlwatch.ui.theme import SYMBOLS
@@ -25,6 +25,7 @@ class RanksTable(Table):
     def _update(self) -> None:
         ranks = self._job.ranks
         self.setVisible(len(ranks) > 1)
+        self._model.horizontalHeaderItem(0).setText(first_heading(ranks))
         self.fill([_row(rank) for rank in ranks])
         used = used_columns(ranks)
         for number in range(len(COLUMNS)):
@@ -39,7 +40,8 @@ class RanksTable(Table):
 
 
 def _row(rank: RankRow) -> Row:
-    name = Cell(f"PID {rank.pid}" if rank.rank is None else str(rank.rank), tip=f"PID {rank.pid}")
+    number = f"PID {rank.pid}" if rank.rank is None else str(rank.rank)
+    name = Cell(rank.program or number, tip=f"PID {rank.pid}")
     state = Cell(rank.state and f"{SYMBOLS[rank.tone]} {rank.state}", tone=rank.tone)
     figures = (
         figure_cell(value, unit) for value, (_, unit) in zip(rank.figures, COLUMNS, strict=True)

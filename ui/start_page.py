@@ -13,9 +13,9 @@ from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
 from PySide6.QtGui import QHideEvent, QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QApplication, QLineEdit, QWidget
 
-from mlwatch.analysis.status import job_name
 from mlwatch.errors import InputError, MlwatchError
 from mlwatch.recording import library, open_recording
+from mlwatch.recording.naming import job_name
 from mlwatch.remote.hosts import Target, parse_target
 from mlwatch.ui import background, preferences
 from mlwatch.ui.background import Reader

@@ -11,12 +11,12 @@ from mlwatch.analysis.figures import UNKNOWN, Unit, format_figure
 from mlwatch.analysis.gpus import gpu_series, gpus_of
 from mlwatch.analysis.lines import Columns, Line, Track
 from mlwatch.analysis.ranges import Growth, growth_of, phase_shares, step_times
-from mlwatch.analysis.status import job_name
 from mlwatch.analysis.timeline import OVERVIEW_COLUMNS, Frame
 from mlwatch.analysis.verdict import verdict_of
 from mlwatch.diagnosis import diagnose
 from mlwatch.diagnosis.pace import evened_step
 from mlwatch.recording import Recording, names
+from mlwatch.recording.naming import job_name
 from mlwatch.recording.records import PHASES
 
 HEADINGS = ("Figure", "A", "B", "Change", "Ratio")

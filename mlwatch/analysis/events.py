@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from mlwatch.analysis.figures import Unit
 from mlwatch.analysis.gpus import gpus_of, why_unavailable
-from mlwatch.analysis.ranks import rank_name
 from mlwatch.analysis.status import remedy_title
 from mlwatch.analysis.verdict import ENDINGS
 from mlwatch.recording import Recording
+from mlwatch.recording.naming import part_name
 from mlwatch.recording.records import Clock, End, Note, Notice, ProbeStatus, RemedyEvent, Runtime
 from mlwatch.units import format_bytes
 
@@ -39,9 +39,9 @@ class Event:
 
 def events_of(recording: Recording, start: float = -math.inf) -> list[Event]:
     """Of the whole job. What several ranks say at about the same time is one event."""
-    ranks = recording.ranks()
-    events = [] if recording in ranks else _own_events(recording, start)
-    said = [(event, part) for part in ranks for event in _own_events(part, start - TOGETHER_S)]
+    watched = recording.processes()
+    events = [] if recording in watched else _own_events(recording, start)
+    said = [(event, part) for part in watched for event in _own_events(part, start - TOGETHER_S)]
     latest: dict[tuple[str, str], float] = {}
     groups: dict[tuple[float, str, str], list[Recording]] = {}
     for event, part in sorted(said, key=lambda pair: pair[0].t):
@@ -50,10 +50,11 @@ def events_of(recording: Recording, start: float = -math.inf) -> list[Event]:
             latest[what] = event.t
         groups.setdefault((latest[what], *what), []).append(part)
     for (t, kind, text), parts in groups.items():
-        names = list(dict.fromkeys(map(rank_name, parts)))
-        who = "all ranks" if len(names) == len(ranks) > 1 else ", ".join(names)
+        names = list(dict.fromkeys(map(part_name, parts)))
+        is_all = len(names) > 1 and set(parts) == set(recording.ranks())
+        who = "all ranks" if is_all else ", ".join(names)
         events += [Event(t, kind, f"{text} ({who})")] if t >= start else []
-    return sorted(set(events) if ranks else events, key=lambda event: event.t)
+    return sorted(set(events) if watched else events, key=lambda event: event.t)
 
 
 def _own_events(recording: Recording, start: float) -> list[Event]:

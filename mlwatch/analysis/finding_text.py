@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.status import remedy_title
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.ranks import part_of
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Runtime, Source
 
@@ -19,14 +20,6 @@ class Excerpt:
     first_line: int
     lines: list[str]
     edited: bool = False
-
-
-def part_of(recording: Recording, finding: Finding) -> Recording:
-    """The finding may be of a rank, of one of a rank's workers, or of the job's one process."""
-    ranks = recording.ranks()
-    same = [part for part in ranks if part.header.pid == finding.pid]
-    same += [part for part in ranks if part.rank == finding.rank]
-    return same[0] if same else recording
 
 
 def excerpt_of(recording: Recording, finding: Finding) -> Excerpt | None:
@@ -66,7 +59,7 @@ def finding_markdown(recording: Recording, finding: Finding) -> str:
     blocks += ["**Evidence**", "\n".join(f"- {_prose(item)}" for item in finding.evidence)]
     blocks.append(f"**Fix:** {_prose(finding.fix)}")
     versions = {"mlwatch": recording.header.mlwatch_version}
-    if runtime := recording.main.latest(Runtime):
+    if runtime := part_of(recording, finding).latest(Runtime):
         versions |= {"Python": runtime.python or "unknown", **runtime.frameworks}
     blocks.append(_prose(", ".join(f"{name} {version}" for name, version in versions.items())))
     return "\n\n".join(blocks) + "\n"

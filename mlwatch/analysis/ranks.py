@@ -1,4 +1,4 @@
-"""The ranks of a job, side by side."""
+"""The ranks or programs of a job, side by side."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from mlwatch.diagnosis import Finding
 from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.straggler import sync_share
 from mlwatch.recording import Recording, names
+from mlwatch.recording.naming import job_name
+from mlwatch.recording.postmortem import post_mortem
 from mlwatch.recording.records import End, ProbeStatus, Profile
 
 RECENT_S = 30.0
@@ -35,10 +37,7 @@ class RankRow:
     figures: tuple[float | None, ...]
     state: str
     tone: str
-
-
-def rank_name(part: Recording) -> str:
-    return f"process {part.header.pid}" if part.rank is None else f"rank {part.rank}"
+    program: str | None = None  # its name, where it is no rank
 
 
 def has_failed(end: End | None) -> bool:
@@ -58,14 +57,38 @@ def first_to_fail(recording: Recording) -> Recording | None:
     return min(failed, key=lambda pair: last_seen(*pair))[0] if failed else None
 
 
+def failed_part(recording: Recording) -> Recording | None:
+    """The rank or program whose end explains how the job ended, if one does."""
+    end, programs = recording.latest(End), recording.programs()
+    if end is None or end.how == "detached":
+        return None
+    if has_failed(end) and (rank := first_to_fail(recording)):
+        return rank
+    # A script often hides a crash, as in `python train.py | tee log`, and lets a helper fail.
+    suspects = [part for part in programs if len(part.series(names.STEP))] or [recording.main]
+    suspects = programs[-1:] + suspects[::-1] if has_failed(end) else suspects[::-1]
+    dead = (part for part in suspects if part.is_program and post_mortem(part))
+    return max(dead, key=lambda part: has_failed(part.latest(End)), default=None)
+
+
 def rank_rows(recording: Recording, findings: Sequence[Finding]) -> list[RankRow]:
     states = (part.latest(ProbeStatus) for part in recording.ranks())
     # A dropped connection to another machine is noted once, and holds for every rank.
     cut = next((s for s in states if s and s.state == "connecting" and s.reason), None)
     return [
-        RankRow(part.header.pid, part.rank, _figures(part), *_state(part, findings, cut))
-        for part in recording.ranks()
+        RankRow(
+            part.header.pid,
+            part.rank,
+            _figures(part),
+            *_state(part, findings, cut),
+            program=job_name(part.header) if part.is_program else None,
+        )
+        for part in recording.processes()
     ]
+
+
+def first_heading(rows: Sequence[RankRow]) -> str:
+    return "Process" if any(row.program for row in rows) else "Rank"
 
 
 def used_columns(rows: Sequence[RankRow]) -> list[int]:
@@ -93,7 +116,8 @@ def _state(
     if end and has_failed(end):
         return end.how, "critical"
     for finding in findings:
-        if finding.is_alarm and (finding.pid == part.header.pid or part.rank in finding.ranks):
+        is_shared = part.rank in finding.ranks and not part.is_program
+        if finding.is_alarm and (finding.pid == part.header.pid or is_shared):
             return "leaking" if finding.bytes_per_hour else finding.kind, finding.severity
     if end and end.how != "detached":
         return "ended", "muted"

@@ -10,9 +10,10 @@ from typing import Literal
 from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.figures import format_figure
 from mlwatch.analysis.gpus import gpu_memory
-from mlwatch.analysis.ranks import first_to_fail, has_failed, rank_name
+from mlwatch.analysis.ranks import failed_part, has_failed
 from mlwatch.analysis.verdict import ENDINGS
 from mlwatch.recording import Recording, names
+from mlwatch.recording.naming import job_name, part_title
 from mlwatch.recording.records import End, Header, Notice, ProbeStatus, Runtime
 from mlwatch.remedies import REMEDIES
 from mlwatch.units import format_bytes
@@ -57,7 +58,7 @@ def status_of(recording: Recording, shown: Recording | None = None) -> Status:
     """The figures are of `shown`, one of the job's processes. The condition is the whole job's."""
     shown = shown or recording.main
     probe, rss = shown.latest(ProbeStatus), shown.series(names.RSS).last
-    parts = dict.fromkeys([recording, *recording.ranks()])
+    parts = dict.fromkeys([recording, *recording.processes()])
     notices = [(notice, part) for part in parts if (notice := part.latest(Notice))]
     latest = max(notices, key=lambda pair: pair[0].t, default=None)
     return Status(
@@ -69,40 +70,32 @@ def status_of(recording: Recording, shown: Recording | None = None) -> Status:
         steps_per_s=_step_rate(shown) if probe and probe.state == "attached" else None,
         probe=probe.state if probe else None,
         condition=_condition(recording),
-        notice=_of_rank(recording, latest[1]) + latest[0].text if latest else None,
+        notice=_whose(recording, latest[1]) + latest[0].text if latest else None,
     )
 
 
-def _of_rank(recording: Recording, part: Recording) -> str:
-    return "" if part is recording else f"{rank_name(part).capitalize()}: "
+def _whose(recording: Recording, part: Recording) -> str:
+    return "" if part is recording else f"{part_title(part)}: "
 
 
 def _condition(recording: Recording) -> Condition | None:
-    end, ranks = recording.latest(End), recording.ranks()
-    running = [part for part in ranks if not part.latest(End)]
-    # A script's first Python may end before the ranks begin.
+    end, parts = recording.latest(End), recording.processes()
+    running = [part for part in parts if not part.latest(End)]
     if end and not running:
-        failed = first_to_fail(recording) if end.how != "detached" and has_failed(end) else None
+        failed = failed_part(recording)
         condition = _ending((failed and failed.latest(End)) or end)
-        lead = f"{rank_name(failed).capitalize()} failed first. " if failed else ""
+        lead = ""
+        if failed and failed.is_program:
+            lead = _whose(recording, failed)
+        elif failed:
+            lead = f"{part_title(failed)} failed first. "
         return replace(condition, text=lead + condition.text)
     for part in dict.fromkeys([*([] if end else [recording]), *running]):
         if found := _probe_condition(part.latest(ProbeStatus)):
-            return replace(found, text=_of_rank(recording, part) + found.text)
+            return replace(found, text=_whose(recording, part) + found.text)
     if recording.is_launcher and not running:
-        return Condition("info", "Waiting for the launcher to start its ranks.")
+        return Condition("info", "Waiting for the launcher to start a Python.")
     return None
-
-
-def job_name(header: Header) -> str:
-    """The script or module that the job runs."""
-    words = header.cmdline
-    if any(PurePath(word).stem in ("ipykernel", "ipykernel_launcher") for word in words[1:4]):
-        return "Jupyter kernel"
-    for before, word in zip(["", *words], words, strict=False):
-        if word.endswith(".py") or before == "-m":
-            return PurePath(word).name
-    return PurePath(words[0]).name if words else "job"
 
 
 def remedy_title(name: str) -> str:
@@ -121,10 +114,13 @@ def process_label(header: Header) -> str:
 
 
 def _describe(recording: Recording, shown: Recording) -> str:
-    parts = [job_name(recording.main.header), process_label(shown.header)]
+    parts = [
+        job_name((shown if shown.is_program else recording.main).header),
+        process_label(shown.header),
+    ]
     if runtime := shown.latest(Runtime):
         parts += [f"{name} {version}" for name, version in runtime.frameworks.items()]
-    if shown.rank is not None:
+    if shown.rank is not None and not shown.is_program:
         count = len({part.rank for part in recording.ranks()})
         parts.append(f"rank {shown.rank}" + (f", one of {count}" if count > 1 else ""))
     return " · ".join(parts)

@@ -9,14 +9,14 @@ from typing import Literal
 import numpy as np
 
 from mlwatch.analysis.axis import Axis, Span, Viewport, convert, position, whole_run
-from mlwatch.analysis.finding_text import part_of
 from mlwatch.analysis.gpus import gpu_series, gpus_of, load_at, why_no_gpu, why_unavailable
 from mlwatch.analysis.lines import Columns, Line, Track
-from mlwatch.analysis.ranks import rank_name
 from mlwatch.analysis.status import remedy_title, why_no_steps
 from mlwatch.diagnosis import Finding
 from mlwatch.diagnosis.pace import evened_step
+from mlwatch.diagnosis.ranks import part_of
 from mlwatch.recording import Recording, names
+from mlwatch.recording.naming import part_name
 from mlwatch.recording.records import Clock, End, Gpu, Note, RemedyEvent
 from mlwatch.units import format_seconds
 
@@ -65,8 +65,8 @@ def timeline_frame(
 ) -> Frame:
     """Of `shown`, one of the job's processes, with any other ranks in grey behind it."""
     recording = shown or job.main
-    others = [part for part in job.ranks() if part is not recording]
-    if others:
+    others = [] if recording.is_program else [p for p in job.ranks() if p is not recording]
+    if len(job.processes()) > 1:
         findings = [
             f for f in findings if part_of(job, f) is recording or recording.rank in f.ranks
         ]
@@ -131,8 +131,8 @@ def _with_ranks(track: Track, columns: Columns, others: list[Recording]) -> Trac
         series = [p.series(gpu_series(p, gpu)) for p in others for gpu in gpus_of(p)[:1]]
     else:
         return track
-    label = rank_name(others[0]) if len(others) == 1 else f"{len(others)} other ranks"
-    title = f"{track.title}, {rank_name(columns.recording)}"
+    label = part_name(others[0]) if len(others) == 1 else f"{len(others)} other ranks"
+    title = f"{track.title}, {part_name(columns.recording)}"
     return replace(track, title=title, lines=(*track.lines, *columns.beside(series, name, label)))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 from typing import NamedTuple
 
-from mlwatch.analysis.ranks import first_to_fail, has_failed
+from mlwatch.analysis.ranks import failed_part
 from mlwatch.diagnosis import Diagnosis
 from mlwatch.recording import Recording
 from mlwatch.recording.postmortem import PostMortem, post_mortem
@@ -36,7 +36,7 @@ def verdict_of(recording: Recording, diagnosis: Diagnosis, *, live: bool = False
         return Verdict(died, "critical")
     if alarm := next((finding for finding in diagnosis.findings if finding.is_alarm), None):
         return Verdict(diagnosis.verdict, alarm.severity)
-    if live and any(map(_is_silent, recording.ranks() or [recording])):
+    if live and any(map(_is_silent, recording.processes() or [recording])):
         return Verdict("Not answering", "warning")
     if diagnosis.state == "looking" and not live:
         return Verdict(TOO_SHORT, "muted")
@@ -49,9 +49,7 @@ def _is_silent(part: Recording) -> bool:
 
 
 def death_of(recording: Recording) -> PostMortem | None:
-    """Of the rank that failed first, where the job has several."""
-    failed = first_to_fail(recording) if has_failed(recording.latest(End)) else None
-    return post_mortem(failed or recording)
+    return post_mortem(failed_part(recording) or recording)
 
 
 def failure(death: PostMortem | None) -> str | None:

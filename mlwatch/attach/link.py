@@ -59,6 +59,13 @@ def dial(process: psutil.Process) -> socket.socket | None:
     return None
 
 
+def has_probe(process: psutil.Process) -> bool:
+    connection = dial(process)
+    if connection:
+        connection.close()
+    return connection is not None
+
+
 def sweep_sockets() -> None:
     """Remove those of this user's jobs that were killed before they could."""
     if loopback.is_needed():

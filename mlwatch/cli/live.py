@@ -20,7 +20,7 @@ from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.events import TOGETHER_S, Event, events_of
 from mlwatch.analysis.figures import Unit, format_figure
 from mlwatch.analysis.gpus import gpu_series, gpus_of, load_at, why_no_gpu, why_unavailable
-from mlwatch.analysis.ranks import COLUMNS, RankRow, rank_rows, used_columns
+from mlwatch.analysis.ranks import COLUMNS, RankRow, first_heading, rank_rows, used_columns
 from mlwatch.analysis.status import status_of, why_no_steps
 from mlwatch.analysis.verdict import verdict_of
 from mlwatch.cli.output import plain, progress
@@ -168,11 +168,13 @@ def _ranks(ranks: list[RankRow]) -> Table:
     """Where there are too many, those with something to say come first."""
     used = used_columns(ranks)
     figures = (Column(COLUMNS[n][0], justify="right") for n in used)
-    table = Table("Rank", "PID", *figures, "", box=None, pad_edge=False, header_style="dim")
+    table = Table(
+        first_heading(ranks), "PID", *figures, "", box=None, pad_edge=False, header_style="dim"
+    )
     shown = sorted(ranks, key=lambda rank: rank.tone == "muted")[:MOST_RANKS]
     for rank in (rank for rank in ranks if rank in shown):
         table.add_row(
-            format_figure(rank.rank, "count"),
+            _text(rank.program or format_figure(rank.rank, "count")),
             str(rank.pid),
             *(format_figure(rank.figures[n], COLUMNS[n][1]) for n in used),
             _text(rank.state, STYLES.get(rank.tone, "dim")),

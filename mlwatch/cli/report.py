@@ -71,4 +71,6 @@ def _gate(report: Report, least: str) -> ExitCode:
         )
     if not report.checked:
         progress("mlwatch: The recording is too short for any check. Let the job run for longer.")
+    elif short := [str(p.pid) for p in report.programs if p.steps.count and not p.judged]:
+        progress(f"mlwatch: Not every program ran long enough to judge: PID {', '.join(short)}.")
     return ExitCode.DONE

@@ -15,11 +15,19 @@ from mlwatch.diagnosis.leads import Leads, leads_of
 from mlwatch.diagnosis.rules import RULES
 from mlwatch.diagnosis.spans import spans_of, was_probed
 from mlwatch.diagnosis.trend import Span
-from mlwatch.recording import Recording
+from mlwatch.recording import Recording, names
 from mlwatch.recording.records import End, RemedyEvent
 from mlwatch.units import format_bytes, format_seconds
 
-__all__ = ["Diagnosis", "Finding", "Forecast", "diagnose", "diagnose_job", "diagnose_with_leads"]
+__all__ = [
+    "Diagnosis",
+    "Finding",
+    "Forecast",
+    "LiveDiagnosis",
+    "diagnose",
+    "diagnose_job",
+    "diagnose_with_leads",
+]
 
 # Leads are taken from windows this much shorter than findings need.
 LEAD_SHARE = 0.35
@@ -105,19 +113,48 @@ def _leads(process: _Process) -> Leads:
     return dataclasses.replace(leads, sites=leads.sites | case.sites) if case else leads
 
 
+def _trainers(recording: Recording, processes: list[_Process]) -> list[_Process]:
+    """Those that "Healthy" speaks for. A program with no steps, beside a trainer, is a helper."""
+    parts, main = recording.processes(), recording.main
+    found = [p for p in processes if p.recording in parts] or processes
+    return [p for p in found if p.recording is main or not _is_helper(p.recording)]
+
+
+def _is_helper(part: Recording) -> bool:
+    return part.is_program and not len(part.series(names.STEP))
+
+
+def _all_findings(recording: Recording, processes: list[_Process]) -> list[Finding]:
+    shared: list[Finding] = []
+    separate: list[Finding] = []
+    for process in processes:
+        if not process.recording.is_program:
+            shared += _findings(process)
+        elif len(processes) == 1:
+            separate += _findings(process)
+        else:
+            separate += [ranks.in_program(f, process.recording) for f in _findings(process)]
+    if parts := recording.ranks():
+        shared = ranks.merged(shared, parts)
+    return sorted(shared + separate, key=_importance)
+
+
 def _conclude(recording: Recording, processes: list[_Process]) -> Diagnosis:
-    parts = recording.ranks()
-    trainers = [p for p in processes if p.recording in parts] or processes
+    trainers = _trainers(recording, processes)
     cases = [process.case for process in trainers if process.case]
-    compared = straggler.check(cases)
-    findings = [finding for process in processes for finding in _findings(process)]
-    findings = sorted(ranks.merged(findings, parts) if parts else findings, key=_importance)
+    compared = straggler.check([case for case in cases if not case.evidence.recording.is_program])
+    findings = _all_findings(recording, processes)
     kinds = [_checked(case.evidence) for case in cases] or [[]]
     checked = [kind for kind in kinds[0] if all(kind in each for each in kinds)]
     checked += [straggler.KIND] * compared
-    if findings and findings[0].is_alarm:
-        verdict = ranks.naming(findings[0], parts) + _verdict(findings[0])
-        own = next((p for p in processes if p.recording.header.pid == findings[0].pid), trainers[0])
+    if findings and (alarm := findings[0]).is_alarm:
+        own = next(
+            (p for p in processes if p.recording is ranks.part_of(recording, alarm)), trainers[0]
+        )
+        is_one_of_several = recording.ranks() or len(processes) > 1
+        verdict = (ranks.naming(alarm, own.recording) if is_one_of_several else "") + _verdict(
+            alarm
+        )
         if remedy := own.spans[-1][1] if own.spans else None:
             verdict = f"Checking again since {remedy.remedy} was {remedy.state}"
         return Diagnosis(state="alarm", verdict=verdict, findings=findings, checked=checked)
@@ -127,26 +164,47 @@ def _conclude(recording: Recording, processes: list[_Process]) -> Diagnosis:
         return Diagnosis(state="looking", verdict="Still looking", findings=findings)
     if not all(was_probed(case.evidence.recording) for case in cases):
         verdict = "No growth seen from outside; the probe is not in"
-        verdict += " every rank" * any(was_probed(case.evidence.recording) for case in cases)
+        if any(was_probed(case.evidence.recording) for case in cases):
+            verdict += " every process" if recording.programs() else " every rank"
         return Diagnosis(state="blind", verdict=verdict, findings=findings, checked=checked)
     return Diagnosis(state="healthy", verdict="Healthy", findings=findings, checked=checked)
 
 
-def _examine_all(recording: Recording) -> list[_Process]:
+def _parts(recording: Recording) -> list[Recording]:
     own = [] if recording.is_launcher else [recording]
-    return [_examine(part) for part in dict.fromkeys([*recording.ranks(), *own])]
+    return list(dict.fromkeys([*recording.processes(), *own]))
 
 
 def diagnose(recording: Recording) -> Diagnosis:
-    """Of the whole job, with all its ranks."""
-    return _conclude(recording, _examine_all(recording))
+    """Of the whole job, with all its processes."""
+    return _conclude(recording, [_examine(part) for part in _parts(recording)])
+
+
+class LiveDiagnosis:
+    """Of a recording that grows. Each program that has ended is examined only once."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._ended: dict[Recording, _Process] = {}
+
+    def update(self) -> tuple[Diagnosis, dict[int, Leads]]:
+        """With the leads of each process, by its PID."""
+        processes, leads = [], {}
+        for part in _parts(self._recording):
+            has_ended = part.is_program and part.latest(End)
+            process = self._ended.get(part) or _examine(part)
+            processes.append(process)
+            if has_ended:
+                self._ended[part] = process
+        diagnosis = _conclude(self._recording, processes)
+        for process in processes:
+            if process.recording not in self._ended:
+                leads[process.recording.header.pid] = _leads(process)
+        return diagnosis, leads
 
 
 def diagnose_job(recording: Recording) -> tuple[Diagnosis, dict[int, Leads]]:
-    """With the leads of each process, by its PID."""
-    processes = _examine_all(recording)
-    diagnosis = _conclude(recording, processes)
-    return diagnosis, {process.recording.header.pid: _leads(process) for process in processes}
+    return LiveDiagnosis(recording).update()
 
 
 def diagnose_with_leads(recording: Recording) -> tuple[Diagnosis, Leads]:

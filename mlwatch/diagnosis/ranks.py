@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from mlwatch.diagnosis.case import describe_forecast
 from mlwatch.diagnosis.findings import CRITICAL_S, SEVERITIES, Finding
 from mlwatch.recording import Recording
+from mlwatch.recording.naming import job_name, part_name
+from mlwatch.recording.records import Children
 
 MOST_NAMED = 6
 
@@ -67,6 +69,26 @@ def ranks_of(finding: Finding) -> str:
     return _list("rank", "ranks", finding.ranks) if finding.ranks else ""
 
 
-def naming(finding: Finding, parts: list[Recording]) -> str:
-    """To go before a verdict."""
-    return f"{(ranks_of(finding) or f'process {finding.pid}').capitalize()}: " if parts else ""
+def part_of(recording: Recording, finding: Finding) -> Recording:
+    """The finding may be of one of the job's processes, or of a worker of one."""
+    parts = recording.processes()
+    same = [part for part in parts if part.header.pid == finding.pid]
+    same = same or [part for part in parts if _had_worker(part, finding.pid)]
+    same = same or [part for part in parts if part.rank == finding.rank]
+    return same[0] if same else recording
+
+
+def _had_worker(part: Recording, pid: int) -> bool:
+    return any(pid in children.private for children in part.records(Children))
+
+
+def in_program(finding: Finding, program: Recording) -> Finding:
+    """Programs share neither their faults nor their memory, so their findings stay apart."""
+    return replace(finding, evidence=[f"Seen in {part_name(program)}.", *finding.evidence])
+
+
+def naming(finding: Finding, part: Recording) -> str:
+    """To go before a verdict, in a job of several processes."""
+    if part.is_program:
+        return f"{job_name(part.header)}: "
+    return f"{(ranks_of(finding) or f'process {finding.pid}').capitalize()}: "

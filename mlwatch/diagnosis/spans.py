@@ -14,10 +14,21 @@ SHORTEST_WITHOUT_STEPS_S = 60.0
 YOUNG_S = 60.0
 SETTLE_S = 1.0
 MOST_SPANS = 4
+BRIEF_S = 2.0
 
 
 def was_probed(recording: Recording) -> bool:
     return any(status.state == "attached" for status in recording.records(ProbeStatus))
+
+
+def is_brief_helper(part: Recording, job: Recording) -> bool:
+    """Such a program may end before its probe has answered, and nothing is lost by that."""
+    is_brief = part.is_program and part.duration_s - part.start_s < BRIEF_S
+    return is_brief and part is not job.main
+
+
+def is_long_enough(recording: Recording) -> bool:
+    return any(span.length >= span.shortest_s for span, _ in spans_of(recording))
 
 
 def _settled(steps: Series, t: float) -> float:
@@ -29,10 +40,10 @@ def _settled(steps: Series, t: float) -> float:
 def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
     """The time between remedies, oldest first, each with the remedy that ended it."""
     steps, header = recording.series(names.STEP), recording.header
-    start, end, shortest = 0.0, recording.duration_s, SHORTEST_S
+    start, end, shortest = recording.start_s, recording.duration_s, SHORTEST_S
     ending = recording.latest(End)
     if steps.first and steps.last:
-        start = max(steps.first[0] - steps.first[1], 0.0)
+        start = max(steps.first[0] - steps.first[1], start)
         if ending and ending.how != "detached":
             # A job on its way out frees its memory.
             end = steps.last[0] if end - steps.last[0] < 0.25 * (end - start) + 10 else end - 1

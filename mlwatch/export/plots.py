@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 import msgspec
 import numpy as np
 
-from mlwatch.analysis.finding_text import part_of
 from mlwatch.analysis.gpus import gpu_series, gpus_of
 from mlwatch.analysis.lines import least_gap_s
-from mlwatch.analysis.ranks import rank_name
+from mlwatch.diagnosis.ranks import part_of
 from mlwatch.export.selection import Selection, unit_of
 from mlwatch.recording import Recording, names
 from mlwatch.recording.columns import Floats, join_points
+from mlwatch.recording.naming import part_name, part_title
 
 MOST_POINTS = 12_000
 BUCKETS = 4000
@@ -43,10 +43,11 @@ class Track(msgspec.Struct):
 
 def _side_by_side(selection: Selection) -> Iterator[tuple[str, list[Wanted]]]:
     """Where there are more ranks than colours, those with a finding come first."""
-    ranks, faulty = selection.recording.ranks(), {finding.pid for finding in selection.findings}
+    ranks, faulty = selection.recording.processes(), {finding.pid for finding in selection.findings}
     chosen = sorted(ranks, key=lambda part: part.header.pid not in faulty)[: len(RANK_COLOURS)]
     shown = [part for part in ranks if part in chosen]
-    which = "by rank" if shown == ranks else f"of {len(shown)} of the {len(ranks)} ranks"
+    one, several = ("process", "processes") if selection.recording.programs() else ("rank", "ranks")
+    which = f"by {one}" if shown == ranks else f"of {len(shown)} of the {len(ranks)} {several}"
     figures: dict[str, Callable[[Recording], str]] = {
         "RSS": lambda part: names.RSS,
         "GPU memory": lambda part: next((gpu_series(part, gpu) for gpu in gpus_of(part)), ""),
@@ -56,7 +57,7 @@ def _side_by_side(selection: Selection) -> Iterator[tuple[str, list[Wanted]]]:
         yield (
             f"{title} {which}",
             [
-                (_in_whole(selection, part, series_of(part)), rank_name(part).capitalize(), colour)
+                (_in_whole(selection, part, series_of(part)), part_title(part), colour)
                 for part, colour in zip(shown, RANK_COLOURS, strict=False)
             ],
         )
@@ -71,7 +72,7 @@ def _layout(selection: Selection) -> Iterator[tuple[str, list[Wanted]]]:
     yield from _side_by_side(selection)
     recording, findings = selection.recording, selection.findings
     part = part_of(recording, findings[0]) if findings else recording.main
-    whose = f", {rank_name(part)}" if recording.ranks() else ""
+    whose = f", {part_name(part)}" if recording.processes() else ""
     for title, wanted in _in_full(part):
         yield (
             title + whose,

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from mlwatch.analysis.ranks import rank_name
 from mlwatch.analysis.verdict import describe_end
 from mlwatch.diagnosis import Finding
 from mlwatch.export.wording import describe_remedy
 from mlwatch.recording import Recording, every_record, names
 from mlwatch.recording.columns import Floats, Points
+from mlwatch.recording.naming import part_title
 from mlwatch.recording.records import End, Note, Notice, Record, RemedyEvent
 from mlwatch.report import Report, build_report
 
@@ -113,7 +113,7 @@ class Selection:
         """With its rank named in the text, in a job of several."""
         if event.member is None:
             return event
-        name = rank_name(self.recording.part(event.member)).capitalize()
+        name = part_title(self.recording.part(event.member))
         return event._replace(text=f"{name}: {event.text}")
 
     def includes(self, t: float) -> bool:

@@ -125,7 +125,7 @@ def write(selection: Selection, file: BinaryIO) -> None:
     recording = selection.recording
     file.write(_process(recording, _PROCESS_TRACK))
     processes: dict[int | None, int] = {}
-    for part in recording.ranks():
+    for part in recording.processes():
         if part is not recording:
             uuid = processes[part.header.pid] = next(uuids)
             file.write(_process(part, uuid))

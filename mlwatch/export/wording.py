@@ -11,7 +11,7 @@ from mlwatch.diagnosis.ranks import ranks_of
 from mlwatch.recording.postmortem import LargeHolder, PostMortem
 from mlwatch.recording.records import RemedyEvent, Site
 from mlwatch.report import GpuUse, Report
-from mlwatch.report_facts import gpu_load, rank_facts
+from mlwatch.report_facts import gpu_load, program_facts, rank_facts
 from mlwatch.units import format_bytes, format_seconds
 
 Facts = list[tuple[str, str]]
@@ -144,7 +144,8 @@ def run_facts(report: Report) -> Facts:
     children = sum(child.private for child in report.children)
     launcher = report.launcher
     which = "this process" if process.rank is None else f"rank {process.rank}"
-    whose = f"; the steps and memory below are those of {which}" if report.ranks else ""
+    has_several = report.ranks or len(report.programs) > 1
+    whose = f"; the steps and memory below are those of {which}" if has_several else ""
     facts = [
         ("Job", f"{command(report)} (PID {process.pid}{whose})"),
         ("Launcher", f"{shlex.join(launcher.cmdline)} (PID {launcher.pid})" if launcher else ""),
@@ -165,6 +166,7 @@ def run_facts(report: Report) -> Facts:
         *(("GPU", _gpu(gpu)) for gpu in report.gpus),
         ("No GPU", report.no_gpu_reason or ""),
         *rank_facts(report),
+        *program_facts(report),
     ]
     return [fact for fact in facts if fact[1]]
 

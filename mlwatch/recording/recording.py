@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from mlwatch.recording import names, retention
 from mlwatch.recording.log import Log
-from mlwatch.recording.records import Header, Launcher, Rank, Record, Runtime
+from mlwatch.recording.records import End, Header, Launcher, Program, Rank, Record, Runtime
 from mlwatch.recording.series import Series
 
 R = TypeVar("R", bound=Record)
@@ -59,35 +59,53 @@ class Recording:
         told = (record.rank for record in (self.latest(Runtime), self.latest(Rank)) if record)
         return next((rank for rank in told if rank is not None), None)
 
-    def ranks(self) -> list[Recording]:
-        """The job's processes, by rank. Empty for a job of one process."""
+    def processes(self) -> list[Recording]:
+        """The ranks in order, then the programs as they came. Empty for a job of one process."""
         with self._lock:
             pids = list(self._parts)
         found = [self.part(pid) for pid in pids]
-        if found and (self.latest(Rank) or len(self.series(names.STEP))):
+        if self.is_program or (found and (self.latest(Rank) or len(self.series(names.STEP)))):
             found.insert(0, self)
-        return sorted(found, key=lambda part: np.inf if part.rank is None else part.rank)
+        return sorted(found, key=_place)
+
+    def ranks(self) -> list[Recording]:
+        """The processes that train together, by rank."""
+        return [part for part in self.processes() if not part.is_program]
+
+    def programs(self) -> list[Recording]:
+        """The Pythons that a launched script has run, each a job of its own."""
+        return [part for part in self.processes() if part.is_program]
 
     @property
     def main(self) -> Recording:
-        """The process that stands for the job: the header's, unless it only starts the ranks."""
+        """The process that stands for the job: the header's, unless it only starts the others."""
         ranks = self.ranks()
-        return self if self in ranks or not ranks else ranks[0]
+        leaders = [self] if self in ranks else ranks[:1]
+        return max([*leaders, *self.programs()], key=_prominence, default=self)
+
+    @property
+    def is_program(self) -> bool:
+        return self.latest(Program) is not None and self.latest(Rank) is None
 
     @property
     def is_launcher(self) -> bool:
-        return self.latest(Launcher) is not None
+        """A script stops being one if it ends in `exec python`."""
+        return self.latest(Launcher) is not None and self.latest(Program) is None
+
+    @property
+    def start_s(self) -> float:
+        """A program is watched from when the script gets to it."""
+        program = self.latest(Program)
+        return program.t if program else 0.0
 
     def add(self, record: Record) -> None:
         part = self.part(record.member)
         part._keep(record)
+        if isinstance(record, Program) or (isinstance(record, Rank) and part is not self):
+            part.header = msgspec.structs.replace(
+                part.header, cmdline=record.cmdline, process_started_at=record.process_started_at
+            )
         if part is not self:
-            if isinstance(record, Rank):
-                part.header = msgspec.structs.replace(
-                    part.header,
-                    cmdline=record.cmdline,
-                    process_started_at=record.process_started_at,
-                )
             with self._lock:
                 self.duration_s = max(self.duration_s, record.t)
 
@@ -154,3 +172,16 @@ class Recording:
             parts = list(self._parts.values())
         found += [record for part in parts for record in part.all_records()]
         return sorted(found, key=_time)
+
+
+def _place(part: Recording) -> tuple[float, float]:
+    if part.is_program:
+        return np.inf, part.start_s
+    return np.inf if part.rank is None else part.rank, 0.0
+
+
+def _prominence(part: Recording) -> tuple[bool, bool, float]:
+    """One that is running comes first, then one that has made steps, then the longest."""
+    end = part.latest(End)
+    is_running = end is None or end.how == "detached"
+    return is_running, len(part.series(names.STEP)) > 0, part.duration_s - part.start_s

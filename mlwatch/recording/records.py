@@ -49,7 +49,7 @@ class Header(Record, frozen=True, kw_only=True):
 
 
 class Launcher(Record, frozen=True, kw_only=True):
-    """The header's process only starts the job's ranks. It has no probe, and is not judged."""
+    """The header's process only starts the others. It has no probe, and is not judged."""
 
 
 class Rank(Record, frozen=True, kw_only=True):
@@ -60,6 +60,13 @@ class Rank(Record, frozen=True, kw_only=True):
     rank: int | None = None
     world_size: int | None = None
     local_world_size: int | None = None
+
+
+class Program(Record, frozen=True, kw_only=True):
+    """The process is a Python that the launched script runs. A `Rank` record outdates this."""
+
+    cmdline: list[str] = []
+    process_started_at: float | None = None
 
 
 class Runtime(Record, frozen=True, kw_only=True):
@@ -276,6 +283,7 @@ AnyRecord = (
     Header
     | Launcher
     | Rank
+    | Program
     | Runtime
     | ProbeStatus
     | Gpu

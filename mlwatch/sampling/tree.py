@@ -1,4 +1,4 @@
-"""The processes that make up one job: its ranks, and the workers of each.
+"""The processes that make up one job: its ranks or programs, and the workers of each.
 
 A process that is taken for a rank gets a probe, so a doubtful one is left out.
 """
@@ -20,6 +20,7 @@ from mlwatch.sampling.launchers import (
     frameworks_of,
     has_process_group,
     is_launcher,
+    is_python_launcher,
     role_in,
     script_of,
 )
@@ -49,6 +50,12 @@ def is_from_multiprocessing(child: psutil.Process, parent: psutil.Process) -> bo
     return started_anew or command == command_of(parent)
 
 
+def _serves_a_launcher(process: psutil.Process) -> bool:
+    parent = _parent(process)
+    is_child = bool(parent and is_python_launcher(command_of(parent)))
+    return is_child and not frameworks_of(process.pid)
+
+
 def _starter_of(process: psutil.Process) -> psutil.Process | None:
     """The process that made this one a rank, if it is one."""
     role, parent = _role(process), _parent(process)
@@ -64,13 +71,15 @@ def _starter_of(process: psutil.Process) -> psutil.Process | None:
 
 
 class JobTree:
-    """`root` is the process that the user named, or that `launched` has started."""
+    """`root` is the process that the user named, or that mlwatch launched."""
 
-    def __init__(self, root: psutil.Process, launched: psutil.Process | None = None) -> None:
-        self.root = root
-        self.root_is_launcher = is_launcher(command_of(root))
+    def __init__(
+        self, root: psutil.Process, *, launched: bool = False, is_script: bool = False
+    ) -> None:
+        self.root, self._is_script = root, is_script
+        self.root_is_launcher = is_script or is_launcher(command_of(root))
         starter = None if self.root_is_launcher or launched else _starter_of(root)
-        self._top = launched or starter or root
+        self._top = starter or root
         self._job = _role(root).job if starter else None
         self._children: dict[int, list[psutil.Process]] = {}
         self._scanned_at = -FRESH_S
@@ -106,11 +115,27 @@ class JobTree:
             found = self._started_by_launcher(top, known)
             if not found and _is_plain_python(self.root):
                 found = self._started_by_python(self.root, known)
+            for program in self.programs():
+                found |= self._started_by_python(program, known)
         if self._job is not None:
             found = {p: r for p, r in found.items() if p == top or self._is_sibling(p, r)}
             if self.root not in found and not known:
                 return {}
         return found if found.keys() - {self.root} else {}
+
+    def programs(self) -> list[psutil.Process]:
+        """The Pythons that a launched script is running, other than ranks with a number."""
+        if not self._is_script:
+            return []
+        if _is_plain_python(self.root):  # the script has ended in `exec python`
+            return [self.root]
+        inherited = _role(self.root)
+        pythons = ((each, _role(each)) for each in self._launched_by(self.root, {}))
+        return [
+            process
+            for process, role in pythons
+            if (role.rank is None or role == inherited) and not _serves_a_launcher(process)
+        ]
 
     def _is_sibling(self, process: psutil.Process, role: Role) -> bool:
         with contextlib.suppress(psutil.Error):
@@ -123,8 +148,11 @@ class JobTree:
                 yield child
             elif is_launcher(command := command_of(child)):
                 yield from self._launched_by(child, known)
-            elif command and is_python(child) and script_of(command) not in _NO_TRAINERS:
-                yield child
+            elif command and is_python(child):
+                if script_of(command) not in _NO_TRAINERS:
+                    yield child
+            elif self._is_script:  # such as make or xargs
+                yield from self._launched_by(child, known)
 
     def _started_by_launcher(self, launcher: psutil.Process, known: Ranks) -> Ranks:
         inherited = _role(launcher)
@@ -135,7 +163,7 @@ class JobTree:
                 numbered[role.job, role.rank].append(process)
         if numbered:
             return {p: roles[p] for same in numbered.values() for p in self._trainer_among(same)}
-        if not self.root_is_launcher:
+        if self._is_script or not self.root_is_launcher:
             return {}
         found: Ranks = {}
         for process in roles:

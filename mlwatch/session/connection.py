@@ -39,8 +39,7 @@ class Connection:
             self._status = status
             self._journal.add(msgspec.structs.replace(status, t=self._journal.now()))
 
-    def run(self, turn: Callable[[Link], None]) -> None:
-        may_plant = True
+    def run(self, turn: Callable[[Link], None], may_plant: bool = True) -> None:
         while not self._stop.is_set():
             try:
                 link = connect(self._process, may_plant=may_plant, stop=self._stop)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -16,19 +15,21 @@ from mlwatch.attach import find_process
 from mlwatch.diagnosis.leads import Leads
 from mlwatch.errors import AttachError
 from mlwatch.recording import mask_secrets
-from mlwatch.recording.records import End, Launcher, Rank
+from mlwatch.recording.records import End, Launcher, Program, Rank
 from mlwatch.sampling.gpu import GpuSampler
 from mlwatch.sampling.host import children_interval
 from mlwatch.sampling.journal import Journal
-from mlwatch.sampling.launchers import Role, command_of, is_launcher, is_python_launcher
+from mlwatch.sampling.launchers import Role, command_of, is_launcher
 from mlwatch.sampling.processes import readable
+from mlwatch.sampling.programs import Programs
 from mlwatch.sampling.tree import JobTree, Ranks
+from mlwatch.session.launching import Launch
 from mlwatch.session.member import SLOWEST, Member, Sampled
 
-LOOK_S, EAGER_LOOK_S = 2.0, 0.5
+LOOK_S, EAGER_LOOK_S, TICK_S = 2.0, 0.4, 0.25
 LOOK_CPU_SHARE, EAGER_CPU_SHARE = 0.004, 0.03
 JOIN_S = 2.0
-NO_RANKS = "The launcher has started no rank as yet."
+NO_RANKS = "The launcher is running no Python at the moment."
 NO_RANKS_HINT = "Try again once the job is running."
 
 
@@ -54,18 +55,19 @@ def job_processes(pid: int) -> list[psutil.Process]:
 
 class Crew:
     def __init__(
-        self,
-        root: psutil.Process,
-        journal: Journal,
-        child: subprocess.Popen[bytes] | None,
-        investigate: bool,
+        self, root: psutil.Process, journal: Journal, launch: Launch | None, investigate: bool
     ) -> None:
         self.gpus = GpuSampler()
-        self.surveyed = threading.Event()  # the ranks have been looked for once
-        self._journal, self._child, self._investigate = journal, child, investigate
-        self._tree = JobTree(root, _launched_script(child, root))
+        self.surveyed = threading.Event()  # the job's processes have been looked for once
+        self._journal, self._investigate = journal, investigate
+        self._child = child = launch.child if launch else None
+        self._is_script = bool(launch and launch.is_script)
+        self._tree = JobTree(root, launched=launch is not None, is_script=self._is_script)
         self._roles: Ranks = {}
+        self._programs = Programs()
         self._newcomers: set[psutil.Process] | None = None
+        self._look_at = 0.0
+        # Held while a process joins or leaves.
         self._lock = threading.Lock()
         self._root_end: End | None = None
         self._root: Sampled
@@ -81,68 +83,85 @@ class Crew:
             self._root = Member(root, journal, child, self.gpus, investigate)
             self.members = (self._root,)
 
-    def trainers(self) -> list[Member]:
-        """The running ranks in order, or else the job's one process even if it has ended."""
-        order = [part.header.pid for part in self._journal.recording.ranks()]
-        running = {member.process.pid: member for member in self.members}
-        found = [running[pid] for pid in order if pid in running]
-        return found or [*self.members, *self.departed][:1]
+    def teams(self) -> list[list[Member]]:
+        """Those that take a remedy together: the running ranks in order, and each program alone."""
+        recording = self._journal.recording
+        running = {member.journal.recording: member for member in self.members}
+        ranks = [running[part] for part in recording.ranks() if part in running]
+        teams = [[running[part]] for part in recording.programs() if part in running]
+        teams.sort(key=lambda team: team[0].journal.recording is not recording.main)
+        if ranks or self._is_script:
+            return [ranks, *teams] if ranks else teams
+        # The job's one process, even if it has ended.
+        return [[member] for member in [*self.members, *self.departed][:1]]
 
-    def look_for_ranks(self) -> float:
-        """Returns the time until the next call."""
+    def look_around(self) -> float:
+        """Take in new processes. Returns the time until the next call."""
+        if time.monotonic() >= self._look_at:
+            try:
+                self._look_at = time.monotonic() + self._look()
+            finally:
+                self.surveyed.set()
+        return TICK_S
+
+    def _look(self) -> float:
         started = time.thread_time()
-        try:
-            ranks = self._tree.ranks(self._roles)
-            fresh = {p: role for p, role in ranks.items() if p not in self._roles}
-            # One that has only just appeared may be about to run another program, or to end.
-            ripe = fresh.keys() if self._newcomers is None else fresh.keys() & self._newcomers
-            self._newcomers = fresh.keys() - ripe
-            for process in ripe:
-                self._adopt(process, fresh[process])
-        finally:
-            self.surveyed.set()
+        ranks = self._tree.ranks(self._roles)
+        fresh = {p: role for p, role in ranks.items() if p not in self._roles}
+        # One that has only just appeared may be about to run another program, or to end.
+        ripe = fresh.keys() if self._newcomers is None else fresh.keys() & self._newcomers
+        self._newcomers = fresh.keys() - ripe
+        for process in ripe:
+            self._adopt(process, fresh[process])
+        programs = (process for process in self._tree.programs() if process not in ranks)
+        for process, has_probe in self._programs.ripe(programs).items():
+            # If its probe is gone a moment later, it is exiting, and must be left alone.
+            self._adopt(process, None, may_plant=not has_probe)
         cost = time.thread_time() - started
-        if self._newcomers or not self.members:
+        if self._newcomers or self._programs.unripe or not self.members:
             return max(EAGER_LOOK_S, cost / EAGER_CPU_SHARE)
         return max(LOOK_S, cost / LOOK_CPU_SHARE if not fresh else 0)
 
-    def _adopt(self, process: psutil.Process, role: Role) -> None:
+    def _adopt(self, process: psutil.Process, role: Role | None, may_plant: bool = True) -> None:
+        """As a rank or, with no role, as a program. A program may turn out to be a rank."""
         is_root = process == self._root.process
         with self._lock, contextlib.suppress(psutil.Error):
-            if self._is_leaving:
+            if self._is_leaving or (is_root and self._root.is_over):
                 return
-            rank = Rank(
-                t=self._journal.now(),
-                cmdline=mask_secrets(readable(command_of(process))),
-                process_started_at=process.create_time(),
-                rank=role.rank,
-                world_size=role.world_size,
-                local_world_size=role.local_world_size,
-            )
             journal = self._journal if is_root else self._journal.of_member(process.pid)
-            journal.add(rank)
-            self._roles = self._roles | {process: role}
-            if not is_root:
-                self.members += (Member(process, journal, None, self.gpus, self._investigate),)
+            journal.add(_introduction(process, role, journal.now()))
+            if role:
+                self._roles = self._roles | {process: role}
+            if any(member.process == process for member in (*self.members, *self.departed)):
+                return
+            member = Member(process, journal, self._child, self.gpus, self._investigate, may_plant)
+            self.members += (member,)
+            if is_root:  # the script has ended in `exec python`
+                self._root.leave(Leads)
+                self._root.conclude(time.monotonic() + JOIN_S)
+                self._root = member
 
     def sample_workers(self) -> float:
         started, found = time.thread_time(), False
         ranks = {process.pid for process in (*self._roles, *(self._newcomers or ()))}
+        ranks |= {member.process.pid for member in self.members}
         for member in self.members if self.surveyed.wait(1) else ():
             found |= member.children.sample(self._tree.workers_of(member.process, ranks))
         return children_interval(time.thread_time() - started, self._journal.now(), found)
 
     def has_ended(self) -> bool:
         """Also takes leave of each process that has ended."""
-        members = self.members
+        with self._lock:
+            members = self.members
+            root = [] if self._root_end or self._root in members else [self._root]
+            ended = [each for each in (*root, *members) if each.has_ended()]
         for member in members:
             member.crowd = member.investigator.crowd = len(members)
-        root = [] if self._root_end or self._root in members else [self._root]
-        self._see_off([each for each in (*root, *members) if each.has_ended()], lambda _: Leads())
-        # A script may run one Python to prepare, and only then start the ranks.
-        is_scripted = self._child and self._child.pid != self._root.process.pid
-        more_may_come = is_scripted and self._child and self._child.poll() is None
-        return bool(self._root_end and not self.members and not more_may_come)
+        if ended:
+            self._see_off(ended, lambda _: Leads())
+            self._look_at = 0.0  # a script goes on to its next program
+        # What a script leaves running in the background, such as a server, is not waited for.
+        return bool(self._root_end and all(m.journal.recording.is_program for m in self.members))
 
     def leave(self, leads: Callable[[], dict[int, Leads]]) -> None:
         with self._lock:
@@ -171,7 +190,8 @@ class Crew:
     def _end_of_job(self, root_end: End) -> End:
         """The header's process's, unless ranks outlived it."""
         now, root_is_rank = self._journal.now(), self._root.process in self._roles
-        ends = [m.journal.recording.latest(End) for m in self.departed if m is not self._root]
+        others = (m.journal.recording for m in self.departed if m is not self._root)
+        ends = [part.latest(End) for part in others if not part.is_program]
         running = next((end for end in ends if end and end.how == "detached"), None)
         if running and not root_is_rank:
             return replace(running, t=now)
@@ -180,10 +200,15 @@ class Crew:
         return replace(max([root_end, *filter(None, ends)], key=lambda end: end.t), t=now)
 
 
-def _launched_script(
-    child: subprocess.Popen[bytes] | None, root: psutil.Process
-) -> psutil.Process | None:
-    with contextlib.suppress(psutil.Error):
-        if child:
-            return root if is_python_launcher(command_of(root)) else psutil.Process(child.pid)
-    return None
+def _introduction(process: psutil.Process, role: Role | None, t: float) -> Rank | Program:
+    cmdline, started_at = mask_secrets(readable(command_of(process))), process.create_time()
+    if role is None:
+        return Program(t=t, cmdline=cmdline, process_started_at=started_at)
+    return Rank(
+        t=t,
+        cmdline=cmdline,
+        process_started_at=started_at,
+        rank=role.rank,
+        world_size=role.world_size,
+        local_world_size=role.local_world_size,
+    )

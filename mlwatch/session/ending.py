@@ -54,8 +54,13 @@ def _gist(exception: str) -> str:
 
 class Ending:
     def __init__(
-        self, process: psutil.Process, child: subprocess.Popen[bytes] | None, cgroup: MemoryCgroup
+        self,
+        process: psutil.Process,
+        child: subprocess.Popen[bytes] | None,
+        cgroup: MemoryCgroup,
+        subject: str = "The job",
     ) -> None:
+        self._subject = subject
         self.farewell: Farewell | None = None
         self._process, self._cgroup = process, cgroup
         self._child = child if child and child.pid == process.pid else None
@@ -116,7 +121,7 @@ class Ending:
     def describe(self, t: float) -> End:
         code, farewell = self._exit_code(), self.farewell
         if farewell and farewell.exception and farewell.exception.startswith("KeyboardInterrupt"):
-            detail = "The job was interrupted, as by Ctrl-C."
+            detail = f"{self._subject} was interrupted, as by Ctrl-C."
             return End(
                 t=t, how="killed", signal=signal.SIGINT.value, detail=detail, stack=farewell.stack
             )
@@ -125,7 +130,7 @@ class Ending:
             return End(
                 t=t,
                 how="out-of-memory" if farewell.out_of_memory else "crashed",
-                detail=f"The job raised {_gist(farewell.exception)}",
+                detail=f"{self._subject} raised {_gist(farewell.exception)}",
                 exit_code=code if code is not None and code >= 0 else None,
                 signal=-code if code is not None and code < 0 else None,
                 exception=farewell.exception,
@@ -133,12 +138,19 @@ class Ending:
                 failed_allocation=_failed_allocation(farewell.exception),
             )
         if code is None and farewell:
-            return End(t=t, how="exited", detail="The job exited; its exit code is not known.")
+            return End(
+                t=t, how="exited", detail=f"{self._subject} exited; its exit code is not known."
+            )
         if code is None:
-            return End(t=t, how="gone", detail="The job ended, and the system did not say how.")
+            return End(
+                t=t, how="gone", detail=f"{self._subject} ended, and the system did not say how."
+            )
         if code >= 0:
             return End(
-                t=t, how="exited", exit_code=code, detail=f"The job exited with code {code}."
+                t=t,
+                how="exited",
+                exit_code=code,
+                detail=f"{self._subject} exited with code {code}.",
             )
         return self._signalled(t, -code)
 
@@ -146,8 +158,12 @@ class Ending:
         name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
         before, now = self._earlier_oom_kills, self._cgroup.oom_kills()
         if name == "SIGKILL" and before is not None and now is not None and now > before:
-            detail = "The kernel killed the job for lack of memory."
+            detail = f"The kernel killed {self._subject.lower()} for lack of memory."
             return End(t=t, how="out-of-memory", signal=number, detail=detail)
         if name in _CRASHES:
-            return End(t=t, how="crashed", signal=number, detail=f"The job crashed with {name}.")
-        return End(t=t, how="killed", signal=number, detail=f"The job was killed by {name}.")
+            return End(
+                t=t, how="crashed", signal=number, detail=f"{self._subject} crashed with {name}."
+            )
+        return End(
+            t=t, how="killed", signal=number, detail=f"{self._subject} was killed by {name}."
+        )

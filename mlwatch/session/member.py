@@ -39,7 +39,8 @@ class Sampled:
         self.is_over = False
         self._threads = Threads(journal)
         self._cgroup = MemoryCgroup(process.pid)
-        self._ending = Ending(process, child, self._cgroup)
+        is_part = journal.recording.is_program and journal.recording is not journal.writer.recording
+        self._ending = Ending(process, child, self._cgroup, "The program" if is_part else "The job")
         self._repeat("RSS", RssSampler(process, journal).sample)
 
     def _repeat(self, what: str, work: Callable[[], float]) -> None:
@@ -72,6 +73,7 @@ class Member(Sampled):
         child: subprocess.Popen[bytes] | None,
         gpus: GpuSampler,
         investigate: bool,
+        may_plant: bool = True,
     ) -> None:
         super().__init__(process, journal, child)
         stop, sources = self._threads.stop, Sources(journal)
@@ -82,7 +84,9 @@ class Member(Sampled):
         self.repairs = Repairs(journal, sources, lambda: connection.link, stop)
         self.children = ChildSampler(journal)
         turn = self.investigator.turn if investigate else lambda *_: None
-        self._threads.start("the probe", lambda: connection.run(lambda link: turn(link, stop)))
+        self._threads.start(
+            "the probe", lambda: connection.run(lambda link: turn(link, stop), may_plant)
+        )
         self._repeat("free memory", RoomSampler(self._cgroup, journal).sample)
 
     @property

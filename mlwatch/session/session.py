@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-import subprocess
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
-from mlwatch.diagnosis import Diagnosis, diagnose, diagnose_job
+from mlwatch.diagnosis import Diagnosis, Finding, LiveDiagnosis, diagnose, diagnose_job
 from mlwatch.diagnosis.leads import Leads
+from mlwatch.diagnosis.ranks import part_of
+from mlwatch.diagnosis.spans import is_brief_helper
 from mlwatch.errors import AttachError
 from mlwatch.recording import library
 from mlwatch.recording.records import Note, RemedyEvent
@@ -41,17 +45,19 @@ class Session:
         self,
         process: psutil.Process,
         journal: Journal,
-        child: subprocess.Popen[bytes] | None = None,
+        launch: launching.Launch | None = None,
         automation: Automation = NO_AUTOMATION,
         investigate: bool = True,
     ) -> None:
-        self.pid, self.recording, self.child = process.pid, journal.recording, child
+        self.pid, self.recording = process.pid, journal.recording
+        self.child = launch.child if launch else None
         self.diagnosis = Diagnosis(state="looking", verdict="Still looking")
-        self._journal, self._automation = journal, automation
+        self._journal, self._automation, self._launch = journal, automation, launch
+        self._live_diagnosis = LiveDiagnosis(self.recording)
         self._threads = threads = Threads(journal)
         self._stop, self._ended = threads.stop, threading.Event()
-        self._crew = crew = Crew(process, journal, child, investigate)
-        threads.repeat("the job's ranks", crew.look_for_ranks)
+        self._crew = crew = Crew(process, journal, launch, investigate)
+        threads.repeat("the job's processes", crew.look_around)
         threads.repeat("child processes", crew.sample_workers)
         threads.repeat("GPUs", crew.gpus.sample)
         threads.repeat("the recording", self._flush)
@@ -86,10 +92,9 @@ class Session:
     ) -> Session:
         if output is not None:
             check_output(output, overwrite)
-        child = launching.start(command)
-        process = launching.find_job(child)
-        journal = open_journal(header_for(process, command), output, overwrite)
-        return cls(process, journal, child, automation)
+        launch = launching.start(command)
+        journal = open_journal(header_for(launch.process, command), output, overwrite)
+        return cls(launch.process, journal, launch, automation)
 
     @property
     def ended(self) -> bool:
@@ -97,7 +102,8 @@ class Session:
 
     @property
     def in_force(self) -> dict[str, str]:
-        return in_force_on(self._crew.trainers())
+        teams = reversed(self._crew.teams())
+        return {name: text for team in teams for name, text in in_force_on(team).items()}
 
     @property
     def exit_code(self) -> int | None:
@@ -116,14 +122,19 @@ class Session:
         """Why the first attempt to get in failed, if it did, in any of the job's processes."""
         crew, deadline = self._crew, time.monotonic() + RANKS_WAIT_S
         crew.surveyed.wait()
-        while not crew.trainers() and time.monotonic() < deadline and not self.wait(PULSE_S):
+        while not crew.teams() and time.monotonic() < deadline and not self.wait(PULSE_S):
             pass
         members = [*crew.members, *crew.departed]
         if not members:
             return AttachError(NO_RANKS, hint=NO_RANKS_HINT)
         for member in members:
             member.connection.settled.wait()
-        return next((m.connection.error for m in members if m.connection.error), None)
+        errors = [
+            m.connection.error
+            for m in members
+            if not is_brief_helper(m.journal.recording, self.recording)
+        ]
+        return next(filter(None, errors), None)
 
     def close(self) -> None:
         """Stop watching. The job runs on, and remedies stay in force."""
@@ -140,7 +151,7 @@ class Session:
             member.investigator.request_census()
 
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
-        members = self._trainers()
+        members = self._team_for(remedy)
         if refusal := why_incomplete(members, this_machine) if members else NO_RANKS:
             return Preview(remedy=REMEDIES[remedy], refusal=refusal)
         if len(members) == 1:
@@ -159,7 +170,19 @@ class Session:
     ) -> RemedyEvent:
         """To all of the job's ranks, or to none. `this_machine` leaves out those on others."""
         cancel, progress = cancel or threading.Event(), progress or (lambda text: None)
-        members = self._trainers()
+        members = self._team_for(remedy)
+        return self._apply(members, remedy, options, measure_s, cancel, progress, this_machine)
+
+    def _apply(
+        self,
+        members: list[Member],
+        remedy: str,
+        options: Options,
+        measure_s: float | None,
+        cancel: threading.Event,
+        progress: Progress,
+        this_machine: bool,
+    ) -> RemedyEvent:
         if not members:
             return self._no_ranks(remedy)
         for member in members:
@@ -172,14 +195,24 @@ class Session:
         return joint.apply(measure_s, cancel, progress)
 
     def undo(self, remedy: str) -> RemedyEvent:
-        members = self._trainers()
+        members = self._team_for(remedy)
         if len(members) > 1:
             return JointRepairs(members, remedy, Options()).undo()
         return members[0].repairs.undo(remedy) if members else self._no_ranks(remedy)
 
-    def _trainers(self) -> list[Member]:
+    def _team_for(self, remedy: str) -> list[Member]:
+        """Of programs that run side by side, the one that has the remedy or the need for it."""
         self._crew.surveyed.wait()
-        return self._crew.trainers()
+        teams = self._crew.teams()
+        having = [team for team in teams if remedy in in_force_on(team)]
+        needing = [
+            team for team in teams if any(f.remedy == remedy for f in self._findings_of(team))
+        ]
+        return next(iter(having + needing + teams), [])
+
+    def _findings_of(self, team: list[Member]) -> list[Finding]:
+        parts = [member.journal.recording for member in team]
+        return [f for f in self.diagnosis.findings if part_of(self.recording, f) in parts]
 
     def _no_ranks(self, remedy: str) -> RemedyEvent:
         event = RemedyEvent(t=self._journal.now(), remedy=remedy, state="failed", detail=NO_RANKS)
@@ -196,36 +229,48 @@ class Session:
 
     def _diagnose(self) -> float:
         started = time.thread_time()
-        self.diagnosis, leads = diagnose_job(self.recording)
+        self.diagnosis, leads = self._live_diagnosis.update()
         members = self._crew.members
         for member in members:
             member.investigator.leads = leads.get(member.process.pid, Leads())
         # While a job is young, every second of delay shows.
-        share = DIAGNOSIS_CPU_SHARE * (4 if self.recording.main.duration_s < 30 else 1)
+        main = self.recording.main
+        share = DIAGNOSIS_CPU_SHARE * (4 if main.duration_s - main.start_s < 30 else 1)
         share *= math.sqrt(max(len(members), 1))
         return max(DIAGNOSE_S, (time.thread_time() - started) / share)
 
     def _automate(self) -> None:
-        waiting, tried = list(self._automation.apply), set(self._automation.apply)
+        tried: dict[Member, set[str]] = defaultdict(set)
         while not self._stop.wait(PULSE_S):
-            members = self._trainers()
-            if not members or any(member.connection.link is None for member in members):
-                continue
-            waiting = [name for name in waiting if not self._apply_when_ready(name)]
-            for name in self._automation.called_for(self.diagnosis):
-                if name not in tried:
-                    tried.add(name)
-                    self.apply(name, Options(), AUTO_MEASURE_S)
+            for team in self._crew.teams():
+                if all(member.connection.link for member in team):
+                    done = set.intersection(*(tried[member] for member in team))
+                    for name in self._automate_team(team, done):
+                        for member in team:
+                            tried[member].add(name)
 
-    def _apply_when_ready(self, name: str) -> bool:
+    def _automate_team(self, team: list[Member], done: set[str]) -> Iterator[str]:
+        """Yields each remedy that it has tried."""
+        wanted = self._automation.apply
+        for name in wanted:
+            if name not in done and self._apply_when_ready(team, name):
+                yield name
+        diagnosis = replace(self.diagnosis, findings=self._findings_of(team))
+        for name in dict.fromkeys(self._automation.called_for(diagnosis)):
+            if name not in done and name not in wanted:
+                self._apply(
+                    team, name, Options(), AUTO_MEASURE_S, threading.Event(), lambda _: None, False
+                )
+                yield name
+
+    def _apply_when_ready(self, team: list[Member], name: str) -> bool:
         """The same command starts the ranks of every machine, so this one's are enough."""
-        members = self._trainers()
-        if why_incomplete(members, True) or not all(m.repairs.is_ready_for(name) for m in members):
+        if why_incomplete(team, True) or not all(m.repairs.is_ready_for(name) for m in team):
             return False
-        if len(members) == 1:
-            members[0].repairs.apply_at_once(name)
+        if len(team) == 1:
+            team[0].repairs.apply_at_once(name)
         else:
-            self.apply(name, Options(), this_machine=True)
+            self._apply(team, name, Options(), None, threading.Event(), lambda _: None, True)
         return True
 
     def _supervise(self) -> None:
@@ -237,5 +282,7 @@ class Session:
             self._crew.leave(lambda: diagnose_job(self.recording)[1])
             self.diagnosis = diagnose(self.recording)
         finally:
+            if self._launch:
+                self._launch.withdraw_ticket()
             self._journal.writer.close()
             self._ended.set()

@@ -46,24 +46,29 @@ def _closed_streams_held() -> Iterator[None]:
             os.close(descriptor)
 
 
-def _start_probe(folder: str, launcher: str) -> None:
+def _start_probe(folder: str, ticket: str) -> None:
     names: dict[str, Any] = {"__name__": "_mlwatch_bootstrap"}
     with open(os.path.join(folder, "bootstrap.py"), "rb") as file:
         exec(compile(file.read(), "<mlwatch>/bootstrap.py", "exec"), names)
     probe = names["start"](names["read_sources"](folder))
-    # So that even a short job is seen from its first line.
+    # So that even a short job is seen from its first line. Of a script's Pythons, only the first
+    # finds the ticket.
+    try:
+        os.unlink(ticket)
+    except OSError:
+        return
     deadline = time.monotonic() + WAIT_FOR_MONITOR_S
-    while launcher == str(os.getppid()) and not probe.listeners and time.monotonic() < deadline:
+    while not probe.listeners and time.monotonic() < deadline:
         time.sleep(0.005)
 
 
 def _main() -> None:
     here = os.path.dirname(__file__)
-    launcher = os.environ.pop("MLWATCH_LAUNCHER", "")
+    ticket = os.environ.pop("MLWATCH_TICKET", "")
     _restore_environment(here)
     # On failure the monitor says why, and measures from outside.
     with contextlib.suppress(Exception), _ctrl_c_ends_the_process(), _closed_streams_held():
-        _start_probe(os.path.dirname(here), launcher)
+        _start_probe(os.path.dirname(here), ticket)
     # Run the sitecustomize that this one hides, if there is one.
     ours = sys.modules.pop("sitecustomize")
     try:

@@ -1,0 +1,30 @@
+"""What a job and each of its processes are called."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from mlwatch.recording.recording import Recording
+from mlwatch.recording.records import Header
+
+
+def job_name(header: Header) -> str:
+    """The script or module that the job runs."""
+    words = header.cmdline
+    if any(PurePath(word).stem in ("ipykernel", "ipykernel_launcher") for word in words[1:4]):
+        return "Jupyter kernel"
+    for before, word in zip(["", *words], words, strict=False):
+        if word.endswith(".py") or before == "-m":
+            return PurePath(word).name
+    return PurePath(words[0]).name if words else "job"
+
+
+def part_name(part: Recording) -> str:
+    if part.is_program:
+        return f"{job_name(part.header)}, PID {part.header.pid}"
+    return f"process {part.header.pid}" if part.rank is None else f"rank {part.rank}"
+
+
+def part_title(part: Recording) -> str:
+    """To begin a sentence. A file's name keeps its case."""
+    return part_name(part) if part.is_program else part_name(part).capitalize()
