@@ -22,6 +22,13 @@ FORK_WAIT_S = 1.0
 SLICE_S, PAUSE_S = 0.001, 0.0002
 
 
+def original(module: "ModuleType", name: str) -> "Any":
+    """A name of the standard library, as it was before gevent or eventlet replaced it."""
+    saved = getattr(sys.modules.get("gevent.monkey"), "saved", {}).get(module.__name__, {})
+    pristine = sys.modules.get(f"__original_module_{module.__name__}", module)
+    return saved.get(name) or getattr(pristine, name, None)
+
+
 def read_sources(folder: str) -> dict[str, str]:
     sources = {}
     for parent, _, files in os.walk(folder):
@@ -37,7 +44,7 @@ class ForkGuard:
     """Held while the probe works. A child forked then would inherit half-imported modules."""
 
     def __init__(self) -> None:
-        self._lock = _thread.allocate_lock()
+        self._lock = original(_thread, "allocate_lock")()
         # Built-in callables only: a Python hook would run the job's pending signal handlers, and
         # whatever they raised would be lost.
         if hasattr(os, "register_at_fork"):
@@ -83,7 +90,7 @@ class TextImporter:
         assert module.__spec__
         # The job cannot take the GIL back during a compilation, so give it a turn first.
         if time.monotonic() - self._paused_at > SLICE_S:
-            time.sleep(PAUSE_S)
+            original(time, "sleep")(PAUSE_S)
             self._paused_at = time.monotonic()
         file = module.__spec__.loader_state
         code = compile(self._sources[file], FILE_PREFIX + file, "exec", dont_inherit=True)

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import _thread
 import dis
 import functools
-import gc
-import operator
 import os
 import sys
 from collections.abc import Iterator
+from itertools import accumulate, chain, repeat, takewhile
+from operator import attrgetter
 from types import CodeType, FrameType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, Union
 
+from .atomic import Query, ask, bound, constant, each, item, let, read, together
 from .bootstrap import FILE_PREFIX
+from .unpatched import get_ident
 
 Site = tuple[str, int, str]  # file, line, function
 _MODULE_GLOBALS = vars(ModuleType)["__dict__"]
-_OPTIMIZED = 0x1
-_OWN_REFERENCES = 3  # the frame's, a variable's, and the argument's
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LIBRARY_MARKS = ("site-packages", "dist-packages", "__autograph_generated", "torchinductor_")
 # These count as libraries even when run from a checkout.
@@ -27,6 +26,21 @@ _LIBRARIES = (
     *("lightning", "pytorch_lightning", "mlwatch"),
 )
 _is_user_file: dict[str, bool] = {}
+
+
+class FrameCopy(NamedTuple):
+    """Another thread's frame at one instant. The frame itself would keep its variables alive."""
+
+    f_code: CodeType
+    f_lasti: int
+    f_lineno: int | None
+    f_back: FrameCopy | None
+    thread: int
+    height: int  # above the thread's first frame
+
+
+Frame = Union[FrameType, FrameCopy]
+AnyFrame = TypeVar("AnyFrame", FrameType, FrameCopy)
 
 
 def _classify(file: str) -> bool:
@@ -62,6 +76,10 @@ def namespace(module: object) -> dict[str, Any]:
     return found
 
 
+def globals_of(module: str) -> Query:
+    return ask(_MODULE_GLOBALS.__get__, ask(sys.modules.get, module))
+
+
 def module_file(module: object) -> str | None:
     file = namespace(module).get("__file__")
     return file if type(file) is str else None
@@ -76,18 +94,18 @@ def imported(name: str) -> Any:
     return module
 
 
-def outward(frame: FrameType | None) -> Iterator[FrameType]:
+def outward(frame: AnyFrame | None) -> Iterator[AnyFrame]:
     while frame is not None:
         yield frame
         frame = frame.f_back
 
 
-def site_of(frame: FrameType) -> Site:
+def site_of(frame: Frame) -> Site:
     code = frame.f_code
     return code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name
 
 
-def user_frame(frame: FrameType | None = None) -> FrameType | None:
+def user_frame(frame: Frame | None = None) -> Frame | None:
     """The innermost frame of the user's own code, from `frame` or from the caller outward."""
     frame = frame or sys._getframe(1)
     while frame is not None and not is_user_file(frame.f_code.co_filename):
@@ -95,7 +113,7 @@ def user_frame(frame: FrameType | None = None) -> FrameType | None:
     return frame
 
 
-def user_site(frame: FrameType | None = None) -> Site | None:
+def user_site(frame: Frame | None = None) -> Site | None:
     found = user_frame(frame)
     return site_of(found) if found else None
 
@@ -105,7 +123,7 @@ def own_user_frames() -> list[FrameType]:
     return [f for f in outward(sys._getframe(1)) if is_user_file(f.f_code.co_filename)]
 
 
-def user_stack(frame: FrameType | None) -> list[Site]:
+def user_stack(frame: FrameCopy | None) -> list[Site]:
     """Outermost first."""
     return [site_of(f) for f in outward(frame) if is_user_file(f.f_code.co_filename)][::-1]
 
@@ -116,46 +134,44 @@ def line_mentions(code: CodeType, offset: int, words: frozenset[str]) -> bool:
     if words.isdisjoint(code.co_names):
         return False
     start = max((first for first, _ in dis.findlinestarts(code) if first <= offset), default=0)
-    on_line = (each for each in dis.get_instructions(code) if start <= each.offset <= offset)
-    return any(type(each.argval) is str and each.argval in words for each in on_line)
+    on_line = (op for op in dis.get_instructions(code) if start <= op.offset <= offset)
+    return any(type(op.argval) is str and op.argval in words for op in on_line)
 
 
 def site_json(site: Site | None) -> dict[str, Any] | None:
     return None if site is None else {"file": site[0], "line": site[1], "function": site[2]}
 
 
-def other_threads() -> dict[int, FrameType]:
+def _frames_from(top: Query) -> Query:
+    """Innermost first."""
+    callers = ask(accumulate, ask(chain, together(top), repeat("f_back")), getattr)
+    return ask(list, ask(takewhile, bool, callers))
+
+
+_TOPS = ask(sys._current_frames)
+_PLACE = ask(attrgetter("f_code", "f_lasti", "f_lineno"), bound("frame"))
+_STACK = each("frame", _frames_from(item(bound("top"), 1)), _PLACE)
+_STACKS = each("top", ask(dict.items, _TOPS), together(item(bound("top"), 0), _STACK))
+
+
+def other_threads() -> dict[int, FrameCopy]:
     """The top frame of every thread but the caller's."""
-    if sys.version_info[:2] == (3, 11) and gc.isenabled():
-        # Early 3.11 releases deadlock if a collection starts inside the call (gh-106883).
-        # Running the calls from C leaves no moment at which the job sees its collector off.
-        calls: list[Any] = [gc.isenabled, gc.disable, sys._current_frames, gc.enable]
-        was_enabled, _, frames, _ = map(operator.call, calls)
-        if not was_enabled:
-            gc.disable()
-    else:
-        frames = sys._current_frames()
-    # With this frame in it, the dict would be in a cycle, and would keep the job's frames and
-    # their tensors alive until the next collection.
-    del frames[_thread.get_ident()]
-    return dict(frames)
+    tops = {}
+    for thread, stack in read(_STACKS):
+        frame = None
+        for height, (code, offset, line) in enumerate(reversed(stack)):
+            frame = tops[thread] = FrameCopy(code, offset, line, frame, thread, height)
+    del tops[get_ident()]
+    return tops
 
 
-def locals_of(frame: FrameType, callee: FrameType | None = None) -> dict[str, Any]:
-    """A copy of a function's variables. `callee` is the frame that it is waiting on."""
-    if not frame.f_code.co_flags & _OPTIMIZED:
-        return {}
-    if sys.version_info >= (3, 13):
-        return dict(frame.f_locals)
-    # Before 3.13, f_locals leaves a snapshot on the frame, which would keep the job's old values
-    # alive, so it is emptied again. That is unsafe where a tracer or profiler is about to write
-    # it back, or where the job holds the snapshot itself, from locals() or within eval().
-    if frame.f_trace or (callee is not None and "event" in callee.f_code.co_varnames[:4]):
-        return {}
-    code = frame.f_code
-    names = [*code.co_varnames, *code.co_cellvars, *code.co_freevars]
-    snapshot = frame.f_locals
-    copy = dict(snapshot)
-    if sys.getrefcount(snapshot) == _OWN_REFERENCES:
-        list(map(snapshot.pop, names, names))
-    return copy
+def live_frame(copy: FrameCopy) -> Query:
+    """The frame that now stands where this one stood."""
+    return item(_frames_from(item(_TOPS, copy.thread)), -1 - copy.height)
+
+
+def positions(threads: list[int]) -> Query:
+    """How many threads there are, and the instruction that each of these is at."""
+    place = ask(attrgetter("f_code", "f_lasti"), item(bound("tops"), bound("thread")))
+    where = each("thread", constant(threads), place)
+    return let("tops", _TOPS, together(ask(len, bound("tops")), where))

@@ -8,7 +8,10 @@ import os
 import sys
 from typing import Any
 
+from . import unpatched
+from .atomic import ask
 from .frames import imported
+from .waiting import read_while_others_wait
 
 _STATM = "/proc/self/statm"
 _MALLINFO = (
@@ -81,7 +84,7 @@ class OpenGauge:
         # The job may have closed it, and been given its number for a file of its own.
         with contextlib.suppress(OSError):
             if descriptor >= 0 and os.path.samestat(os.fstat(descriptor), self._file):
-                os.close(descriptor)
+                unpatched.close(descriptor)
 
 
 def heap() -> tuple[int, int] | None:
@@ -136,6 +139,16 @@ def cuda() -> Any:
     return torch.cuda if torch and torch.cuda.is_initialized() else None
 
 
-def cuda_stats(index: int) -> dict[str, Any]:
-    stats: dict[str, Any] = imported("torch")._C._cuda_memoryStats(index)
+def cuda_stats(index: int) -> dict[str, Any] | None:
+    """The caching allocator's counters. None while it is not safe to ask, or if it has none.
+
+    PyTorch takes the allocator's mutex while it keeps the GIL, and an allocator that calls into
+    Python, as vLLM's does, takes them in the other order (pytorch 97833). So no other thread may
+    be anywhere that it could allocate.
+    """
+    try:
+        counters = ask(imported("torch")._C._cuda_memoryStats, index)
+        stats: dict[str, Any] | None = read_while_others_wait(counters)
+    except RuntimeError:  # a pluggable allocator, such as RMM's
+        return None
     return stats

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .dynamo import hide_probe_code
 from .patching import Layer, Patches, raised_by_signal_handler
+from .unpatched import get_ident
 
 if TYPE_CHECKING:
     from .probe import Probe
@@ -27,12 +27,13 @@ class Part:
         self.passing_patches = Patches()  # those that come and go while the part is active
         self.active = True
         self._subscriptions: list[Callable[[], None]] = []
+        self._next_step_action: Callable[[], None] | None = None
 
     def remove(self) -> None:
         self.active = False
         self.patches.remove()
         self.passing_patches.remove()
-        for action in self._subscriptions:
+        for action in filter(None, (*self._subscriptions, self._next_step_action)):
             self.steps.unsubscribe(action)
 
     def fail(self, error: Exception) -> None:
@@ -57,6 +58,20 @@ class Part:
         self._subscriptions.append(guarded_action)
         self.steps.subscribe(guarded_action)
 
+    def after_next_step(self, action: Callable[[], object]) -> None:
+        """Once. While one such action is waiting, another is not taken."""
+
+        def once() -> None:
+            self._next_step_action = None
+            self.steps.unsubscribe(once)
+            if self.active:
+                self.guarded(action)
+
+        if self._next_step_action is None:
+            hide_probe_code()
+            self._next_step_action = once
+            self.steps.subscribe(once)
+
     def after(self, owner: Any, name: str, action: Callable[..., None]) -> None:
         self.patches.add(owner, name, self.following(action))
 
@@ -75,7 +90,7 @@ class Part:
         inside: set[int] = set()
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-            thread = _thread.get_ident()
+            thread = get_ident()
             if thread in inside:
                 return proceed(*args, **kwargs)
             try:

@@ -2,12 +2,12 @@
 
 Each patched attribute gets one stand-in, which calls a chain of layers. A layer takes the
 function beneath it, then the call's own arguments. When the last layer leaves, the attribute is
-the original again. A layer that is alone may carry a `shortcut` past itself.
+the original again. A layer that is alone may carry a `shortcut` past itself, and the
+set of threads that are `inside` it, whose nested calls it need not see.
 """
 
 from __future__ import annotations
 
-import _thread
 import functools
 import signal
 from collections.abc import Callable
@@ -18,10 +18,11 @@ from typing import Any
 from .dynamo import hide_probe_code
 from .frames import imported
 from .steps import MAX_UNSENT, Shortcut
+from .unpatched import RLock, get_ident
 
 Layer = Callable[..., Any]
 _slots: dict[tuple[int, str], _Slot] = {}
-_lock = _thread.RLock()
+_lock = RLock()
 _CLOSED = Shortcut([])
 
 
@@ -58,6 +59,24 @@ def _stand_in(slot: _Slot, original: Any) -> Any:
     return chosen
 
 
+class _OutermostOnly:
+    """Gives nested calls the original method, so that a recursive model pays no frames."""
+
+    def __init__(self, slot: _Slot, inside: set[int]) -> None:
+        self._original, self._stand_in, self._inside = slot.original, slot.stand_in, inside
+        functools.update_wrapper(self, slot.original)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self._stand_in  # the job may keep this one, or put it back later
+        return MethodType(
+            self._original if get_ident() in self._inside else self._stand_in, instance
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._stand_in(*args, **kwargs)
+
+
 class _Slot:
     def __init__(self, owner: Any, name: str) -> None:
         self.owner, self.name = owner, name
@@ -65,7 +84,7 @@ class _Slot:
         self.original = self.call = getattr(owner, name)
         self.layers: list[Layer] = []
         self.shortcut = _CLOSED
-        self.stand_in = _stand_in(self, self.original)
+        self.stand_in = self._installed = _stand_in(self, self.original)
         setattr(owner, name, self.stand_in)
 
     def rebuild(self) -> None:
@@ -76,12 +95,20 @@ class _Slot:
         is_alone = len(self.layers) == 1
         self.shortcut = getattr(self.layers[0], "shortcut", _CLOSED) if is_alone else _CLOSED
         # Where the job has wrapped the stand-in in turn, it stays, and only passes calls on.
-        if not self.layers and vars(self.owner).get(self.name) is self.stand_in:
-            if self.inherited:
-                delattr(self.owner, self.name)
-            else:
-                setattr(self.owner, self.name, self.original)
-            del _slots[id(self.owner), self.name]
+        present = vars(self.owner).get(self.name)
+        if present is not self._installed and present is not self.stand_in:
+            return
+        if self.layers:
+            self._installed = self.stand_in
+            if is_alone and hasattr(self.layers[0], "inside") and isinstance(self.owner, type):
+                self._installed = _OutermostOnly(self, self.layers[0].inside)
+            setattr(self.owner, self.name, self._installed)
+            return
+        if self.inherited:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, self.original)
+        del _slots[id(self.owner), self.name]
 
 
 class Patches:
@@ -113,7 +140,7 @@ class Patches:
 
 def reset_after_fork() -> None:
     global _lock
-    _lock = _thread.RLock()
+    _lock = RLock()
 
 
 def raised_by_signal_handler(error: BaseException) -> bool:

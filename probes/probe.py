@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import contextlib
 import os
@@ -21,6 +20,7 @@ from .peers import Peer
 from .remedies import Remedies
 from .server import Server
 from .steps import CLOCKS, MARKER, NO_CLOCK, Steps
+from .unpatched import allocate_lock, start_new_thread
 
 # Long work: each `yield` gives the GIL back to the job, for at least that many seconds.
 Task = Generator[float, None, None]
@@ -39,12 +39,12 @@ _fork_guard = _loader.fork_guard
 def _start_without_signals(work: Callable[[], None]) -> None:
     """A signal that the job blocks, to wait for it, would otherwise go to the new thread."""
     if not hasattr(signal, "pthread_sigmask"):
-        _thread.start_new_thread(work, ())
+        start_new_thread(work, ())
         return
     faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSYS}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
     try:
-        _thread.start_new_thread(work, ())
+        start_new_thread(work, ())
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
@@ -63,7 +63,7 @@ class Probe:
         self._tasks: dict[Task, float] = {}
         self._clock = NO_CLOCK
         self._send_at = self._activity_at = self._address_at = 0.0
-        self._running = _thread.allocate_lock()
+        self._running = allocate_lock()
         self._running.acquire()
         _start_without_signals(self._run)
 
@@ -173,7 +173,7 @@ class Probe:
 
 
 _probe: Probe | None = None
-_starting = _thread.allocate_lock()
+_starting = allocate_lock()
 
 
 def current() -> Probe | None:
@@ -196,7 +196,7 @@ def _at_exit() -> None:
 
 def _after_fork() -> None:
     global _probe, _starting
-    probe, _probe, _starting = current(), None, _thread.allocate_lock()
+    probe, _probe, _starting = current(), None, allocate_lock()
     patching.reset_after_fork()
     if probe:
         probe.stopped = True

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import _socket
 import contextlib
 import os
 import select
 import socket
 import sys
-import time
 
-from . import address, loopback, wire
+from . import address, loopback, unpatched, wire
 from .peers import NO_SIGPIPE, Peer
 
 MAX_PEERS = 16
@@ -29,12 +29,17 @@ def _identity(each: socket.socket) -> object:
 
 def _readable(reading: list[int], writing: list[int], seconds: float) -> list[int]:
     # select() fails on descriptors above 1023, so it is only for systems that lack poll().
-    if not hasattr(select, "poll"):
-        return select.select(reading, writing, [], seconds)[0]
-    poller = select.poll()
+    if unpatched.poll is None:
+        return list(unpatched.select(reading, writing, [], seconds)[0])
+    poller = unpatched.poll()
     for each in reading:
         poller.register(each, select.POLLIN | (select.POLLOUT if each in writing else 0))
     return [each for each, events in poller.poll(seconds * 1000) if events != select.POLLOUT]
+
+
+def _socket_pair() -> list[socket.socket]:
+    pair = getattr(_socket, "socketpair", socket.socketpair)()
+    return [unpatched.Socket(fileno=end.detach()) for end in pair]
 
 
 class Server:
@@ -44,7 +49,7 @@ class Server:
         self._sockets: dict[socket.socket, object] = {}
         self._secrets: tuple[bytes, bytes] | None = None
         self._listener = self._listen()
-        self._waker, self._wakeups = map(self._own, socket.socketpair())
+        self._waker, self._wakeups = map(self._own, _socket_pair())
 
     def _own(self, new: socket.socket) -> socket.socket:
         new.setblocking(False)
@@ -66,7 +71,7 @@ class Server:
         path = os.path.join(address.private_folder(), address.socket_name(os.getpid()))
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
-        listener = socket.socket(socket.AF_UNIX)
+        listener = unpatched.Socket(socket.AF_UNIX)
         try:
             listener.bind(path)
             listener.listen(MAX_PEERS)
@@ -119,10 +124,12 @@ class Server:
 
     def _accept(self) -> None:
         try:
-            connection, _ = self._listener.accept()
+            # `accept` would make whatever kind of socket the job has put in the module.
+            descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
+            connection = unpatched.Socket(fileno=descriptor)
         except OSError:
             # Out of descriptors, perhaps. The listener stays readable, so do not spin on it.
-            time.sleep(0.05)
+            unpatched.sleep(0.05)
             return
         with contextlib.suppress(OSError):
             may_enter = self._secrets or address.peer_of(connection)[1] in (0, os.geteuid())

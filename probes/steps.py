@@ -5,12 +5,12 @@ Ticks come from the job's threads, so this is the hot path: no locks, and no I/O
 
 from __future__ import annotations
 
-import _thread
 from collections.abc import Callable, Hashable
 from time import monotonic
 from types import CodeType
 
 from .frames import Site, user_site
+from .unpatched import get_ident
 
 # The best first. A clock gives way at once to a better one, and to a worse one after a silence.
 CLOCKS = (
@@ -104,7 +104,7 @@ class Steps:
     def _follow(self, clock: int, source: Hashable, now: float) -> None:
         self.close_shortcut()
         self.clock, self._source, self._start = clock, source, now
-        self.site, self.thread = user_site(), _thread.get_ident()
+        self.site, self.thread = user_site(), get_ident()
 
     def open_shortcut(self, shortcut: Shortcut, subject: int) -> None:
         self.close_shortcut()

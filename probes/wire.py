@@ -6,7 +6,7 @@ import json
 import struct
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 MAX_COMMAND = 64 * 2**10
 # Nesting costs C stack, of which a job that has raised its recursion limit could run out.
 MAX_COMMAND_PARTS = 500

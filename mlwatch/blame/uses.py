@@ -1,6 +1,6 @@
-"""Prove from the source that a holder's tapes and graphs never reach `backward` or `gradient`.
+"""Check in the source that a holder's tapes never reach `gradient`.
 
-Waiting is no proof: a graph may be meant to span a thousand steps. So every read of the holder's
+Waiting is no proof: a tape may be meant to span a thousand steps. So every read of the holder's
 name is followed to its end. Names are matched across all files whatever their scope, and a use
 that is not understood counts against the proof, so mistakes fall on the side of refusing.
 """
@@ -23,12 +23,12 @@ from mlwatch.recording.records import Holder
 
 _DIFFERENTIATING = {
     *("backward", "manual_backward", "grad", "gradient", "gradients", "jacobian"),
-    *("batch_jacobian", "minimize", "compute_gradients", "watch", "register_hook", "retain_grad"),
+    *("batch_jacobian", "minimize", "compute_gradients", "watch", "__enter__", "enter_context"),
 }
 # What comes out of these has no graph.
 _PLAIN_RESULTS = {
     *("item", "tolist", "numpy", "detach", "size", "numel", "dim", "keys", "clear", "shape"),
-    *("data", "dtype", "device", "ndim", "format"),
+    *("dtype", "ndim", "format"),
 }
 _CONSUMERS = {
     *("print", "float", "int", "bool", "str", "repr", "len", "format", "isinstance", "type"),
@@ -40,6 +40,7 @@ _PASSING = {
     *("zip", "enumerate", "iter", "next", "any", "all", "deque"),
 }
 _NUMERIC_MODULES = {"torch", "tf", "np", "numpy", "tensorflow", "math", "statistics", "random", "F"}
+_RECORD_MAKERS = {"namedtuple", "NamedTuple", "SimpleNamespace", "Namespace", "make_dataclass"}
 _REFLECTION = {"globals", "locals", "eval", "exec"}
 
 
@@ -54,12 +55,29 @@ def _name_of(target: ast.AST) -> str | None:
     return next((part.lstrip(".") for part in reversed(chain) if part[0] != "["), None)
 
 
+def _names_defined(node: ast.AST) -> list[str]:
+    match node:
+        case (
+            ast.Attribute(attr=name, ctx=ast.Store())
+            | ast.AnnAssign(target=ast.Name(id=name))
+            | ast.FunctionDef(name=name)
+        ):
+            return [name]
+        case ast.Call() if called_name(node) in _RECORD_MAKERS:
+            texts = (str(each.value) for each in ast.walk(node) if isinstance(each, ast.Constant))
+            fields = [word for text in texts for word in text.replace(",", " ").split()]
+            return [*fields, *(word.arg or "" for word in node.keywords)]
+    return []
+
+
 class _Flow:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._names: set[tuple[str, Function | None]] = set()
         self._followed: set[ast.AST] = set()
         self.waiting: list[ast.AST] = []
+        # A field or method of the user's may hold a tape, whatever it is called.
+        self._own_names = {name for node in program.places for name in _names_defined(node)}
 
     def taint(self, name: str, home: Function | None = None) -> None:
         """Follow every read of a name: a variable of `home`, or else any global or attribute."""
@@ -105,7 +123,7 @@ class _Flow:
         match parent:
             case ast.Attribute(attr=name) if name in _DIFFERENTIATING:
                 raise _Doubt(parent, f"it reaches {name}")
-            case ast.Attribute(attr=name) if name in _PLAIN_RESULTS:
+            case ast.Attribute(attr=name) if name in _PLAIN_RESULTS - self._own_names:
                 pass
             case ast.Call(func=function) if function is not node:
                 self._passed(node, parent)

@@ -21,6 +21,7 @@ RECENT_S = 1800.0
 @dataclass
 class Choice:
     holders: list[Holder] = field(default_factory=list)
+    checked: list[Holder] = field(default_factory=list)  # their tapes are never used again
     site: Site | None = None
     refusal: str | None = None
 
@@ -61,12 +62,18 @@ def choose(link: Link, holders: list[Holder], sources: Sources, options: Options
         what = f"named {options.target} holds" if options.target else "is gathering"
         return Choice(refusal=f"No variable of the job's {what} tapes or autograd graphs.")
     program = sources.program(link)
-    doubts = {h.key: None if options.force else why_still_needed(program, h) for h in holders}
-    proven = [holder for holder in holders if doubts[holder.key] is None]
-    if not proven:
+    # A PyTorch graph loses nothing, so only a tape needs the source to show that it is dead.
+    doubts = {
+        holder.key: why_still_needed(program, holder)
+        for holder in holders
+        if holder.tapes and not options.force
+    }
+    chosen = [holder for holder in holders if not doubts.get(holder.key)]
+    if not chosen:
         first = holders[0]
         return Choice(
-            refusal=f"The graph in {first.path} may still be needed: {doubts[first.key]}. "
-            "Use --force only if you know that no gradient is ever taken through it."
+            refusal=f"The tapes in {first.path} may still be needed: {doubts[first.key]}. "
+            "Use --force only if you know that no gradient is ever taken from them."
         )
-    return Choice(proven, next(iter(stores_into(program, proven[0], Counter())), None))
+    site = next(iter(stores_into(program, chosen[0], Counter())), None)
+    return Choice(chosen, [holder for holder in chosen if holder.key in doubts], site)

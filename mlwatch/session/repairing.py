@@ -98,6 +98,7 @@ class Repairs:
                 if choice.refusal:
                     raise _Stopped("refused", choice.refusal)
                 fields["holders"] = [list(holder.key) for holder in choice.holders]
+                fields["checked"] = [list(holder.key) for holder in choice.checked]
                 fields["standby"] = bool(standby)
                 site = msgspec.to_builtins(choice.site)
             if cancel.is_set():

@@ -1,4 +1,4 @@
-"""The census: what each of the job's names holds. Only numbers are kept from one to the next."""
+"""The census: what each of the job's names holds. It never holds an object of the job's."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from .modules import ModuleIndex
 from .turns import Turns
 
 if TYPE_CHECKING:
+    from ..atomic import Query
     from ..commands import Request
     from ..probe import Probe, Task
     from .autograd import Heads
-    from .tally import Root, Tally
+    from .tally import Tally
     from .walk import Walk
 
 # Shorter than the interpreter's switch interval, so the job seldom has to ask for the GIL.
@@ -38,7 +39,7 @@ class Censuses:
         self._changed: set[int] = set()
         # Measured by the job's own thread, right after its optimizer has used them.
         self.gradient_bytes: dict[int, dict[str, int]] = {}  # by optimizer, then by device
-        self.addresses: dict[tuple[str, str], tuple[Root, list[str]]] = {}
+        self.addresses: dict[tuple[str, str], list[Query]] = {}
 
     def request(self, request: Request, *, libraries: bool) -> None:
         if len(self._waiting) >= MAX_WAITING:
@@ -68,7 +69,6 @@ class Censuses:
         result: dict[str, Any] = {"t": monotonic(), "cpu_s": 0.0}
         yield from _in_slices(self._modules.refresh(), result)
         walk = Walk(self._heads, MAX_OBJECTS * (2 if libraries else 1), self._modules.namespaces)
-        walk.complete = not self.turns.tracing
         if missing := walk.tensors.missing_part():
             walk.complete = False
             self._probe.outbox.notice(f"Stopped watching PyTorch's tensors: it has no {missing}")
@@ -87,7 +87,7 @@ class Censuses:
         from .roots import roots
 
         for root, variables in roots(self._modules.users, last_frames, libraries):
-            yield from walk.visit(root, _given_up(variables))
+            yield from walk.visit(root, variables)
             yield None
         yield from walk.finish()
 
@@ -134,7 +134,7 @@ class Censuses:
                 parent = include(tally.parent) if tally.parent else None
                 numbers[id(tally)] = len(holders)
                 holders.append(tally.as_json(parent))
-                self.addresses[tally.scope, tally.path] = tally.root, tally.labels()
+                self.addresses[tally.scope, tally.path] = tally.ways()
             return numbers[id(tally)]
 
         for _, index in sorted(ranked, reverse=True):
@@ -152,10 +152,3 @@ def _in_slices(work: Iterator[None], result: dict[str, Any]) -> Task:
             yield PAUSE_S
             cpu_at, pause_at = thread_time(), monotonic() + SLICE_S
     result["cpu_s"] += thread_time() - cpu_at
-
-
-def _given_up(variables: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """Empty the list while reading it, so that it keeps nothing alive afterwards."""
-    variables.reverse()
-    while variables:
-        yield variables.pop()

@@ -7,7 +7,6 @@ since the last one, and adds the earlier count if they still lead back to the ea
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
 from typing import Any
 
 ENOUGH_NODES = 600
@@ -31,8 +30,8 @@ class Histories:
             self.heads[key] = self._earlier[key]
         return self.heads.get(key, (0, 0))[1]
 
-    def count(self, key: tuple[str, str], head: Any) -> Iterator[None]:
-        """Yields between nodes, and leaves the result in `heads`."""
+    def count(self, key: tuple[str, str], head: Any) -> None:
+        """In one go, since a node that was kept for later would keep its tensors alive."""
         newest = head._sequence_nr()
         mark, earlier_count = self._earlier.get(key, (-1, 0))
         count, linked = 0, newest == mark
@@ -49,5 +48,4 @@ class Histories:
                 if mark < number < _LEAF and number not in self._seen:
                     self._seen.add(number)
                     heapq.heappush(waiting, (number, id(earlier), earlier))
-            yield None
         self.heads[key] = newest, count + (earlier_count if linked else 0)

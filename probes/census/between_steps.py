@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from time import monotonic, thread_time
 from typing import TYPE_CHECKING
 
-from ..frames import line_mentions, other_threads, user_frame
 from ..part import Part
 from ..steps import NO_CLOCK
+from ..waiting import users_threads_wait
 
 if TYPE_CHECKING:
     from ..probe import Probe
@@ -16,17 +16,6 @@ if TYPE_CHECKING:
 SHORTEST_SLICE_S, LONGEST_SLICE_S, SHARE_OF_STEP = 0.004, 0.02, 0.05
 CHECK_EVERY_S = 0.0003
 LONGEST_WAIT_S = 20.0
-_WAITING_FILES = ("threading.py", "queue.py", "queues.py", "selectors.py", "connection.py")
-_WAITING_WORDS = frozenset({"sleep", "wait", "input", "stdin", "recv", "accept", "acquire"})
-
-
-def _others_rest() -> bool:
-    return all(
-        user_frame(top) is None
-        or top.f_code.co_filename.endswith(_WAITING_FILES)
-        or line_mentions(top.f_code, top.f_lasti, _WAITING_WORDS)
-        for top in other_threads().values()
-    )
 
 
 def patience_s(step_s: float) -> float:
@@ -61,7 +50,7 @@ class BetweenSteps(Part):
         self._busy, started, cpu_at = True, monotonic(), thread_time()
         slice_s = min(max(SHARE_OF_STEP * self.steps.duration, SHORTEST_SLICE_S), LONGEST_SLICE_S)
         try:
-            while monotonic() < started + slice_s and _others_rest():
+            while monotonic() < started + slice_s and users_threads_wait():
                 check_at = monotonic() + CHECK_EVERY_S
                 while (now := monotonic()) < check_at:
                     next(self._work)

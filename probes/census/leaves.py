@@ -6,13 +6,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ..atomic import Query, ask, bound, choose, constant, let, read, together
 from ..frames import imported
-from .shapes import Shape
+from ..tensorflow_parts import OPS
+from .parts import field
+from .shapes import Shape, name_of
 from .tally import Tally
 from .torch_tensors import Sighting
 
 # Measures a thing into a tally, with a weight and a role.
-Measure = Callable[[Any, Tally, float, str], None]
+Measure = Callable[[Query, Shape, Tally, float, str], None]
+_IT = bound("it")
 _TENSOR_OVERHEAD = 400  # the Python object and its C++ parts, roughly
 # Large, and with nothing of the user's inside.
 _OPAQUE = {
@@ -28,13 +32,19 @@ class Leaves:
         self.by_device: dict[str, dict[str, float]] = {}
         self._buffers: set[int] = set()
         self._numpy = imported("numpy")
+        if self._numpy:
+            base, *facts = (
+                field(self._numpy.ndarray, name, _IT)
+                for name in ("base", "nbytes", "shape", "dtype")
+            )
+            self._array_facts = together(ask(id, _IT), ask(type, base), *facts)
 
     def measure_for(self, shape: Shape) -> Measure | None:
         lineage = shape.lineage
         if self._numpy and issubclass(shape.kind, self._numpy.ndarray):
             return self._array
         for name, measure in (
-            ("tensorflow._EagerTensorBase", self._eager_tensor),
+            ("tensorflow._EagerTensorBase", self._eager),
             ("tensorflow.BaseResourceVariable", self._variable),
             ("tensorflow.GradientTape", self._tape),
             ("tensorflow.Graph", self._graph),
@@ -70,45 +80,59 @@ class Leaves:
         role = "activations" if seen.has_graph else seen.role
         self._add(tally, weight, role, (seen.size, seen.shape, seen.dtype, seen.device))
 
-    def _array(self, array: Any, tally: Tally, weight: float, role: str) -> None:
+    def _array(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
         plain = self._numpy.ndarray
         tally.bytes += 112 * weight
-        base = plain.base.__get__(array)
-        while issubclass(type(base), plain):
-            array, base = base, plain.base.__get__(base)
+        identity, base, size, dims, dtype = read(let("it", way, self._array_facts))
+        while issubclass(base, plain):
+            way = field(plain, "base", way)
+            identity, base, size, dims, dtype = read(let("it", way, self._array_facts))
         # A mapped file is not the job's memory.
-        if type(base).__name__ != "mmap" and self._is_new(id(array)):
-            size = plain.nbytes.__get__(array)
+        if name_of(base) != "mmap" and self._is_new(identity):
             tally.bytes += size * weight
             if tally.largest is None or size > tally.largest[0]:
-                dtype = plain.dtype.__get__(array).name
-                tally.largest = (size, list(plain.shape.__get__(array)), dtype, "cpu")
+                tally.largest = (size, list(dims), dtype.name, "cpu")
 
     def _tensorflow(self, shape: Any, dtype: Any, device: str) -> tuple[Any, ...]:
         label = device.rpartition("device:")[2] if "GPU" in device else "cpu"
         size = math.prod(shape) * dtype.size if dtype.is_numeric or dtype.is_bool else 0
         return size, list(shape), dtype.name, label
 
-    def _eager_tensor(self, tensor: Any, tally: Tally, weight: float, role: str) -> None:
-        facts = self._tensorflow(tensor._shape_tuple(), tensor.dtype, tensor.device)
-        self._add(tally, weight, role, facts)
+    def _eager(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
+        eager = imported(OPS).EagerTensor
+        questions = eager._shape_tuple, eager._datatype_enum, eager.device.__get__
+        dims, number, device = read(let("it", way, together(*(ask(q, _IT) for q in questions))))
+        dtype = imported("tensorflow.python.framework.dtypes").as_dtype(number)
+        self._add(tally, weight, role, self._tensorflow(dims, dtype, device))
 
-    def _variable(self, variable: Any, tally: Tally, weight: float, role: str) -> None:
-        fields = object.__getattribute__(variable, "__dict__")
-        shape = [size or 0 for size in fields["_shape"]._dims or ()]
-        facts = self._tensorflow(shape, fields["_dtype"], fields["_handle"].device)
-        self._add(tally, weight, "parameters" if fields["_trainable"] else role, facts)
+    def _variable(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
+        dims, dtype, trainable, handle = _fields(way, shape, "_shape _dtype _trainable _handle")
+        facts = together(dims, dtype, trainable, ask(getattr, handle, "device"))
+        known, kind, is_trained, device = read(facts)
+        tensor = self._tensorflow([size or 0 for size in known._dims or ()], kind, device)
+        self._add(tally, weight, "parameters" if is_trained else role, tensor)
 
-    def _tape(self, tape: Any, tally: Tally, weight: float, role: str) -> None:
-        if object.__getattribute__(tape, "__dict__")["_tape"] is not None:
+    def _tape(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
+        (record,) = _fields(way, shape, "_tape")
+        if read(ask(type, record)).__name__ == "Tape":
             tally.tapes += weight
 
-    def _graph(self, graph: Any, tally: Tally, weight: float, role: str) -> None:
-        if not graph.building_function:
-            tally.graph_ops += graph.version * weight
+    def _graph(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
+        (is_function,) = _fields(way, shape, "_building_function")
+        tally.graph_ops += weight * read(
+            choose(is_function, {False: ask(getattr, way, "version")}, constant(0))
+        )
 
-    def _image(self, image: Any, tally: Tally, weight: float, role: str) -> None:
-        fields = object.__getattribute__(image, "__dict__")
-        if fields.get("_im", fields.get("im")) is not None:
-            depth = 1 if fields.get("_mode") in ("1", "L", "P") else 4
-            tally.bytes += math.prod(fields["_size"]) * depth * weight
+    def _image(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
+        pixels, older_pixels, mode, size = _fields(way, shape, "_im im _mode _size")
+        *kinds, mode_name, dims = read(
+            together(ask(type, pixels), ask(type, older_pixels), mode, size)
+        )
+        if any(kind is not type(None) for kind in kinds):
+            depth = 1 if mode_name in ("1", "L", "P") else 4
+            tally.bytes += math.prod(dims) * depth * weight
+
+
+def _fields(way: Query, shape: Shape, names: str) -> list[Query]:
+    space = ask(shape.attributes.__get__, way)  # type: ignore[union-attr]
+    return [ask(dict.get, space, name) for name in names.split()]

@@ -18,12 +18,13 @@ class ModuleIndex:
         self._signature = 0
 
     def refresh(self) -> Iterator[None]:
-        modules = list(sys.modules.values())
-        signature = hash(tuple(map(id, modules)))
+        modules = sys.modules.copy()
+        signature = hash((*modules, *map(id, modules.values())))
         if signature == self._signature:
             return
         self._signature, self.namespaces = signature, set()
-        for module in modules:
-            self.namespaces.add(id(namespace(module)))
+        names, modules = list(modules), {}
+        for name in names:
+            self.namespaces.add(id(namespace(sys.modules.get(name))))
             yield None
         self.users = list(user_modules())

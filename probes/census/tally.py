@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..atomic import Query
 from ..frames import is_user_file
 
 FIGURES = (
@@ -24,9 +25,10 @@ class Tally:
     estimated = False
 
     def __init__(
-        self, parent: Tally | None, label: str, kind: str, owner: list[str], root: Root
+        self, parent: Tally | None, label: str, kind: str, owner: list[str], root: Root, way: Query
     ) -> None:
         self.parent, self.label, self.kind, self.owner, self.root = parent, label, kind, owner, root
+        self.way = way
         self.depth: int = parent.depth + 1 if parent else 0
         self.path: str = parent.path + label if parent else label
         self.scope: str = parent.scope if parent else root.scope
@@ -35,8 +37,9 @@ class Tally:
         """For an object that no variable of the user's names, such as a callback made inline."""
         self.path, self.scope = self.kind, UNNAMED
 
-    def labels(self) -> list[str]:
-        return [*self.parent.labels(), self.label] if self.parent else [self.label]
+    def ways(self) -> list[Query]:
+        """To each object on the path, the holder last."""
+        return [*self.parent.ways(), self.way] if self.parent else [self.way]
 
     def figures(self) -> dict[str, int]:
         own = vars(self)
@@ -75,6 +78,6 @@ class Tally:
 class Root:
     """A module's globals or a function's variables."""
 
-    def __init__(self, scope: str, file: str | None, *, is_function: bool) -> None:
-        self.scope, self.file, self.is_function = scope, file, is_function
+    def __init__(self, scope: str, file: str | None) -> None:
+        self.scope, self.file = scope, file
         self.is_users = file is not None and is_user_file(file)

@@ -8,30 +8,55 @@ own thread between two steps, while none of its other threads is at work.
 
 from __future__ import annotations
 
-import weakref
+import contextlib
+import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
+from ..atomic import MOVED_ON, Query, ask, bound, choose, constant, let, read, together, type_key
 from .autograd import Heads, Histories
-from .roots import resolve
 from .tally import Tally
 
 MAX_INSPECTED = 6000
 MAX_HISTORIES = 100
+_TENSOR, _STORAGE = bound("tensor"), bound("storage")
 
 
 class Sighting:
-    def __init__(self, tensor: Any, tally: Tally, weight: float, role: str) -> None:
-        self.reference, self.tally, self.weight, self.role = (
-            weakref.ref(tensor),
-            tally,
-            weight,
-            role,
-        )
+    def __init__(self, way: Query, kind: type, tally: Tally, weight: float, role: str) -> None:
+        self.way, self.kind, self.tally, self.weight, self.role = way, kind, tally, weight, role
         self.size = self.shown = 0
         self.shape: list[int] | None = None
         self.dtype = self.device = ""
         self.has_graph = self.is_named = False
+
+
+class _Questions:
+    """They go to the built-in base class, past anything that a subclass overrides."""
+
+    def __init__(self, plain: Any) -> None:
+        def get(name: str, tensor: Query = _TENSOR) -> Query:
+            return ask(getattr(plain, name).__get__, tensor)
+
+        is_view = ask(plain._is_view, _TENSOR)
+        self.plain_fields = together(
+            ask(any, together(get("is_meta"), get("is_sparse"), get("is_nested"))),
+            ask(plain.numel, _TENSOR),
+            ask(plain.element_size, _TENSOR),
+            get("dtype"),
+            get("device"),
+            # Asking a view whether it is a leaf takes a lock, and may rebuild its grad_fn.
+            choose(is_view, {False: get("is_leaf")}, constant(True)),
+        )
+        storage = together(
+            ask(getattr, _STORAGE, "_cdata"), ask(operator.methodcaller("nbytes"), _STORAGE)
+        )
+        self.pointers = together(
+            let("storage", ask(plain.untyped_storage, _TENSOR), storage),
+            get("shape"),
+            get("grad_fn", choose(is_view, {True: get("_base")}, _TENSOR)),
+        )
 
 
 class TorchTensors:
@@ -44,52 +69,40 @@ class TorchTensors:
         names = ("_TensorBase", "DisableTorchFunction") if self._torch else ()
         return next((name for name in names if not hasattr(self._torch._C, name)), None)
 
-    def _read(self, name: str, tensor: Any) -> Any:
-        return getattr(self._torch._C._TensorBase, name).__get__(tensor)
+    @functools.cached_property
+    def _questions(self) -> _Questions:
+        return _Questions(self._torch._C._TensorBase)
 
-    def glance(self, tensor: Any, tally: Tally, weight: float, role: str, named: bool) -> None:
-        plain, read = self._torch._C._TensorBase, self._read
+    def _read(self, seen: Sighting, question: Query) -> Any:
+        """Raises TypeError if something of another class has taken the tensor's place."""
+        checked = choose(type_key(_TENSOR), {id(seen.kind): question})
         # Subclasses and modes would otherwise run their own code for each of these reads.
         with self._torch._C.DisableTorchFunction():
-            if read("is_meta", tensor) or read("is_sparse", tensor) or read("is_nested", tensor):
-                return
-            seen = Sighting(tensor, tally, weight, role)
-            seen.size = seen.shown = plain.numel(tensor) * plain.element_size(tensor)
-            seen.dtype = str(read("dtype", tensor)).removeprefix("torch.")
-            seen.device, seen.is_named = str(read("device", tensor)), named
-            # Asking a view whether it is a leaf takes a lock, and may rebuild its grad_fn.
-            seen.has_graph = not plain._is_view(tensor) and not read("is_leaf", tensor)
-        self.sightings.append(seen)
+            return list(read(let("tensor", seen.way, checked)))
+
+    def glance(self, seen: Sighting) -> None:
+        is_odd, count, width, dtype, device, is_leaf = self._read(
+            seen, self._questions.plain_fields
+        )
+        if not is_odd:
+            seen.size = seen.shown = count * width
+            seen.dtype, seen.device = str(dtype).removeprefix("torch."), str(device)
+            seen.has_graph = not is_leaf
+            self.sightings.append(seen)
 
     def inspect(self) -> Iterator[None]:
-        """The second pass. It yields between tensors and between nodes, holding no tensor."""
+        """The second pass. It yields between tensors, holding nothing of the job's."""
         storages: set[int] = set()
         # Samples stand for many, so they matter the most.
         for seen in sorted(self.sightings, key=lambda each: each.weight == 1)[:MAX_INSPECTED]:
             yield None
-            try:
-                head = self._inspect(seen, storages)
-            except (RuntimeError, TypeError):
-                continue
-            if head is not None and len(self.histories.heads) < MAX_HISTORIES:
-                yield from self.histories.count((seen.tally.scope, seen.tally.path), head)
-            head = None
+            with contextlib.suppress(*MOVED_ON):
+                self._inspect(seen, storages)
 
-    def _inspect(self, seen: Sighting, storages: set[int]) -> Any:
-        tensor, read = seen.reference(), self._read
-        if tensor is None and seen.is_named and seen.has_graph:
-            # A running total is a new tensor at every step, under the same name.
-            tensor = resolve(seen.tally.root, seen.tally.labels())
-        if not issubclass(type(tensor), self._torch.Tensor):
-            return None
-        plain = self._torch._C._TensorBase
-        with self._torch._C.DisableTorchFunction():
-            if hasattr(plain, "_fix_weakref"):
-                plain._fix_weakref(tensor)
-            storage, base = plain.untyped_storage(tensor), read("_base", tensor)
-            seen.size = 0 if storage._cdata in storages else storage.nbytes()
-            storages.add(storage._cdata)
-            seen.shape = list(read("shape", tensor))
-            node = read("grad_fn", tensor if base is None else base)
+    def _inspect(self, seen: Sighting, storages: set[int]) -> None:
+        (storage, size), shape, node = self._read(seen, self._questions.pointers)
+        seen.size, seen.shape = 0 if storage in storages else size, list(shape)
+        storages.add(storage)
         seen.has_graph = node is not None
-        return node if seen.is_named else None
+        if seen.has_graph and seen.is_named and len(self.histories.heads) < MAX_HISTORIES:
+            self.histories.count((seen.tally.scope, seen.tally.path), node)

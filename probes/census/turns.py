@@ -1,7 +1,6 @@
 """A census and a line trace take turns.
 
-A traced function's variables cannot be read, and a trace would blame the job's lines for what the
-census allocates.
+A trace would blame the job's lines for what the census allocates.
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 `gc.get_objects` and `gc.get_referrers` are never used: they stop the job for as long as its heap
 is large, and expose objects that other threads are still building.
+The walk keeps the way to each object, never the object, so the job may change under it.
 """
 
 from __future__ import annotations
@@ -9,27 +10,42 @@ from __future__ import annotations
 import contextlib
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from ..atomic import MOVED_ON, ask, bound, item, let, read, together
 from ..frames import imported
 from .autograd import Heads
 from .leaves import Leaves, Measure
-from .shapes import SAMPLE, Bounded, Shape, attributes_of, class_namespace, is_users_class, items_of
+from .parts import SAMPLE, TEXTS, Part, attributes_of, field, items_of
+from .shapes import Shape, is_users_class
 from .tally import Root, Tally
-from .torch_tensors import TorchTensors
+from .torch_tensors import Sighting, TorchTensors
 
 MAX_DEPTH = 12
+# Each read follows its way from the start, on the C stack.
+MAX_HOPS = 400
 MAX_NAMED_ITEMS = 24
 MAX_TALLIES = 9000
 _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(types.CodeType): 0}
-_TEXTS = {id(str), id(bytes), id(bytearray)}
+_TEXTS = set(map(id, TEXTS))
 _OPTIMIZERS = {"torch.Optimizer", "keras.BaseOptimizer", "keras._BaseOptimizer"}
 _MODELS = {"torch.Module", "keras.Model", "tf_keras.Model"}
+_LENGTH_AND_SIZE = {
+    kind: together(ask(kind.__len__, bound("it")), ask(kind.__sizeof__, bound("it")))
+    for kind in (dict, list, tuple, deque, set, frozenset)
+}
 
-# The queue holds the arguments of `_expand` in a row. As tuples they would be so many new objects
-# that they set off a full garbage collection, which stops a large job for a second.
-_VISIT_FIELDS = 6
+
+class _Context(NamedTuple):
+    """What an object inherits from those that it was reached through."""
+
+    root: Root
+    owner: list[str]
+    weight: float = 1.0  # a sampled item stands for many
+    role: str = "others"
+    in_model: bool = False
+    hops: int = 0
 
 
 class Walk:
@@ -42,27 +58,25 @@ class Walk:
         self._classes_named: set[str] = set()
         self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
         self._seen = namespaces.copy()
-        self._queue: deque[Any] = deque()
-        self._sampled: deque[tuple[list[Any], Tally, float, str, bool]] = deque()
+        self._queue: deque[tuple[Part, Tally, bool, _Context]] = deque()
+        self._sampled: deque[tuple[list[Part], Tally, _Context]] = deque()
 
-    def visit(self, root: Root, variables: Iterable[tuple[str, Any]]) -> Iterator[None]:
+    def visit(self, root: Root, variables: list[Part]) -> Iterator[None]:
         """Yields after each object, so that the caller can let the job run."""
         # One vast structure must not leave the later roots unseen.
         self._reserve = self._budget // 3
         self._most_tallies = MAX_TALLIES - (MAX_TALLIES - len(self.tallies)) // 3
-        for name, value in variables:
-            if type(name) is str and not name.startswith("__"):
-                self._reach(value, None, name, [], root, 1.0, "others", False)
-        value = variables = ()
+        for part in variables:
+            self._reach(part, None, True, _Context(root, []))
         yield from self._drain()
 
     def finish(self) -> Iterator[None]:
         """Sampled items come last, so that what they share is already counted, once."""
         self._reserve = 0
         while self._sampled and self._budget > 0:
-            items, tally, weight, role, in_model = self._sampled.popleft()
-            while items:
-                self._reach(items.pop(), tally, None, [], tally.root, weight, role, in_model)
+            items, tally, context = self._sampled.popleft()
+            for part in items:
+                self._reach(part, tally, False, context)
             yield from self._drain()
 
     def add_up(self) -> Iterator[None]:
@@ -79,9 +93,8 @@ class Walk:
 
     def _drain(self) -> Iterator[None]:
         while self._queue:
-            # Another thread may have changed it meanwhile, or it may be only half built.
-            with contextlib.suppress(RuntimeError, TypeError, ValueError, AttributeError):
-                self._expand(*[self._queue.popleft() for _ in range(_VISIT_FIELDS)])
+            with contextlib.suppress(*MOVED_ON):
+                self._expand(*self._queue.popleft())
             yield None
 
     def _shape_of(self, kind: type) -> tuple[Shape, Measure | None]:
@@ -91,59 +104,53 @@ class Walk:
             known = self._shapes[id(kind)] = shape, self.leaves.measure_for(shape)
         return known
 
-    def _reach(
-        self,
-        thing: Any,
-        parent: Tally | None,
-        label: str | None,
-        owner: list[str],
-        root: Root,
-        weight: float,
-        role: str,
-        in_model: bool,
-    ) -> None:
-        kind: Any = type(thing)
+    def _reach(self, part: Part, parent: Tally | None, named: bool, context: _Context) -> None:
+        kind, weight = part.kind, context.weight
         size = _SIZES.get(id(kind))
         if kind is int:
-            size = 0 if -6 < thing < 257 else 32
+            size = 32 if (part.extent or 0) > 8 else 0  # small ones are shared
         if size is not None:
             if parent:
                 parent.bytes += size * weight
             return
-        if id(thing) in self._seen:
+        if part.identity in self._seen or part.extent == 0 or not self._is_data(part):
             return
-        shape, measure = self._shape_of(kind)
-        if shape.container and not shape.container.__len__(thing) and not shape.slots:
-            if shape.is_plain or shape.name == "OrderedDict":
-                return
-        elif issubclass(kind, types.ModuleType) or (
-            issubclass(kind, type) and not is_users_class(thing)
-        ):
-            return
-        if self._budget <= self._reserve and parent:
+        if parent and (self._budget <= self._reserve or context.hops > MAX_HOPS):
             self.complete = False
             return
-        self._seen.add(id(thing))
-        text_size = kind.__sizeof__(thing) if id(kind) in _TEXTS else None
+        if part.identity:
+            self._seen.add(part.identity)
+        shape, measure = self._shape_of(kind)
+        text_size = part.extent if id(kind) in _TEXTS else None
         tally = parent
-        named = label is not None and len(self.tallies) < self._most_tallies
+        named = named and part.label is not None and len(self.tallies) < self._most_tallies
         if tally is None or (named and (text_size is None or text_size > 4096)):
-            tally = Tally(parent, label or "", shape.name, owner, root)
+            label = part.label or ""
+            tally = Tally(parent, label, shape.name, context.owner, context.root, part.way)
             self.tallies.append(tally)
             self._name_by_class(tally, shape)
         if text_size is not None:
             tally.bytes += text_size * weight
-        elif measure or "torch.Tensor" in shape.lineage:
-            # Measured at once, so that the walk never holds a tensor across a pause.
-            with contextlib.suppress(RuntimeError, TypeError, ValueError, AttributeError, KeyError):
-                if measure:
-                    measure(thing, tally, weight, role)
-                else:
-                    role = "parameters" if "torch.Parameter" in shape.lineage else role
-                    self.tensors.glance(thing, tally, weight, role, named)
+        elif measure:
+            with contextlib.suppress(*MOVED_ON):
+                measure(part.way, shape, tally, weight, context.role)
+        elif shape.is_plain_tensor:
+            role = "parameters" if "torch.Parameter" in shape.lineage else context.role
+            seen = Sighting(part.way, kind, tally, weight, role)
+            seen.is_named = named
+            with contextlib.suppress(*MOVED_ON):
+                self.tensors.glance(seen)
         else:
-            self._budget -= 1
-            self._queue.extend((thing, tally, named, weight, role, in_model))
+            self._budget -= 1 + context.hops // MAX_DEPTH
+            self._queue.append((part, tally, named, context))
+
+    def _is_data(self, part: Part) -> bool:
+        if not issubclass(part.kind, type):
+            return not issubclass(part.kind, types.ModuleType)
+        try:
+            return is_users_class(read(item(field(type, "__mro__", part.way), 0)))
+        except MOVED_ON:
+            return False
 
     def _name_by_class(self, tally: Tally, shape: Shape) -> None:
         is_self = tally.parent is None and tally.label == "self"
@@ -152,42 +159,37 @@ class Walk:
             self._classes_named.add(shape.name)
             tally.name_by_class()
 
-    def _expand(
-        self, thing: Any, tally: Tally, named: bool, weight: float, role: str, in_model: bool
-    ) -> None:
-        shape = self._shape_of(type(thing))[0]
+    def _expand(self, part: Part, tally: Tally, named: bool, context: _Context) -> None:
+        shape = self._shape_of(part.kind)[0]
+        root, _, weight, role, in_model, hops = context
         if shape.lineage & _OPTIMIZERS:
             role = "optimizer"
         elif shape.lineage & _MODELS and not in_model:
             in_model = True
             tally.models += weight
-        is_class = issubclass(shape.kind, type)
         # Not object.__sizeof__, which reads a length that generators and frames do not have.
-        own_size = shape.container.__sizeof__(thing) if shape.container else shape.basic_size
+        length, own_size = 0, shape.basic_size
+        if shape.container:
+            length, own_size = read(let("it", part.way, _LENGTH_AND_SIZE[shape.container]))
         tally.bytes += (own_size + 16) * weight
-        names_parts, root = named and tally.depth < MAX_DEPTH, tally.root
-        if is_class:
-            parts = [(f".{name}", value) for name, value in class_namespace(thing).items()]
-        else:
-            parts = attributes_of(thing, shape)
-        for label, value in parts:
-            name = label if names_parts else None
-            self._reach(value, tally, name, shape.classes, root, weight, role, in_model)
+        names_parts = named and tally.depth < MAX_DEPTH
+        inner = _Context(root, shape.classes, weight, role, in_model, hops + 1)
+        for attribute in attributes_of(part.way, shape):
+            self._reach(attribute, tally, names_parts, inner)
         if shape.container is None:
             return
-        length, items = items_of(thing, shape.container)
         if named:
-            tally.items = length
+            tally.items, tally.capacity = part.extent if part.capacity else length, part.capacity
             if shape.container is deque:
-                tally.capacity = deque.__dict__["maxlen"].__get__(thing)
-            elif shape.kind is Bounded:
-                tally.items, tally.capacity = thing.entries, thing.capacity
+                tally.capacity = read(field(deque, "maxlen", part.way))
+        items, inner = (
+            items_of(part.way, shape.container, length),
+            inner._replace(owner=tally.owner),
+        )
         if length > SAMPLE and len(items) > 2:
             tally.estimated = True
-            rest = [value for _, value in items[1:-1]]
-            self._sampled.append((rest, tally, weight * (length - 2) / len(rest), role, in_model))
-            items = [items[0], items[-1]]
-        names_items = names_parts and length <= MAX_NAMED_ITEMS
-        for key, value in items:
-            name = key if names_items else None
-            self._reach(value, tally, name, tally.owner, root, weight, role, in_model)
+            rest, items = items[1:-1], [items[0], items[-1]]
+            share = weight * (length - 2) / len(rest)
+            self._sampled.append((rest, tally, inner._replace(weight=share)))
+        for each in items:
+            self._reach(each, tally, names_parts and length <= MAX_NAMED_ITEMS, inner)

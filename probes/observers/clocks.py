@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from _thread import get_ident
 from collections.abc import Callable, Hashable
 from sys import _getframe
 from time import monotonic
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..frames import outward, site_of, user_frame, user_site
 from ..patching import Layer, Patches
 from ..steps import MAX_RIVALS, MAX_UNSENT, Shortcut
+from ..unpatched import get_ident
 from .base import Observer
 
 if TYPE_CHECKING:
@@ -120,6 +120,7 @@ class Clocks(Observer):
             self.guarded(tick, *args[:1])
             return result
 
+        vars(layer)["inside"] = inside
         return layer
 
     def _line_ticker(self, clock: int, shortcut: Shortcut) -> Callable[..., None]:

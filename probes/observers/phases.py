@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from types import FrameType
+from itertools import chain
 from typing import NamedTuple
 
+from ..atomic import MOVED_ON, Query, ask, bound, choose, each, read, type_key
 from ..frames import (
+    FrameCopy,
     Site,
     imported,
     is_user_file,
     line_mentions,
-    locals_of,
+    live_frame,
     outward,
     site_of,
     user_site,
 )
+from ..tensorflow_parts import OPS
+from ..variables import Variables
 
 _GENERATOR = 0x20
 _SLEEP = frozenset({"sleep"})
@@ -70,7 +74,7 @@ def _mark(file: str, function: str) -> tuple[str | None, bool, bool, bool]:
     return next(phases, None), runs_model, "/tensorflow/" in file or "keras/" in file, waits
 
 
-def read_stack(top: FrameType) -> Reading:
+def read_stack(top: FrameCopy) -> Reading:
     site = phase = None
     in_model = in_tensorflow = in_generator = waiting = False
     for frame in outward(top):
@@ -97,7 +101,7 @@ def read_stack(top: FrameType) -> Reading:
     return Reading(site, phase or "other", in_model, in_tensorflow, waiting)
 
 
-def feeding_site(tops: Iterable[FrameType]) -> Site | None:
+def feeding_site(tops: Iterable[FrameCopy]) -> Site | None:
     """The user's line that one of TensorFlow's own threads is running, as tf.data's do."""
     for top in tops:
         *_, outermost = outward(top)
@@ -106,25 +110,32 @@ def feeding_site(tops: Iterable[FrameType]) -> Site | None:
     return None
 
 
-def model_input(top: FrameType) -> tuple[Site | None, list[int]] | None:
+def _shape_if_plain(value: Query) -> Query:
+    shapes, ops, torch = {}, imported(OPS), imported("torch")
+    if ops:
+        shapes[id(ops.EagerTensor)] = ask(ops.EagerTensor._shape_tuple, value)
+    if torch:
+        # Up to five sizes are kept in the tensor itself, where reading them follows no pointer.
+        shape = ask(list, ask(getattr, value, "shape"))
+        by_rank = choose(ask(torch.Tensor.dim, value), dict.fromkeys(range(6), shape))
+        shapes[id(torch.Tensor)] = choose(ask(getattr, value, "is_nested"), {False: by_rank})
+    return choose(type_key(value), shapes)
+
+
+def model_input(top: FrameCopy) -> tuple[Site | None, list[int]] | None:
     """The calling line, and the shape of the first plain tensor, of the outermost model call."""
-    stack = list(outward(top))
     calls = [
-        depth
-        for depth, frame in enumerate(stack)
+        frame
+        for frame in outward(top)
         if frame.f_code.co_name in ("_call_impl", "__call__")
         and _mark(frame.f_code.co_filename, frame.f_code.co_name)[0] == "forward"
     ]
     if not calls:
         return None
-    frame = stack[calls[-1]]
-    variables, torch = locals_of(frame, stack[calls[-1] - 1]), imported("torch")
-    args, kwargs = variables.get("args"), variables.get("kwargs")
-    values = [*(args if type(args) is tuple else ()), *(kwargs.values() if kwargs else ())]
-    for value in values:
-        if type(value).__name__ == "EagerTensor":
-            return user_site(frame), list(value._shape_tuple())
-        # Up to five sizes are kept in the tensor itself, where reading them follows no pointer.
-        if torch and type(value) is torch.Tensor and not value.is_nested and value.dim() <= 5:
-            return user_site(frame), list(value.shape)
-    return None
+    variables = Variables(live_frame(calls[-1]), calls[-1].f_code)
+    try:
+        given = ask(tuple.__iter__, variables["args"]), ask(dict.values, variables["kwargs"])
+        shapes = read(each("value", ask(chain, *given), _shape_if_plain(bound("value"))))
+    except MOVED_ON:
+        return None
+    return next(((user_site(calls[-1]), list(s)) for s in shapes if s is not None), None)

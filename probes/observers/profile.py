@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 import time
-from types import FrameType
 from typing import Any
 
 from .. import memory
-from ..frames import Site, imported, other_threads, site_json, user_frame, user_stack
+from ..frames import FrameCopy, Site, imported, other_threads, site_json, user_frame, user_stack
 from ..steps import GRADIENT, OPTIMIZER
+from ..unpatched import sleep
 from .base import Observer
 from .phases import Reading, feeding_site, model_input, read_stack
 
@@ -63,7 +63,7 @@ class Profile(Observer):
         frame = self._stepping_frame(frames)
         if frame is None:
             return
-        reading, place = read_stack(frame), (id(frame), frame.f_lasti)
+        reading, place = read_stack(frame), (frame.f_code, frame.f_lasti)
         row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
         row.samples += 1
         row.waiting += reading.waiting
@@ -76,24 +76,23 @@ class Profile(Observer):
             self._note_input(frame)
         if now - self._since >= (EARLY_SPAN_S if is_early or is_focused else SPAN_S):
             self._send(now, user_stack(frame))
-        del frame, frames
         row.dispatching += self._is_dispatching(reading, place)
 
-    def _stepping_frame(self, frames: dict[int, FrameType]) -> FrameType | None:
+    def _stepping_frame(self, frames: dict[int, FrameCopy]) -> FrameCopy | None:
         if self.steps.thread in frames:
             return frames[self.steps.thread]
         threading = imported("threading")
         main = frames.get(threading.main_thread().ident) if threading else None
         return main or next((top for top in frames.values() if user_frame(top)), None)
 
-    def _is_dispatching(self, reading: Reading, place: tuple[int, int]) -> bool:
+    def _is_dispatching(self, reading: Reading, place: tuple[Any, int]) -> bool:
         if not reading.in_tensorflow or self.steps.clock not in (OPTIMIZER, GRADIENT):
             return False
-        time.sleep(KERNEL_S)
+        sleep(KERNEL_S)
         frame = self._stepping_frame(other_threads())
-        return frame is not None and (id(frame), frame.f_lasti) != place
+        return frame is not None and (frame.f_code, frame.f_lasti) != place
 
-    def _note_input(self, frame: FrameType) -> None:
+    def _note_input(self, frame: FrameCopy) -> None:
         found = model_input(frame)
         if found and math.prod(found[1]) > self._largest_input:
             self._largest_input = math.prod(found[1])

@@ -5,7 +5,7 @@ import weakref
 from time import monotonic
 from typing import Any
 
-from ..frames import Site, user_frame, user_site
+from ..frames import Site, site_of, user_frame, user_site
 from ..tensorflow_parts import BACKPROP, is_eager, part
 from .base import Observer
 
@@ -73,7 +73,7 @@ class Tapes(Observer):
         frame = user_frame() if is_eager() else None
         if frame:
             code = frame.f_code
-            line = frame.f_lineno if code.co_name == "<module>" else code.co_firstlineno
+            line = site_of(frame)[1] if code.co_name == "<module>" else code.co_firstlineno
             self.outbox.activity("eager", (code.co_filename, line, code.co_name))
 
     def poll(self, now: float) -> None:
@@ -85,7 +85,7 @@ class Tapes(Observer):
         step, oldest = self.steps.count, 0
         for key, (reference, _, life) in self._lives.copy().items():
             tape = reference()
-            if tape is None or tape._tape is None:
+            if tape is None or not tape._tape:
                 self._lives.pop(key, None)
             elif tape._recording or step - life.used <= 2:
                 oldest = max(oldest, step - life.born)

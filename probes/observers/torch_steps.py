@@ -66,9 +66,11 @@ class TorchSteps(Clocks):
 
     def _gradient_bytes(self, optimizer: Any) -> dict[str, int]:
         sizes: dict[Any, int] = {}
-        for group in optimizer.param_groups:
-            for gradient in (parameter.grad for parameter in group["params"]):
-                if type(gradient) is self._torch.Tensor and not gradient.is_sparse:
-                    size = gradient.numel() * gradient.element_size()
-                    sizes[gradient.device] = sizes.get(gradient.device, 0) + size
+        # A subclass or a mode of the job's would otherwise see these reads.
+        with self._torch._C.DisableTorchFunction():
+            for group in vars(optimizer).get("param_groups", ()):
+                for gradient in (parameter.grad for parameter in group["params"]):
+                    if type(gradient) is self._torch.Tensor and not gradient.is_sparse:
+                        size = gradient.numel() * gradient.element_size()
+                        sizes[gradient.device] = sizes.get(gradient.device, 0) + size
         return {str(device): size for device, size in sizes.items()}

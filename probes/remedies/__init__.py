@@ -28,6 +28,7 @@ _OPTIONS = {
     "once": bool,
     "force": bool,
     "holders": list,
+    "checked": list,
     "standby": bool,
 }
 

@@ -18,9 +18,10 @@ MOST_TIME_SHARE = 0.4
 
 
 def _is_mid_fit() -> bool:
+    tops: list[Any] = [sys._getframe(1), *other_threads().values()]
     return any(
         frame.f_code.co_name in _LOOPS and "keras" in frame.f_code.co_filename
-        for top in (sys._getframe(1), *other_threads().values())
+        for top in tops
         for frame in outward(top)
     )
 

@@ -4,9 +4,10 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from ..frames import imported, locals_of, outward, own_user_frames
+from ..frames import imported, outward, own_user_frames
 from ..steps import GRADIENT, OPTIMIZER
 from ..tensorflow_parts import BACKPROP, is_eager, keras_class, part
+from ..variables import locals_of
 from .base import Refusal, Remedy
 from .compiled import CompiledStep
 from .purity import Impure

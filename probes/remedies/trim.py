@@ -48,16 +48,18 @@ class Trim(Remedy):
                 self.detail += " What TensorFlow's oneDNN allocator keeps is out of reach."
             self.done_once("It repeats between steps.")
 
-    def _reserved(self) -> int:
-        cuda = memory.cuda()
-        stats = (memory.cuda_stats(index) for index in range(cuda.device_count()))
-        return sum(each["reserved_bytes"]["all"]["current"] for each in stats)
+    def _reserved(self) -> int | None:
+        stats = [memory.cuda_stats(index) for index in range(memory.cuda().device_count())]
+        sizes = [each["reserved_bytes"]["all"]["current"] for each in stats if each]
+        return sum(sizes) if len(sizes) == len(stats) else None
 
     def _trim_cuda(self) -> int:
         cuda = memory.cuda()
         if cuda is None or cuda.is_current_stream_capturing():
             return 0
         reserved = self._reserved()
+        if reserved is None:
+            return 0
         if not self._first:
             # What the cache holds one interval after a trim is what the steps need.
             self._cache_after_trim = self._cache_after_trim or reserved
@@ -65,4 +67,5 @@ class Trim(Remedy):
                 return 0
         cuda.empty_cache()
         self._first, self._cache_after_trim = False, None
-        return reserved - self._reserved()
+        left = self._reserved()
+        return 0 if left is None else reserved - left

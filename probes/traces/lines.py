@@ -13,7 +13,6 @@ from .. import dynamo, memory
 from ..frames import (
     Site,
     is_user_file,
-    other_threads,
     own_user_frames,
     site_json,
     site_of,
@@ -30,12 +29,17 @@ MAX_LINES = 60
 _Call = tuple[Site, Optional[Site]]  # a line, and the line that called its function
 
 
+def _cuda_level(index: int) -> int:
+    stats = memory.cuda_stats(index)
+    if stats is None:
+        raise RuntimeError("the GPU's counters cannot be read safely at each line")
+    return int(stats["allocated_bytes"]["all"]["current"])
+
+
 def _gauge(device: str) -> Callable[[], int] | None:
     if device != "cpu":
         index = int(device.rpartition(":")[2])
-        if memory.cuda() is None:
-            return None
-        return lambda: int(memory.cuda_stats(index)["allocated_bytes"]["all"]["current"])
+        return (lambda: _cuda_level(index)) if memory.cuda() else None
     started = monotonic()
     # The heap's own count is exact, but too slow to read where the heap is fragmented.
     if memory.heap() and monotonic() - started < 0.002:
@@ -49,9 +53,9 @@ class LineTrace(Trace):
     def start(self, device: str) -> str | None:
         if dynamo.has_compiled():
             return "tracing would disturb torch.compile"
-        # There, each trace event writes old values back into variables that threads share.
-        if sys.version_info < (3, 11) and len(other_threads()) > 1:
-            return "tracing is not safe beside other threads before Python 3.11"
+        # There, each event copies a function's variables, keeps the copy, and writes it back.
+        if sys.version_info < (3, 11):
+            return "tracing is not safe before Python 3.11"
         gauge = _gauge(device)
         if gauge is None:
             return "this device's memory cannot be read from inside the job"

@@ -91,10 +91,10 @@ def weights():
 
 def functions():
     return {
-        f"{number}.{name}": [id(value), str(inspect.signature(value))]
+        f"{number}.{name}": [id(value), str(inspect.signature(getattr(owner, name)))]
         for number, owner in enumerate(owners)
         for name, value in list(vars(owner).items())
-        if inspect.isfunction(value)
+        if inspect.isfunction(value) or type(value).__module__.startswith("_mlwatch")
     }
 
 

@@ -1,0 +1,101 @@
+"""Look at the job's objects without holding one while the job can run.
+
+A job can tell when something else refers to its object: a buffer cannot be closed, a tensor cannot
+be swapped, a finalizer comes late. And Python may switch threads after any line of ours. So the
+probe keeps *queries*: recipes such as "attribute `model` of variable `trainer`", built from `map`
+and built-in functions alone. `read` evaluates one in a single call into C, which no thread switch
+can interrupt, and only its answer comes back to Python. Answers must be plain data or classes.
+"""
+
+from __future__ import annotations
+
+import gc
+import operator
+import sys
+from collections.abc import Iterator
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+# Endless: each `next` evaluates it afresh.
+Query = Iterator[Any]
+_bound: dict[str, Any] = {}
+_call = getattr(operator, "call", operator.methodcaller("__call__"))
+_second = dict[Any, Any]().get
+
+
+def _as_query(value: Any) -> Query:
+    return value if type(value) is map else repeat(value)
+
+
+def ask(function: Any, *arguments: Any) -> Query:
+    """A call of a built-in function. Each argument is a query or a constant."""
+    if not arguments:
+        return map(_call, repeat(function))
+    return map(function, *map(_as_query, arguments))
+
+
+def constant(value: Any) -> Query:
+    return ask(_second, None, value)
+
+
+def item(sequence: Query, index: Any) -> Query:
+    """Only for a sequence that is known to be of a built-in type."""
+    return ask(operator.getitem, sequence, index)
+
+
+def together(*queries: Query) -> Query:
+    return ask(list, ask(map, next, queries))
+
+
+def bound(name: str) -> Query:
+    """The value that `let` or `each` has given this name."""
+    return ask(_bound.__getitem__, name)
+
+
+def let(name: str, value: Query, body: Query) -> Query:
+    return ask(_second, ask(_bound.__setitem__, name, value), body)
+
+
+def each(name: str, iterable: Query, body: Query) -> Query:
+    """The list of `body` for each item."""
+    binding = ask(map, _bound.__setitem__, repeat(name), iterable)
+    return ask(list, map(map, repeat(_second), binding, repeat(body)))
+
+
+def choose(key: Query, branches: dict[Any, Query], otherwise: Query | None = None) -> Query:
+    """Evaluates one branch only. With no `otherwise`, any other key gives None."""
+    return map(next, map(branches.get, key, repeat(otherwise or repeat(None))))
+
+
+def type_key(value: Query) -> Query:
+    """A class's own hash could be the job's code, so classes go by their id."""
+    return ask(id, ask(type, value))
+
+
+class _Unbinding:
+    """Lives on the C stack during a read, so that it cleans up even when the query raises."""
+
+    __slots__ = ()
+    __del__ = staticmethod(_bound.clear)
+
+
+class _CollectorPause:
+    """Before Python 3.12 any allocation may start a collection, which runs Python code."""
+
+    __slots__ = ()
+    __init__ = staticmethod(gc.disable)
+    __del__ = staticmethod(partial(next, together(ask(_bound.clear), ask(gc.enable))))
+
+
+if sys.version_info >= (3, 12):
+    _GUARD = ask(_Unbinding)
+else:
+    _GUARD = choose(ask(gc.isenabled), {True: ask(_CollectorPause)}, ask(_Unbinding))
+
+# What a query raises when its way no longer leads to what it did.
+MOVED_ON = (LookupError, TypeError, ValueError, AttributeError, RuntimeError)
+
+
+def read(query: Query) -> Any:
+    return next(map(_second, _GUARD, query))
