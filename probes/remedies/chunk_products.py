@@ -1,153 +1,233 @@
 """PyTorch products with an expanded operand.
 
 Their backward pass makes one gradient of the operand for each row of the batch, and then sums
-them. Multiplying by the operand itself folds the batch into one product, whose gradient is the
-sum already. That needs less memory than any chunk size would, and less time.
+them. Here that product is put off until its use is known. The sum takes one smaller product, which
+needs less memory than chunks of any size. Any other use, such as a hook's, gets the whole of it.
 """
 
 from __future__ import annotations
 
 import math
 import re
+import string
+from collections.abc import Iterator
+from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
-from ..frames import imported, user_site
+from ..frames import imported
+from .chunk_activations import QuietMode
+from .saved_tensors import is_plain, nodes_behind, unseen
 
 if TYPE_CHECKING:
     from .chunk import Chunk
 
-_PLAIN_VIEW = re.compile(
-    r"(Expand|T|Transpose|Permute|View|ReshapeAlias|Unsqueeze|Squeeze|Slice|Select|Alias)Backward\d"
+torch = imported("torch")
+aten, _pytree = torch.ops.aten, imported("torch.utils._pytree")
+MAX_NODES = 50_000
+# A search of the graph that finds nothing is repeated for a few passes in many.
+SEARCHES, PASSES_BETWEEN = 8, 200
+_REARRANGING = re.compile(
+    r"(T|Transpose|Permute|View|UnsafeView|ReshapeAlias|Unsqueeze|Squeeze|Clone|ToCopy)Backward\d"
 )
-_EQUATION = re.compile(r"[a-zA-Z]+(,[a-zA-Z]+)+->[a-zA-Z]*")
+_VIEWS = {aten.view, aten._unsafe_view, aten._reshape_alias, aten.permute, aten.transpose}
+_VIEWS |= {aten.squeeze, aten.unsqueeze, aten.t}
 
 
-def _without_expansion(tensor: Any, dims: list[int]) -> Any:
-    """The same values with those dimensions of size 1, taken anew from the tensor's base.
+class _Product:
+    def __init__(self, left: Any, right: Any, dtype: Any) -> None:
+        self.left, self.right, self.dtype = left, right, dtype
+        self.whole: Any = None
 
-    A slice of the expanded tensor would not do: its backward pass makes the full gradient too.
-    """
-    base = tensor._base
-    if base is None or not base.requires_grad or tensor._backward_hooks or tensor.retains_grad:
+
+class _Deferred(torch.Tensor):  # type: ignore[misc,name-defined]
+    """A batched product that has not been computed. `form` is a view of it, with no data."""
+
+    @staticmethod
+    def __new__(cls: Any, product: _Product, form: Any) -> Any:
+        options = {"strides": form.stride(), "dtype": product.dtype, "device": product.left.device}
+        self = torch.Tensor._make_wrapper_subclass(cls, form.shape, **options)
+        self.product, self.form = product, form
+        return self
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*_computed(args), **_computed(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, kind, self = kwargs or {}, operator.overloadpacket, args[0]
+        if type(self) is _Deferred and self.product.whole is None:
+            product = self.product
+            if kind in _VIEWS and operator is not aten.view.dtype:
+                return _Deferred(product, operator(self.form, *args[1:], **kwargs))
+            if kind is aten._to_copy and kwargs.get("device") in (None, product.left.device):
+                dtype = kwargs.get("dtype") or product.dtype
+                return _Deferred(_Product(product.left, product.right, dtype), self.form)
+            if operator is aten.sum.dim_IntList and args[1] and not kwargs:
+                summed = _folded(product, self.form, *args[1:])
+                if summed is not None:
+                    return summed
+        return operator(*_computed(args), **_computed(kwargs))
+
+
+def _computed(values: Any) -> Any:
+    def compute(value: Any) -> Any:
+        if type(value) is not _Deferred:
+            return value
+        product = value.product
+        with unseen():
+            if product.whole is None:  # kept, since a hook may change it in place
+                product.whole = torch.bmm(product.left, product.right).to(product.dtype)
+            return product.whole.as_strided(value.form.shape, value.form.stride())
+
+    return _pytree.tree_map(compute, values)
+
+
+def _folded(product: _Product, form: Any, dims: list[int], keepdim: bool = False) -> Any:
+    """The sum over dimensions of the batch, or None if it is over anything else."""
+    left, right, dims = product.left, product.right, [dim % form.dim() for dim in dims]
+    block, strides = left.shape[1] * right.shape[2], list(form.stride())
+    real = [dim for dim in range(form.dim()) if form.shape[dim] > 1]
+    batch = sorted((dim for dim in real if strides[dim] >= block), key=lambda dim: -strides[dim])
+    sizes = [form.shape[dim] for dim in batch]
+    if math.prod(sizes) != len(left) or any(dim in dims for dim in real if dim not in batch):
         return None
-    node = tensor.grad_fn
-    while node is not base.grad_fn and getattr(node, "variable", None) is not base:
-        # Anything else on the way, such as a gradient reversal, would be skipped.
-        if node is None or not _PLAIN_VIEW.fullmatch(node.name()):
-            return None
+    kept, letters = [dim for dim in batch if dim not in dims], string.ascii_uppercase
+    before, after = ("".join(letters[dim] for dim in each) for each in (batch, kept))
+    operands = (each.reshape(*sizes, *each.shape[1:]) for each in (left, right))
+    with unseen():
+        result = torch.einsum(f"{before}ij,{before}jk->{after}ik", *operands)
+        result = result.to(product.dtype).contiguous()
+        for position, dim in enumerate(kept):
+            strides[dim] = result.stride(position)
+        shape = [1 if dim in dims else size for dim, size in enumerate(form.shape)]
+        result = result.as_strided(shape, strides)
+        return result if keepdim else result.squeeze(dims)
+
+
+def _expansion_behind(node: Any) -> tuple[Any, bool]:
+    """The expansion that made an operand, if one did, and whether it was then copied."""
+    is_copied = False
+    while node is not None:
+        name = node.name()
+        if name == "ExpandBackward0":
+            known = getattr(node, "_input_metadata", None)
+            if not known or math.prod(known[0].shape) > math.prod(node._saved_self_sym_sizes):
+                return node, is_copied
+        elif not _REARRANGING.fullmatch(name):
+            break
+        is_copied = is_copied or name == "CloneBackward0"
         node = node.next_functions[0][0]
-    if not base.is_contiguous() or base.dtype != tensor.dtype:
-        return None
-    sizes = [1 if dim in dims else size for dim, size in enumerate(tensor.shape)]
-    return base.as_strided(sizes, tensor.stride(), tensor.storage_offset())
+    return None, False
+
+
+def expanded_operands(node: Any, budget: int) -> Iterator[tuple[int, bool]]:
+    """Of a product: each one's position, and whether the forward pass copied it."""
+    for position, (earlier, _) in enumerate(node.next_functions):
+        if node.name() == "BmmBackward0":
+            expansion, is_copied = _expansion_behind(earlier)
+            known = getattr(expansion, "_input_metadata", None)
+            size = math.prod(known[0].shape) * known[0].dtype.itemsize if known else math.inf
+            if expansion is not None and size > budget:
+                yield position, is_copied
+
+
+class _Deferring(QuietMode):
+    """Is on while one product's node runs. The engine itself restores the modes after an error."""
+
+    def __init__(self, remedy: Chunk, positions: list[int]) -> None:
+        super().__init__()
+        self._remedy, self._positions = remedy, positions
+
+    def before_node(self, _: Any) -> None:
+        self.__enter__()
+
+    def after_node(self, gradients: Any, _: Any) -> Any:
+        self.__exit__()
+        return tuple(g if n in self._positions else _computed(g) for n, g in enumerate(gradients))
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # With gradients on, this is a second derivative, or a checkpoint of the job's own.
+        may_defer = operator is aten.bmm.default and not torch.is_grad_enabled()
+        deferred = self._remedy.guarded(self._defer, *args) if may_defer else None
+        return operator(*args, **(kwargs or {})) if deferred is None else deferred
+
+    def _defer(self, left: Any, right: Any) -> Any:
+        if not (is_plain(left) and is_plain(right)) or not left.is_floating_point():
+            return None
+        shape = len(left), left.shape[1], right.shape[2]
+        is_large = math.prod(shape) * left.element_size() > self._remedy.budget(left.is_cuda)
+        if not is_large or math.prod(shape) < left.numel() + right.numel():
+            return None
+        self._remedy.say("chunk sums an expanded operand's gradient without its expansion.")
+        product = _Product(left.clone(), right.clone(), left.dtype)
+        return _Deferred(product, torch.empty(shape, device="meta"))
 
 
 class Products:
-    def __init__(self, remedy: Chunk, torch: Any) -> None:
-        self._remedy, self._torch = remedy, torch
-        self._einsum = torch.einsum
+    def __init__(self, remedy: Chunk) -> None:
+        self._remedy, self._fruitless = remedy, 0
 
-    def install(self) -> None:
-        torch, patches = self._torch, self._remedy.patches
-        for name in ("bmm", "matmul"):
-            patches.add(torch, name, self._layer_for(self._product, name))
-            # TorchScript knows its built-in functions by identity.
-            imported("torch.jit._builtins")._register_builtin(getattr(torch, name), f"aten::{name}")
-        for name in ("bmm", "matmul", "__matmul__"):
-            patches.add(torch.Tensor, name, self._layer_for(self._product, name))
-        patches.add(torch, "einsum", self._layer_for(self._contraction, "einsum"))
-        imported("torch.jit._builtins")._register_builtin(torch.einsum, "aten::einsum")
-
-    def _layer_for(self, rewrite: Any, name: str) -> Any:
-        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = None if kwargs else self._remedy.guarded(rewrite, name, args)
-            return proceed(*args, **kwargs) if result is None else result
-
-        return layer
-
-    def _are_plain(self, operands: Any) -> bool:
-        torch = self._torch
-        return torch.is_grad_enabled() and all(
-            type(each) in (torch.Tensor, torch.nn.Parameter)
-            and each.layout is torch.strided
-            and not each.is_nested
-            for each in operands
-        )
-
-    def _is_over_budget(self, operand: Any, elements: int, name: str) -> bool:
-        size = elements * operand.element_size()
-        if not operand.requires_grad or size <= self._remedy.budget(operand.is_cuda):
-            return False
-        site = user_site()
-        return self._remedy.is_wanted(name, site[2] if site else "")
-
-    def _product(self, name: str, operands: Any) -> Any:
-        if len(operands) != 2 or not self._are_plain(operands):
-            return None
-        left, right = operands
-        if left.dim() < 3 or left.dim() != right.dim() or left.shape[-1] != right.shape[-2]:
-            return None
-        sizes = list(zip(left.shape[:-2], right.shape[:-2]))
-        if name == "bmm" and (left.dim() != 3 or sizes[0][0] != sizes[0][1]):
-            return None
-        if any(a != b and 1 not in (a, b) for a, b in sizes) or not self._agree(left, right):
-            return None
-        batch = math.prod(max(pair) for pair in sizes)
-        for index, (operand, other) in enumerate((operands, operands[::-1])):
-            shared = [
-                dim
-                for dim in range(len(sizes))
-                if other.shape[dim] > 1 and (operand.shape[dim] == 1 or operand.stride(dim) == 0)
-            ]
-            if shared and self._is_over_budget(
-                operand, batch * math.prod(operand.shape[-2:]), name
-            ):
-                expanded = [dim for dim in shared if operand.shape[dim] > 1]
-                small = _without_expansion(operand, expanded) if expanded else operand
-                if small is not None:
-                    pair = (other, small) if index else (small, other)
-                    return self._folded("...ij,...jk->...ik", pair)
-        return None
-
-    def _agree(self, left: Any, right: Any) -> bool:
-        """A call that would raise must raise from the job's own path."""
-        torch = self._torch
+    def backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
+        handles: list[Any] = []
+        self._remedy.guarded(self._hook_products, outputs, handles)
         try:
-            casts = torch.is_autocast_enabled(left.device.type)
-        except TypeError:  # before PyTorch 2.4
-            casts = torch.is_autocast_enabled() if left.is_cuda else torch.is_autocast_cpu_enabled()
-        return bool(left.device == right.device and (casts or left.dtype == right.dtype))
+            result = proceed(outputs, *args, **kwargs)
+        finally:
+            for handle in handles:
+                handle.remove()
+        return _computed(result) if handles else result
 
-    def _contraction(self, name: str, args: Any) -> Any:
-        if len(args) < 3 or type(args[0]) is not str or not self._are_plain(args[1:]):
-            return None
-        equation, operands = args[0].replace(" ", ""), list(args[1:])
-        terms = equation.partition("->")[0].split(",")
-        if not _EQUATION.fullmatch(equation) or [*map(len, terms)] != [o.dim() for o in operands]:
-            return None
-        for index, (term, operand) in enumerate(zip(terms, operands)):
-            elsewhere = {
-                (label, size)
-                for other in range(len(terms))
-                if other != index
-                for label, size in zip(terms[other], operands[other].shape)
-            }
-            dims = [
-                dim
-                for dim, size in enumerate(operand.shape)
-                if size > 1 and operand.stride(dim) == 0 and (term[dim], size) in elsewhere
+    def _hook_products(self, outputs: Any, handles: list[Any]) -> None:
+        self._fruitless += 1
+        if self._fruitless % PASSES_BETWEEN > SEARCHES or not self._remedy.may_fold_products():
+            return
+        with unseen():
+            heads = [getattr(each, "grad_fn", None) for each in _pytree.tree_flatten(outputs)[0]]
+        for node in islice(nodes_behind(heads, lambda _: False), MAX_NODES):
+            found = [
+                position for position, _ in expanded_operands(node, self._remedy.budget(False))
             ]
-            if (
-                dims
-                and len(set(term)) == len(term)
-                and self._is_over_budget(operand, operand.numel(), name)
-            ):
-                operands[index] = _without_expansion(operand, dims)
-                return None if operands[index] is None else self._folded(equation, operands)
-        return None
+            if found:
+                mode, self._fruitless = _Deferring(self._remedy, found), 0
+                handles.append(node.register_prehook(mode.before_node))
+                handles.append(node.register_hook(mode.after_node))
 
-    def _folded(self, equation: str, operands: Any) -> Any:
-        self._remedy.say("chunk multiplies by an expanded operand without its expansion.")
-        result = self._einsum(equation, *operands)
+
+class Broadcasts(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
+    """Spares the copy that `matmul` makes of an operand that it broadcasts in several dimensions.
+
+    That expansion is `matmul`'s own, so the job has no name for it.
+    """
+
+    def __init__(self, remedy: Chunk) -> None:
+        super().__init__()
+        self._remedy = remedy
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_matmul = function in (torch.matmul, torch.Tensor.matmul, torch._C._TensorBase.matmul)
+        result = self._remedy.guarded(self._fold, *args) if is_matmul and not kwargs else None
+        return function(*args, **(kwargs or {})) if result is None else result
+
+    def _fold(self, left: Any, right: Any) -> Any:
+        if not (is_plain(left) and is_plain(right)) or min(left.dim(), right.dim()) < 3:
+            return None
+        # Beneath a mode of the job's, it must see the call that was written.
+        if torch._C._len_torch_function_stack() or not torch.is_grad_enabled():
+            return None
+        pairs = list(zip_longest(left.shape[-3::-1], right.shape[-3::-1], fillvalue=1))
+        is_valid = all(a == b or 1 in (a, b) for a, b in pairs) and left.device == right.device
+        if not is_valid or left.shape[-1] != right.shape[-2] or left.dtype != right.dtype:
+            return None
+        batch = math.prod(max(pair) for pair in pairs)
+        copies = (
+            batch * math.prod(each.shape[-2:]) * each.element_size()
+            for each in (left, right)
+            if math.prod(each.shape[:-2]) < batch
+        )
+        if max(copies, default=0) <= self._remedy.budget(left.is_cuda):
+            return None
+        self._remedy.say("chunk multiplies by a broadcast operand without its expansion.")
+        result = torch.einsum("...ij,...jk->...ik", left, right)
         # A fresh tensor, as the job's own call gives, which it may view or change in place.
-        return result.clone(memory_format=self._torch.contiguous_format)
+        return result.clone(memory_format=torch.contiguous_format)

@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from mlwatch.recording.records import RemedyEvent
+from mlwatch.recording.records import Notice, RemedyEvent
 from mlwatch.session import Session
 from tests.generated.program import load_generator
 from tests.helpers import Job, wait_until
@@ -28,7 +28,7 @@ ONE_THREAD = dict.fromkeys(
 class Trial:
     seed: int
     source: str
-    state: str  # applied, fell back (after it was applied), refused or failed
+    state: str  # applied, armed only, fell back (after it was applied), refused or failed
     detail: str
     problems: list[str]
 
@@ -71,8 +71,19 @@ def write(path, text):
 
 
 class Bench:
-    def __init__(self, generator, folder, job, session):
-        self._generator, self._folder, self._job, self._session = generator, folder, job, session
+    def __init__(self, generator, folder, job):
+        self._generator, self._folder, self._job, self._session = generator, folder, job, None
+
+    def _attach(self):
+        self.close()
+        self._session = Session.attach(
+            self._job.pid, self._folder / "session.mlwatch", overwrite=True, investigate=False
+        )
+        assert self._session.wait_for_probe() is None
+
+    def close(self):
+        if self._session:
+            self._session.close()
 
     def _said(self, *words):
         return next((line for line in self._job.lines if line.startswith(words)), None)
@@ -91,6 +102,8 @@ class Bench:
             return answer.result()
 
     def run(self, seed):
+        if self._session is None or getattr(self._generator, "READS_SOURCE", False):
+            self._attach()
         program = self._generator.generate(random.Random(seed))
         path = write(self._folder / f"program_{seed}.py", program.source)
         fields = ("rounding", "steps_before", "more_steps", "steps_after_undo")
@@ -98,6 +111,7 @@ class Bench:
         self._job.tell(json.dumps({"path": str(path)} | {n: getattr(program, n) for n in fields}))
         self._wait_for("stepping", "ended")
         earlier_events = len(self._session.recording.records(RemedyEvent))
+        earlier_notices = len(self._session.recording.records(Notice))
         answer = self._apply(program.options)
         self._job.tell("answered")
         self._wait_for("paused", "ended")
@@ -117,6 +131,10 @@ class Bench:
         ending = next((event for event in events if event.state == "failed"), None)
         if state == "applied" and ending:
             state, detail = "fell back", ending.detail
+        notices = self._session.recording.records(Notice)[earlier_notices:]
+        sign = getattr(self._generator, "ACTED", None)
+        if state == "applied" and sign and not any(sign in each.text for each in notices):
+            state = "armed only"
         return Trial(seed, program.source, state, detail, problems)
 
 
@@ -132,7 +150,4 @@ def open_bench(name):
         job = Job(main, *generator.IMPORTS, env=os.environ | ONE_THREAD | {"PYTHONPATH": paths})
         stack.callback(job.kill)
         job.wait_for("ready")
-        session = Session.attach(job.pid, folder / "session.mlwatch", investigate=False)
-        stack.callback(session.close)
-        assert session.wait_for_probe() is None
-        yield Bench(generator, folder, job, session)
+        yield stack.enter_context(contextlib.closing(Bench(generator, folder, job)))

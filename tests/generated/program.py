@@ -1,7 +1,9 @@
 """What a generator makes, and where generators are found.
 
 A generator is a module in `generators/` with `REMEDY`, `IMPORTS` (what the child loads once) and
-`generate(rng) -> Program`. `QUICK` may say how many programs `make test` tries.
+`generate(rng) -> Program`. `QUICK` may say how many programs `make test` tries. For a remedy
+that is only armed at first, `ACTED` is part of the notice that it gives once it changes something.
+`READS_SOURCE` gives each program a session of its own, since one remembers the files it has read.
 
 A program seeds itself, and loops with `for step in steps():`. It imports from `harness`:
 

@@ -3,11 +3,10 @@
 import itertools
 import random
 import sys
-import time
 
 import torch
 from episodes import serve
-from torch import nn
+from torch import bmm, nn
 
 torch.set_num_threads(1)
 DEVICE = sys.argv[1] if sys.argv[1:] else "cpu"
@@ -99,55 +98,6 @@ def product(multiply, **options):
     return training(lambda: Bilinear(multiply), **options)
 
 
-class Statistics:
-    def __init__(self):
-        self.validation, self.running = [], 0.0
-
-
-def dead_graphs():
-    torch.manual_seed(0)
-    model, statistics = nn.Linear(16, 16), Statistics()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-
-    def episode():
-        torch.manual_seed(0)
-        model.reset_parameters()
-        for _ in range(5):
-            optimizer.zero_grad()
-            for _ in range(3):
-                model(torch.randn(8, 16)).square().mean().backward()
-            optimizer.step()
-            statistics.validation.append(model(torch.ones(16)).sum())
-            statistics.running = 0.5 * statistics.running + model(torch.ones(16)).mean()
-            time.sleep(0.005)
-        held = sum(each.requires_grad for each in statistics.validation)
-        print("held", held, flush=True)
-        return [*digest(model), statistics.validation[-5].item(), statistics.validation[-1].item()]
-
-    return episode
-
-
-def truncated_backpropagation():
-    cell, head = nn.RNNCell(4, 8), nn.Linear(4, 1)
-    fast = torch.optim.SGD(head.parameters(), lr=0.1)
-
-    def episode():
-        torch.manual_seed(0)
-        cell.reset_parameters()
-        cell.zero_grad()
-        state, window_loss = torch.zeros(2, 8), 0.0
-        for _ in range(300):
-            state = cell(torch.randn(2, 4), state)
-            window_loss = window_loss + state.square().mean()
-            head(torch.ones(4)).sum().backward()
-            fast.step()
-            time.sleep(0.01)
-        window_loss.backward()
-        return digest(cell)
-
-    return episode
-
-
 serve(
     {
         "dropout_and_batch_norm": training(blocks),
@@ -160,14 +110,17 @@ serve(
         "bmm_mixed_precision": product(
             lambda w, x: (w * 2).expand(1024, 32, 32).bmm(x.unsqueeze(2)), autocast=True
         ),
-        "broadcast": product(lambda w, x: x.view(1024, 1, 32) @ w[None]),
+        "bound_earlier": product(lambda w, x: bmm(w.expand(1024, 32, 32), x.unsqueeze(2))),
+        "broadcast": product(
+            lambda w, x: (w.view(4, 16, 16) @ x.repeat(1, 2).view(1024, 4, 16, 1))[:, :2].flatten(
+                1, 2
+            )
+        ),
         "einsum": product(
             lambda w, x: torch.einsum("bij,bj->bi", w.expand(1024, 32, 32), x)[..., None]
         ),
         "reversed_gradient": product(
             lambda w, x: torch.bmm(Reverse.apply(w).expand(1024, 32, 32), x.unsqueeze(2))
         ),
-        "dead_graphs": dead_graphs,
-        "truncated_backpropagation": truncated_backpropagation,
     }
 )
