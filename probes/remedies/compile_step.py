@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import _thread
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +10,11 @@ from ..steps import GRADIENT, OPTIMIZER
 from ..tensorflow_parts import BACKPROP, is_eager, keras_class, part
 from ..variables import locals_of
 from .base import Refusal, Remedy
-from .compiled import CompiledStep
-from .purity import Impure
+from .compile_code import Unfit
+from .compiled import CompiledStep, Done, check_names
 from .redirection import Redirection
 
 LOOK_S = 20.0
-TRIAL_CALLS = 3
 
 
 def _function_of(frame: types.FrameType) -> Any:
@@ -36,13 +36,14 @@ def _function_of(frame: types.FrameType) -> Any:
 class CompileStep(Remedy):
     name = "compile-step"
     _redirection: Redirection | None = None
+    _step: CompiledStep | None = None
     _function: Any = None
 
     def prepare(self) -> Iterator[float]:
         if not imported("tensorflow"):
             raise Refusal("The job does not use TensorFlow.")
         self._stack_at_tape: list[tuple[int, Any]] = []
-        self._clock, self._gradients, self._calls = GRADIENT, 0, 0
+        self._clock, self._gradients = GRADIENT, 0
         tape = part(BACKPROP).GradientTape
         self.after(tape, "__enter__", self._tape_opened)
         self.after(tape, "gradient", self._differentiated)
@@ -62,11 +63,10 @@ class CompileStep(Remedy):
         self.patches.remove()
         code = self._function.__code__
         self.target, self.site = code.co_name, (code.co_filename, code.co_firstlineno, code.co_name)
-        self._step = CompiledStep(Redirection.copy_of(self._function))
         try:
-            self._step.inspect({})
-        except Impure as impure:
-            raise self._refusal(impure) from None
+            check_names(self._function)
+        except Unfit as unfit:
+            raise self._refusal(unfit) from None
 
     def _refusal(self, why: Exception) -> Refusal:
         return Refusal(f"Compiling {self.target} could change the job's results: {why}.")
@@ -97,31 +97,47 @@ class CompileStep(Remedy):
 
     def install(self) -> None:
         self.waiting_for = f"the job to call {self.target} again (its loop may be inside it)"
+        self._original = Redirection.copy_of(self._function)
+        self._step = CompiledStep(self._original)
+        self._record = part("tensorflow.python.eager.record")
+        self._callers: list[int] = []
         self._redirection = Redirection(self._function, self._call)
 
     def remove(self) -> None:
         super().remove()
         if self._redirection:
             self._redirection.undo()
+        self._function = self._step = self._redirection = None  # they hold the job's objects
 
-    def _call(self, *args: Any, **kwargs: Any) -> Any:
+    def fail(self, error: Exception) -> None:
+        super().fail(self._refusal(error) if type(error) is Unfit else error)
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         step = self._step
         # Under another tape or trace, the job may need the step's ops one by one.
-        if not self.active or not is_eager() or step.is_watched():
-            return step.original(*args, **kwargs)
-        done = self.guarded(self._run_compiled, args, kwargs)
-        if done is None:
-            return step.original(*args, **kwargs)
-        # The optimizer's own Python code no longer runs, so its clock would stop.
-        self.guarded(self.steps.tick, self._clock, id(self))
-        return done[0]
-
-    def _run_compiled(self, args: Any, kwargs: Any) -> tuple[Any] | None:
+        if step is None or not is_eager() or self._record.could_possibly_record():
+            return self._original(*args, **kwargs)
         try:
-            result = self._step.run(args, kwargs, strict=self.pending)
-        except Impure as impure:
-            raise self._refusal(impure) from None
-        self._calls += 1
-        if self._calls >= TRIAL_CALLS and self.waiting_for:
+            self._callers.append(_thread.get_ident())
+            if len(self._callers) > 1:  # the step calls itself, or two threads are in it
+                return self._original(*args, **kwargs)
+            return self._take_turn(step, args, kwargs)
+        finally:
+            self._callers.pop()
+
+    def _take_turn(self, step: CompiledStep, args: Any, kwargs: Any) -> Any:
+        turn = self.guarded(step.begin, args, kwargs)
+        if turn is None:
+            return step.original(*args, **kwargs)
+        if type(turn) is Done:
+            # The optimizer's own Python code no longer runs, so its clock would stop.
+            self.guarded(self.steps.tick, self._clock, id(self))
+            return turn.result
+        # Not guarded: what the job's own step raises is the job's.
+        with turn.around:
+            result = step.original(*args, **kwargs)
+        if self.active:
+            self.guarded(turn.check, result)
+        if self.active and step.has_passed_a_trial and self.waiting_for:
             self.detail, self.waiting_for = f"{self.target} now runs under tf.function.", None
-        return (result,)
+        return result

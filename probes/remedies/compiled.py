@@ -1,183 +1,192 @@
-"""A step under tf.function, with checks that its trace still stands for the Python code."""
+"""A step under tf.function, for as long as a trace is shown to stand for its Python code.
+
+Each case, which is one form of arguments in one Python state, goes through three stages:
+
+1. The eager step runs, watched. It must change no Python state, and reach nothing outside.
+2. When the case comes again, it is traced and tried on copies of the variables. The eager step
+   runs once more, and must give the same.
+3. From then on the graph runs, whenever all that the step can reach is as it was.
+"""
 
 from __future__ import annotations
 
-import sys
-import types
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
-from ..frames import imported, is_user_file
+from ..frames import imported, other_threads, user_frame
 from ..part import describe
-from ..tensorflow_parts import has_seeded_draw, part
-from .purity import Impure, Inspection
+from ..patching import raised_by_signal_handler
+from .compile_code import Unfit
+from .compile_graph import Graph
+from .compile_reach import Reach
+from .compile_settings import add_settings, global_counters
+from .compile_snapshot import Snapshot, is_same
+from .compile_values import Values
+from .compile_watch import Stop, Watch, signal_handlers
 
-MAX_TRACES = 12
-_SIMPLE = (int, float, bool, str, type(None))
-# Keras changes these by itself, and they do not shape the computation.
-_BOOKKEEPING = ("_called", "built", "_self_update_uid", "_auto_track_sub_layers")
-
-
-class _Trace:
-    def __init__(self, tf: Any, concrete: Any, inspection: Inspection) -> None:
-        self.concrete, self.inspection = concrete, inspection
-        self.frozen = _outside_values(inspection)
-        self.variables = list(concrete.variables)
-        read = tf.function(lambda: [each.read_value() for each in self.variables], autograph=False)
-        self.snapshot = read.get_concrete_function()
+# Each new case costs as much as some tens of eager steps, which this many compiled ones repay.
+MAX_CASES, FIRST_CASES, REPAYING_CALLS = 12, 5, 100
+# A case keeps the objects of its state alive, so it goes soon after another has replaced it.
+STALE_CALLS = 20
 
 
-class _Same:
-    """Compares by identity, and keeps its object alive so that the identity stays its own."""
-
-    def __init__(self, thing: Any) -> None:
-        self.thing = thing
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.thing is self.thing
-
-    def __hash__(self) -> int:
-        return id(self.thing)
+class Done(NamedTuple):
+    result: Any
 
 
-def _fingerprint(value: Any) -> Any:
-    if type(value) in _SIMPLE:
-        return type(value), value
-    if isinstance(value, dict):
-        return tuple((key, _fingerprint(item)) for key, item in value.items())
-    if isinstance(value, (list, tuple)):
-        return tuple(map(_fingerprint, value))
-    return _Same(value)
+class EagerTurn(NamedTuple):
+    """The caller runs the job's own step within `around`, and gives its result to `check`."""
+
+    around: AbstractContextManager[None]
+    check: Callable[[Any], None]
 
 
-def _outside_values(inspection: Inspection) -> dict[str, Any]:
-    """Everything that tracing froze: Python values, and settings such as a layer's `trainable`."""
-    values = {name: _fingerprint(read()) for name, read in inspection.readers.items()}
-    for number, thing in enumerate(inspection.framework_objects):
-        values[f"{number} a setting of {type(thing).__name__}"] = [
-            item
-            for item in getattr(thing, "__dict__", {}).items()
-            if type(item[1]) in _SIMPLE and item[0] not in _BOOKKEEPING
-        ]
-    return values
+def check_names(function: Any) -> None:
+    """Raises what can be told without running the step."""
+    reach = Reach(Snapshot())
+    reach.add(function, function.__name__)
+    reach.enter(function.__code__, function.__globals__)
+
+
+class _Case:
+    def __init__(self, function: Any, arguments: Values) -> None:
+        self.key, self.objects = arguments.key, tuple(arguments.objects)
+        self.state = Snapshot()
+        self.reach = Reach(self.state)
+        self.graph: Graph | None = None  # once it has passed its trial
+        self.last_used = 0
+        add_settings(self.state)
+        self.reach.add(function, function.__name__)
+        code, (args, kwargs) = function.__code__, arguments.whole
+        named = [*zip(code.co_varnames[: code.co_argcount], args), *kwargs.items()]
+        names = {id(value): name for name, value in named}
+        for each in self.objects:
+            self.reach.add(each, names.get(id(each), "an argument"))
+
+    def difference(self, arguments: Values) -> str | None:
+        if not is_same(self.objects, tuple(arguments.objects)):
+            return "its arguments"
+        return self.state.change()
+
+    def check_result(self, result: Values, arguments: Values) -> None:
+        tf = imported("tensorflow")
+        if not all(isinstance(each, tf.Tensor) for each in result.data):
+            raise Unfit("it returns an array, which would become a tensor")
+        for each in result.objects:
+            if not self.reach.holds(each):
+                raise Unfit(f"it returns a new {type(each).__name__}")
+        given = set(map(id, arguments.containers))
+        for each in result.containers:
+            if not isinstance(each, tuple) and (id(each) in given or self.reach.holds(each)):
+                raise Unfit(f"it returns a {type(each).__name__} that the job shares")
 
 
 class CompiledStep:
     def __init__(self, original: Any) -> None:
-        self.original, self._tf = original, imported("tensorflow")
-        self._record, self._array = (
-            part("tensorflow.python.eager.record"),
-            imported("numpy").ndarray,
-        )
-        self._traces: dict[Any, _Trace] = {}
-        self._traced = 0
+        self.original = original
+        self.has_passed_a_trial = False
+        self._cases: list[_Case] = []  # the last used first
+        self._calls = 0
+        self._unpaid_cases = 0.0
 
-    def is_watched(self) -> bool:
-        return bool(self._record.could_possibly_record())
+    def begin(self, args: Any, kwargs: Any) -> Done | EagerTurn:
+        """If this raises, the job's state is as it was."""
+        arguments = Values((args, kwargs))
+        self._calls += 1
+        case, difference = self._find(arguments)
+        if case is None:
+            self._unpaid_cases += 1
+            if self._unpaid_cases > (MAX_CASES if self.has_passed_a_trial else FIRST_CASES):
+                raise Unfit(f"it would be traced again and again, for changes in {difference}")
+            return self._watch(_Case(self.original, arguments), arguments)
+        self._use(case)
+        if any(map(case.reach.holds, arguments.data)):
+            raise Unfit("it is given a tensor or an array that it also reads by another name")
+        if case.graph is None:
+            return self._try(case, arguments)
+        self._unpaid_cases = max(self._unpaid_cases - 1 / REPAYING_CALLS, 0.0)
+        return Done(case.graph.run(arguments.data))
 
-    def inspect(self, objects: dict[str, Any]) -> Inspection:
-        inspection = Inspection(("tensorflow", "keras", "tf_keras"))
-        inspection.of_function(self.original, objects)
-        return inspection
+    def _find(self, arguments: Values) -> tuple[_Case | None, str]:
+        """The case that fits, or else what keeps the last one from fitting."""
+        differences = []
+        for case in self._cases:
+            if case.key == arguments.key:
+                difference = case.difference(arguments)
+                if difference is None:
+                    return case, ""
+                differences.append(difference)
+        return None, differences[0] if differences else "its arguments"
 
-    def _is_data(self, value: Any) -> bool:
-        return isinstance(value, (self._tf.Tensor, self._array))
+    def _use(self, case: _Case) -> None:
+        case.last_used = self._calls
+        others = [
+            other
+            for other in self._cases
+            if other is not case
+            and (other.last_used > self._calls - STALE_CALLS or other.key != case.key)
+        ]
+        self._cases = [case, *others][:MAX_CASES]
 
-    def _split(self, value: Any, data: list[Any]) -> Any:
-        """A key for the call, with its tensors and arrays moved out into `data`."""
-        if self._is_data(value):
-            data.append(value)
-            return type(value), tuple(value.shape), value.dtype.name
-        if type(value) is dict:
-            return dict, tuple((key, self._split(item, data)) for key, item in value.items())
-        if isinstance(value, (list, tuple)) and type(value).__module__ == "builtins":
-            return type(value), tuple(self._split(item, data) for item in value)
-        return _fingerprint(value)
+    def _watch(self, case: _Case, arguments: Values) -> EagerTurn:
+        watch, unread = Watch(case.reach, tracing=False), global_counters()
+        for each in arguments.data:
+            if type(each) is imported("numpy").ndarray:
+                unread.add_array("an array that it is given", each)
 
-    def _merge(self, value: Any, data: list[Any]) -> Any:
-        if self._is_data(value):
-            return data.pop(0)
-        if type(value) is dict:
-            return {key: self._merge(item, data) for key, item in value.items()}
-        if isinstance(value, (list, tuple)) and type(value).__module__ == "builtins":
-            return type(value)(self._merge(item, data) for item in value)
-        return value
+        def check(result: Any) -> None:
+            if watch.problem:
+                raise Unfit(watch.problem)
+            change = case.state.change() or unread.change()
+            if change or arguments.has_changed():
+                raise Unfit(f"it changes {change or 'its arguments'}")
+            case.check_result(Values(result), arguments)
+            self._use(case)
 
-    def run(self, args: Any, kwargs: Any, *, strict: bool) -> Any:
-        """If this raises, no variable has changed. `strict`: no Python value may have changed."""
-        data: list[Any] = []
-        key = self._split((args, kwargs), data)
-        trace = self._traces.get(key)
-        now = _outside_values(trace.inspection) if trace else {}
-        if trace is None or now != trace.frozen:
-            changed = next((n for n in now if trace and now[n] != trace.frozen[n]), None)
-            what = changed.partition(" ")[2] if changed else "its arguments"
-            if self._traced >= (2 if strict else MAX_TRACES):
-                raise Impure(f"it would have to be traced again and again, for changes in {what}")
-            self._traced += 1
-            trace = self._traces[key] = self._trace(args, kwargs, data)
-        inputs = [self._tf.convert_to_tensor(each) for each in data]
-        before = trace.snapshot()
-        try:
-            return trace.concrete(*inputs)
-        except Exception:
-            # Some of the step's updates may have run, and the job is about to make them all.
-            for variable, value in zip(trace.variables, before):
-                variable.assign(value)
-            raise
+        return EagerTurn(watch, check)
 
-    def _trace(self, args: Any, kwargs: Any, data: list[Any]) -> _Trace:
-        tf, code = self._tf, self.original.__code__
-        named = {**dict(zip(code.co_varnames[: code.co_argcount], args)), **kwargs}
-        leaves = {name: tf.nest.flatten(value) for name, value in named.items()}
-        objects = {n: v for n, v in named.items() if not any(map(self._is_data, leaves[n]))}
-        inspection = self.inspect(objects)
-        inspection.of_objects(
-            x for n in named if n not in objects for x in leaves[n] if not self._is_data(x)
-        )
-        pending = [(args, kwargs)]
+    def _try(self, case: _Case, arguments: Values) -> EagerTurn:
+        graph = self._trace(case, arguments)
+        trial = graph.try_on_copies(arguments.data)
 
-        def step(*tensors: Any) -> Any:
-            # A second trace means that the first made variables, which the step does each time.
-            if not pending:
-                raise Impure("it creates variables")
-            own_args, own_kwargs = self._merge(pending.pop(), list(tensors))
-            result = self._watching(inspection, own_args, own_kwargs)
-            if not all(
-                each is None or isinstance(each, tf.Tensor) for each in tf.nest.flatten(result)
-            ):
-                raise Impure("it returns Python values or variables, which would become tensors")
+        def check(result: Any) -> None:
+            trial.compare(Values(result))
+            case.graph, self.has_passed_a_trial = graph, True
+
+        return EagerTurn(trial, check)
+
+    def _trace(self, case: _Case, arguments: Values) -> Graph:
+        watch, counters = Watch(case.reach, tracing=True), global_counters()
+
+        def run_step(symbolic: Values) -> Any:
+            args, kwargs = symbolic.whole
+            with watch:
+                result = self.original(*args, **kwargs)
+            if symbolic.has_changed():
+                raise Unfit("it changes its arguments")
+            case.check_result(Values(result), symbolic)
             return result
 
-        specs = [tf.TensorSpec(each.shape, each.dtype) for each in data]
+        has_ended = False
         try:
-            concrete = tf.function(step, autograph=False).get_concrete_function(*specs)
-        except Impure:
-            raise
-        except Exception as error:
-            raise Impure(f"it cannot be traced ({describe(error)})") from None
-        graph = concrete.graph.as_graph_def()
-        nodes = [*graph.node, *(n for each in graph.library.function for n in each.node_def)]
-        if has_seeded_draw(nodes):
-            raise Impure("it draws from tf.random, whose seeded numbers differ under tf.function")
-        return _Trace(tf, concrete, inspection)
-
-    def _watching(self, inspection: Inspection, args: Any, kwargs: Any) -> Any:
-        """Stop the trace at the door of any of the user's functions that was not inspected."""
-
-        def on_event(frame: types.FrameType, event: str, _: Any) -> None:
-            code = frame.f_code
-            if event == "call" and code not in inspection.code and is_user_file(code.co_filename):
-                strangers.append(code.co_name)
-                raise Impure(f"it calls {code.co_name}, which could not be checked")
-
-        strangers: list[str] = []
-        if sys.getprofile() is not None:
-            raise Impure("a profiler is running")
-        sys.setprofile(on_event)
-        try:
-            result = self.original(*args, **kwargs)
+            graph = Graph(run_step, arguments)
+            has_ended = watch.problem is None
+        except (Stop, Exception) as error:
+            if type(error) is Unfit or raised_by_signal_handler(error):
+                raise
+            watch.problem = watch.problem or f"it cannot be traced ({describe(error)})"
         finally:
-            sys.setprofile(None)
-        if strangers:
-            raise Impure(f"it calls {strangers[0]}, which could not be checked")
-        return result
+            change = case.state.change() or counters.change()
+            # A whole trace of code that left no mark eagerly may have left none now either.
+            # The change would then be another thread's or a handler's, and must stay.
+            if change and (not has_ended or watch.met_new_code or _runs_alone()):
+                case.state.restore()
+                counters.restore()
+        if watch.problem or change:
+            raise Unfit(watch.problem or f"it saw {change} change while it was traced")
+        return graph
+
+
+def _runs_alone() -> bool:
+    return not signal_handlers() and not any(map(user_frame, other_threads().values()))

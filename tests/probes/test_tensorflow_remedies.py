@@ -55,7 +55,7 @@ def test_a_value_that_the_job_changes_is_never_frozen(job, case):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        ("python_counter", "attribute"),
+        ("python_counter", "changes self.count"),
         ("numpy_noise", "self.rng"),
         ("seeded_noise", "tf.random"),
         ("branch_on_a_tensor", "cannot be traced"),
