@@ -1,3 +1,9 @@
+"""Free what finished Keras models leave behind, and reset nothing.
+
+Keras's own `clear_session` is never called. It also empties TensorFlow's kernel cache, where each
+seeded random op keeps its place, and nothing tells which of those ran before the remedy came.
+"""
+
 from __future__ import annotations
 
 import gc
@@ -8,7 +14,7 @@ from typing import Any
 
 from .. import memory
 from ..frames import imported, other_threads, outward, user_site
-from ..tensorflow_parts import OPS, has_seeded_draw, is_eager, keras_class, part
+from ..tensorflow_parts import is_eager, keras_class
 from .base import Refusal, Remedy
 
 _LOOPS = ("fit", "evaluate", "predict")
@@ -34,16 +40,12 @@ class ClearSession(Remedy):
         self._package = next((name for name in ("tf_keras", "keras") if imported(name)), "")
         if not self._package:
             raise Refusal("The job does not use Keras, so it has no session to clear.")
-        self._keras = imported(self._package)
-        self._on_tensorflow = self._keras.backend.backend() == "tensorflow"
-        if self._on_tensorflow and not is_eager():
+        if imported(self._package).backend.backend() == "tensorflow" and not is_eager():
             raise Refusal(
-                "The job runs a TensorFlow 1 graph, which clearing would take from under it. "
+                "The job runs a TensorFlow 1 graph, which keeps every model built in it. "
                 "If that graph is growing, use reuse-ops."
             )
-        self._has_new_model, self._draws_by_kernel = True, False
-        self._clearings, self._due = 0, 0.0
-        self._seeded: dict[str, bool] = {}
+        self._has_new_model, self._due = True, 0.0
         yield from ()
 
     def install(self) -> None:
@@ -57,14 +59,9 @@ class ClearSession(Remedy):
         for name in _LOOPS:
             self.patches.add(model, name, self._before_loop)
         self.after_each_step(self._at_safe_point)
-        if self._on_tensorflow:
-            self.after(part("tensorflow.python.framework.random_seed"), "get_seed", self._seeding)
 
     def _built(self, *_: Any) -> None:
         self._has_new_model, self.site = True, user_site()
-
-    def _seeding(self, op_seed: Any = None) -> None:
-        self._draws_by_kernel = self._draws_by_kernel or (op_seed is not None and is_eager())
 
     def _before_loop(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.guarded(self._at_safe_point)
@@ -79,48 +76,9 @@ class ClearSession(Remedy):
             return
         self._has_new_model, before = False, memory.host_level()
         gc.collect()
-        if self._may_reset_kernels():
-            self._clear_keras()
         memory.trim_heap()
-        self._clearings += 1
         self._due = started + (monotonic() - started) / MOST_TIME_SHARE
         if self.pending:
             freed = max((before or 0) - (memory.host_level() or 0), 0)
             self.detail = f"Cleared, which freed {freed / 2**20:.0f} MiB."
             self.done_once("It repeats after each new model.")
-
-    def _may_reset_kernels(self) -> bool:
-        """Keras's clear_session also rewinds each seeded random op, which would repeat its draws.
-
-        Eager draws with a seed of their own show only by being watched, for one whole model.
-        """
-        context = memory.tensorflow_context() if self._on_tensorflow else None
-        if context is None or not self._clearings or self._draws_by_kernel:
-            return False
-        self._seeded = {
-            name: self._seeded[name]
-            if name in self._seeded
-            else has_seeded_draw(context.get_function_def(name).node_def)
-            for name in context.list_function_names()
-        }
-        return not any(self._seeded.values())
-
-    def _clear_keras(self) -> None:
-        state = imported(f"{self._package}.src.backend.common.global_state")
-        graphs = part(OPS)._default_graph_stack
-        others_in_keras = sum("keras" in f.f_code.co_filename for f in other_threads().values())
-        if (
-            state is None
-            or others_in_keras
-            or graphs.stack
-            or self._keras.distribution.distribution()
-        ):
-            # Here the state could not be put back unseen, so only the kernels go.
-            memory.tensorflow_context().clear_kernel_cache()
-            return
-        tracker, graph = state.GLOBAL_STATE_TRACKER, graphs._global_default_graph
-        try:
-            self._keras.backend.clear_session(free_memory=False)
-        finally:
-            # The dtype policy, seed generator and name counters of every thread are in here.
-            state.GLOBAL_STATE_TRACKER, graphs._global_default_graph = tracker, graph
