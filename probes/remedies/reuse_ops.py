@@ -3,15 +3,15 @@ from __future__ import annotations
 import hashlib
 import sys
 import weakref
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
-from ..frames import imported, is_user_file, outward, user_site
+from ..frames import imported, is_probe_file, is_user_file, outward, user_site
 from ..tensorflow_parts import OPS, part
 from .base import Refusal, Remedy
+from .reuse_pool import Pool
 
-MAX_KNOWN = 20_000
 MAX_NAMES = 2000
 LOOK_S = 8.0
 GIVE_UP_RUNS = 20
@@ -25,10 +25,7 @@ _HARMLESS = ("ReadVariableOp",)
 
 
 class ReuseOps(Remedy):
-    """An op is reused only for the same place in the code, in a later pass of the loop.
-
-    So two equal ops of one step stay two, and the job can still feed one and not the other.
-    """
+    """An op is reused only for the same place in the code, once the job has let go of it."""
 
     name = "reuse-ops"
 
@@ -39,8 +36,7 @@ class ReuseOps(Remedy):
         self._session_class = part("tensorflow.python.client.session").BaseSession
         self._graph: Any = None  # a weak reference, once one is seen to grow
         self._runs = 0
-        self._used: Counter[bytes] = Counter()
-        self._known: dict[tuple[bytes, int], int] = {}
+        self._pool, self._has_run = Pool(), False
         self._names: OrderedDict[str, list[Any]] = OrderedDict()
         self.after(self._graph_class, "_create_op_internal", self._saw_op)
         yield from self.watch_for(lambda: self.site, LOOK_S, "No ops are being added to a graph.")
@@ -55,14 +51,22 @@ class ReuseOps(Remedy):
         self.patches.add(self._graph_class, "_create_op_internal", self._create)
         self.patches.add(self._graph_class, "unique_name", self._name)
         self.after(self._session_class, "_run", self._ran)
+        self.after(imported("tensorflow").Tensor, "set_shape", self._shaped)
+
+    def _shaped(self, tensor: Any, *_: Any) -> None:
+        """The shape would stay with the op, and a later step may want to give it another."""
+        files = (frame.f_code.co_filename for frame in outward(sys._getframe()))
+        caller = next((file for file in files if not is_probe_file(file)), "")
+        if is_user_file(caller) and self._is_ours(tensor.graph):
+            self._pool.spoil(tensor.op._id)
 
     def _ran(self, *_: Any) -> None:
-        self._used.clear()
+        self._has_run = True
         self._runs += 1
         if self.waiting_for and self._runs > GIVE_UP_RUNS:
             raise Refusal(
-                "The loop's new ops are stateful, are placeholders or differ from step to step, "
-                "so none can be reused."
+                "The loop's new ops are stateful, are placeholders, differ from step to step or "
+                "are kept by the job, so none can be reused."
             )
 
     def _is_ours(self, graph: Any) -> bool:
@@ -89,18 +93,29 @@ class ReuseOps(Remedy):
         if graph.building_function or graph.finalized:
             return proceed(graph, *args, **kwargs)
         key = self.guarded(lambda: self._key(graph, *args, **kwargs))
-        if key in self._known:
+        earlier = self.guarded(self._take, graph, key) if self.active else None
+        if earlier is not None:
             self.detail = "Ops that the loop builds again are now reused."
             self.waiting_for = None
-            return graph._nodes_by_id[self._known[key]]
-        op = proceed(graph, *args, **kwargs)
-        self.guarded(self._remember_op, key, op)
-        return op
+            return earlier
+        number = proceed(graph, *args, **kwargs)._id
+        if self.active:
+            self.guarded(self._remember_op, graph, number, key)
+        return graph._nodes_by_id[number]
 
-    def _remember_op(self, key: tuple[bytes, int] | None, op: Any) -> None:
-        if key and len(self._known) < MAX_KNOWN:
-            self._known[key] = op._id
-        scope = op.name
+    def _take(self, graph: Any, key: bytes | None) -> Any:
+        if self._has_run:
+            self._has_run = False
+            self._pool.take_back(graph)
+            if self._pool.is_overdrawn:
+                raise Refusal("The job keeps the ops that it builds, so they cannot be reused.")
+        return self._pool.take(graph, key)
+
+    def _remember_op(self, graph: Any, number: int, key: bytes | None) -> None:
+        if not self._is_ours(graph):
+            return
+        self._pool.add(graph, number, key)
+        scope = graph._nodes_by_id[number].name
         while scope:
             if scope in self._names:
                 self._names[scope][1] = True
@@ -117,10 +132,10 @@ class ReuseOps(Remedy):
         attrs: Any = None,
         op_def: Any = None,
         compute_device: bool = True,
-    ) -> tuple[bytes, int] | None:
+    ) -> bytes | None:
         if not self._is_ours(graph):
             self._graph = weakref.ref(graph)
-            self._known.clear()
+            self._pool = Pool()
             self._names.clear()
         definition = op_def or graph.op_def_for_type(op_type)
         devices = [spec.raw_string for spec in graph._device_function_stack.peek_objs()]
@@ -155,6 +170,4 @@ class ReuseOps(Remedy):
                 if is_user_file(frame.f_code.co_filename)
             ],
         )
-        digest = hashlib.blake2b(repr(facts).encode(), digest_size=16).digest()
-        self._used[digest] += 1
-        return digest, self._used[digest]
+        return hashlib.blake2b(repr(facts).encode(), digest_size=16).digest()

@@ -1,0 +1,82 @@
+"""The ops that a loop has built and let go of, which it can be given again without telling.
+
+While the job holds an op, or one that depends on it, it could feed that op or differentiate by it.
+A second use of it would then show.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NamedTuple
+
+MAX_OPS = 20_000
+
+
+class _Lent(NamedTuple):
+    key: bytes | None  # None for an op that is never reused
+    needs: list[int]
+    references: int  # when only TensorFlow has it
+
+
+def _references(graph: Any, number: int) -> int:
+    """To the op and its outputs, apart from those that TensorFlow adds as the graph is built."""
+    op = graph._nodes_by_id[number]
+    count = sys.getrefcount(op)
+    for output in op.outputs:
+        count += sys.getrefcount(output)
+        if not graph.is_feedable(output):
+            count -= 1
+        users = {user._id: user for user in output.consumers()}
+        for user in users.values():
+            count -= list(map(id, user._inputs_val or ())).count(id(output))
+    return count
+
+
+class Pool:
+    """Ops are known by their numbers, since a reference would count as the job's."""
+
+    def __init__(self) -> None:
+        self._lent: dict[int, _Lent] = {}
+        self._free: dict[bytes, list[tuple[int, _Lent]]] = {}
+        self._size = 0
+
+    def add(self, graph: Any, number: int, key: bytes | None) -> None:
+        """For a new op, which nothing refers to as yet."""
+        references = _references(graph, number)
+        op = graph._nodes_by_id[number]
+        needs = [each._id for each in (*(tensor.op for tensor in op.inputs), *op.control_inputs)]
+        if key is not None and self._size < MAX_OPS:
+            self._size += 1
+        else:
+            key = None
+        self._lent[number] = _Lent(key, needs, references)
+
+    def take(self, graph: Any, key: bytes | None) -> Any:
+        free = self._free.get(key) if key else None
+        if not free:
+            return None
+        number, lent = free.pop()
+        self._lent[number] = lent
+        op = graph._nodes_by_id[number]
+        for output in op.outputs:
+            graph._unfeedable_tensors.discard(output)  # as a new op's would be
+        return op
+
+    def spoil(self, number: int) -> None:
+        if number in self._lent:
+            self._lent[number] = self._lent[number]._replace(key=None)
+
+    @property
+    def is_overdrawn(self) -> bool:
+        return len(self._lent) > MAX_OPS
+
+    def take_back(self, graph: Any) -> None:
+        needed: set[int] = set()
+        for number in sorted(self._lent, reverse=True):
+            lent = self._lent[number]
+            if number in needed or _references(graph, number) > lent.references:
+                needed.update(lent.needs)
+                continue
+            del self._lent[number]
+            if lent.key:
+                self._free.setdefault(lent.key, []).append((number, lent))
