@@ -18,7 +18,7 @@ from typing import Any
 
 from ..frames import imported, namespace
 from .compile_code import FRAMEWORKS, Names, Origin, Unfit, origin_of
-from .compile_snapshot import MISSING, Snapshot, plain_form
+from .compile_snapshot import MISSING, Snapshot, contents_of, plain_form
 
 # Comparing more than this before each call would cost much of what compiling gains.
 MAX_VALUES, MAX_ARRAY_BYTES = 1_000_000, 8 * 2**20
@@ -224,13 +224,13 @@ class Reach:
         origin, code = origin_of(function.__globals__.get("__name__")), function.__code__
         if origin is Origin.FOLLOWED:
             self.snapshot.add_reading(path, lambda: (function.__code__,))
+            self._add_space(path, function.__dict__)
             self._functions.setdefault(id(code), []).append(function)
             if self.has_entered(code):
                 self._open_function(function, path, strict=True)
         elif origin is Origin.TRUSTED:
             self._open_function(function, path, strict=False)  # a decorator, around the user's
-        if origin is Origin.FOLLOWED or function.__dict__:
-            self._add_space(path, function.__dict__)
+            self._open_tags(function.__dict__, path)
         return origin is not Origin.OUTSIDE
 
     def _open_function(self, function: Any, path: str, *, strict: bool) -> None:
@@ -266,8 +266,11 @@ class Reach:
             if not _is_followed(kind):
                 return True
         if issubclass(kind, self._tf.Variable):
-            self._take_named(path, _attributes(thing), ("_trainable", "_handle", "_constraint"))
-        elif kind is _thread._local or any(map(self._is_model_part, others)):
+            self._open_tags(_attributes(thing), path)
+        elif kind is _thread._local and not strict:
+            # Keras 2 keeps a layer's losses here, in a new list at each call.
+            self.snapshot.add_computed(path, lambda: contents_of(thing.__dict__))
+        elif any(map(self._is_model_part, others)):
             self._open_model_part(thing, path)
         elif all(base.__name__ in _PLAIN_BASES for base in others):
             self._add_space(path, _attributes(thing))
@@ -306,14 +309,19 @@ class Reach:
 
     def _open_model_part(self, thing: Any, path: str) -> None:
         """All attributes count, since the framework's code reads them without being followed."""
-        attributes = thing.__dict__ if type(thing) is _thread._local else _attributes(thing)
-        for name, value in self.snapshot.add_dict(path, attributes, attributes=True):
+        for name, value in self.snapshot.add_dict(path, _attributes(thing), attributes=True):
             if self._is_named(name):
                 self._later(value, f"{path}.{name}")
                 continue
             self._unnamed.setdefault(name, []).append((value, f"{path}.{name}"))
             if name not in _RECORDS:
                 self._later(value, f"{path}.{name}", strict=False)
+
+    def _open_tags(self, attributes: dict[str, Any], path: str) -> None:
+        """For an object with no parts of its own, to which the user may have added some."""
+        for name, value in self.snapshot.add_dict(path, attributes, attributes=True):
+            if not name.startswith("_") or name == "_constraint":
+                self._later(value, f"{path}.{name}")
 
     def _add_space(self, path: str, space: Any) -> None:
         self._spaces.append((path, space))

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..frames import imported, namespace
 from ..tensorflow_parts import part
-from .compile_snapshot import Snapshot
+from .compile_snapshot import Snapshot, contents_of
 
 _KERAS_STATE = "keras.src.backend.common.global_state"
 _NAME_COUNTERS = "object_name_uids"
@@ -20,13 +20,9 @@ def _keras_state() -> dict[str, Any]:
 
 
 def _keras_settings() -> list[Any]:
-    """The dtype policy, the seed generator and any open scope. Unset ones are None or empty."""
-    state = _keras_state()
-    return [
-        (name, tuple(value) if type(value) is list else value)
-        for name, value in sorted(state.items())
-        if value is not None and value != [] and not isinstance(value, (dict, set))
-    ]
+    """The dtype policy, the seed generator and any open scope, without the tables and counters."""
+    entries = contents_of(_keras_state())
+    return [(name, value) for name, value in entries if not isinstance(value, (dict, set))]
 
 
 def add_settings(snapshot: Snapshot) -> None:

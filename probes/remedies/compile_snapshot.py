@@ -39,6 +39,12 @@ def is_same(one: Any, other: Any) -> bool:
     return form is not None and bool(form == plain_form(other))
 
 
+def contents_of(state: dict[str, Any]) -> list[tuple[str, Any]]:
+    """For Keras's own records, in which lists are made anew, and None or empty means unset."""
+    entries = ((name, tuple(v) if type(v) is list else v) for name, v in sorted(state.items()))
+    return [(name, v) for name, v in entries if v is not None and not is_same(v, ())]
+
+
 class _Reading:
     """Like a dict's view, it gives the present values each time that it is iterated."""
 

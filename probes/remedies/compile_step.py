@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import _thread
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -100,7 +99,7 @@ class CompileStep(Remedy):
         self._original = Redirection.copy_of(self._function)
         self._step = CompiledStep(self._original)
         self._record = part("tensorflow.python.eager.record")
-        self._callers: list[int] = []
+        self._callers: list[None] = []  # appending is atomic, unlike counting
         self._redirection = Redirection(self._function, self._call)
 
     def remove(self) -> None:
@@ -113,12 +112,14 @@ class CompileStep(Remedy):
         super().fail(self._refusal(error) if type(error) is Unfit else error)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        step = self._step
+        step, function = self._step, self._function
+        if function:
+            self._original.__defaults__ = function.__defaults__
         # Under another tape or trace, the job may need the step's ops one by one.
         if step is None or not is_eager() or self._record.could_possibly_record():
             return self._original(*args, **kwargs)
         try:
-            self._callers.append(_thread.get_ident())
+            self._callers.append(None)
             if len(self._callers) > 1:  # the step calls itself, or two threads are in it
                 return self._original(*args, **kwargs)
             return self._take_turn(step, args, kwargs)

@@ -1,5 +1,6 @@
 """TensorFlow episodes in which a careless remedy would change the results."""
 
+import signal
 import time
 
 import keras
@@ -93,6 +94,13 @@ class Trainer:
             loss = tf.reduce_mean(self.model(rows + tf.random.normal([8])) ** 2)
         return self.descend(tape, loss)
 
+    def unseeded_noise(self, rows):
+        noise = tf.random.normal([8])
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(self.model(rows + noise) ** 2)
+        self.descend(tape, loss)
+        return noise
+
     def branching(self, rows):
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(self.model(rows) ** 2)
@@ -142,6 +150,37 @@ def frozen_halfway(trainer, number):
 
 def one_bad_batch(trainer, number):
     return np.where(np.arange(8) == 0, 101, ROWS).astype("float32") if number == 11 else ROWS
+
+
+def unseeded():
+    trainer = Trainer()
+    tf.random.set_seed(None)
+
+    def episode():
+        draws = {trainer.unseeded_noise(tf.constant(ROWS)).numpy().tobytes() for _ in range(12)}
+        return [len(draws)]
+
+    return episode
+
+
+def interrupted():
+    """A timer's handler counts all the while, also in the midst of tracing."""
+    episode, heard = stepping("plain")(), []
+
+    def on_alarm(*_):
+        heard.append(1)
+        signal.setitimer(signal.ITIMER_REAL, 0.002)
+
+    def counted():
+        results, count = episode(), len(heard)
+        deadline = time.monotonic() + 5
+        while len(heard) == count and time.monotonic() < deadline:
+            pass
+        return [*results, float(len(heard) > count)]
+
+    signal.signal(signal.SIGALRM, on_alarm)
+    on_alarm()
+    return counted
 
 
 def sweep():
@@ -200,6 +239,8 @@ serve(
         "python_counter": stepping("counting"),
         "numpy_noise": stepping("numpy_noise"),
         "seeded_noise": stepping("seeded_noise"),
+        "unseeded_noise": unseeded,
+        "interrupted": interrupted,
         "branch_on_a_tensor": stepping("branching"),
         "one_bad_batch": stepping("checked", one_bad_batch),
         "sweep": sweep,

@@ -33,7 +33,12 @@ def test_a_jacobian_that_is_differentiated_in_turn_keeps_its_gradient(job):
 
 @pytest.mark.parametrize(
     ("case", "rounding"),
-    [("dropout_and_batch_norm", 1e-4), ("gradient_accumulation", 1e-4), ("mixed_precision", 2e-2)],
+    [
+        ("dropout_and_batch_norm", 1e-4),
+        ("gradient_accumulation", 1e-4),
+        ("mixed_precision", 2e-2),
+        ("unseeded_noise", 0),
+    ],
 )
 def test_a_compiled_step_trains_as_before(job, case, rounding):
     with Trial(job, case, "compile-step") as trial:
@@ -43,6 +48,13 @@ def test_a_compiled_step_trains_as_before(job, case, rounding):
         assert "compile-step" in trial.session.in_force
         assert trial.session.undo("compile-step").state == "undone"
         trial.check_results(rounding)
+
+
+def test_a_signal_handler_runs_undisturbed_while_the_step_is_checked():
+    with running("tf_episodes") as job, Trial(job, "interrupted", "compile-step") as trial:
+        event = trial.apply()
+        assert event.state == "applied", event.detail
+        trial.check_results()
 
 
 @pytest.mark.parametrize("case", ["changing_python_value", "changing_layer_setting"])

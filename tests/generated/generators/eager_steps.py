@@ -145,6 +145,7 @@ ORDINARY = [
         end="tf.debugging.assert_less(tf.reduce_max(y), 50.0)",
         between="if late:\n    rows[0, 4] = 60",
     ),
+    setting("tag = tf.Variable(0.0)\ntag.gain = 1.0", "tag.gain", "tag.gain = 0.3"),
     setting("scale = 1.0", "scale", "scale = 0.3"),
     setting("decay = np.float32(1)", "decay", "decay = np.exp(np.float32(-1))"),
     setting("factor = tf.constant(1.0)", "factor", "factor = factor * 0.3"),
@@ -221,6 +222,7 @@ TREACHEROUS = [
         between="if late:\n    rows[0, 4] = 6",
     ),
     Part(start="x *= 0.5"),
+    Part(start="x *= y", between="rows[:, 4] = 0.5 if late else 1.0"),
     Part(
         "class Noted(keras.layers.Layer):\n    def call(self, x):\n"
         "        self.add_loss(0.1 * x)\n        return x\nnoted = Noted()",
