@@ -185,11 +185,11 @@ def differences(plain, treated, rounding):
 def serve():
     for name in sys.argv[1:]:
         importlib.import_module(name)
-    gc.collect()
-    gc.freeze()  # so that collecting after each program takes no time
     threading.Thread(target=lambda: [*map(_messages.put, sys.stdin)], daemon=True).start()
     say("ready")
     while True:
+        gc.collect()
+        gc.freeze()  # so that the next collections take no time
         treated = Treated(json.loads(_messages.get()))
         treated.execute()
         say("ended")
@@ -200,4 +200,3 @@ def serve():
         plain.execute()
         found = list(differences(plain.results, treated.results, plain.order["rounding"]))
         say("compared", differences=found[:8], error=treated.error, plain_error=plain.error)
-        gc.collect()

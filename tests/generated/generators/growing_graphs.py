@@ -47,11 +47,13 @@ from harness import keep, since_answer, steps
 
 table = np.random.default_rng({seed}).normal(size=(4, 3)).astype("float32")
 inputs, copies, labels = [], [], {{}}
+config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
+config.graph_options.rewrite_options.disable_meta_optimizer = {quick}
 
 def damped(x, by):
     return tf.custom_gradient(lambda x: (tf.identity(x), lambda up: up * by))(x)
 
-with tf.Graph().as_default(), tf.Session() as session:
+with tf.Graph().as_default(), tf.Session(config=config) as session:
     tf.set_random_seed({seed})
     rows = tf.placeholder(tf.float32, [None, 3])
     weights = tied = tf.Variable(table[:3, :1], use_resource={resource})
@@ -71,6 +73,7 @@ with tf.Graph().as_default(), tf.Session() as session:
 def generate(rng):
     source = SOURCE.format(
         seed=rng.randrange(1000),
+        quick=rng.random() < 0.9,  # optimising each new graph takes most of the time
         resource=rng.random() < 0.7,
         pieces=textwrap.indent("\n".join(rng.sample(PIECES, rng.randint(1, 3))), " " * 8),
     )

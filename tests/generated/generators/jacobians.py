@@ -62,6 +62,7 @@ for step in steps():
         with tf.GradientTape(persistent={persistent}) as tape:
             tape.watch(rows)
             field = {field}
+            {early}
         batch_jacobian = tape.batch_jacobian
         {between}
         try:
@@ -81,15 +82,16 @@ for step in steps():
 
 
 def generate(rng):
-    is_nested = rng.random() < 0.15
+    is_nested, is_early = rng.random() < 0.15, rng.random() < 0.1
     source = SOURCE.format(
         seed=rng.randrange(1000),
         width=rng.choice([3, 7, 20, 37]),
         batch=rng.choice([2, 3]),
         dtype=rng.choice(["float32", "float32", "float64"]),
         outer="tf.GradientTape() as outer" if is_nested else "tf.name_scope('plain')",
-        persistent=rng.random() < 0.5,
+        persistent=is_early or rng.random() < 0.5,
         field=rng.choice(FIELDS),
+        early="keep(tape.jacobian(field[0], tied))" if is_early else "pass",
         between=rng.choice(["pass", "pass", "weights.assign_add(0.1 * tf.ones_like(weights))"]),
         call=rng.choice(CALLS),
         late="outer.gradient(penalty, weights)" if is_nested else "tape.gradient(field, weights)",

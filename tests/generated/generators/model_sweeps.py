@@ -35,7 +35,8 @@ BY_HAND = """\
 with tf.GradientTape() as tape:
     loss = tf.reduce_mean(model(rows) ** 2)
 weights = model.trainable_variables
-keras.optimizers.SGD(0.1).apply_gradients(zip(tape.gradient(loss, weights), weights))"""
+for gradient, weight in zip(tape.gradient(loss, weights), weights):
+    weight.assign_sub(0.1 * gradient)"""
 BY_FIT = """\
 model.compile("sgd", "mse", run_eagerly={eagerly})
 noting = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: keep({sequence}))
@@ -85,7 +86,7 @@ def generate(rng):
         before=", ".join(expressions),
         during=", ".join(expressions[: rng.choice([0, 0, 1, 2])]),
         body=rng.choice(BODIES),
-        training=textwrap.indent(by_fit if rng.random() < 0.15 else BY_HAND, "    "),
+        training=textwrap.indent(by_fit if rng.random() < 0.08 else BY_HAND, "    "),
         afterwards=rng.choice(AFTERWARDS),
     )
-    return Program(source, Options(once=rng.random() < 0.15), steps_before=1, more_steps=4)
+    return Program(source, Options(once=rng.random() < 0.15), steps_before=1, more_steps=2)
