@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
 from collections.abc import Callable
 from typing import Any
 
 from ..frames import imported
 from ..patching import Patches
 from ..tensorflow_parts import has_seeded_draw, part
+from ..unpatched import get_ident
 from .compile_code import Unfit
 from .compile_values import Values
 
@@ -155,7 +155,7 @@ class Trial:
     ) -> None:
         self._graph, self._result, self._variables = graph, result, variables
         self._draws, self._rounding = draws, rounding
-        self._thread, self._patches = _thread.get_ident(), Patches()
+        self._thread, self._patches = get_ident(), Patches()
         self._generators = part("tensorflow.python.ops.gen_random_ops")
 
     def __enter__(self) -> None:
@@ -168,7 +168,7 @@ class Trial:
     def _draw_alike(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Without a seed one draw is as good as another, so the eager step gets the graph's."""
         own = proceed(*args, **kwargs)
-        if _thread.get_ident() != self._thread or not self._draws:
+        if get_ident() != self._thread or not self._draws:
             return own
         draw = self._draws.pop(0)
         return draw if (draw.shape, draw.dtype) == (own.shape, own.dtype) else own

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import gc
 import os
 import signal
@@ -14,6 +13,7 @@ from ..bootstrap import FILE_PREFIX
 from ..frames import is_user_file, outward, user_site
 from ..part import describe
 from ..patching import raised_by_signal_handler
+from ..unpatched import get_ident
 from .compile_code import FRAMEWORKS, Origin, Unfit, origin_of
 from .compile_reach import Reach
 
@@ -67,7 +67,7 @@ class Watch:
         self.met_new_code = False
         self._reach, self._tracing = reach, tracing
         self._handlers = signal_handlers()
-        self._thread = _thread.get_ident()
+        self._thread = get_ident()
         self._ordinary: dict[int, CodeType] = {}  # code whose calls need no second look
         self._calls = 0
         self._is_collecting = False
@@ -89,7 +89,7 @@ class Watch:
 
     def _collecting(self, phase: str, _: object) -> None:
         """Finalizers that the collector happens to run are no part of the step."""
-        if _thread.get_ident() == self._thread:
+        if get_ident() == self._thread:
             self._is_collecting = phase == "start"
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:

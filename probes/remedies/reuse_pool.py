@@ -56,8 +56,8 @@ class Pool:
         if not free:
             return None
         number, lent = free.pop()
-        self._lent[number] = lent
         op = graph._nodes_by_id[number]
+        self._lent[number] = lent
         for output in op.outputs:
             graph._unfeedable_tensors.discard(output)  # as a new op's would be
         return op
