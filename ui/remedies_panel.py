@@ -7,6 +7,7 @@ from functools import partial
 
 from mlwatch.analysis.axis import format_clock
 from mlwatch.analysis.events import before_and_after, latest_remedy_events, remedy_outcome
+from mlwatch.analysis.remedy_text import remedy_for
 from mlwatch.errors import MlwatchError
 from mlwatch.recording.records import RemedyEvent
 from mlwatch.remedies import REMEDIES, Options
@@ -84,9 +85,9 @@ class RemediesPanel(Panel):
 
     def _show(self) -> None:
         name, job = self._current(), self.job
-        remedy, event = REMEDIES[name], self._events.get(name)
+        remedy, event = remedy_for(job.shown, name, Options()), self._events.get(name)
         self.title.setText(remedy.title)
-        self.change.setText(f"{remedy.change}\nRisk: {remedy.risk}")
+        self.change.setText(f"{remedy.change}\n{remedy.assurance}\nRisk: {remedy.risk}")
         if event:
             tone = TONES[event.state] if event.state in ("refused", "failed") else ""
             symbol = f"{SYMBOLS[tone]} " if tone else ""
@@ -124,7 +125,7 @@ class RemediesPanel(Panel):
             self._show()
             dialog.open()
 
-    def _apply(self, name: str, options: Options, measure_s: int | None) -> None:
+    def _apply(self, name: str, options: Options, measure_s: float | None) -> None:
         if session := self.job.session:
             progress = Progress("Waiting for a safe point in the job…")
             self.progress.follow(progress)

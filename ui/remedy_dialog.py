@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import PurePath
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtWidgets import QCheckBox, QDialog, QFormLayout, QLineEdit, QSpinBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QDialog, QFormLayout, QLineEdit, QWidget
 
 from mlwatch.analysis.finding_text import Excerpt
+from mlwatch.analysis.remedy_text import remedy_for
 from mlwatch.errors import InputError, MlwatchError
 from mlwatch.remedies import REMEDIES, Options, Preview
 from mlwatch.ui import background
+from mlwatch.ui.duration_box import DurationBox
 from mlwatch.ui.job import Job
 from mlwatch.ui.source_view import SourceView
 from mlwatch.ui.theme import SYMBOLS, styled_font
@@ -36,17 +38,18 @@ class RemedyDialog(QDialog):
         self.question = Label(
             f"Apply {remedy.title} to {job.label}?", font=styled_font(1.2, bold=True), wrap=True
         )
-        edit = SourceView("The permanent edit")
-        edit.show_code(Excerpt(1, remedy.edit.splitlines()))
+        self.change, self.safety, self.risk = Label(wrap=True), Label(wrap=True), Label(wrap=True)
+        self.place, self.edit = Label(tone="muted", wrap=True), Label(wrap=True)
+        self.source = SourceView("Your line")
         self.target = QLineEdit(placeholderText="Found by the probe")
         self.budget = QLineEdit(placeholderText="Automatic, or a size such as 256MiB")
         self.once = QCheckBox("Only &once, and not repeatedly")
         self.force = QCheckBox("&Force it, even where that may change the job's results")
-        self.measure = QSpinBox(minimum=0, maximum=3600, value=DEFAULT_MEASURE_S, suffix=" s")
+        self.measure = DurationBox(DEFAULT_MEASURE_S)
+        self.measure.setToolTip("Such as 10s or 2m. With slow steps, it waits for whole ones.")
         self.measure.setSpecialValueText("Do not measure")
         form = QFormLayout()
         form.setVerticalSpacing(8)
-        form.addRow("To keep it", edit)
         for option, label, field in (
             ("target", "&Target", self.target),
             ("budget", "&Budget", self.budget),
@@ -57,18 +60,18 @@ class RemedyDialog(QDialog):
                 form.addRow(label, field)
         form.addRow("&Measure for", self.measure)
         self.preview = Label(wrap=True)
-        self.preview.setMinimumHeight(self.fontMetrics().lineSpacing() * 4)
+        self.preview.setMinimumHeight(self.fontMetrics().lineSpacing() * 3)
         self.preview.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.apply_button = button("&Apply", self._confirm, primary=True)
         cancel = button("Cancel", self.reject)
         cancel.setDefault(True)  # a stray Enter must not change the job
         self._again = button("Ask a&gain", self._ask)
         buttons = row(self._again, STRETCH, cancel, self.apply_button)
-        words = Label(remedy.change, wrap=True), Label(f"Risk: {remedy.risk}", wrap=True)
         self.setLayout(
             column(
                 self.question,
-                *words,
+                column(self.change, self.safety, self.risk, spacing=6),
+                column(self.place, self.source, self.edit, spacing=6),
                 form,
                 self.preview,
                 STRETCH,
@@ -77,18 +80,33 @@ class RemedyDialog(QDialog):
                 spacing=14,
             )
         )
-        self.resize(self.minimumWidth(), self.heightForWidth(self.minimumWidth()))
+        self._describe(Preview(remedy=remedy_for(job.shown, name, Options())))
         cancel.setFocus()
         self._pause = QTimer(self, singleShot=True, interval=TYPING_PAUSE_MS)
         self._pause.timeout.connect(self._ask)
         for changed in (
             self.target.textChanged,
             self.budget.textChanged,
+            self.measure.validity_changed,
             self.once.toggled,
             self.force.toggled,
         ):
             changed.connect(self._options_changed)
         self._ask()
+
+    def _describe(self, preview: Preview) -> None:
+        remedy, site = preview.remedy, preview.site
+        self.change.setText(remedy.change)
+        self.safety.say(remedy.assurance, "warning" if remedy.safety == "unchecked" else "")
+        self.risk.setText(f"Risk: {remedy.risk}")
+        self.place.say(f"In {PurePath(site.file).name}:" if site and preview.source else None)
+        if site and preview.source:
+            self.source.show_code(Excerpt(site.line, [preview.source]), site.line)
+        else:
+            self.source.show_code(None)
+        self.edit.say(None if preview.refusal else f"To make it permanent: {remedy.edit}")
+        width = max(self.width(), self.minimumWidth())
+        self.resize(width, self.heightForWidth(width))
 
     def _options(self) -> Options:
         budget = self.budget.text().strip()
@@ -110,6 +128,7 @@ class RemedyDialog(QDialog):
         self._outdated = False
         self.apply_button.setEnabled(False)
         try:
+            self.measure.seconds()
             work = partial(self._job.session.preview, self._remedy.name, self._options())
         except InputError as error:
             self._fail(error)
@@ -129,17 +148,14 @@ class RemedyDialog(QDialog):
     def _show(self, preview: Preview) -> None:
         if not self._answer_is_current():
             return
+        self._describe(preview)
         if preview.refusal:
             self._again.show()
             self.preview.say(
                 f"{SYMBOLS['warning']} It would be refused. {preview.refusal}", "warning"
             )
             return
-        lines = [f"Ready. Target: {preview.target}" if preview.target else "Ready."]
-        if site := preview.site:
-            place = f"The edit belongs at {PurePath(site.file).name}:{site.line}"
-            lines.append(f"{place}:  {preview.source.strip()}" if preview.source else f"{place}.")
-        self.preview.say("\n".join(lines), "")
+        self.preview.say(f"Ready. Target: {preview.target}" if preview.target else "Ready.", "")
         self.apply_button.setEnabled(True)
 
     def _fail(self, error: MlwatchError) -> None:
@@ -147,5 +163,5 @@ class RemedyDialog(QDialog):
             self.preview.say(f"{SYMBOLS['critical']} {error.message} {error.hint}", "critical")
 
     def _confirm(self) -> None:
-        self.confirmed.emit(self._remedy.name, self._options(), self.measure.value() or None)
+        self.confirmed.emit(self._remedy.name, self._options(), self.measure.seconds() or None)
         self.accept()

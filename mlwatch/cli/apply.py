@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
+import time
 from typing import TYPE_CHECKING
 
 from mlwatch.cli import targets
 from mlwatch.cli.options import positive_seconds
 from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.errors import ExitCode, InputError
-from mlwatch.remedies import REMEDIES, Options
+from mlwatch.remedies import REMEDIES, Options, Preview
 from mlwatch.units import format_bytes, format_seconds, parse_size
 
 if TYPE_CHECKING:
     from mlwatch.recording.records import Measurement, RemedyEvent
+    from mlwatch.watched import Watched
+
+FIND_LINE_S = 3.0
 
 
 def register(_: argparse.ArgumentParser, commands: Commands) -> None:
@@ -27,11 +32,22 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser.add_argument("remedy", choices=REMEDIES, metavar="REMEDY", help=", ".join(REMEDIES))
     parser.add_argument("--undo", action="store_true", help="restore the job's own behaviour")
     parser.add_argument("--target", metavar="NAME", help="the function, module class or variable")
-    parser.add_argument("--budget", metavar="SIZE", help="chunk: working memory, such as 256MiB")
-    parser.add_argument("--once", action="store_true", help="clear-session, trim: do not repeat")
-    parser.add_argument("--force", action="store_true", help="release-tapes: act without proof")
     parser.add_argument(
-        "--measure", type=positive_seconds, metavar="S", help="measure S seconds before and after"
+        "--budget",
+        metavar="SIZE",
+        help="such as 256MiB; chunk: working memory; release-tapes: disk",
+    )
+    parser.add_argument("--once", action="store_true", help="clear-session, trim: do not repeat")
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="release-tapes: drop graphs and tapes for good, unchecked",
+    )
+    parser.add_argument(
+        "--measure",
+        type=positive_seconds,
+        metavar="TIME",
+        help="measure before and after for this long, such as 10s, or longer where steps are slow",
     )
     parser.add_argument(
         "--this-machine", action="store_true", help="act although other machines have ranks too"
@@ -58,30 +74,50 @@ def run(args: argparse.Namespace) -> int:
             raise error
         if args.undo:
             return _show(session.undo(remedy.name), args.json)
-        edit = remedy.edit.replace("\n", "\n    ")
-        said = f"{remedy.change}\nRisk: {remedy.risk}\nTo make it permanent:\n    {edit}"
-        if not args.preview:
-            progress(said)
-            event = session.apply(
-                remedy.name,
-                options,
-                args.measure,
-                progress=progress,
-                this_machine=args.this_machine,
-            )
-            return _show(event, args.json)
-        preview = session.preview(remedy.name, options, this_machine=args.this_machine)
-    if args.json:
+        if args.preview:
+            return _show_preview(_preview(session, args, options), args.json)
+        if not args.json:
+            progress(_describe(_preview(session, args, options)))
+        event = session.apply(
+            remedy.name, options, args.measure, progress=progress, this_machine=args.this_machine
+        )
+        return _show(event, args.json)
+
+
+def _preview(session: Watched, args: argparse.Namespace, options: Options) -> Preview:
+    from mlwatch.analysis.remedy_text import may_show_site, site_for
+
+    ask = functools.partial(session.preview, args.remedy, options, this_machine=args.this_machine)
+    preview, job = ask(), session.recording.main
+    if preview.site or preview.refusal or not may_show_site(job, args.remedy):
+        return preview
+    # This command has only just begun to watch.
+    deadline = time.monotonic() + FIND_LINE_S
+    while time.monotonic() < deadline and not session.wait(0.1):
+        if site_for(job, args.remedy, ()):
+            return ask()
+    return preview
+
+
+def _describe(preview: Preview) -> str:
+    remedy, site = preview.remedy, preview.site
+    lines = [remedy.change, remedy.assurance, f"Risk: {remedy.risk}"]
+    if preview.target:
+        lines.append(f"Target: {preview.target}")
+    if site:
+        lines.append(f"At {site.file}:{site.line}: {preview.source or ''}")
+    if not preview.refusal:
+        lines.append(f"To make it permanent: {remedy.edit}")
+    return "\n".join(lines)
+
+
+def _show_preview(preview: Preview, as_json: bool) -> int:
+    if as_json:
         print_json(preview)
     else:
-        site = preview.site
-        lines = [
-            said,
-            preview.target and f"Target: {preview.target}",
-            site and f"At {site.file}:{site.line}: {preview.source or ''}",
-            preview.refusal and f"It would be refused: {preview.refusal}",
-        ]
-        print(plain("\n".join(line for line in lines if line)))
+        print(plain(_describe(preview)))
+        if preview.refusal:
+            print(plain(f"It would be refused: {preview.refusal}"))
     return ExitCode.REMEDY_FAILED if preview.refusal else ExitCode.DONE
 
 
@@ -98,6 +134,13 @@ def _figures(measured: Measurement) -> str:
     return ", ".join(part for part in parts if part)
 
 
+def _extent(measured: Measurement) -> str:
+    count, unit = (measured.models, "model") if measured.models else (measured.steps, "step")
+    if not count:
+        return ""
+    return f", over 1 {unit}" if count == 1 else f", over {count:,} {unit}s"
+
+
 def _show(event: RemedyEvent, as_json: bool) -> int:
     if as_json:
         fields = ("remedy", "state", "detail", "before", "after", "effect")
@@ -106,7 +149,7 @@ def _show(event: RemedyEvent, as_json: bool) -> int:
         print(plain(f"{event.remedy}: {event.state}. {event.detail}"))
         for title, measured in (("Before", event.before), ("After", event.after)):
             if measured and event.state == "applied":
-                print(f"{title}: {_figures(measured)}")
+                print(f"{title}{_extent(measured)}: {_figures(measured)}")
         if event.effect:
             print(plain(event.effect))
     return ExitCode.DONE if event.state in ("applied", "undone") else ExitCode.REMEDY_FAILED

@@ -46,7 +46,8 @@ def add_automation(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--auto",
         action="store_true",
-        help="apply a finding's remedy when memory is forecast to run out within a week",
+        help="apply a finding's remedy, if it is lossless or checked, when memory is forecast "
+        "to run out within a week",
     )
 
 

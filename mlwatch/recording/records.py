@@ -242,6 +242,8 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True):
     gpu_peak: int | None = None
     line_peak: int | None = None  # the most host memory that one line was seen to take
     gpu_reserved: int | None = None
+    steps: int | None = None  # the whole steps that the figures are of
+    models: int | None = None  # the whole models, where those were counted
 
 
 class RemedyEvent(Record, frozen=True, kw_only=True):

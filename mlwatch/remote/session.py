@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mlwatch import __version__
+from mlwatch.analysis.remedy_text import remedy_for
 from mlwatch.diagnosis import Diagnosis, diagnose
 from mlwatch.errors import AttachError, MlwatchError
 from mlwatch.recording import library
@@ -139,7 +140,9 @@ class RemoteSession:
         if answer.preview is None:
             raise unexpected(self._host, answer.refusal or answer)
         # What the user is told of the risk is not the server's to word.
-        return replace(answer.preview, remedy=REMEDIES[remedy])
+        findings, site = self.diagnosis.findings, answer.preview.site
+        own = remedy_for(self.recording.main, remedy, options, findings, site)
+        return replace(answer.preview, remedy=own)
 
     def apply(
         self,

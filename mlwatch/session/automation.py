@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlwatch.diagnosis import Diagnosis
+from mlwatch.remedies import REMEDIES, Safety
 
 # --auto acts when memory is forecast to run out within this time.
 HORIZON_S = 7 * 86_400
+_UNATTENDED: tuple[Safety, ...] = ("lossless", "checked")
 
 
 @dataclass(frozen=True)
@@ -24,4 +26,5 @@ class Automation:
             for finding in diagnosis.findings
             if finding.is_alarm and finding.forecast and finding.forecast.seconds < HORIZON_S
         )
-        return [remedy for remedy in urgent if remedy] if self.auto else []
+        safe = [name for name in urgent if name and REMEDIES[name].safety in _UNATTENDED]
+        return safe if self.auto else []

@@ -10,11 +10,14 @@ from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.pools import highest
 from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.records import Census, Gpu, Measurement, Profile
+from mlwatch.session.cycles import ENOUGH
 from mlwatch.units import MIB, format_bytes, format_seconds
 
 _SAME = 0.15  # a smaller relative change is not told from noise
 _LEAST_BYTES = 16 * MIB
 _LEAST_GROWTH = 2 * MIB
+_MOST_FLOORS = 8
+_LEAST_FLOOR_S = 1.0
 # A name, the values before and after, the least absolute and relative change, and a format.
 _Figure = tuple[str, float | None, float | None, float, float, Callable[[float], str]]
 
@@ -29,10 +32,16 @@ def _gpu_series(recording: Recording, *figures: names.GpuFigure) -> list[Series]
     return []
 
 
-def _growth(series: Series, start: float, end: float) -> float:
+def _floor(series: Series, start: float, end: float) -> float | None:
+    """A single sample may fall on a peak, or beside it."""
+    buckets = series.buckets(start, end, 1)
+    return float(buckets.low[0]) if len(buckets) else series.at(end)
+
+
+def _growth(series: Series, start: float, end: float, floors: int) -> float:
     """Over the span, at the usual slope between floors, which no peak or single jump moves."""
-    buckets = series.buckets(start, end, 8)
-    if len(buckets) < 3:
+    buckets = series.buckets(start, end, floors)
+    if len(buckets) < ENOUGH:
         return 0
     return float(np.median(np.diff(buckets.low) / np.diff(buckets.t))) * (end - start)
 
@@ -50,16 +59,30 @@ def _peak(series: Series, start: float, end: float) -> int | None:
     return None if peak is None else int(peak)
 
 
-def measure(recording: Recording, start: float, end: float) -> Measurement:
-    steps, caches = recording.series(names.STEP), _gpu_series(recording, "reserved")
+def measure(
+    recording: Recording,
+    start: float,
+    end: float,
+    *,
+    steps: int | None = None,
+    models: int | None = None,
+) -> Measurement:
+    """`steps` or `models` is the number of whole ones that the span consists of."""
+    caches = _gpu_series(recording, "reserved")
     # The framework's own count where there is one, since NVML's includes the cache.
     gpus = _gpu_series(recording, "allocated", "process")
-    count, rss = steps.count(start, end), recording.series(names.RSS).at(end)
-    growth = sum(_growth(each, start, end) for each in (recording.series(names.RSS_ANON), *gpus))
+    steps = recording.series(names.STEP).count(start, end) if steps is None else steps
+    cycles = steps if models is None else models
+    last_cycle = end - max((end - start) / cycles if cycles else 0, _LEAST_FLOOR_S)
+    rss = _floor(recording.series(names.RSS), max(last_cycle, start), end)
+    pools, floors = (recording.series(names.RSS_ANON), *gpus), min(cycles, _MOST_FLOORS)
+    growth = sum(_growth(each, start, end, floors) for each in pools)
     return Measurement(
+        steps=steps,
+        models=models,
         rss=None if rss is None else int(rss),
         gpu=int(sum(each.at(end) or 0 for each in gpus)) if gpus else None,
-        growth_per_step=growth / count if count >= 3 else None,
+        growth_per_step=growth / steps if steps and cycles >= ENOUGH else None,
         step_s=typical_step(recording, start, end),
         rss_peak=_peak(recording.series(names.RSS_PEAK), start, end),
         line_peak=_line_peak(recording, start, end),
@@ -68,8 +91,8 @@ def measure(recording: Recording, start: float, end: float) -> Measurement:
     )
 
 
-def _changes(before: Measurement, after: Measurement, steps: int) -> tuple[list[str], list[str]]:
-    least_growth = _LEAST_GROWTH / max(steps, 1)
+def _changes(before: Measurement, after: Measurement) -> tuple[list[str], list[str]]:
+    least_growth = _LEAST_GROWTH / max(min(before.steps or 0, after.steps or 0), 1)
     growths = [
         None if m.growth_per_step is None else max(m.growth_per_step, 0) for m in (before, after)
     ]
@@ -96,9 +119,21 @@ def _changes(before: Measurement, after: Measurement, steps: int) -> tuple[list[
     return better, worse
 
 
-def verdict(recording: Recording, before: Measurement, after: Measurement, steps: int) -> str:
-    """`steps` is the number made in the shorter of the two measurements."""
-    better, worse = _changes(before, after, steps)
+def _why_too_few(before: Measurement, after: Measurement) -> str | None:
+    unit = "steps" if after.models is None else "models"
+    earlier, later = (getattr(side, unit) or 0 for side in (before, after))
+    if min(earlier, later) >= ENOUGH:
+        return None
+    return (
+        f"Too few whole {unit} to tell the effect: {earlier:,} before and {later:,} after, "
+        f"where each side needs {ENOUGH}. If they are slow, measure for longer."
+    )
+
+
+def verdict(recording: Recording, before: Measurement, after: Measurement) -> str:
+    better, worse = _changes(before, after)
+    if too_few := _why_too_few(before, after):
+        return f"{too_few} Meanwhile, {'; '.join(better + worse)}." if better or worse else too_few
     if better:
         return f"It helped: {'; '.join(better)}." + (f" But {'; '.join(worse)}." if worse else "")
     text = f"It did not help: {'; '.join(worse)}." if worse else "No effect was measured."

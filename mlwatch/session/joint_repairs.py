@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -11,16 +10,19 @@ from msgspec.structs import replace
 
 from mlwatch.recording.records import Holder, Rank, RemedyEvent, RemedyState, Runtime
 from mlwatch.remedies import REMEDIES, Options, Preview
+from mlwatch.session.measuring import Errand
 from mlwatch.session.member import Member
-from mlwatch.session.repairing import Progress
 
 T = TypeVar("T")
 
 
 def _on_each(members: Sequence[Member], work: Callable[[Member], T]) -> list[T]:
     """All at once, since each waits for a safe point that the others may hold up."""
-    with ThreadPoolExecutor(len(members), "mlwatch-rank") as pool:
+    pool = ThreadPoolExecutor(len(members), "mlwatch-rank")
+    try:
         return list(pool.map(work, members))
+    finally:
+        pool.shutdown(wait=False)  # Ctrl-C must not wait for a measurement
 
 
 def why_incomplete(members: Sequence[Member], this_machine: bool) -> str | None:
@@ -81,28 +83,25 @@ class JointRepairs:
                 m: holders for m, own in zip(self._members, found, strict=True) if not own
             }
 
-    def apply(
-        self, measure_s: float | None, cancel: threading.Event, progress: Progress
-    ) -> RemedyEvent:
-        members, name = self._members, self._name
-        progress(f"Asking all {len(members)} ranks")
+    def apply(self, errand: Errand) -> RemedyEvent:
+        members, name, options = self._members, self._name, self._options
+        errand.progress(f"Asking all {len(members)} ranks")
         if refusal := self.preview().refusal:
             return self.record("refused", f"{refusal} No rank was changed.")
-        baselines = _on_each(members, lambda m: m.repairs.baseline(measure_s, cancel))
+        # Ranks step together, so the first one's progress stands for all.
+        errands = dict.fromkeys(members, errand.quietly()) | {members[0]: errand}
+        baselines = _on_each(members, lambda m: m.repairs.baseline(name, options, errands[m]))
         before = dict(zip(members, baselines, strict=True))
-        progress("Waiting for a safe point in each rank")
+        errand.progress("Waiting for a safe point in each rank")
         events = _on_each(
             members,
             lambda m: m.repairs.put_in_force(
-                name, self._options, before[m], cancel, self._standby.get(m)
+                name, options, before[m], errand.cancel, self._standby.get(m)
             ),
         )
-        if measure_s and all(event.state == "applied" for event in events):
-            progress(f"In force. Measuring the effect for {measure_s:g} s")
+        if errand.measure_s and all(event.state == "applied" for event in events):
             applied = dict(zip(members, events, strict=True))
-            events = _on_each(
-                members, lambda m: m.repairs.measure(applied[m], before[m], measure_s, cancel)
-            )
+            events = _on_each(members, lambda m: m.repairs.measure(applied[m], options, errands[m]))
         outcomes = list(zip(members, events, strict=True))
         for member, event in outcomes:
             if event.state != "applied":

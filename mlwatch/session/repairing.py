@@ -6,10 +6,10 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 
+from mlwatch.analysis.remedy_text import remedy_for, site_for
 from mlwatch.attach import Link, LinkClosed, ProbeError
 from mlwatch.diagnosis import diagnose
 from mlwatch.probes.wire import Message
@@ -23,25 +23,25 @@ from mlwatch.recording.records import (
     Runtime,
     Site,
 )
-from mlwatch.remedies import REMEDIES, Options, Preview
+from mlwatch.remedies import Options, Preview
 from mlwatch.sampling.journal import Journal
 from mlwatch.session import effect, graph_holders
+from mlwatch.session.cycles import Unit
+from mlwatch.session.measuring import Errand, Measuring
 from mlwatch.session.sources import Sources
 
-SHORTEST_BEFORE_S, USUAL_BEFORE_S = 1.0, 15.0
+RUNTIME_S = 1.0
 SAFE_POINT_S = 60.0
 PREVIEW_S = 25.0
-SETTLE_S = 1.0
 FOCUS_S = 8.0
 ENOUGH_STEPS = 5
 # These need no target, so they can be in force before the first step.
 _ARMED = ("chunk", "clear-session", "trim")
-Progress = Callable[[str], None]
 
 
-class Baseline(NamedTuple):
-    measured: Measurement
-    steps: int
+def _unit_for(name: str, options: Options) -> Unit:
+    """A repeated clearing acts between one model and the next."""
+    return "models" if name == "clear-session" and not options.once else "steps"
 
 
 class _Stopped(Exception):
@@ -60,6 +60,7 @@ class Repairs:
         self._journal, self._sources, self._current_link, self._over = journal, sources, link, over
         self._recording = journal.recording
         self._next_try_at: dict[str, float] = {}
+        self._measuring = Measuring(journal, over, self._focus)
 
     def _link(self) -> Link:
         link = self._current_link()
@@ -130,97 +131,78 @@ class Repairs:
         try:
             reply = self._request("preview", name, options, PREVIEW_S, threading.Event(), standby)
         except _Stopped as stopped:
-            return Preview(remedy=REMEDIES[name], refusal=stopped.detail)
-        site = msgspec.convert(reply.get("site"), Site | None) or self._suggested_at(name)
+            return Preview(
+                remedy=remedy_for(self._recording, name, options), refusal=stopped.detail
+            )
+        findings = diagnose(self._recording).findings
+        site = msgspec.convert(reply.get("site"), Site | None)
+        # A remedy that is armed in advance knows no line.
+        site = site or site_for(self._recording, name, findings)
         source = None
         with contextlib.suppress(_Stopped, LinkClosed, ProbeError, TimeoutError):
             source = self._sources.line(self._link(), site) if site else None
         return Preview(
-            remedy=REMEDIES[name],
+            remedy=remedy_for(self._recording, name, options, findings, site),
             target=reply.get("target"),
             site=site,
             source=source,
             refusal=reply.get("refusal"),
         )
 
-    def _suggested_at(self, name: str) -> Site | None:
-        """A remedy that is armed in advance knows no line. The finding that calls for it does."""
-        findings = (each for each in diagnose(self._recording).findings if each.remedy == name)
-        return next((Site(file=f.file, line=f.line) for f in findings if f.file and f.line), None)
-
     def _focus(self) -> None:
-        """Sample closely for a while, so that a brief peak is not missed on either side."""
         with contextlib.suppress(_Stopped):
             self._link().send("focus", seconds=FOCUS_S)
 
-    def apply(
-        self,
-        name: str,
-        options: Options,
-        measure_s: float | None,
-        cancel: threading.Event,
-        progress: Progress,
-    ) -> RemedyEvent:
-        if self._journal.now() < (measure_s or SHORTEST_BEFORE_S):
-            progress("Measuring the job as it is")
-        baseline = self.baseline(measure_s, cancel)
-        progress("Waiting for a safe point in the job")
-        event = self.put_in_force(name, options, baseline, cancel)
-        if event.state != "applied" or not measure_s:
+    def apply(self, name: str, options: Options, errand: Errand) -> RemedyEvent:
+        before = self.baseline(name, options, errand)
+        errand.progress("Waiting for a safe point in the job")
+        event = self.put_in_force(name, options, before, errand.cancel)
+        if event.state != "applied" or not errand.measure_s:
             return event
-        progress(f"In force. Measuring the effect for {measure_s:g} s")
-        return self.measure(event, baseline, measure_s, cancel)
+        return self.measure(event, options, errand)
 
     def await_runtime(self, cancel: threading.Event) -> None:
         """It tells how many ranks the job has, and comes a moment after the probe connects."""
-        deadline = time.monotonic() + SHORTEST_BEFORE_S
+        deadline = time.monotonic() + RUNTIME_S
         while self._current_link() and not self._recording.latest(Runtime):
             if time.monotonic() > deadline or not self._wait(0.02, cancel):
                 break
 
-    def baseline(self, measure_s: float | None, cancel: threading.Event) -> Baseline:
-        now = self._journal.now
-        if now() < (measure_s or SHORTEST_BEFORE_S):
-            if measure_s:
-                self._focus()
-            self._wait((measure_s or SHORTEST_BEFORE_S) - now(), cancel)
-        start = max(now() - max(measure_s or 0, USUAL_BEFORE_S), 0.0)
-        steps = self._recording.series(names.STEP).count(start)
-        return Baseline(effect.measure(self._recording, start, now()), steps)
+    def baseline(self, name: str, options: Options, errand: Errand) -> Measurement:
+        return self._measuring.before(_unit_for(name, options), errand)
 
     def put_in_force(
         self,
         name: str,
         options: Options,
-        baseline: Baseline,
+        before: Measurement,
         cancel: threading.Event,
         standby: list[Holder] | None = None,
     ) -> RemedyEvent:
         event = self._outcome(
             name, lambda: self._request("apply", name, options, SAFE_POINT_S, cancel, standby)
         )
-        return msgspec.structs.replace(event, before=baseline.measured)
+        return msgspec.structs.replace(event, before=before)
 
-    def measure(
-        self, event: RemedyEvent, baseline: Baseline, measure_s: float, cancel: threading.Event
-    ) -> RemedyEvent:
-        now, name, (before, steps_before) = self._journal.now, event.remedy, baseline
-        start = now() + SETTLE_S
-        self._focus()
-        finished = self._wait(SETTLE_S + measure_s, cancel)
-        later = [
-            e for e in self._recording.records(RemedyEvent, start - SETTLE_S) if e.remedy == name
-        ]
-        if later and later[-1].state == "failed":
-            return msgspec.structs.replace(later[-1], before=before)
-        if not finished:
+    def measure(self, event: RemedyEvent, options: Options, errand: Errand) -> RemedyEvent:
+        """`event` is that of `put_in_force`."""
+        assert event.before
+
+        def ending() -> RemedyEvent | None:
+            """The remedy may give up, or be undone from elsewhere."""
+            own = [e for e in self._recording.records(RemedyEvent) if e.remedy == event.remedy]
+            changes = [e for e in own if e.state != "refused"]
+            return changes[-1] if changes and changes[-1].state != "applied" else None
+
+        after = self._measuring.after(_unit_for(event.remedy, options), errand, ending)
+        if ended := ending():
+            return msgspec.structs.replace(ended, before=event.before)
+        if errand.cancel.is_set():
             return event
-        after = effect.measure(self._recording, start, now())
-        steps = min(steps_before, self._recording.series(names.STEP).count(start))
         with contextlib.suppress(_Stopped, LinkClosed, ProbeError, TimeoutError):
             self._link().ask("census")
-        said = effect.verdict(self._recording, before, after, steps)
-        event = msgspec.structs.replace(event, t=now(), after=after, effect=said)
+        said = effect.verdict(self._recording, event.before, after)
+        event = msgspec.structs.replace(event, t=self._journal.now(), after=after, effect=said)
         self._journal.add(event)
         return event
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
+from mlwatch.analysis.remedy_text import remedy_for
 from mlwatch.diagnosis import Diagnosis, Finding, LiveDiagnosis, diagnose, diagnose_job
 from mlwatch.diagnosis.leads import Leads
 from mlwatch.diagnosis.ranks import part_of
@@ -19,15 +20,15 @@ from mlwatch.diagnosis.spans import is_brief_helper
 from mlwatch.errors import AttachError
 from mlwatch.recording import library
 from mlwatch.recording.records import Note, RemedyEvent
-from mlwatch.remedies import REMEDIES, Options, Preview
+from mlwatch.remedies import Options, Preview
 from mlwatch.sampling.journal import Journal
 from mlwatch.session import launching
 from mlwatch.session.automation import Automation
 from mlwatch.session.crew import NO_RANKS, NO_RANKS_HINT, Crew, find_root
 from mlwatch.session.joint_repairs import JointRepairs, in_force_on, why_incomplete
+from mlwatch.session.measuring import Errand, Progress
 from mlwatch.session.member import Member
 from mlwatch.session.opening import check_output, header_for, open_journal
-from mlwatch.session.repairing import Progress
 from mlwatch.session.threads import Threads
 
 FLUSH_S = 0.4
@@ -152,8 +153,10 @@ class Session:
 
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
         members = self._team_for(remedy)
+        for member in members:
+            member.repairs.await_runtime(threading.Event())
         if refusal := why_incomplete(members, this_machine) if members else NO_RANKS:
-            return Preview(remedy=REMEDIES[remedy], refusal=refusal)
+            return Preview(remedy=remedy_for(self.recording.main, remedy, options), refusal=refusal)
         if len(members) == 1:
             return members[0].repairs.preview(remedy, options)
         return JointRepairs(members, remedy, options).preview()
@@ -169,30 +172,27 @@ class Session:
         this_machine: bool = False,
     ) -> RemedyEvent:
         """To all of the job's ranks, or to none. `this_machine` leaves out those on others."""
-        cancel, progress = cancel or threading.Event(), progress or (lambda text: None)
-        members = self._team_for(remedy)
-        return self._apply(members, remedy, options, measure_s, cancel, progress, this_machine)
+        errand = Errand(measure_s, cancel or threading.Event(), progress or (lambda text: None))
+        return self._apply(self._team_for(remedy), remedy, options, errand, this_machine)
 
     def _apply(
         self,
         members: list[Member],
         remedy: str,
         options: Options,
-        measure_s: float | None,
-        cancel: threading.Event,
-        progress: Progress,
+        errand: Errand,
         this_machine: bool,
     ) -> RemedyEvent:
         if not members:
             return self._no_ranks(remedy)
         for member in members:
-            member.repairs.await_runtime(cancel)
+            member.repairs.await_runtime(errand.cancel)
         joint = JointRepairs(members, remedy, options)
         if refusal := why_incomplete(members, this_machine):
             return joint.record("refused", refusal)
         if len(members) == 1:
-            return members[0].repairs.apply(remedy, options, measure_s, cancel, progress)
-        return joint.apply(measure_s, cancel, progress)
+            return members[0].repairs.apply(remedy, options, errand)
+        return joint.apply(errand)
 
     def undo(self, remedy: str) -> RemedyEvent:
         members = self._team_for(remedy)
@@ -258,9 +258,8 @@ class Session:
         diagnosis = replace(self.diagnosis, findings=self._findings_of(team))
         for name in dict.fromkeys(self._automation.called_for(diagnosis)):
             if name not in done and name not in wanted:
-                self._apply(
-                    team, name, Options(), AUTO_MEASURE_S, threading.Event(), lambda _: None, False
-                )
+                errand = Errand(AUTO_MEASURE_S, urgent=True)
+                self._apply(team, name, Options(), errand, this_machine=False)
                 yield name
 
     def _apply_when_ready(self, team: list[Member], name: str) -> bool:
@@ -270,7 +269,7 @@ class Session:
         if len(team) == 1:
             team[0].repairs.apply_at_once(name)
         else:
-            self._apply(team, name, Options(), None, threading.Event(), lambda _: None, True)
+            self._apply(team, name, Options(), Errand(), this_machine=True)
         return True
 
     def _supervise(self) -> None:

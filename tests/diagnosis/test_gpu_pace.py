@@ -115,6 +115,6 @@ def test_emptying_the_cache_is_an_effect_although_no_tensor_is_freed():
     )
     before, after = effect.measure(recording, 5, 20), effect.measure(recording, 30, 45)
     assert (after.gpu, after.gpu_reserved) == (GIB, 2 * GIB)
-    said = effect.verdict(recording, before, after, 300)
+    said = effect.verdict(recording, before, after)
     assert said == "It helped: the GPU cache fell from 8.0 GiB to 2.0 GiB."
     assert effect.measure(run(np.ones(9), gpu=None), 0, 9).gpu_reserved is None

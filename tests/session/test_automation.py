@@ -2,10 +2,13 @@ import sys
 import threading
 
 import pytest
+from msgspec.structs import replace
 
+from mlwatch.diagnosis import Diagnosis, Forecast
 from mlwatch.recording.records import RemedyEvent
-from mlwatch.remedies import Options
+from mlwatch.remedies import REMEDIES, Options
 from mlwatch.session import Automation, Session
+from tests.analysis.generated import finding
 from tests.helpers import alarms_of, line_of, mlwatch_json, script_path, wait_until
 
 
@@ -32,6 +35,15 @@ def test_chunk_ends_a_spike_and_raises_no_alarm_of_its_own(start_job, watch):
     assert alarms_of(session) == []
 
 
+def test_auto_leaves_out_a_remedy_that_is_neither_lossless_nor_checked(monkeypatch):
+    soon = Forecast(limit="machine", room_bytes=1, seconds=60, earliest_s=50, latest_s=70)
+    findings = [finding(remedy=name, forecast=soon) for name in ("trim", "release-tapes")]
+    diagnosis = Diagnosis(state="alarm", verdict="Leaking", findings=findings)
+    assert Automation(auto=True).called_for(diagnosis) == ["trim", "release-tapes"]
+    monkeypatch.setitem(REMEDIES, "trim", replace(REMEDIES["trim"], safety="unchecked"))
+    assert Automation(auto=True).called_for(diagnosis) == ["release-tapes"]
+
+
 def test_apply_is_in_force_in_a_launched_job():
     command = [sys.executable, str(script_path("running_loss"))]
     session = Session.launch(command, automation=Automation(apply=("trim",)))
@@ -47,6 +59,7 @@ def test_a_preview_names_the_line_and_changes_nothing(start_job):
     preview = mlwatch_json("apply", job.pid, "release-tapes", "--preview")
     assert (preview["target"], preview["refusal"]) == ("trainer.validation_loss", None)
     assert preview["site"]["line"] == line_of("running_loss", "+=")
+    assert preview["remedy"]["safety"] == "lossless"
     assert "not in force" in mlwatch_json("apply", job.pid, "release-tapes", "--undo")["detail"]
 
 

@@ -49,8 +49,10 @@ def apply(user, page, opener, measure_s):
     user.wait(lambda: "Asking" not in dialog.preview.text(), PATIENCE_S)
     assert dialog.preview.text().startswith("Ready"), dialog.preview.text()
     assert not page.job.in_force
+    shown = dialog.source.toPlainText(), dialog.edit.text()
     user.click(dialog.apply_button)
     assert page.remedies.progress.isVisible()
+    return shown
 
 
 def close_and_check_that_the_job_runs_on(user, page, job):
@@ -81,7 +83,9 @@ def test_pytorch_from_the_picker_to_a_measured_remedy(user, start_job, program):
     user.wait(notification.exists)
     assert f"running_loss.py (PID {job.pid}): unreleased-tape" in notification.read_text()
 
-    apply(user, page, findings.remedy_button, measure_s=2)
+    line, edit = apply(user, page, findings.remedy_button, measure_s=2)
+    assert "validation_loss +=" in line
+    assert edit.endswith(page.job.diagnosis.findings[0].fix)
     user.wait(
         lambda: remedies.effect.rows and "–" not in shown_rows(remedies.effect)[0], PATIENCE_S
     )
@@ -114,6 +118,12 @@ def test_a_refusal_is_shown_first_and_measuring_can_be_cancelled(user, plain_job
     user.type(dialog.budget, "lots")
     user.wait(lambda: "not a size" in dialog.preview.text())
     assert not dialog.apply_button.isEnabled()
+    dialog.budget.clear()
+    user.type(dialog.measure, "soon")
+    user.wait(lambda: "not a time" in dialog.preview.text())
+    user.type(dialog.measure, "1.5m")
+    user.wait(lambda: "would be refused" in dialog.preview.text())
+    assert dialog.measure.seconds() == 90
     dialog.reject()
     user.click_row(page.remedies.table, "trim")
     apply(user, page, page.remedies.apply_button, measure_s=3000)
