@@ -25,7 +25,7 @@ class Remedy(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def assurance(self) -> str:
-        return f"{self.safety.capitalize()}: {self.rests_on}"
+        return f"{self.safety.capitalize()}. {self.rests_on}"
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -78,8 +78,8 @@ REMEDIES = {
             change="Computes large Jacobians and batched products in pieces, and recomputes "
             "large activations during the backward pass.",
             safety="checked",
-            rests_on="It is checked as it runs. Recomputation replays the recorded operators, "
-            "and never runs the job's Python again.",
+            rests_on="It checks its work as it runs. Recomputation replays the recorded "
+            "operators, and never runs the job's Python again.",
             risk="Steps can take longer. Jacobians and products are summed in another order, so "
             "they agree to rounding rather than bit for bit.",
             edit="Have the line that makes the peak work on a part of the batch at a time.",
@@ -115,8 +115,8 @@ REMEDIES = {
             title="Compile step",
             change="Runs the job's eager TensorFlow step under tf.function.",
             safety="checked",
-            rests_on="It is checked as it runs, against the eager step and against the Python "
-            "state that the step can reach.",
+            rests_on="As it runs, it is compared with the eager step, and with the Python state "
+            "that the step can reach.",
             risk="The first steps of each input shape are slower, while they are traced and "
             "checked. Results agree to rounding.",
             edit="Put @tf.function above the step's def.",
@@ -147,7 +147,7 @@ BY_FRAMEWORK: dict[tuple[str, Framework], Variant] = {
     ),
     ("chunk", "tensorflow"): Variant(
         change="Computes large eager Jacobians a few columns at a time.",
-        rests_on="It is checked as it runs. Each piece comes from the job's own tape.",
+        rests_on="It checks its work as it runs. Each piece comes from the job's own tape.",
         risk="Steps can take longer. Jacobians agree to rounding rather than bit for bit.",
         edit="Make the tape persistent, and pass parallel_iterations to its Jacobian.",
     ),
@@ -181,7 +181,7 @@ FORCED = {
         change="After each step, drops the autograd graphs or tapes in a holder. Their values "
         "stay.",
         safety="unchecked",
-        rests_on="Only your word that no gradient is ever taken through them.",
+        rests_on="It rests on your word that no gradient is ever taken through them.",
         risk="They are gone for good, and undo cannot restore them. A later gradient may raise, "
         "or silently be wrong.",
     ),

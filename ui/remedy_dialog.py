@@ -105,6 +105,12 @@ class RemedyDialog(QDialog):
         else:
             self.source.show_code(None)
         self.edit.say(None if preview.refusal else f"To make it permanent: {remedy.edit}")
+        self._fit_height()
+
+    def _fit_height(self) -> None:
+        """To the words, as they wrap at this width."""
+        if layout := self.layout():
+            layout.activate()  # or it answers for what was shown before
         width = max(self.width(), self.minimumWidth())
         self.resize(width, self.heightForWidth(width))
 

@@ -58,7 +58,7 @@ class Viewport:
 
 def whole_run(recording: Recording, axis: Axis) -> Span:
     if axis == "time":
-        return Span(0.0, max(recording.duration_s, 1.0))
+        return Span(recording.start_s, max(recording.duration_s, recording.start_s + 1.0))
     return Span(0.0, max(len(recording.series(names.STEP)), LEAST_WIDTH[axis]), axis)
 
 

@@ -99,7 +99,7 @@ def used_columns(rows: Sequence[RankRow]) -> list[int]:
 def _figures(part: Recording) -> tuple[float | None, ...]:
     rss, workers = (part.series(name).last for name in (names.RSS, names.CHILDREN))
     start = part.duration_s - RECENT_S
-    share = sync_share(part.records(Profile, start), LEAST_SAMPLES)
+    share = None if part.is_program else sync_share(part.records(Profile, start), LEAST_SAMPLES)
     return (
         rss[1] if rss else None,
         workers[1] if workers else None,

@@ -57,7 +57,7 @@ def _gate(report: Report, least: str) -> ExitCode:
 
     failing = [severity for severity in SEVERITIES if least in ("warning", severity)]
     if kinds := [f.kind for f in report.findings if f.is_alarm and f.severity in failing]:
-        progress(f"mlwatch: --fail-on {least} was tripped by {', '.join(kinds)}.")
+        progress(f"mlwatch: --fail-on {least} was tripped by {', '.join(dict.fromkeys(kinds))}.")
         return ExitCode.GATE_TRIPPED
     if report.probe.state != "attached":
         raise AttachError(

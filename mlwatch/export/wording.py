@@ -98,7 +98,8 @@ def _started(report: Report) -> str:
 
 
 def _ending(report: Report) -> str:
-    if report.post_mortem:
+    # A script's post-mortem may be of one of its programs, while the script itself went on.
+    if report.post_mortem and not (report.programs and report.ended == "exited"):
         return describe_end(report.post_mortem)
     code = "" if report.exit_code is None else f" (exit code {report.exit_code})"
     return ENDINGS.get(report.ended, _UNFINISHED) + code

@@ -34,8 +34,11 @@ def serve() -> None:
     with open(os.devnull, "r+b") as nothing:  # a stray print must not garble the stream
         os.dup2(nothing.fileno(), 0)
         os.dup2(nothing.fileno(), 1)
-    with suppress(EOFError, ConnectionError, GarbledError):
+    try:
         write_all(peer.outgoing, messages.GREETING)
+    except OSError:  # no client could ever hear of it
+        return
+    with suppress(EOFError, ConnectionError, GarbledError):
         while True:
             request = messages.receive(partial(os.read, peer.incoming), messages.from_client)
             if not isinstance(request, messages.ListJobs):

@@ -73,7 +73,7 @@ def measure(
     gpus = _gpu_series(recording, "allocated", "process")
     steps = recording.series(names.STEP).count(start, end) if steps is None else steps
     cycles = steps if models is None else models
-    last_cycle = end - max((end - start) / cycles if cycles else 0, _LEAST_FLOOR_S)
+    last_cycle = end - max((end - start) / (cycles or ENOUGH), _LEAST_FLOOR_S)
     rss = _floor(recording.series(names.RSS), max(last_cycle, start), end)
     pools, floors = (recording.series(names.RSS_ANON), *gpus), min(cycles, _MOST_FLOORS)
     growth = sum(_growth(each, start, end, floors) for each in pools)
@@ -91,8 +91,26 @@ def measure(
     )
 
 
+def _unit(measured: Measurement) -> str:
+    return "steps" if measured.models is None else "models"
+
+
+def _cycles(measured: Measurement) -> int:
+    return (measured.steps if measured.models is None else measured.models) or 0
+
+
+def _has_few_floors(before: Measurement, after: Measurement) -> bool:
+    return min(_cycles(before), _cycles(after)) < _MOST_FLOORS
+
+
+def _least_growth(before: Measurement, after: Measurement) -> float:
+    """For each step. Among few floors, the allocator's own drift looks like a slope."""
+    total = _LEAST_BYTES if _has_few_floors(before, after) else _LEAST_GROWTH
+    return total / max(min(before.steps or 0, after.steps or 0), 1)
+
+
 def _changes(before: Measurement, after: Measurement) -> tuple[list[str], list[str]]:
-    least_growth = _LEAST_GROWTH / max(min(before.steps or 0, after.steps or 0), 1)
+    least_growth = _least_growth(before, after)
     growths = [
         None if m.growth_per_step is None else max(m.growth_per_step, 0) for m in (before, after)
     ]
@@ -120,8 +138,7 @@ def _changes(before: Measurement, after: Measurement) -> tuple[list[str], list[s
 
 
 def _why_too_few(before: Measurement, after: Measurement) -> str | None:
-    unit = "steps" if after.models is None else "models"
-    earlier, later = (getattr(side, unit) or 0 for side in (before, after))
+    unit, earlier, later = _unit(after), _cycles(before), _cycles(after)
     if min(earlier, later) >= ENOUGH:
         return None
     return (
@@ -137,6 +154,9 @@ def verdict(recording: Recording, before: Measurement, after: Measurement) -> st
     if better:
         return f"It helped: {'; '.join(better)}." + (f" But {'; '.join(worse)}." if worse else "")
     text = f"It did not help: {'; '.join(worse)}." if worse else "No effect was measured."
+    if _has_few_floors(before, after):
+        least = format_bytes(_least_growth(before, after))
+        text += f" Over so few {_unit(after)}, growth of under {least} a step would not show."
     censuses = [census for census in recording.records(Census) if census.worker is None]
     roots = [
         holder for census in censuses[-1:] for holder in census.holders if holder.parent is None

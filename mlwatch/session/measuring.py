@@ -16,7 +16,7 @@ SHORTEST_BEFORE_S, USUAL_BEFORE_S = 1.0, 15.0
 # Each side may take this many times the time asked for, and at least this long.
 MOST_TIMES, LEAST_LIMIT_S = 12, 120.0
 # This part of the limit is given to a job that has not shown a single cycle.
-SHARE_WITH_NO_CYCLE = 0.25
+SHARE_WITH_NO_CYCLE = 0.5
 POLL_S = 0.1
 Progress = Callable[[str], None]
 

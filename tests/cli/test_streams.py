@@ -67,6 +67,7 @@ def test_the_gate_and_errors_keep_their_codes(tmp_path, redirection):
         ("apply", 2**22 + 1, "trim"): 3,
         ("export", healthy, "-o", tmp_path / "out.csv"): 0,
         ("--help",): 0,
+        ("serve",): 0,
     }
     assert {args: run([*MLWATCH, *args], redirection).returncode for args in expected} == expected
 
