@@ -5,9 +5,12 @@ from __future__ import annotations
 import signal
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from mlwatch.analysis.ranks import failed_part
 from mlwatch.diagnosis import Diagnosis
 from mlwatch.recording import Recording
+from mlwatch.recording.naming import part_title
 from mlwatch.recording.postmortem import PostMortem, post_mortem
 from mlwatch.recording.records import End, ProbeStatus
 
@@ -49,7 +52,11 @@ def _is_silent(part: Recording) -> bool:
 
 
 def death_of(recording: Recording) -> PostMortem | None:
-    return post_mortem(failed_part(recording) or recording)
+    failed = failed_part(recording) or recording
+    death = post_mortem(failed)
+    if death and failed.is_program and len(recording.processes()) > 1:
+        return replace(death, detail=f"{part_title(failed)}: {death.detail}")
+    return death
 
 
 def failure(death: PostMortem | None) -> str | None:

@@ -32,7 +32,7 @@ class Connection:
         self.settled = threading.Event()  # the first attempt is over
         self._process, self._journal, self._intake, self._stop = process, journal, intake, stop
         self._status = ProbeStatus(t=0.0, state="connecting")
-        journal.add(self._status)
+        journal.add(msgspec.structs.replace(self._status, t=journal.now()))
 
     def _say(self, status: ProbeStatus) -> None:
         if status != self._status:

@@ -57,6 +57,7 @@ def test_each_python_is_watched_in_turn_and_gets_the_remedy(launch, tmp_path):
     for name in ("first", "second", "third"):
         part = stepping(session, name)
         assert session.recording.main is part
+        assert part.records(ProbeStatus)[0].t >= part.start_s
         assert wait_until(lambda part=part: part.latest(RemedyEvent)).state == "applied"
         (tmp_path / name).touch()
     assert session.wait(60)
@@ -88,6 +89,7 @@ def test_a_hidden_crash_has_its_post_mortem_and_a_server_is_not_waited_for(launc
         (tmp_path / "server").touch()
     report = build_report(session.recording)
     assert (report.exit_code, report.post_mortem.exception) == (0, "RuntimeError: as told")
+    assert report.post_mortem.detail.startswith("until_told.py, PID")
 
 
 def test_ranks_may_follow_a_program(launch, tmp_path):
