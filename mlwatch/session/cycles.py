@@ -62,7 +62,8 @@ def _from_index(cycles: Series, first: int, otherwise: Stretch) -> Stretch:
     count = len(cycles)
     if first >= count:
         return otherwise
-    return Stretch(_start_of(cycles, first) + _EDGE_S, cycles.time_of(count - 1), count - first)
+    end = float(cycles.time_of(count - 1))
+    return Stretch(_start_of(cycles, first) + _EDGE_S, end, count - first)
 
 
 def latest(cycles: Series, now: float, length_s: float, earliest: float) -> Stretch:

@@ -11,6 +11,7 @@ from mlwatch.remedies import Options
 from mlwatch.session import cycles, effect, measuring
 from mlwatch.units import MIB
 from tests.analysis.generated import empty_recording
+from tests.helpers import mlwatch_json
 
 
 def test_steps_longer_than_the_measurement_give_a_true_answer(start_job, watch):
@@ -25,6 +26,12 @@ def test_steps_longer_than_the_measurement_give_a_true_answer(start_job, watch):
 def test_a_peak_that_stays_is_not_missed_between_two_steps(start_job, watch):
     event = watch(start_job("slow_steps", 0.8)).apply("trim", Options(), measure_s=0.3)
     assert event.effect.startswith("No effect"), event.effect
+
+
+def test_the_figures_are_printed_as_json(start_job):
+    job = start_job("slow_steps", 0.05)
+    event = mlwatch_json("apply", job.pid, "trim", "--measure", "1s")
+    assert all(event[side]["growth_per_step"] is not None for side in ("before", "after"))
 
 
 def test_too_few_steps_are_not_called_no_effect(start_job, watch, monkeypatch):
