@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from collections import Counter
@@ -60,10 +61,11 @@ class Trials:
             return True
         if len(self._passed) > MAX_SIGNATURES:
             self._passed.clear()
-        again = stretch.replay(set(storages))
-        if all(fingerprint(again[n]) == fingerprint(each) for n, each in storages.items()):
-            self._passed[signature] += 1
-            return True
+        with contextlib.suppress(RuntimeError):
+            again = stretch.replay(set(storages))
+            if all(fingerprint(again[n]) == fingerprint(each) for n, each in storages.items()):
+                self._passed[signature] += 1
+                return True
         self._failed.add(signature)
         return False
 

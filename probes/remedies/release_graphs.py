@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
+from .. import memory
 from ..frames import imported
 from .saved_tensors import Buffer, Buffers, bytes_of, is_plain, is_released, unseen
 from .spill_files import Extent, SpillFiles
 
 torch = imported("torch")
 LEAST_BYTES = 2**11  # taking a smaller tensor over would cost nearly as much
+TRIM_EVERY_BYTES = 2**25
 MAX_LEAVES = 10_000
 MOST_REFUSALS = 100  # in one step
 _MARK, _LEAVES = "mlwatch", "mlwatch leaves"  # in a node's metadata
@@ -50,7 +52,7 @@ def _search(head: Any) -> Iterator[None]:
     ahead, seen = [head], {head}
     behind: list[Any] = []
     leaves: dict[int, Any] = {}
-    opened: set[Any] = set()
+    opened: set[Any] = set()  # a node that is blocked on one way may be open on another
     while ahead or behind:
         is_blocked = not ahead
         node = (behind if is_blocked else ahead).pop()
@@ -65,8 +67,8 @@ def _search(head: Any) -> Iterator[None]:
             if is_blocked or is_released(node):
                 behind += earlier - seen
             else:
-                # One that is already known to be blocked on one way may be open on this one.
-                ahead += earlier - opened
+                # The newest is taken first: in a live graph, it soon leads to a leaf.
+                ahead += sorted(earlier - opened, key=lambda each: each._sequence_nr())
                 opened |= earlier
             seen |= earlier
         yield None
@@ -83,19 +85,24 @@ class Graphs:
     """Its methods run in the job's thread, between steps."""
 
     def __init__(self, files: SpillFiles) -> None:
-        self.moved_bytes = self.dropped = 0
+        self.moved_bytes = self.dropped = self._trimmed_at = 0
         self._files, self._buffers = files, Buffers(LEAST_BYTES)
         self._unvisited: list[Any] = []
         # Those that the job could still reach when they were last looked at.
         self._waiting: deque[weakref.ref[Buffer]] = deque()
         self._long_search: Iterator[None] | None = None
 
+    @property
+    def is_searching(self) -> bool:
+        return self._long_search is not None
+
     def take(self, tensor: Any, deadline: float) -> None:
         with unseen():
             node = tensor.grad_fn if is_plain(tensor) else None
             if node is None or node.metadata.get(_MARK) == _STAND_IN:
                 return
-            may_drop = not (tensor._is_view() or tensor._backward_hooks or tensor.retains_grad)
+            is_observed = tensor._backward_hooks or tensor.retains_grad
+            may_drop = not (is_observed or tensor._is_view() or torch.is_inference_mode_enabled())
             if may_drop and self._is_spent(node, deadline):
                 self._drop(tensor)
             elif _MARK not in node.metadata:
@@ -136,6 +143,10 @@ class Graphs:
                 if buffer is not None and buffer.storage() is not None and not self._move(buffer):
                     self._waiting.append(weakref.ref(buffer))
                     refusals += 1
+        # The nodes that stay lie between the holes, so malloc would keep these for ever.
+        if self.moved_bytes - self._trimmed_at > TRIM_EVERY_BYTES:
+            self._trimmed_at = self.moved_bytes
+            memory.trim_heap()
 
     def _visit(self, node: Any) -> None:
         if node.next_functions and node.metadata.get(_MARK) is None and not is_released(node):

@@ -24,7 +24,7 @@ SHORTEST_SLICE_S, SHARE_OF_STEP = 0.01, 0.3
 RECHECKED = 4  # the newest items may still have had another name at the last step
 OLDER_PER_STEP = 200
 MAX_DEPTH, MAX_PARTS = 3, 64
-PATIENCE_STEPS = 20
+PATIENCE_STEPS, PATIENCE_S = 20, 15.0
 _CONTAINERS = (list, deque, tuple, dict)
 
 
@@ -132,7 +132,7 @@ class ReleaseTapes(Remedy):
         if self.options.get("standby"):
             self.detail = f"Standing by: nothing piles up in {self.target} in this rank."
         else:
-            self.waiting_for = "the end of a step"
+            self.waiting_for, self._answer_by = "the end of a step", monotonic() + PATIENCE_S
         self.after_each_step(self._on_step)
 
     def remove(self) -> None:
@@ -175,12 +175,14 @@ class ReleaseTapes(Remedy):
             self.detail = f"Dropping the graphs in {self.target} that backward has used up."
         elif self._discarded:
             self.detail = f"Releasing what {self.target} holds for good, after each step."
+        elif graphs and graphs.is_searching and monotonic() < self._answer_by:
+            return
+        elif graphs and graphs.is_searching:
+            self.detail = f"Going through the long graphs in {self.target}, a part at each step."
         else:
             self._idle_steps += 1
             if self._idle_steps > PATIENCE_STEPS:
-                why = (
-                    self._obstacle or "What its graphs have saved is tiny, or is in use elsewhere."
-                )
+                why = self._obstacle or "What its graphs have saved is tiny or in use elsewhere."
                 raise Refusal(
                     f"Nothing in {self.target} can be released safely. {why} Use --force only if "
                     "you know that no gradient is ever taken through it."
