@@ -46,6 +46,8 @@ _PLAIN_BASES = {
 }
 # Keras's records of how a model was put together, and of its last fit.
 _RECORDS = ("_inbound_nodes", "_outbound_nodes", "_nodes", "_nodes_by_depth", "_tracker", "history")
+# Of a tf.Variable. Its other private attributes are fixed, or are caches that tracing fills.
+_SETTINGS = ("_trainable", "_constraint", "_handle")
 _CODE_HOLDERS = (types.FunctionType, property, staticmethod, classmethod, functools.cached_property)
 
 
@@ -319,9 +321,8 @@ class Reach:
 
     def _open_tags(self, attributes: dict[str, Any], path: str) -> None:
         """For an object with no parts of its own, to which the user may have added some."""
-        for name, value in self.snapshot.add_dict(path, attributes, attributes=True):
-            if not name.startswith("_") or name == "_constraint":
-                self._later(value, f"{path}.{name}")
+        names = self.snapshot.add_keys(path, attributes)
+        self._take_named(path, attributes, (n for n in names if n[0] != "_" or n in _SETTINGS))
 
     def _add_space(self, path: str, space: Any) -> None:
         self._spaces.append((path, space))
@@ -336,5 +337,5 @@ class Reach:
 
     def _take_all(self, path: str, space: Any) -> None:
         entries = vars(space) if issubclass(type(space), type) else space
-        self.snapshot.add_reading(path, entries.keys)
-        self._take_named(path, space, [name for name in list(entries) if name[:2] != "__"])
+        names = self.snapshot.add_keys(path, entries)
+        self._take_named(path, space, (name for name in names if name[:2] != "__"))

@@ -120,6 +120,9 @@ class Snapshot:
         labels = [f"{path}.{name}" for name in list(items)] if attributes else []
         return pairs(self._add(path, [base.values(items), base.keys(items)], write, labels))
 
+    def add_keys(self, path: str, entries: Any) -> tuple[Any, ...]:
+        return self._add(path, [entries.keys()], None)
+
     def add_collection(self, path: str, items: Any, base: Any) -> tuple[Any, ...]:
         """`base` is list, set or deque."""
 

@@ -65,10 +65,11 @@ class Trainer:
         self.variables = [*self.model.variables, *self.optimizer.variables]
         self.initial = [each.numpy() for each in self.variables]
         self.scale, self.count, self.rng = 1.0, 0, None
+        self.gain = tf.Variable(1.0, trainable=False)
 
     def plain(self, rows):
         with tf.GradientTape() as tape:
-            loss = self.scale * tf.reduce_mean(self.model(rows, training=True) ** 2)
+            loss = self.scale * tf.reduce_mean(self.model(rows, training=True) ** 2) * self.gain
         weights = self.model.trainable_variables
         self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
         return loss
