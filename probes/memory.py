@@ -8,8 +8,8 @@ import os
 import sys
 from typing import Any
 
-from . import unpatched
 from .atomic import ask
+from .descriptors import OwnFile
 from .frames import imported
 from .waiting import read_while_others_wait
 
@@ -70,21 +70,16 @@ class OpenGauge:
     """Reads what `resident` does, at a third of the cost, from a file that it keeps open."""
 
     def __init__(self) -> None:
-        self._libc, self._descriptor = _libc(), -1
+        self._libc, self._file = _libc(), None
         with contextlib.suppress(OSError):
-            if self._libc:
-                self._descriptor = os.open(_STATM, os.O_RDONLY)
-                self._file = os.fstat(self._descriptor)
+            self._file = OwnFile(_STATM, os.O_RDONLY) if self._libc else None
 
     def read(self) -> int | None:
-        return _read_resident(self._libc, self._descriptor) if self._libc else None
+        return _read_resident(self._libc, self._file.number) if self._libc and self._file else None
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
-        # The job may have closed it, and been given its number for a file of its own.
-        with contextlib.suppress(OSError):
-            if descriptor >= 0 and os.path.samestat(os.fstat(descriptor), self._file):
-                unpatched.close(descriptor)
+        if self._file:
+            self._file.close()
 
 
 def heap() -> tuple[int, int] | None:

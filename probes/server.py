@@ -10,6 +10,7 @@ import socket
 import sys
 
 from . import address, loopback, unpatched, wire
+from .descriptors import above_standard_streams
 from .peers import NO_SIGPIPE, Peer
 
 MAX_PEERS = 16
@@ -37,11 +38,6 @@ def _readable(reading: list[int], writing: list[int], seconds: float) -> list[in
     return [each for each, events in poller.poll(seconds * 1000) if events != select.POLLOUT]
 
 
-def _socket_pair() -> list[socket.socket]:
-    pair = getattr(_socket, "socketpair", socket.socketpair)()
-    return [unpatched.Socket(fileno=end.detach()) for end in pair]
-
-
 class Server:
     def __init__(self) -> None:
         self.peers: list[Peer] = []
@@ -49,9 +45,11 @@ class Server:
         self._sockets: dict[socket.socket, object] = {}
         self._secrets: tuple[bytes, bytes] | None = None
         self._listener = self._listen()
-        self._waker, self._wakeups = map(self._own, _socket_pair())
+        pair = getattr(_socket, "socketpair", socket.socketpair)()
+        self._waker, self._wakeups = map(self._own, pair)
 
     def _own(self, new: socket.socket) -> socket.socket:
+        new = unpatched.Socket(fileno=above_standard_streams(new.detach()))
         new.setblocking(False)
         self._sockets[new] = _identity(new)
         return new

@@ -20,7 +20,7 @@ from .spill_files import Extent, SpillFiles
 
 torch = imported("torch")
 LEAST_BYTES = 2**11  # taking a smaller tensor over would cost nearly as much
-TRIM_EVERY_BYTES = 2**25
+TRIM_EVERY_BYTES = 2**23
 MAX_LEAVES = 10_000
 MOST_REFUSALS = 100  # in one step
 _MARK, _LEAVES = "mlwatch", "mlwatch leaves"  # in a node's metadata

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..frames import imported
+from ..unpatched import get_ident
 
 torch = imported("torch")
 _RAW = "_raw_saved_"
@@ -92,6 +93,8 @@ class _Saved:
 class Buffer:
     """One storage, and the saved tensors on it. It lives as long as they do."""
 
+    __slots__ = ("__weakref__", "_saved", "key", "restore", "size")
+
     def __init__(self, storage: Any) -> None:
         self.key, self.size = storage._cdata, storage.nbytes()
         self.restore: Callable[[], Any] | None = None
@@ -148,6 +151,7 @@ class Buffer:
         for saved in self._members():
             saved.layout = Layout.of(saved.tensor)
             saved.tensor = None
+        self._saved.clear()
 
 
 def _references_of_example(is_view: bool) -> set[tuple[str, int]]:
@@ -195,19 +199,23 @@ def is_released(node: Any) -> bool:
     )
 
 
+_packing: dict[int, Any] = {}  # by thread: the tensor, and then what has taken it over
+
+
+def _pack(given: Any) -> _Saved:
+    # What is given may be an alias, which would miss a later assignment to the tensor's `data`.
+    original = _packing[get_ident()]
+    saved = _packing[get_ident()] = _Saved(given if original is None else original)
+    return saved
+
+
 def _take_over(slot: Any) -> _Saved | None:
-    # The hook may be given an alias, which would miss a later assignment to the tensor's `data`.
-    passing: list[Any] = [getattr(slot, "data", None)]
-
-    def pack(given: Any) -> Any:
-        passing.append(_Saved(given if passing[0] is None else passing[0]))
-        return passing[1]
-
+    """The node keeps both hooks, so they are shared rather than made for each tensor."""
+    _packing[get_ident()] = getattr(slot, "data", None)
     with contextlib.suppress(RuntimeError):
-        slot.register_hooks(pack, _Saved.unpack)
-    _, *saved = passing
-    passing.clear()  # the node keeps `pack`
-    return saved[0] if saved else None
+        slot.register_hooks(_pack, _Saved.unpack)
+    saved = _packing.pop(get_ident())
+    return saved if type(saved) is _Saved else None
 
 
 class Buffers:

@@ -6,7 +6,7 @@ import ctypes
 import os
 import weakref
 
-from .. import unpatched
+from ..descriptors import OwnFile
 from .base import Refusal
 
 # The job's own checkpoints come first.
@@ -52,37 +52,25 @@ def _memory_at(address: int, size: int) -> memoryview:
     return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 
 
-def _close(descriptor: int, identity: os.stat_result) -> None:
-    if _is_same(descriptor, identity):
-        unpatched.close(descriptor)
-
-
-def _is_same(descriptor: int, identity: os.stat_result) -> bool:
-    """The job may have closed it, and been given its number for a file of its own."""
-    try:
-        return os.path.samestat(os.fstat(descriptor), identity)
-    except OSError:
-        return False
-
-
 class _File:
     """Only ever appended to, so a forked child can read it. It goes with its last extent."""
 
     def __init__(self, folder: str) -> None:
         path = os.path.join(folder, f".mlwatch-{os.urandom(8).hex()}")
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        self._file, self.size = OwnFile(path, os.O_RDWR | os.O_CREAT | os.O_EXCL), 0
         os.unlink(path)
-        self._identity, self.size = os.fstat(self._descriptor), 0
         # Not at exit, when the job's own last steps may still need it.
-        weakref.finalize(self, _close, self._descriptor, self._identity).atexit = False
+        weakref.finalize(self, self._file.close).atexit = False
 
     def descriptor(self) -> int:
-        if not _is_same(self._descriptor, self._identity):
+        if not self._file.is_open():
             raise OSError("the job has closed the file that mlwatch moved its tensors to")
-        return self._descriptor
+        return self._file.number
 
 
 class Extent:
+    __slots__ = ("_file", "_offset", "size")
+
     def __init__(self, file: _File, offset: int, size: int) -> None:
         self._file, self._offset, self.size = file, offset, size
 

@@ -1,5 +1,6 @@
 """Loops that notice anything else that refers to their objects. Its argument names one."""
 
+import os
 import sys
 import threading
 import types
@@ -103,6 +104,12 @@ def recursion_near_the_limit():
     deepest = next(depth for depth in range(1000, 0, -1) if fits(depth))
     while running():
         tree(deepest - 5)
+
+
+def closed_streams():
+    running()
+    os.closerange(1, 3)
+    waiter.join()
 
 
 def greenlets():

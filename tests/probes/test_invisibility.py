@@ -1,6 +1,7 @@
 """The job cannot tell that a census or a sample took place."""
 
 import contextlib
+import os
 import sys
 
 import pytest
@@ -93,3 +94,10 @@ def test_an_allocator_that_has_no_counters_is_no_error(start_job, watch):
     recording = watch(job).recording
     wait_until(lambda: len(recording.series(names.STEP)) > 50, "steps", 60)
     assert not recording.records(Notice)
+
+
+def test_the_probe_takes_no_number_of_a_closed_standard_stream(start_job, watch):
+    job = start_job("watchful", "closed_streams")
+    recording = watch(job).recording
+    wait_until(lambda: recording.latest(Profile), "samples")
+    assert not {"1", "2"} & set(os.listdir(f"/proc/{job.pid}/fd"))
