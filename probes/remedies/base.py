@@ -70,3 +70,15 @@ class Remedy(Part):
         else:
             self.detail += f" {and_then}"
         self.waiting_for = None
+
+
+def is_recent_torch(torch: Any) -> bool:
+    return hasattr(torch.UntypedStorage, "resizable")
+
+
+def require_recent_torch(torch: Any, otherwise: str) -> None:
+    if not is_recent_torch(torch):
+        raise Refusal(
+            f"PyTorch {torch.__version__} does not tell which tensors share memory with NumPy, so "
+            f"this cannot be done safely. {otherwise}"
+        )

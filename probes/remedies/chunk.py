@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .. import dynamo
 from ..frames import imported
-from .base import Refusal, Remedy
+from .base import Refusal, Remedy, is_recent_torch, require_recent_torch
 from .chunk_jacobians import Jacobians
 
 HOST_BUDGET, GPU_BUDGET = 64 * 2**20, 512 * 2**20
@@ -31,6 +31,10 @@ class Chunk(Remedy):
                 )
         if not (self._tensorflow or self._torch):
             raise Refusal("The job has imported neither TensorFlow nor PyTorch.")
+        if self._torch and not self._tensorflow:
+            require_recent_torch(self._torch, "Use torch.utils.checkpoint, or a later PyTorch.")
+        elif self._torch and not is_recent_torch(self._torch):
+            self._torch = None
         yield from ()
 
     def install(self) -> None:

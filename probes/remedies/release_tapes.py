@@ -14,7 +14,7 @@ from ..census.parts import attributes_of
 from ..census.shapes import Shape
 from ..frames import imported
 from ..waiting import users_threads_wait
-from .base import Refusal, Remedy
+from .base import Refusal, Remedy, require_recent_torch
 
 if TYPE_CHECKING:
     from .release_graphs import Graphs
@@ -104,6 +104,7 @@ class ReleaseTapes(Remedy):
     def prepare(self) -> Iterator[float]:
         self._unseen = [(scope, path) for scope, path in self.options.get("holders", ())]
         self._checked = {(scope, path) for scope, path in self.options.get("checked", ())}
+        has_graphs = not self._checked.issuperset(self._unseen)
         self.target = ", ".join(path for _, path in self._unseen)
         self._holders: list[_Holder] = []
         self._look_up()
@@ -111,7 +112,9 @@ class ReleaseTapes(Remedy):
             raise Refusal("The holder is no longer there.")
         self._torch, self._tensorflow = imported("torch"), imported("tensorflow")
         self._is_forced = bool(self.options.get("force"))
-        if self._torch and not self._is_forced:
+        # A job that keeps tapes may have imported PyTorch for its data alone.
+        if self._torch and not self._is_forced and has_graphs:
+            require_recent_torch(self._torch, "--force drops the graphs for good instead.")
             from .release_graphs import Graphs
             from .spill_files import SpillFiles, choose_folder
 

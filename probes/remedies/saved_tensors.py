@@ -7,6 +7,7 @@ change it, so whatever gives back the same bytes gives the same gradients.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import sys
 import weakref
@@ -47,6 +48,13 @@ def is_plain(tensor: Any) -> bool:
 
 def bytes_of(storage: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _users_of(storage: Any) -> int:
+    if hasattr(torch._C, "_storage_Use_Count"):
+        return int(torch._C._storage_Use_Count(storage._cdata))
+    # Older CPU builds lack that function. The count follows the object's vtable pointer.
+    return ctypes.c_uint32.from_address(storage._cdata + ctypes.sizeof(ctypes.c_void_p)).value
 
 
 class Layout(NamedTuple):
@@ -135,7 +143,7 @@ class Buffer:
             for key, kind in kinds.items()
         }
         storage = members[0].tensor.untyped_storage()
-        found.add(("storage", torch._C._storage_Use_Count(storage._cdata) - len(tensors)))
+        found.add(("storage", _users_of(storage) - len(tensors)))
         return {*found, ("storage object", sys.getrefcount(storage))}
 
     def is_unreachable(self) -> bool:
@@ -154,10 +162,9 @@ class Buffer:
         self._saved.clear()
 
 
-def _references_of_example(is_view: bool) -> set[tuple[str, int]]:
-    saved = _Saved(torch.empty(2, device="cpu"))
-    if is_view:
-        saved.tensor = saved.tensor[1:]
+def _references_of_example(tensors: list[Any]) -> set[tuple[str, int]]:
+    """It takes the tensor out of the list, so that the caller has no name for it."""
+    saved = _Saved(tensors.pop())
     buffer = Buffer(saved.tensor.untyped_storage())
     buffer.add(saved)
     return buffer._references()
@@ -165,7 +172,11 @@ def _references_of_example(is_view: bool) -> set[tuple[str, int]]:
 
 # They differ between versions of Python and PyTorch. Counted here, in the probe's thread, where
 # none of the job's modes is on.
-_UNREACHABLE = _references_of_example(False) | _references_of_example(True)
+_UNREACHABLE = _references_of_example([torch.empty(2, device="cpu")])
+_UNREACHABLE |= _references_of_example([torch.empty(2, device="cpu")[1:]])
+_named = torch.empty(2, device="cpu")
+if _references_of_example([_named.detach()]) <= _UNREACHABLE:
+    raise RuntimeError("this PyTorch does not tell what refers to a tensor")
 
 
 @functools.lru_cache(maxsize=2048)
