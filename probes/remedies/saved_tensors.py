@@ -223,7 +223,9 @@ def _pack(given: Any) -> _Saved:
 def _take_over(slot: Any) -> _Saved | None:
     """The node keeps both hooks, so they are shared rather than made for each tensor."""
     _packing[get_ident()] = getattr(slot, "data", None)
-    with contextlib.suppress(RuntimeError):
+    # Within a dispatch mode, the alias would otherwise not share the tensor's version.
+    sharing = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False)
+    with contextlib.suppress(RuntimeError), sharing:
         slot.register_hooks(_pack, _Saved.unpack)
     saved = _packing.pop(get_ident())
     return saved if type(saved) is _Saved else None
