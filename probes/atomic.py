@@ -99,3 +99,12 @@ MOVED_ON = (LookupError, TypeError, ValueError, AttributeError, RuntimeError)
 
 def read(query: Query) -> Any:
     return next(map(_second, _GUARD, query))
+
+
+IT = bound("it")
+_BIND, _IT_NAMES = _bound.__setitem__, repeat("it")
+
+
+def read_at(way: Query, question: Query) -> Any:
+    """For a question about `IT` that is built once and asked of many objects."""
+    return next(map(_second, _GUARD, map(_second, map(_BIND, _IT_NAMES, way), question)))

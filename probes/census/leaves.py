@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..atomic import Query, ask, bound, choose, constant, let, read, together
+from ..atomic import IT, Query, ask, choose, constant, read, read_at, together
 from ..frames import imported
 from ..tensorflow_parts import OPS
 from .parts import field
@@ -16,7 +16,6 @@ from .torch_tensors import Sighting
 
 # Measures a thing into a tally, with a weight and a role.
 Measure = Callable[[Query, Shape, Tally, float, str], None]
-_IT = bound("it")
 _TENSOR_OVERHEAD = 400  # the Python object and its C++ parts, roughly
 # Large, and with nothing of the user's inside.
 _OPAQUE = {
@@ -34,10 +33,10 @@ class Leaves:
         self._numpy = imported("numpy")
         if self._numpy:
             base, *facts = (
-                field(self._numpy.ndarray, name, _IT)
+                field(self._numpy.ndarray, name, IT)
                 for name in ("base", "nbytes", "shape", "dtype")
             )
-            self._array_facts = together(ask(id, _IT), ask(type, base), *facts)
+            self._array_facts = together(ask(id, IT), ask(type, base), *facts)
 
     def measure_for(self, shape: Shape) -> Measure | None:
         lineage = shape.lineage
@@ -83,10 +82,10 @@ class Leaves:
     def _array(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
         plain = self._numpy.ndarray
         tally.bytes += 112 * weight
-        identity, base, size, dims, dtype = read(let("it", way, self._array_facts))
+        identity, base, size, dims, dtype = read_at(way, self._array_facts)
         while issubclass(base, plain):
             way = field(plain, "base", way)
-            identity, base, size, dims, dtype = read(let("it", way, self._array_facts))
+            identity, base, size, dims, dtype = read_at(way, self._array_facts)
         # A mapped file is not the job's memory.
         if name_of(base) != "mmap" and self._is_new(identity):
             tally.bytes += size * weight
@@ -101,7 +100,7 @@ class Leaves:
     def _eager(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
         eager = imported(OPS).EagerTensor
         questions = eager._shape_tuple, eager._datatype_enum, eager.device.__get__
-        dims, number, device = read(let("it", way, together(*(ask(q, _IT) for q in questions))))
+        dims, number, device = read_at(way, together(*(ask(q, IT) for q in questions)))
         dtype = imported("tensorflow.python.framework.dtypes").as_dtype(number)
         self._add(tally, weight, role, self._tensorflow(dims, dtype, device))
 

@@ -7,13 +7,28 @@ Everything goes through the descriptors of built-in types, so no property, `__ge
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import types
 from collections import OrderedDict, deque
 from itertools import islice, repeat
 from typing import Any, NamedTuple
 
-from ..atomic import MOVED_ON, Query, ask, bound, choose, each, item, let, read, together, type_key
+from ..atomic import (
+    IT,
+    MOVED_ON,
+    Query,
+    ask,
+    bound,
+    choose,
+    each,
+    item,
+    let,
+    read,
+    read_at,
+    together,
+    type_key,
+)
 from ..frames import is_user_file
 from ..variables import Variables
 from .shapes import Shape
@@ -22,6 +37,8 @@ SAMPLE = 48  # a larger container is judged by this many of its items
 MAX_ATTRIBUTES = 2000
 MAX_CACHE_ENTRIES = 20_000
 TEXTS = (str, bytes, bytearray)
+_PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple, deque, set, frozenset)
+_NOTHING = (type(None), bool)
 _TORCH_REGISTRIES = ("_modules", "_parameters", "_buffers")
 
 
@@ -35,17 +52,30 @@ class Part(NamedTuple):
     capacity: int | None = None  # of an LRU cache, whose entries are then the extent
 
 
-_IT, _KEY = bound("part"), item(bound("entry"), 0)
+_PART, _PARTS = bound("part"), bound("parts")
 _EXTENTS = {
-    **{id(kind): ask(kind.__sizeof__, _IT) for kind in TEXTS},
-    **{id(kind): ask(len, _IT) for kind in (dict, OrderedDict, list, tuple, deque, set, frozenset)},
-    id(int): ask(int.bit_length, _IT),
+    **{id(kind): ask(kind.__sizeof__, _PART) for kind in TEXTS},
+    **{id(kind): ask(len, _PART) for kind in _PLAIN_CONTAINERS},
+    id(int): ask(int.bit_length, _PART),
 }
-_GLANCE = together(ask(id, _IT), ask(type, _IT), choose(type_key(_IT), _EXTENTS))
-_ENTRY = together(
-    choose(type_key(_KEY), {id(str): _KEY, id(int): _KEY}),
-    let("part", item(bound("entry"), 1), _GLANCE),
-)
+_EXTENT = choose(type_key(_PART), _EXTENTS)
+_GLANCE = together(ask(id, _PART), ask(type, _PART), _EXTENT)
+_PLAIN_KEY = choose(type_key(_PART), {id(str): _PART, id(int): _PART})
+
+
+def _glances(values: Query) -> Query:
+    """In columns, which is quicker: the ids, the classes and the extents."""
+    columns = (ask(list, ask(map, function, _PARTS)) for function in (id, type))
+    return let("parts", ask(list, values), together(*columns, each("part", _PARTS, _EXTENT)))
+
+
+@functools.cache
+def _first_entries(order: Any, count: int) -> Query:
+    keys, values = (ask(islice, ask(order, ask(v, IT)), count) for v in (dict.keys, dict.values))
+    return together(each("part", keys, _PLAIN_KEY), _glances(values))
+
+
+_GLANCE_AT_IT, _GLANCES_AT_IT = let("part", IT, _GLANCE), _glances(IT)
 
 
 def field(kind: type, name: str, way: Query) -> Query:
@@ -56,7 +86,7 @@ def field(kind: type, name: str, way: Query) -> Query:
 def part_at(label: str | None, way: Query) -> list[Part]:
     """Empty if the way leads nowhere."""
     try:
-        return [Part(label, way, *read(let("part", way, _GLANCE)))]
+        return [Part(label, way, *read_at(way, _GLANCE_AT_IT))]
     except MOVED_ON:
         return []
 
@@ -68,12 +98,15 @@ def variables_of(frame: Query, code: types.CodeType, prefix: str = "") -> list[P
     return [Part(prefix + name, variables[name], *glance) for name, glance in pairs]
 
 
-def names_in(space: Query, prefix: str, most: int = MAX_ATTRIBUTES) -> list[Part]:
-    entries = read(each("entry", ask(islice, ask(dict.items, space), most), _ENTRY))
+def names_in(
+    space: Query, prefix: str, most: int = MAX_ATTRIBUTES, left_out: tuple[type, ...] = _NOTHING
+) -> list[Part]:
+    """Without those that are empty, or of a class that is left out."""
+    names, columns = read_at(space, _first_entries(iter, most))
     return [
-        Part(prefix + name, map(dict.get, space, repeat(name)), *glance)
-        for name, glance in entries
-        if type(name) is str
+        Part(prefix + name, map(dict.get, space, repeat(name)), identity, kind, extent)
+        for name, identity, kind, extent in zip(names, *columns)
+        if extent != 0 and type(name) is str and not issubclass(kind, left_out)
     ]
 
 
@@ -82,16 +115,17 @@ def _nth(iterable: Query, index: int) -> Query:
 
 
 def _unnamed(iterable: Query, label: str | None, most: int = SAMPLE) -> list[Part]:
-    glances = read(each("part", ask(islice, iterable, most), _GLANCE))
+    glances = zip(*read_at(ask(islice, iterable, most), _GLANCES_AT_IT))
     return [Part(label, _nth(iterable, index), *glance) for index, glance in enumerate(glances)]
 
 
 def _entries(way: Query, order: Any, count: int) -> list[Part]:
-    pairs = ask(order, ask(dict.items, way))
+    keys, columns = read_at(way, _first_entries(order, count))
     parts = []
-    for index, (key, glance) in enumerate(read(each("entry", ask(islice, pairs, count), _ENTRY))):
+    for index, (key, *glance) in enumerate(zip(keys, *columns)):
         if key is None:  # an object, which may hold memory too
-            parts.append(Part(None, _nth(pairs, index), None, tuple, 2))
+            pair = _nth(ask(order, ask(dict.items, way)), index)
+            parts.append(Part(None, pair, None, tuple, 2))
         else:
             label = f"[{key!r}]" if type(key) is int or len(key) <= 60 else None
             parts.append(Part(label, map(dict.get, way, repeat(key)), *glance))
@@ -115,7 +149,7 @@ def items_of(way: Query, base: Any, length: int) -> list[Part]:
     values = ask(map, base.__getitem__, ask(repeat, way), indices)
     return [
         Part(f"[{index}]", map(base.__getitem__, way, repeat(index)), *glance)
-        for index, glance in zip(indices, read(each("part", values, _GLANCE)))
+        for index, *glance in zip(indices, *read_at(values, _GLANCES_AT_IT))
     ]
 
 

@@ -41,9 +41,9 @@ def _frames(last_frames: list[FrameType]) -> list[tuple[Query, CodeType]]:
     return sorted(frames, key=lambda frame: not is_user_file(frame[1].co_filename))
 
 
-def _globals(module: str) -> list[Part]:
+def _globals(module: str, left_out: tuple[type, ...] = ()) -> list[Part]:
     try:
-        parts = names_in(globals_of(module), "", MAX_GLOBALS)
+        parts = names_in(globals_of(module), "", MAX_GLOBALS, left_out)
     except MOVED_ON:
         return []
     return [part for part in parts if not str(part.label).startswith("__")]
@@ -64,5 +64,5 @@ def roots(
         yield Root("tensorflow", None), part_at("tf.get_default_graph()", graph)
     for name in list(sys.modules) if libraries else ():
         if name not in modules and name.partition(".")[0] not in _UNSEARCHED:
-            data = (part for part in _globals(name) if not issubclass(part.kind, _CODE))
+            data = _globals(name, _CODE)
             yield Root(name, None), [part._replace(label=f"{name}.{part.label}") for part in data]

@@ -14,13 +14,25 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from ..atomic import MOVED_ON, Query, ask, bound, choose, constant, let, read, together, type_key
+from ..atomic import (
+    IT,
+    MOVED_ON,
+    Query,
+    ask,
+    bound,
+    choose,
+    constant,
+    let,
+    read_at,
+    together,
+    type_key,
+)
 from .autograd import Heads, Histories
 from .tally import Tally
 
 MAX_INSPECTED = 6000
 MAX_HISTORIES = 100
-_TENSOR, _STORAGE = bound("tensor"), bound("storage")
+_STORAGE = bound("storage")
 
 
 class Sighting:
@@ -36,14 +48,14 @@ class _Questions:
     """They go to the built-in base class, past anything that a subclass overrides."""
 
     def __init__(self, plain: Any) -> None:
-        def get(name: str, tensor: Query = _TENSOR) -> Query:
+        def get(name: str, tensor: Query = IT) -> Query:
             return ask(getattr(plain, name).__get__, tensor)
 
-        is_view = ask(plain._is_view, _TENSOR)
+        is_view = ask(plain._is_view, IT)
         self.plain_fields = together(
             ask(any, together(get("is_meta"), get("is_sparse"), get("is_nested"))),
-            ask(plain.numel, _TENSOR),
-            ask(plain.element_size, _TENSOR),
+            ask(plain.numel, IT),
+            ask(plain.element_size, IT),
             get("dtype"),
             get("device"),
             # Asking a view whether it is a leaf takes a lock, and may rebuild its grad_fn.
@@ -53,9 +65,9 @@ class _Questions:
             ask(getattr, _STORAGE, "_cdata"), ask(operator.methodcaller("nbytes"), _STORAGE)
         )
         self.pointers = together(
-            let("storage", ask(plain.untyped_storage, _TENSOR), storage),
+            let("storage", ask(plain.untyped_storage, IT), storage),
             get("shape"),
-            get("grad_fn", choose(is_view, {True: get("_base")}, _TENSOR)),
+            get("grad_fn", choose(is_view, {True: get("_base")}, IT)),
         )
 
 
@@ -75,10 +87,10 @@ class TorchTensors:
 
     def _read(self, seen: Sighting, question: Query) -> Any:
         """Raises TypeError if something of another class has taken the tensor's place."""
-        checked = choose(type_key(_TENSOR), {id(seen.kind): question})
+        checked = choose(type_key(IT), {id(seen.kind): question})
         # Subclasses and modes would otherwise run their own code for each of these reads.
         with self._torch._C.DisableTorchFunction():
-            return list(read(let("tensor", seen.way, checked)))
+            return list(read_at(seen.way, checked))
 
     def glance(self, seen: Sighting) -> None:
         is_odd, count, width, dtype, device, is_leaf = self._read(

@@ -11,9 +11,9 @@ import contextlib
 import types
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..atomic import MOVED_ON, ask, bound, item, let, read, together
+from ..atomic import IT, MOVED_ON, Query, ask, item, read, read_at, together
 from ..frames import imported
 from .autograd import Heads
 from .leaves import Leaves, Measure
@@ -25,14 +25,18 @@ from .torch_tensors import Sighting, TorchTensors
 MAX_DEPTH = 12
 # Each read follows its way from the start, on the C stack.
 MAX_HOPS = 400
+# Beyond this, the walk goes depth first. So many more objects of ours would set off a full garbage
+# collection, which stops a large job for a second.
+LONG_QUEUE = 1000
 MAX_NAMED_ITEMS = 24
 MAX_TALLIES = 9000
 _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(types.CodeType): 0}
 _TEXTS = set(map(id, TEXTS))
 _OPTIMIZERS = {"torch.Optimizer", "keras.BaseOptimizer", "keras._BaseOptimizer"}
 _MODELS = {"torch.Module", "keras.Model", "tf_keras.Model"}
+_AS_CLASS = item(field(type, "__mro__", IT), 0)
 _LENGTH_AND_SIZE = {
-    kind: together(ask(kind.__len__, bound("it")), ask(kind.__sizeof__, bound("it")))
+    kind: together(ask(kind.__len__, IT), ask(kind.__sizeof__, IT))
     for kind in (dict, list, tuple, deque, set, frozenset)
 }
 
@@ -59,7 +63,7 @@ class Walk:
         self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
         self._seen = namespaces.copy()
         self._queue: deque[tuple[Part, Tally, bool, _Context]] = deque()
-        self._sampled: deque[tuple[list[Part], Tally, _Context]] = deque()
+        self._sampled: deque[tuple[Query, Any, int, Tally, _Context]] = deque()
 
     def visit(self, root: Root, variables: list[Part]) -> Iterator[None]:
         """Yields after each object, so that the caller can let the job run."""
@@ -74,9 +78,15 @@ class Walk:
         """Sampled items come last, so that what they share is already counted, once."""
         self._reserve = 0
         while self._sampled and self._budget > 0:
-            items, tally, context = self._sampled.popleft()
-            for part in items:
-                self._reach(part, tally, False, context)
+            way, container, length, tally, context = self._sampled.popleft()
+            with contextlib.suppress(*MOVED_ON):
+                length = min(length, read_at(way, _LENGTH_AND_SIZE[container])[0])
+                items = items_of(way, container, length)[1:-1]
+                context = context._replace(
+                    weight=context.weight * (length - 2) / max(len(items), 1)
+                )
+                for part in items:
+                    self._reach(part, tally, False, context)
             yield from self._drain()
 
     def add_up(self) -> Iterator[None]:
@@ -93,8 +103,9 @@ class Walk:
 
     def _drain(self) -> Iterator[None]:
         while self._queue:
+            take = self._queue.pop if len(self._queue) > LONG_QUEUE else self._queue.popleft
             with contextlib.suppress(*MOVED_ON):
-                self._expand(*self._queue.popleft())
+                self._expand(*take())
             yield None
 
     def _shape_of(self, kind: type) -> tuple[Shape, Measure | None]:
@@ -148,7 +159,7 @@ class Walk:
         if not issubclass(part.kind, type):
             return not issubclass(part.kind, types.ModuleType)
         try:
-            return is_users_class(read(item(field(type, "__mro__", part.way), 0)))
+            return is_users_class(read_at(part.way, _AS_CLASS))
         except MOVED_ON:
             return False
 
@@ -170,7 +181,7 @@ class Walk:
         # Not object.__sizeof__, which reads a length that generators and frames do not have.
         length, own_size = 0, shape.basic_size
         if shape.container:
-            length, own_size = read(let("it", part.way, _LENGTH_AND_SIZE[shape.container]))
+            length, own_size = read_at(part.way, _LENGTH_AND_SIZE[shape.container])
         tally.bytes += (own_size + 16) * weight
         names_parts = named and tally.depth < MAX_DEPTH
         inner = _Context(root, shape.classes, weight, role, in_model, hops + 1)
@@ -188,8 +199,7 @@ class Walk:
         )
         if length > SAMPLE and len(items) > 2:
             tally.estimated = True
-            rest, items = items[1:-1], [items[0], items[-1]]
-            share = weight * (length - 2) / len(rest)
-            self._sampled.append((rest, tally, inner._replace(weight=share)))
+            items = [items[0], items[-1]]
+            self._sampled.append((part.way, shape.container, length, tally, inner))
         for each in items:
             self._reach(each, tally, names_parts and length <= MAX_NAMED_ITEMS, inner)

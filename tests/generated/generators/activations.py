@@ -157,9 +157,11 @@ for step in steps():
 def generate(rng):
     forward = rng.choice(FORWARDS[:1] * 3 + FORWARDS)
     backward = rng.choice(BACKWARDS)
+    # PyTorch itself refuses that transform under saving hooks.
+    lines = [line for line in LINES if "func.grad" not in line or "save_on_cpu" not in forward]
     source = SOURCE.format(
         seed=rng.randrange(1000),
-        lines="\n        ".join(rng.sample(LINES, rng.randint(1, 4))),
+        lines="\n        ".join(rng.sample(lines, rng.randint(1, 4))),
         depth=rng.randint(3, 4),
         setup=rng.choice(SETUPS),
         batch=rng.choice(["128", "256", "128 + 32 * (step % 3)"]),
