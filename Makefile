@@ -26,10 +26,12 @@ test-slow: $(VENV)/.libraries
 	@scripts/test-servers.sh
 	$(BIN)/pytest -m slow
 
+# Keras 2 has no gradient accumulation. PyTorch 2.1 cannot swap tensors, and is refused two remedies.
 test-older: $(VENV)/.dev
 	scripts/older-frameworks.sh
 	JOB_PYTHON=$(CURDIR)/.pythons/older/bin/python $(PYTEST) tests/probes tests/diagnosis/test_live.py \
-		-k 'not (compiled_step and gradient_accumulation)'  # Keras 2 has none
+		-k 'not (compiled_step and gradient_accumulation or swapped or recomputed or products)' \
+		--deselect tests/probes/test_release_tapes.py
 
 soak: $(VENV)/.dev
 	@scripts/other-pythons.sh

@@ -62,11 +62,11 @@ REMEDIES = {
         Remedy(
             name="clear-session",
             title="Clear session",
-            change="Between one Keras model and the next, frees what Keras and its back end keep "
-            "of finished models, and collects garbage.",
+            change="Between one Keras model and the next, frees the finished models and their "
+            "traced functions, and gives their memory back to the system.",
             safety="lossless",
-            rests_on="The dtype policy, distribution, seeds and layer names carry over, and "
-            "seeded random kernels are never rewound.",
+            rests_on="It resets nothing, so seeds, random kernels, layer names and the dtype "
+            "policy carry on as they were.",
             risk="Each clearing pauses the job for one garbage collection. Models that the job "
             "still refers to are not freed.",
             edit="Call keras.backend.clear_session() before building each model.",
@@ -91,7 +91,8 @@ REMEDIES = {
             change="When the job builds a stateless op that its graph already has, hands back "
             "the existing one.",
             safety="lossless",
-            rests_on="Only stateless ops with identical inputs and attributes are merged.",
+            rests_on="Only a stateless op with identical inputs and attributes is reused, and "
+            "only once the job has let go of it.",
             risk="Reused ops keep their first names. Stateful ops and placeholders are never "
             "merged, so a loop that builds those still grows.",
             edit="Build the ops once, above the loop, and only run them inside it.",
@@ -147,7 +148,9 @@ BY_FRAMEWORK: dict[tuple[str, Framework], Variant] = {
     ),
     ("chunk", "tensorflow"): Variant(
         change="Computes large eager Jacobians a few columns at a time.",
-        rests_on="It checks its work as it runs. Each piece comes from the job's own tape.",
+        safety="lossless",
+        rests_on="Each piece is a gradient from the job's own tape, and none of its Python runs "
+        "again.",
         risk="Steps can take longer. Jacobians agree to rounding rather than bit for bit.",
         edit="Make the tape persistent, and pass parallel_iterations to its Jacobian.",
     ),
@@ -155,7 +158,8 @@ BY_FRAMEWORK: dict[tuple[str, Framework], Variant] = {
         change="After each step, moves the tensors that a holder's autograd graphs have saved "
         "to a private file on disk.",
         safety="lossless",
-        rests_on="Each graph is kept, so a later backward is exact.",
+        rests_on="Each graph is kept, so a later backward is exact. Only one that backward has "
+        "already used up is dropped.",
         risk="It takes disk space, up to the budget: by default half of what is free. A full "
         "disk stops the remedy, never the job.",
         edit="Keep .item() for a number or .detach() for a tensor, and not the graph behind it.",

@@ -43,6 +43,14 @@ class Part:
     def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
         try:
             return action(*args)
+        except RecursionError as error:
+            # The job is near its limit, so there may be no room even to clean up.
+            self.active = False
+            try:  # noqa: SIM105
+                self.fail(error)
+            except RecursionError:
+                pass
+            return None
         except Exception as error:
             if raised_by_signal_handler(error):
                 raise

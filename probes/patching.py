@@ -84,8 +84,8 @@ class _Slot:
         self.original = self.call = getattr(owner, name)
         self.layers: list[Layer] = []
         self.shortcut = _CLOSED
-        self.stand_in = self._installed = _stand_in(self, self.original)
-        setattr(owner, name, self.stand_in)
+        self.stand_in = _stand_in(self, self.original)
+        self._installed = vars(owner).get(name)  # until `rebuild`
 
     def rebuild(self) -> None:
         call = self.original
