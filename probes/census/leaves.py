@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..atomic import IT, Query, ask, choose, constant, read, read_at, together
+from ..atomic import IT, Query, ask, choose, constant, read, read_at, together, type_key
 from ..frames import imported
 from ..tensorflow_parts import OPS
 from .parts import field
@@ -117,10 +117,10 @@ class Leaves:
             tally.tapes += weight
 
     def _graph(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
-        (is_function,) = _fields(way, shape, "_building_function")
-        tally.graph_ops += weight * read(
-            choose(is_function, {False: ask(getattr, way, "version")}, constant(0))
-        )
+        # A graph has no dict: its built-in base class keeps its fields.
+        is_function = ask(getattr, IT, "_building_function")
+        size = choose(is_function, {False: ask(getattr, IT, "version")}, constant(0))
+        tally.graph_ops += weight * read_at(way, choose(type_key(IT), {id(shape.kind): size}))
 
     def _image(self, way: Query, shape: Shape, tally: Tally, weight: float, role: str) -> None:
         pixels, older_pixels, mode, size = _fields(way, shape, "_im im _mode _size")
