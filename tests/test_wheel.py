@@ -49,10 +49,10 @@ def test_the_wheel_attaches_diagnoses_repairs_and_exports(start_job, tmp_path):
         report = json.loads(run(mlwatch, "report", "run.mlwatch", "--json"))
         return [finding["holder"] for finding in report["findings"]]
 
-    assert wait_until(holders, "a finding") == ["trainer.validation_loss"]
+    assert wait_until(holders, "a finding") == ["trainer.running_loss"]
     assert json.loads(run(mlwatch, "apply", pid, "release-tapes", "--json"))["state"] == "applied"
     run(mlwatch, "export", "run.mlwatch", "-o", "run.html")
-    assert "trainer.validation_loss" in (tmp_path / "run.html").read_text()
+    assert "trainer.running_loss" in (tmp_path / "run.html").read_text()
     assert run("clean/bin/python", "-c", OPEN_WINDOW) == "windows 1\n"
     launched = "import sys; print('_mlwatch_probe' in sys.modules)"
     assert (

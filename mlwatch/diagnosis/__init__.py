@@ -65,6 +65,19 @@ def _as_past(finding: Finding, remedy: RemedyEvent) -> Finding:
     )
 
 
+def _in_force_throughout(case: Case) -> set[str]:
+    span = case.evidence.span
+    events = case.evidence.recording.records(RemedyEvent, end=span.end)
+    states = {event.remedy: event.state for event in events if event.state != "refused"}
+    began = {event.remedy for event in events if event.state == "applied" and event.t <= span.start}
+    return {remedy for remedy in began if states[remedy] == "applied"}
+
+
+def _as_remainder(finding: Finding) -> Finding:
+    said = f"This is what is left since {finding.remedy} was applied. The fix ends it."
+    return msgspec.structs.replace(finding, evidence=[*finding.evidence, said])
+
+
 def _verdict(alarm: Finding) -> str:
     if not alarm.bytes_per_hour or alarm.kind == "retracing":
         place = f" at {alarm.place}" if alarm.place else ""
@@ -95,6 +108,8 @@ def _examine(recording: Recording) -> _Process:
 
 def _findings(process: _Process) -> list[Finding]:
     findings = list(process.case.findings) if process.case else []
+    in_force = _in_force_throughout(process.case) if process.case else set()
+    findings = [_as_remainder(f) if f.remedy in in_force else f for f in findings]
     for span, remedy in reversed(process.spans[:-1]):
         known = {(finding.kind, finding.holder) for finding in findings}
         earlier = _judge(process.recording, span).findings

@@ -1,4 +1,4 @@
-"""A PyTorch classifier whose running validation loss keeps every autograd graph."""
+"""A PyTorch classifier whose running loss keeps every autograd graph."""
 
 import time
 
@@ -8,19 +8,18 @@ from torch import nn
 
 class Trainer:
     def __init__(self) -> None:
-        self.model = nn.Sequential(nn.Linear(96, 192), nn.GELU(), nn.Linear(192, 10))
+        blocks = [nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU()) for _ in range(12)]
+        self.model = nn.Sequential(*blocks, nn.Linear(64, 10))
         self.optimizer = torch.optim.Adam(self.model.parameters())
-        self.validation_loss = torch.zeros(())
-
-    def loss_on(self, rows: int) -> torch.Tensor:
-        features = torch.randn(rows, 96)
-        return nn.functional.cross_entropy(self.model(features), features[:, :10].argmax(1))
+        self.running_loss = torch.zeros(())
 
     def step(self) -> None:
+        features = torch.randn(64, 64)
+        loss = nn.functional.cross_entropy(self.model(features), features[:, :10].argmax(1))
         self.optimizer.zero_grad()
-        self.loss_on(512).backward()
+        loss.backward()
         self.optimizer.step()
-        self.validation_loss += self.loss_on(48)
+        self.running_loss += loss
 
 
 torch.set_num_threads(1)
@@ -30,4 +29,4 @@ trainer.step()
 print("ready", flush=True)
 for _ in range(20_000):
     trainer.step()
-    time.sleep(0.025)
+    time.sleep(0.02)

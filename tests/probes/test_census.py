@@ -35,7 +35,7 @@ def test_memory_is_named_wherever_it_is_without_running_the_jobs_code(start_job,
 
 
 def test_tensors_are_sorted_by_role(start_job, watch):
-    session = watch(start_job("running_loss"))
+    session = watch(start_job("validation_loss"))
     wait_until(lambda: len(session.recording.records(Census)) >= 2)
     roles = session.recording.latest(Census).tensor_bytes["cpu"]
     parameters = 4 * (96 * 192 + 192 + 192 * 10 + 10)

@@ -56,8 +56,12 @@ def test_nested_modules_cost_no_frames(start_job, watch):
 
 def wait_for_everything(recording):
     wait_until(lambda: recording.latest(Profile) and len(recording.series(names.STEP)), "steps", 30)
-    census = wait_until(lambda: recording.latest(Census), "a census", 30)
-    assert "kept" in [holder.path for holder in census.holders]
+
+    def holders():
+        return [holder.path for census in recording.records(Census) for holder in census.holders]
+
+    # The first census may come before the job has filled it.
+    wait_until(lambda: "kept" in holders(), "a census")
     assert not recording.records(Notice)
 
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from mlwatch.attach import connect, find_process, payload
-from mlwatch.probes import peers
+from mlwatch.probes import peers, wire
 from mlwatch.recording import names, open_recording
 from mlwatch.recording.records import Census, Notice
 from mlwatch.remedies import Options
@@ -140,7 +140,7 @@ def test_an_older_probe_is_reused_for_what_it_can_do(start_job, watch, monkeypat
 
 def test_a_probe_of_another_protocol_is_left_alone(start_job, monkeypatch, tmp_path):
     job, path = start_job("plain_python"), tmp_path / "outside.mlwatch"
-    plant_altered(job, monkeypatch, "wire.py", "VERSION = 1", "VERSION = 0")
+    plant_altered(job, monkeypatch, "wire.py", f"VERSION = {wire.VERSION}", "VERSION = 0")
     done = mlwatch("record", "--pid", job.pid, "--duration", 1, "-o", path)
     assert done.returncode == 0
     assert "release that this one cannot talk to" in done.stderr

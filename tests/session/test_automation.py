@@ -27,6 +27,18 @@ def test_auto_repairs_a_leak_and_the_finding_is_then_shown_as_ended(start_job, w
 
 
 @pytest.mark.slow
+def test_the_nodes_of_whole_graphs_stay_an_alarm_that_says_why(start_job, watch):
+    session = watch(start_job("validation_loss"), automation=Automation(auto=True))
+    event = wait_until(lambda: measured(session), "the measured remedy")
+    assert event.after.growth_per_step < event.before.growth_per_step / 3
+
+    def evidence():
+        return " ".join(line for alarm in alarms_of(session) for line in alarm.evidence)
+
+    wait_until(lambda: "what is left since release-tapes" in evidence(), "what is left of the leak")
+
+
+@pytest.mark.slow
 def test_chunk_ends_a_spike_and_raises_no_alarm_of_its_own(start_job, watch):
     session = watch(start_job("jacobian_peak"))
     wait_until(lambda: alarms_of(session), "the spike")
@@ -57,7 +69,7 @@ def test_apply_is_in_force_in_a_launched_job():
 def test_a_preview_names_the_line_and_changes_nothing(start_job):
     job = start_job("running_loss")
     preview = mlwatch_json("apply", job.pid, "release-tapes", "--preview")
-    assert (preview["target"], preview["refusal"]) == ("trainer.validation_loss", None)
+    assert (preview["target"], preview["refusal"]) == ("trainer.running_loss", None)
     assert preview["site"]["line"] == line_of("running_loss", "+=")
     assert preview["remedy"]["safety"] == "lossless"
     assert "not in force" in mlwatch_json("apply", job.pid, "release-tapes", "--undo")["detail"]

@@ -50,8 +50,8 @@ def test_a_leak_in_a_container_is_traced_and_forecast_against_its_limit(watch, t
         assert not Path("/tmp/only_inside.py").exists()
 
         session = watch(container)
-        line = line_of("running_loss", "validation_loss +=")
+        line = line_of("running_loss", "running_loss +=")
         (alarm,) = wait_for_alarms(session, [("unreleased-tape", line)])
         assert (alarm.pid, alarm.file) == (job.pid, "/tmp/only_inside.py")
-        assert "validation_loss +=" in alarm.source
+        assert "running_loss +=" in alarm.source
         assert (alarm.forecast.limit, alarm.forecast.room_bytes) == ("cgroup", GIB // 2)

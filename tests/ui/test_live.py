@@ -73,9 +73,9 @@ def test_pytorch_from_the_picker_to_a_measured_remedy(user, start_job, program):
     findings, remedies = page.findings, page.remedies
     user.wait(findings.remedy_button.isVisible, PATIENCE_S)
     assert "Leaking" in page.header.verdict.text()
-    assert "validation_loss" in findings.holder.text()
+    assert "running_loss" in findings.holder.text()
     user.wait(
-        lambda: f">{line_of('running_loss', 'validation_loss +=')}" in findings.source.toPlainText()
+        lambda: f">{line_of('running_loss', 'running_loss +=')}" in findings.source.toPlainText()
     )
     frame = user.settle(page).timeline.frame
     assert frame.shades
@@ -84,7 +84,7 @@ def test_pytorch_from_the_picker_to_a_measured_remedy(user, start_job, program):
     assert f"running_loss.py (PID {job.pid}): unreleased-tape" in notification.read_text()
 
     line, edit = apply(user, page, findings.remedy_button, measure_s=2)
-    assert "validation_loss +=" in line
+    assert "running_loss +=" in line
     assert edit.endswith(page.job.diagnosis.findings[0].fix)
     user.wait(
         lambda: remedies.effect.rows and "–" not in shown_rows(remedies.effect)[0], PATIENCE_S
