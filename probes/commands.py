@@ -7,9 +7,10 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from . import sources, wire
-from .part import describe
-from .peers import Peer
+from . import wire
+from .core import sources
+from .core.component import describe
+from .core.peers import Peer
 
 if TYPE_CHECKING:
     from .probe import Probe

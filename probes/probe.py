@@ -10,17 +10,18 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from typing import Any
 
-from . import commands, farewell, patching, wire
+from . import commands, exit_report, wire
 from .census import Censuses
-from .frames import site_json
+from .core import patching
+from .core.component import describe
+from .core.frames import site_json
+from .core.outbox import Outbox
+from .core.peers import Peer
+from .core.server import Server
+from .core.steps import CLOCKS, MARKER, NO_CLOCK, Steps
+from .core.unpatched import allocate_lock, start_new_thread
 from .observers import Observers
-from .outbox import Outbox
-from .part import describe
-from .peers import Peer
 from .remedies import Remedies
-from .server import Server
-from .steps import CLOCKS, MARKER, NO_CLOCK, Steps
-from .unpatched import allocate_lock, start_new_thread
 
 # Long work: each `yield` gives the GIL back to the job, for at least that many seconds.
 Task = Generator[float, None, None]
@@ -164,7 +165,7 @@ class Probe:
         self.server.remove_address()
         if self._running.acquire(timeout=EXIT_WAIT_S):
             if self.listeners:
-                farewell.say(self)
+                exit_report.say(self)
                 self.send(monotonic())
                 for peer in self.listeners:
                     peer.flush()

@@ -18,7 +18,7 @@ class HookTimer:
         """Must come before the first attach, since hooks come and go."""
         self.total, self.hooked, self._coin = 0, True, random.Random(0)
         mlwatch.listen()
-        patching, timer = sys.modules["_mlwatch_probe.patching"], self
+        patching, timer = sys.modules["_mlwatch_probe.core.patching"], self
 
         class TimedSlot(patching._Slot):
             def __init__(self, owner, name):

@@ -7,14 +7,14 @@ from time import monotonic, thread_time
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from .modules import ModuleIndex
-from .turns import Turns
+from ..core.turns import Turns
+from .module_index import ModuleIndex
 
 if TYPE_CHECKING:
-    from ..atomic import Query
     from ..commands import Request
+    from ..core.atomic import Query
+    from ..frameworks.torch.histories import Heads
     from ..probe import Probe, Task
-    from .autograd import Heads
     from .tally import Tally
     from .walk import Walk
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from time import monotonic, thread_time
 from typing import TYPE_CHECKING
 
-from ..part import Part
-from ..steps import NO_CLOCK
-from ..waiting import users_threads_wait
+from ..core.component import Part
+from ..core.steps import NO_CLOCK
+from ..core.waiting import users_threads_wait
 
 if TYPE_CHECKING:
     from ..probe import Probe

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 
-from ..atomic import MOVED_ON, Query, ask, constant
-from ..frames import (
+from ..core.atomic import MOVED_ON, Query, ask, constant
+from ..core.frames import (
     globals_of,
     imported,
     is_probe_file,
@@ -18,8 +18,8 @@ from ..frames import (
     other_threads,
     outward,
 )
-from ..tensorflow_parts import OPS
-from .parts import Part, names_in, part_at, variables_of
+from ..frameworks.tensorflow.internals import OPS
+from .referents import Part, names_in, part_at, variables_of
 from .tally import Root
 
 MAX_GLOBALS = 10_000

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..atomic import Query
-from ..frames import is_user_file
+from ..core.atomic import Query
+from ..core.frames import is_user_file
 
 FIGURES = (
     *("bytes", "tensor_bytes", "viewed_bytes", "gpu_bytes", "tensors"),

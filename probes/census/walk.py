@@ -13,14 +13,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..atomic import IT, MOVED_ON, Query, ask, item, read, read_at, together
-from ..frames import imported
-from .autograd import Heads
-from .leaves import Leaves, Measure
-from .parts import SAMPLE, TEXTS, Part, attributes_of, field, items_of
-from .shapes import Shape, is_users_class
+from ..core.atomic import IT, MOVED_ON, Query, ask, item, read, read_at, together
+from ..core.frames import imported
+from ..frameworks.torch.histories import Heads
+from ..frameworks.torch.tensor_sizes import Sighting, TorchTensors
+from .classes import Shape, is_users_class
+from .referents import SAMPLE, TEXTS, Part, attributes_of, field, items_of
+from .sizes import Leaves, Measure
 from .tally import Root, Tally
-from .torch_tensors import Sighting, TorchTensors
 
 MAX_DEPTH = 12
 # Each read follows its way from the start, on the C stack.

@@ -6,7 +6,8 @@ import functools
 import importlib
 from typing import TYPE_CHECKING
 
-from ..frames import imported
+from ..bootstrap import PACKAGE
+from ..core.frames import imported
 from .base import Observer
 
 if TYPE_CHECKING:
@@ -16,28 +17,32 @@ if TYPE_CHECKING:
 REGISTRY = {
     "sys": ("runtime.Runtime", "heap.Heap", "profile.Profile"),
     "torch": (
-        "torch_compile.TorchCompile",
-        "torch_steps.TorchSteps",
-        "torch_gpu.TorchGpu",
+        "frameworks.torch.recompiles.TorchCompile",
+        "frameworks.torch.clocks.TorchSteps",
+        "frameworks.torch.gpu_memory.TorchGpu",
     ),
     "tensorflow": (
-        "tf_steps.TensorFlowSteps",
-        "tf_graphs.Graphs",
-        "tf_tapes.Tapes",
-        "tf_tracing.Tracing",
-        "tf_jacobians.Jacobians",
-        "tf_memory.TensorFlowMemory",
+        "frameworks.tensorflow.clocks.TensorFlowSteps",
+        "frameworks.tensorflow.graphs.Graphs",
+        "frameworks.tensorflow.tapes.Tapes",
+        "frameworks.tensorflow.tracing.Tracing",
+        "frameworks.tensorflow.jacobians.Jacobians",
+        "frameworks.tensorflow.memory.TensorFlowMemory",
     ),
-    "keras": ("keras_steps.KerasSteps", "keras_models.KerasModels"),
-    "tf_keras": ("keras_steps.LegacyKerasSteps", "keras_models.LegacyKerasModels"),
+    "keras": ("frameworks.keras.clocks.KerasSteps", "frameworks.keras.models.KerasModels"),
+    "tf_keras": (
+        "frameworks.keras.clocks.LegacyKerasSteps",
+        "frameworks.keras.models.LegacyKerasModels",
+    ),
 }
 DISCOVER_S = 0.5
 
 
 @functools.cache
 def _load(entry: str) -> type[Observer]:
-    module, _, name = entry.partition(".")
-    kind: type[Observer] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    module, _, name = entry.rpartition(".")
+    home = PACKAGE if "." in module else __name__
+    kind: type[Observer] = getattr(importlib.import_module(f"{home}.{module}"), name)
     return kind
 
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..frames import imported
-from ..part import Part
+from ..core.component import Part
+from ..core.frames import imported
 
 
 class Observer(Part):

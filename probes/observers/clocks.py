@@ -7,10 +7,10 @@ from sys import _getframe
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ..frames import outward, site_of, user_frame, user_site
-from ..patching import Layer, Patches
-from ..steps import MAX_RIVALS, MAX_UNSENT, Shortcut
-from ..unpatched import get_ident
+from ..core.frames import outward, site_of, user_frame, user_site
+from ..core.patching import Layer, Patches
+from ..core.steps import MAX_RIVALS, MAX_UNSENT, Shortcut
+from ..core.unpatched import get_ident
 from .base import Observer
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from time import thread_time
 
-from .. import memory
+from ..core import memory
 from .base import Observer
 
 SHORTEST_INTERVAL_S = 0.5

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
-from ..atomic import MOVED_ON, Query, ask, bound, choose, each, read, type_key
-from ..frames import (
+from ..core.atomic import MOVED_ON, Query, ask, bound, choose, each, read, type_key
+from ..core.frames import (
     FrameCopy,
     Site,
     imported,
+    is_probe_file,
     is_user_file,
     line_mentions,
     live_frame,
@@ -19,8 +20,8 @@ from ..frames import (
     site_of,
     user_site,
 )
-from ..tensorflow_parts import OPS
-from ..variables import Variables
+from ..core.variables import Variables
+from ..frameworks.tensorflow.internals import OPS
 
 _GENERATOR = 0x20
 _SLEEP = frozenset({"sleep"})
@@ -86,6 +87,8 @@ def read_stack(top: FrameCopy) -> Reading:
             )
             if code.co_name in ("__getitem__", "__next__") and phase is None:
                 in_generator = True
+            continue
+        if is_probe_file(code.co_filename):  # its folders are named after the frameworks
             continue
         found, runs_model, is_tensorflow, waits = _mark(code.co_filename, code.co_name)
         waiting = waiting or waits

@@ -10,10 +10,18 @@ import math
 import time
 from typing import Any
 
-from .. import memory
-from ..frames import FrameCopy, Site, imported, other_threads, site_json, user_frame, user_stack
-from ..steps import GRADIENT, OPTIMIZER
-from ..unpatched import sleep
+from ..core import memory
+from ..core.frames import (
+    FrameCopy,
+    Site,
+    imported,
+    other_threads,
+    site_json,
+    user_frame,
+    user_stack,
+)
+from ..core.steps import GRADIENT, OPTIMIZER
+from ..core.unpatched import sleep
 from .base import Observer
 from .phases import Reading, feeding_site, model_input, read_stack
 

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from ..frames import imported, namespace
+from ..core.frames import imported, namespace
 from .base import Observer
 
 FRAMEWORKS = ("torch", "tensorflow", "keras", "tf_keras")

@@ -6,8 +6,9 @@ import importlib
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from ..frames import site_json
-from ..part import describe
+from ..bootstrap import PACKAGE
+from ..core.component import describe
+from ..core.frames import site_json
 from .base import Refusal, Remedy
 
 if TYPE_CHECKING:
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
     from ..probe import Probe, Task
 
 REGISTRY = {
-    "clear-session": "clear_session.ClearSession",
+    "clear-session": "frameworks.keras.remedies.clear_session.ClearSession",
     "chunk": "chunk.Chunk",
-    "reuse-ops": "reuse_ops.ReuseOps",
+    "reuse-ops": "frameworks.tensorflow.remedies.reuse_ops.ReuseOps",
     "release-tapes": "release_tapes.ReleaseTapes",
-    "compile-step": "compile_step.CompileStep",
+    "compile-step": "frameworks.tensorflow.remedies.compile_step.CompileStep",
     "trim": "trim.Trim",
 }
 _OPTIONS = {
@@ -55,8 +56,9 @@ class Remedies:
             remedy.remove()
 
     def _make(self, request: Request) -> Remedy:
-        module, _, name = REGISTRY[request.text("remedy")].partition(".")
-        kind = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        module, _, name = REGISTRY[request.text("remedy")].rpartition(".")
+        home = PACKAGE if "." in module else __name__
+        kind = getattr(importlib.import_module(f"{home}.{module}"), name)
         given = request.message.get("options") or {}
         options = {key: given[key] for key in _OPTIONS if type(given.get(key)) is _OPTIONS[key]}
         remedy: Remedy = kind(self._probe, options)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ..frames import Site
-from ..part import Part, describe
+from ..core.component import Part, describe
+from ..core.frames import Site
 
 if TYPE_CHECKING:
     from ..probe import Probe

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .. import dynamo
-from ..frames import imported
+from ..core.frames import imported
+from ..frameworks.tensorflow.remedies.chunk_jacobians import Jacobians
+from ..frameworks.torch import dynamo
 from .base import Refusal, Remedy, is_recent_torch, require_recent_torch
-from .chunk_jacobians import Jacobians
 
 HOST_BUDGET, GPU_BUDGET = 64 * 2**20, 512 * 2**20
 
@@ -43,8 +43,8 @@ class Chunk(Remedy):
             Jacobians(self, self._tensorflow).install()
             covered.append("eager Jacobians")
         if self._torch:
-            from .chunk_models import Models
-            from .chunk_products import Products
+            from ..frameworks.torch.remedies.chunk_models import Models
+            from ..frameworks.torch.remedies.chunk_products import Products
 
             Models(self).install()
             self.patches.add(*dynamo.backward_entry(), Products(self).backward)

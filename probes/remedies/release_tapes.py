@@ -9,15 +9,15 @@ from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ..atomic import MOVED_ON, Query, ask, constant, read
-from ..census.parts import attributes_of
-from ..census.shapes import Shape
-from ..frames import imported
-from ..waiting import users_threads_wait
+from ..census.classes import Shape
+from ..census.referents import attributes_of
+from ..core.atomic import MOVED_ON, Query, ask, constant, read
+from ..core.frames import imported
+from ..core.waiting import users_threads_wait
 from .base import Refusal, Remedy, require_recent_torch
 
 if TYPE_CHECKING:
-    from .release_graphs import Graphs
+    from ..frameworks.torch.remedies.release_graphs import Graphs
 
 INTERVAL_S = 0.02
 SHORTEST_SLICE_S, SHARE_OF_STEP = 0.01, 0.3
@@ -115,8 +115,8 @@ class ReleaseTapes(Remedy):
         # A job that keeps tapes may have imported PyTorch for its data alone.
         if self._torch and not self._is_forced and has_graphs:
             require_recent_torch(self._torch, "--force drops the graphs for good instead.")
-            from .release_graphs import Graphs
-            from .spill_files import SpillFiles, choose_folder
+            from ..frameworks.torch.remedies.release_graphs import Graphs
+            from ..frameworks.torch.remedies.spill_files import SpillFiles, choose_folder
 
             self._files = SpillFiles(choose_folder(), self.options.get("budget"))
             self._graphs = Graphs(self._files)
@@ -143,7 +143,7 @@ class ReleaseTapes(Remedy):
         self._graphs = None  # and with it the nodes that it had still to visit
 
     def fail(self, error: Exception) -> None:
-        from .spill_files import DiskFull
+        from ..frameworks.torch.remedies.spill_files import DiskFull
 
         if isinstance(error, DiskFull):
             error = Refusal(f"{error} It has stopped, and what it has moved can still be read.")

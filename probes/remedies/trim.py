@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from time import monotonic
 
-from .. import memory
+from ..core import memory
 from .base import Refusal, Remedy
 
 SHORTEST_INTERVAL_S = 0.5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from .backward import BackwardTrace
+from ..frameworks.torch.backward_trace import BackwardTrace
 from .base import Trace
 from .lines import LineTrace
 

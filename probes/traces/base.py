@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..part import Part
+from ..core.component import Part
 
 
 class Trace(Part):

@@ -9,8 +9,8 @@ from time import monotonic
 from types import FrameType
 from typing import Any, Optional
 
-from .. import dynamo, memory
-from ..frames import (
+from ..core import memory
+from ..core.frames import (
     Site,
     is_user_file,
     own_user_frames,
@@ -18,6 +18,7 @@ from ..frames import (
     site_of,
     user_site,
 )
+from ..frameworks.torch import dynamo
 from .base import Trace
 
 LEAST_STEPS, MOST_STEPS = 3, 40

@@ -1,6 +1,6 @@
 import pytest
 
-from mlwatch.probes import steps
+from mlwatch.probes.core import steps
 
 
 @pytest.fixture

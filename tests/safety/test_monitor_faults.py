@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from mlwatch.attach import connect, find_process, payload
-from mlwatch.probes import peers, wire
+from mlwatch.probes import wire
+from mlwatch.probes.core import peers
 from mlwatch.recording import names, open_recording
 from mlwatch.recording.records import Census, Notice
 from mlwatch.remedies import Options

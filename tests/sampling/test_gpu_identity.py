@@ -43,7 +43,7 @@ def test_a_device_with_no_uuid_is_matched_only_where_that_is_sure(
 HIDING_AND_SPLITTING = """
 import tensorflow as tf
 from tensorflow.python.eager.context import PhysicalDevice, context
-from mlwatch.probes.observers.tf_memory import cuda_ordinals
+from mlwatch.probes.frameworks.tensorflow.memory import cuda_ordinals
 
 gpus = [PhysicalDevice(f"/physical_device:GPU:{n}", "GPU") for n in range(3)]
 context()._physical_devices = tf.config.list_physical_devices("CPU") + gpus

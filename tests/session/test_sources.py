@@ -1,6 +1,6 @@
 import pytest
 
-from mlwatch.probes import sources
+from mlwatch.probes.core import sources
 
 TEXT = 'name = "café"\nkept.append(name)\n'
 

@@ -1,0 +1,70 @@
+"""What is known of a class, found without running any code of it or of its metaclass."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections import deque
+from typing import Any
+
+from ..core.frames import is_user_file, module_file
+
+_MRO, _NAMESPACE, _NAME = (type.__dict__[name] for name in ("__mro__", "__dict__", "__name__"))
+_CONTAINERS: tuple[Any, ...] = (dict, list, tuple, deque, set, frozenset)
+_COMPILED = {"pandas.Block", "pandas.BlockManager", "pandas.SharedBlock", "builtins.mappingproxy"}
+_UNFOLLOWED = {"__dict__", "__globals__", "__builtins__", "__closure__", "__doc__", "f_trace"}
+
+
+def name_of(kind: type) -> str:
+    name: str = _NAME.__get__(kind)
+    return name
+
+
+def _home_of(kind: type) -> object:
+    try:
+        return type.__dict__["__module__"].__get__(kind)
+    except AttributeError:
+        return None
+
+
+def is_users_class(kind: type) -> bool:
+    home = _home_of(kind)
+    if type(home) is not str:
+        return False
+    file = module_file(sys.modules.get(home))
+    return home == "__main__" or bool(file and is_user_file(file))
+
+
+class Shape:
+    """What is known of a type."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind  # kept, so that its id stays its own during the census
+        bases = _MRO.__get__(kind)
+        spaces = [_NAMESPACE.__get__(base) for base in bases]
+        self.classes = [_NAME.__get__(base) for base in bases[:-1]]
+        self.name = name_of(kind)
+        homes = [_home_of(base) for base in bases]
+        packages = [home.partition(".")[0] if type(home) is str else "" for home in homes]
+        self.lineage = {f"{package}.{name}" for package, name in zip(packages, self.classes)}
+        self.container = next((c for c in _CONTAINERS if any(c is base for base in bases)), None)
+        self.is_plain = any(kind is container for container in _CONTAINERS)
+        found = next((space["__dict__"] for space in spaces if "__dict__" in space), None)
+        natural = type(found) in (types.GetSetDescriptorType, types.MemberDescriptorType)
+        # A proxy's `__dict__` is fetched from the object behind it, by ordinary means.
+        self.attributes = found if natural and "ObjectProxy" not in self.classes else None
+        self.slots = [
+            (name, member)
+            for space in (() if self.is_plain else spaces)
+            for name, member in list(space.items())
+            if type(member) is types.MemberDescriptorType and name not in _UNFOLLOWED
+        ]
+        # Compiled classes with a few fields that only the garbage collector can list.
+        self.hides_parts = "ObjectProxy" in self.classes or bool(self.lineage & _COMPILED)
+        self.basic_size: int = type.__dict__["__basicsize__"].__get__(kind)
+        self.is_users = is_users_class(kind)
+        self.is_torch_module = "torch.Module" in self.lineage
+        # Even the size of such a tensor may be its own code's to tell.
+        dispatchers = [home for home, space in zip(homes, spaces) if "__torch_dispatch__" in space]
+        is_dispatching = len(dispatchers) > 1 or any(home != "torch" for home in dispatchers)
+        self.is_plain_tensor = "torch.Tensor" in self.lineage and not is_dispatching

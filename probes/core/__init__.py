@@ -1,0 +1,1 @@
+"""What every observer, trace and remedy is built on. It names no framework."""

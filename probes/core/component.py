@@ -1,0 +1,112 @@
+"""What observers, traces and remedies share: hooks that cannot fail into the job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..frameworks.torch.dynamo import hide_probe_code
+from .patching import Layer, Patches, raised_by_signal_handler
+from .unpatched import get_ident
+
+if TYPE_CHECKING:
+    from ..probe import Probe
+
+
+def describe(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+class Part:
+    title = ""
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe, self.outbox, self.steps = probe, probe.outbox, probe.steps
+        self.patches = Patches()
+        self.passing_patches = Patches()  # those that come and go while the part is active
+        self.active = True
+        self._subscriptions: list[Callable[[], None]] = []
+        self._next_step_action: Callable[[], None] | None = None
+
+    def remove(self) -> None:
+        self.active = False
+        self.patches.remove()
+        self.passing_patches.remove()
+        for action in filter(None, (*self._subscriptions, self._next_step_action)):
+            self.steps.unsubscribe(action)
+
+    def fail(self, error: Exception) -> None:
+        self.remove()
+        self.outbox.notice(f"Stopped watching {self.title}: {describe(error)}")
+
+    def guarded(self, action: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return action(*args)
+        except RecursionError as error:
+            # The job is near its limit, so there may be no room even to clean up.
+            self.active = False
+            try:  # noqa: SIM105
+                self.fail(error)
+            except RecursionError:
+                pass
+            return None
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            self.fail(error)
+            return None
+
+    def after_each_step(self, action: Callable[[], None]) -> None:
+        def guarded_action() -> None:
+            if self.active:
+                self.guarded(action)
+
+        hide_probe_code()  # a step may end within a compiled function, and this code may be new
+        self._subscriptions.append(guarded_action)
+        self.steps.subscribe(guarded_action)
+
+    def after_next_step(self, action: Callable[[], object]) -> None:
+        """Once. While one such action is waiting, another is not taken."""
+
+        def once() -> None:
+            self._next_step_action = None
+            self.steps.unsubscribe(once)
+            if self.active:
+                self.guarded(action)
+
+        if self._next_step_action is None:
+            hide_probe_code()
+            self._next_step_action = once
+            self.steps.subscribe(once)
+
+    def after(self, owner: Any, name: str, action: Callable[..., None]) -> None:
+        self.patches.add(owner, name, self.following(action))
+
+    def following(self, action: Callable[..., None]) -> Layer:
+        """Calls `action` with the positional arguments, each time that the function returns."""
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = proceed(*args, **kwargs)
+            self.guarded(action, *args)
+            return result
+
+        return layer
+
+    def outermost(self, action: Callable[..., None]) -> Layer:
+        """A layer like `following`'s, which leaves out calls made within another of its calls."""
+        inside: set[int] = set()
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            thread = get_ident()
+            if thread in inside:
+                return proceed(*args, **kwargs)
+            try:
+                inside.add(thread)
+                result = proceed(*args, **kwargs)
+            finally:
+                inside.discard(thread)
+            self.guarded(action, *args)
+            return result
+
+        return layer

@@ -1,0 +1,66 @@
+"""What observers have to say, held until the probe's thread sends it. Safe from any thread."""
+
+from __future__ import annotations
+
+from collections import deque
+from time import monotonic
+from typing import Any
+
+from ..wire import Message
+from .frames import Site, site_json
+
+MAX_WAITING = 2000
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.dropped = 0
+        self._messages: deque[Message] = deque()
+        self._points: deque[tuple[str, float, float]] = deque(maxlen=MAX_WAITING)
+        self._activities: dict[tuple[str, Site | None, str], list[Any]] = {}
+        # Facts that still hold, repeated for each monitor that joins.
+        self.standing: dict[str, Message] = {}
+
+    def record(self, kind: str, /, *, standing: str | None = None, **fields: Any) -> None:
+        message = {"type": kind, "t": monotonic(), **fields}
+        if standing:
+            self.standing[standing] = message
+        if len(self._messages) < MAX_WAITING:
+            self._messages.append(message)
+        else:
+            self.dropped += 1
+
+    def notice(self, text: str) -> None:
+        if text not in self.standing:
+            self.record("Notice", standing=text, text=text)
+
+    def point(self, series: str, value: float) -> None:
+        self._points.append((series, monotonic(), value))
+
+    def activity(
+        self, what: str, site: Site | None, subject: str = "", detail: str = "", **figures: float
+    ) -> None:
+        """Counted per line until the next sending; each figure keeps its highest value."""
+        entry = self._activities.setdefault((what, site, subject), [0, "", {}])
+        entry[0] += 1
+        entry[1] = detail or entry[1]
+        for name, value in figures.items():
+            entry[2][name] = float(max(value, entry[2].get(name, value)))
+
+    def close_activities(self) -> None:
+        activities, self._activities = self._activities, {}
+        for (what, site, subject), (count, detail, figures) in activities.copy().items():
+            self.record(
+                "Activity",
+                what=what,
+                site=site_json(site),
+                subject=subject,
+                count=count,
+                detail=detail,
+                figures=dict(figures),
+            )
+
+    def take(self) -> list[Message]:
+        messages = [self._messages.popleft() for _ in range(len(self._messages))]
+        points = [self._points.popleft() for _ in range(len(self._points))]
+        return [*messages, {"type": "points", "points": points}] if points else messages

@@ -1,0 +1,156 @@
+"""Wrap the job's functions so that wrappers can come and go in any order.
+
+Each patched attribute gets one stand-in, which calls a chain of layers. A layer takes the
+function beneath it, then the call's own arguments. When the last layer leaves, the attribute is
+the original again. A layer that is alone may carry a `shortcut` past itself, and the
+set of threads that are `inside` it, whose nested calls it need not see.
+"""
+
+from __future__ import annotations
+
+import functools
+import signal
+from collections.abc import Callable
+from time import monotonic
+from types import MethodType, TracebackType
+from typing import Any
+
+from ..frameworks.torch.dynamo import hide_probe_code
+from .frames import imported
+from .steps import MAX_UNSENT, Shortcut
+from .unpatched import RLock, get_ident
+
+Layer = Callable[..., Any]
+_slots: dict[tuple[int, str], _Slot] = {}
+_lock = RLock()
+_CLOSED = Shortcut([])
+
+
+def _stand_in(slot: _Slot, original: Any) -> Any:
+    # Both take the shortcut themselves, since one more call would cost as much again.
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        shortcut = slot.shortcut
+        if args and id(args[0]) == shortcut.subject and len(shortcut.stamps) < MAX_UNSENT:
+            result = slot.original(*args, **kwargs)
+            shortcut.stamps.append(monotonic())
+            return result
+        return slot.call(*args, **kwargs)
+
+    chosen = stand_in
+    torch = imported("torch")
+    if torch and str(getattr(original, "__module__", "")).startswith("torch"):
+        compiler = getattr(torch, "compiler", None)
+        is_compiling = getattr(compiler, "is_dynamo_compiling", lambda: False)
+
+        def torch_stand_in(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(*args, **kwargs)
+            shortcut = slot.shortcut
+            if args and id(args[0]) == shortcut.subject and len(shortcut.stamps) < MAX_UNSENT:
+                result = slot.original(*args, **kwargs)
+                shortcut.stamps.append(monotonic())
+                return result
+            return slot.call(*args, **kwargs)
+
+        chosen = torch_stand_in
+    functools.update_wrapper(chosen, original)
+    # AutoGraph calls whatever carries this mark as it is, without converting it.
+    chosen.__dict__["autograph_info__"] = None
+    return chosen
+
+
+class _OutermostOnly:
+    """Gives nested calls the original method, so that a recursive model pays no frames."""
+
+    def __init__(self, slot: _Slot, inside: set[int]) -> None:
+        self._original, self._stand_in, self._inside = slot.original, slot.stand_in, inside
+        functools.update_wrapper(self, slot.original)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self._stand_in  # the job may keep this one, or put it back later
+        return MethodType(
+            self._original if get_ident() in self._inside else self._stand_in, instance
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._stand_in(*args, **kwargs)
+
+
+class _Slot:
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
+        self.inherited = name not in vars(owner)
+        self.original = self.call = getattr(owner, name)
+        self.layers: list[Layer] = []
+        self.shortcut = _CLOSED
+        self.stand_in = _stand_in(self, self.original)
+        self._installed = vars(owner).get(name)  # until `rebuild`
+
+    def rebuild(self) -> None:
+        call = self.original
+        for layer in self.layers:
+            call = MethodType(layer, call)  # quicker to call than a partial
+        self.call = call
+        is_alone = len(self.layers) == 1
+        self.shortcut = getattr(self.layers[0], "shortcut", _CLOSED) if is_alone else _CLOSED
+        # Where the job has wrapped the stand-in in turn, it stays, and only passes calls on.
+        present = vars(self.owner).get(self.name)
+        if present is not self._installed and present is not self.stand_in:
+            return
+        if self.layers:
+            self._installed = self.stand_in
+            if is_alone and hasattr(self.layers[0], "inside") and isinstance(self.owner, type):
+                self._installed = _OutermostOnly(self, self.layers[0].inside)
+            setattr(self.owner, self.name, self._installed)
+            return
+        if self.inherited:
+            delattr(self.owner, self.name)
+        else:
+            setattr(self.owner, self.name, self.original)
+        del _slots[id(self.owner), self.name]
+
+
+class Patches:
+    """The layers that one observer or remedy has added."""
+
+    def __init__(self) -> None:
+        self._added: list[tuple[_Slot, Layer]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._added)
+
+    def add(self, owner: Any, name: str, layer: Layer, *, innermost: bool = False) -> None:
+        with _lock:
+            hide_probe_code()
+            slot = _slots.get((id(owner), name))
+            if slot is None:
+                slot = _slots[id(owner), name] = _Slot(owner, name)
+            slot.layers.insert(0 if innermost else len(slot.layers), layer)
+            slot.rebuild()
+            self._added.append((slot, layer))
+
+    def remove(self) -> None:
+        with _lock:
+            while self._added:
+                slot, layer = self._added.pop()
+                slot.layers.remove(layer)
+                slot.rebuild()
+
+
+def reset_after_fork() -> None:
+    global _lock
+    _lock = RLock()
+
+
+def raised_by_signal_handler(error: BaseException) -> bool:
+    """Handlers run wherever the main thread happens to be, and their errors belong to the job."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    functions = (getattr(each, "func", each) for each in handlers)  # through functools.partial
+    codes = {getattr(each, "__code__", None) for each in functions}
+    entry: TracebackType | None = error.__traceback__
+    while entry is not None:
+        if entry.tb_frame.f_code in codes:
+            return True
+        entry = entry.tb_next
+    return False

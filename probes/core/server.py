@@ -1,0 +1,147 @@
+"""The probe's socket. Nothing here ever blocks on a monitor."""
+
+from __future__ import annotations
+
+import _socket
+import contextlib
+import os
+import select
+import socket
+import sys
+
+from .. import address, loopback, wire
+from . import unpatched
+from .descriptors import above_standard_streams
+from .peers import NO_SIGPIPE, Peer
+
+MAX_PEERS = 16
+_SO_COOKIE = 57
+
+
+def _identity(each: socket.socket) -> object:
+    """Tells a socket from whatever the job opens under its number, after closing it."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return each.getsockopt(socket.SOL_SOCKET, _SO_COOKIE, 8)
+    try:
+        return None if sys.platform == "win32" else os.fstat(each.fileno()).st_ino
+    except OSError:
+        return "closed"
+
+
+def _readable(reading: list[int], writing: list[int], seconds: float) -> list[int]:
+    # select() fails on descriptors above 1023, so it is only for systems that lack poll().
+    if unpatched.poll is None:
+        return list(unpatched.select(reading, writing, [], seconds)[0])
+    poller = unpatched.poll()
+    for each in reading:
+        poller.register(each, select.POLLIN | (select.POLLOUT if each in writing else 0))
+    return [each for each, events in poller.poll(seconds * 1000) if events != select.POLLOUT]
+
+
+class Server:
+    def __init__(self) -> None:
+        self.peers: list[Peer] = []
+        self._path = ""
+        self._sockets: dict[socket.socket, object] = {}
+        self._secrets: tuple[bytes, bytes] | None = None
+        self._listener = self._listen()
+        pair = getattr(_socket, "socketpair", socket.socketpair)()
+        self._waker, self._wakeups = map(self._own, pair)
+
+    def _own(self, new: socket.socket) -> socket.socket:
+        new = unpatched.Socket(fileno=above_standard_streams(new.detach()))
+        new.setblocking(False)
+        self._sockets[new] = _identity(new)
+        return new
+
+    def _drop(self, old: socket.socket) -> None:
+        if self._sockets.pop(old) == _identity(old):
+            with contextlib.suppress(OSError):
+                old.close()
+        else:
+            old.detach()
+
+    def _listen(self) -> socket.socket:
+        if loopback.is_needed():
+            self._path = loopback.path_for(os.getpid())
+            self._secrets = os.urandom(loopback.SECRET_BYTES), os.urandom(loopback.SECRET_BYTES)
+            return self._own(loopback.listen(self._path, self._secrets))
+        path = os.path.join(address.private_folder(), address.socket_name(os.getpid()))
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        listener = unpatched.Socket(socket.AF_UNIX)
+        try:
+            listener.bind(path)
+            listener.listen(MAX_PEERS)
+        except OSError:
+            listener.close()
+            raise
+        self._path = path
+        return self._own(listener)
+
+    def restore_address(self) -> None:
+        """Listen anew if the socket was removed, as cleaners of /tmp do."""
+        if not os.path.exists(self._path):
+            with contextlib.suppress(OSError):
+                stale, self._listener = self._listener, self._listen()
+                self._drop(stale)
+
+    def wake(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._sockets.get(self._waker) == _identity(self._waker):
+                self._waker.send(b"!", NO_SIGPIPE)
+
+    def wait(self, seconds: float) -> list[int]:
+        """Send what is queued, and return the descriptors that have input within `seconds`."""
+        reading, writing = [self._listener.fileno(), self._wakeups.fileno()], []
+        for peer in self.peers:
+            if peer.backlog:
+                peer.flush()
+            reading.append(peer.connection.fileno())
+            if peer.backlog:
+                writing.append(reading[-1])
+        return _readable(reading, writing, max(seconds, 0))
+
+    def receive(self, ready: list[int]) -> list[tuple[Peer, wire.Message]]:
+        for each, identity in self._sockets.items():
+            if _identity(each) != identity:
+                raise OSError("the job closed the probe's descriptors")
+        commands = []
+        for peer in self.peers[:]:
+            if peer.connection.fileno() in ready:
+                commands += [(peer, message) for message in peer.receive()]
+            if not peer.connected or peer.is_stalled():
+                peer.connected = False
+                self.peers.remove(peer)
+                self._drop(peer.connection)
+        if self._wakeups.fileno() in ready:
+            self._wakeups.recv(4096)
+        if self._listener.fileno() in ready:
+            self._accept()
+        return commands
+
+    def _accept(self) -> None:
+        try:
+            # `accept` would make whatever kind of socket the job has put in the module.
+            descriptor, _ = self._listener._accept()  # type: ignore[attr-defined]
+            connection = unpatched.Socket(fileno=descriptor)
+        except OSError:
+            # Out of descriptors, perhaps. The listener stays readable, so do not spin on it.
+            unpatched.sleep(0.05)
+            return
+        with contextlib.suppress(OSError):
+            may_enter = self._secrets or address.peer_of(connection)[1] in (0, os.geteuid())
+            if may_enter and len(self.peers) < MAX_PEERS:
+                self.peers.append(Peer(self._own(connection), self._secrets))
+                return
+        connection.close()
+
+    def close(self) -> None:
+        for each in list(self._sockets):
+            self._drop(each)
+        self.peers = []
+
+    def remove_address(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._path)

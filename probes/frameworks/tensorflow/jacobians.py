@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from typing import Any
+
+from ...core import memory
+from ...core.frames import imported, user_site
+from ...observers.base import Observer
+from .internals import BACKPROP, is_eager, part, tensor_bytes
+
+
+class Jacobians(Observer):
+    """The size of what goes into and comes out of each Jacobian, and the peak that it set."""
+
+    title = "Jacobians"
+    needs = "tensorflow"
+
+    def install(self, module: Any) -> None:
+        for name in ("jacobian", "batch_jacobian"):
+            self.patches.add(part(BACKPROP).GradientTape, name, self._layer)
+
+    def _layer(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before = self.guarded(self._counters)
+        result = proceed(*args, **kwargs)
+        if before is not None:
+            self.guarded(self._report, before, [args[1:3], result])
+        return result
+
+    def _counters(self) -> dict[str, tuple[int, int]] | None:
+        context = memory.tensorflow_context()
+        if context is None or not is_eager():
+            return None
+        counters = {"cpu": memory.tensorflow_host() or (0, 0)}
+        for index in range(context.num_gpus()):
+            info = context.get_memory_info(f"GPU:{index}")
+            counters[f"GPU:{index}"] = info["current"], info["peak"]
+        return counters
+
+    def _report(self, before: dict[str, tuple[int, int]], values: list[Any]) -> None:
+        tensors = imported("tensorflow").nest.flatten(values)
+        size = sum(tensor_bytes(tensor) for tensor in tensors if hasattr(tensor, "dtype"))
+        for device, (_, peak) in (self._counters() or {}).items():
+            live, earlier_peak = before[device]
+            # Peak counters are never reset, so a call's own peak is known only when it is a record.
+            needed = peak - live if peak > earlier_peak else 0
+            self.outbox.activity("jacobian", user_site(), device, size=size, needed=needed)

@@ -1,0 +1,113 @@
+"""Find the forward line whose backward pass makes the largest gradient."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from ...core.frames import Site, imported, is_user_file, site_json
+from ...traces.base import Trace
+from . import dynamo
+
+MAX_NODES = 20_000
+_VIEW = re.compile(r"(T|Transpose|Permute|View|ReshapeAlias|Unsqueeze|Squeeze)Backward")
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
+
+
+def _forward_site(node: Any) -> Site | None:
+    for text in reversed(node.metadata.get("traceback_", ())):
+        match = _FRAME.search(text)
+        if match and is_user_file(match[1]):
+            return match[1], int(match[2]), match[3]
+    return None
+
+
+def _feeds_an_expansion(node: Any, hops: int = 4) -> bool:
+    """Whether an operand is an expanded view, whose gradient is made whole and then summed."""
+    return any(
+        earlier.name().startswith("ExpandBackward")
+        or (hops and _VIEW.match(earlier.name()) and _feeds_an_expansion(earlier, hops - 1))
+        for earlier, _ in node.next_functions
+        if earlier is not None
+    )
+
+
+def _size(tensors: Any) -> int:
+    dense = (tensor for tensor in tensors if tensor is not None and not tensor.is_sparse)
+    return sum(tensor.untyped_storage().nbytes() for tensor in dense)
+
+
+class BackwardTrace(Trace):
+    """For one step, anomaly mode makes each node remember its line. Its NaN checks stay off."""
+
+    title = "the backward pass"
+    _switched_on = False
+
+    def start(self, device: str) -> str | None:
+        self._torch = imported("torch")
+        if self._torch is None or dynamo.has_compiled():
+            return "the backward pass is not PyTorch's eager one"
+        self._largest: dict[Site, dict[str, Any]] = {}
+        self._began = False
+        self.after_each_step(self._on_step)
+        return None
+
+    def _on_step(self) -> None:
+        if self._began:
+            costs = sorted(self._largest.values(), key=lambda cost: -cost["bytes"])[:5]
+            self.result = {"steps": 1, "costs": costs}
+            self.remove()
+            return
+        self._began = True
+        self.patches.add(*dynamo.backward_entry(), self._backward)
+        if not self._torch.is_anomaly_enabled():
+            self._checked_nan = self._torch.is_anomaly_check_nan_enabled()
+            self._switched_on = True
+            self._torch.set_anomaly_enabled(True, False)
+
+    def remove(self) -> None:
+        super().remove()
+        if self._switched_on:
+            self._switched_on = False
+            self._torch.set_anomaly_enabled(False, self._checked_nan)
+
+    def _backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
+        handles: list[Any] = []
+        self.guarded(self._hook_nodes, outputs, handles)
+        try:
+            return proceed(outputs, *args, **kwargs)
+        finally:
+            for handle in handles:
+                handle.remove()
+
+    def _hook_nodes(self, outputs: Any, handles: list[Any]) -> None:
+        outputs = outputs if type(outputs) in (tuple, list) else (outputs,)
+        waiting = [getattr(output, "grad_fn", None) for output in outputs]
+        seen: set[Any] = set()
+        while waiting and len(seen) < MAX_NODES:
+            node = waiting.pop()
+            # A node with nothing behind it stores a parameter's gradient, and is left alone.
+            if node is None or node in seen or not node.next_functions:
+                continue
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            site = _forward_site(node)
+            if site:
+                handles.append(node.register_hook(self._hook_for(site, node)))
+
+    def _hook_for(self, site: Site, node: Any) -> Any:
+        name, expanded = node.name(), _feeds_an_expansion(node)
+
+        def note(made: Any, received: Any) -> None:
+            size = _size(made)
+            # Only a gradient that is far larger than the one it came from is this op's doing.
+            if size > max(4 * _size(received), self._largest.get(site, {}).get("bytes", 0)):
+                shape = max((t for t in made if t is not None), key=lambda t: t.numel()).shape
+                self._largest[site] = {
+                    "site": site_json(site),
+                    "bytes": size,
+                    "detail": f"{name} makes a gradient of shape {list(shape)}",
+                    "expanded": expanded,
+                }
+
+        return lambda made, received: self.guarded(note, made, received)

@@ -1,0 +1,76 @@
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from ...core.frames import imported
+from ...core.steps import GRADIENT, MODEL, OPTIMIZER
+from ...observers.clocks import Clocks
+from . import dynamo
+
+MAX_OPTIMIZERS = 4
+
+
+class TorchSteps(Clocks):
+    """Optimizer steps; without them, top-level model calls.
+
+    Compiled code holds guards on what it has traced, so hooks there would cause recompiles, on
+    attaching and again on leaving. Once a job compiles, only untraced places are hooked.
+    """
+
+    title = "PyTorch steps"
+    needs = "torch.optim"
+
+    def install(self, module: Any) -> None:
+        self._torch, self._optimizer = imported("torch"), module.Optimizer
+        self._compiled = self._awaits_compiler = False
+        self.offer(MODEL, self.per_line(MODEL), (self._torch.nn.Module, "__call__"))
+        # Every optimizer calls this empty method after a step, however `step` was bound.
+        if not dynamo.has_compiled_optimizer():
+            place = self._optimizer, "_optimizer_step_code"
+            self.offer(OPTIMIZER, self.per_object(OPTIMIZER), place)
+
+    def poll(self, now: float) -> None:
+        if not self._awaits_compiler and (compiler := dynamo.compiler()):
+            self._awaits_compiler = True
+            if hasattr(compiler, "_compile"):  # otherwise the next poll makes way
+                self.patches.add(compiler, "_compile", self._before_compiling)
+        if not self._compiled and dynamo.has_compiled():
+            self._compiled = True
+            dynamo.require_hiding()
+            compiled_module = imported("torch._dynamo.eval_frame").OptimizedModule
+            self.offer(MODEL, self.per_line(MODEL), (compiled_module, "__call__"))
+            self.offer(GRADIENT, self.per_line(GRADIENT), dynamo.backward_entry())
+        super().poll(now)
+
+    def _before_compiling(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.guarded(self._make_way, args[0] if args else kwargs.get("code"))
+        return proceed(*args, **kwargs)
+
+    def _make_way(self, code: Any) -> None:
+        dynamo.require_hiding()
+        if not self._compiled:
+            self.withdraw(MODEL)
+        if dynamo.is_optimizer_code(code):
+            self.withdraw(OPTIMIZER)
+
+    def source_of(self, subject: Any) -> Hashable:
+        return type(subject).__name__ if issubclass(type(subject), self._torch.nn.Module) else None
+
+    def counts(self, subject: Any) -> bool:
+        measured = self.probe.censuses.gradient_bytes
+        is_new = id(subject) not in measured and len(measured) < MAX_OPTIMIZERS
+        if is_new and issubclass(type(subject), self._optimizer):
+            measured[id(subject)] = self._gradient_bytes(subject)
+        return True
+
+    def _gradient_bytes(self, optimizer: Any) -> dict[str, int]:
+        sizes: dict[Any, int] = {}
+        # A subclass or a mode of the job's would otherwise see these reads.
+        with self._torch._C.DisableTorchFunction():
+            for group in vars(optimizer).get("param_groups", ()):
+                for gradient in (parameter.grad for parameter in group["params"]):
+                    if type(gradient) is self._torch.Tensor and not gradient.is_sparse:
+                        size = gradient.numel() * gradient.element_size()
+                        sizes[gradient.device] = sizes.get(gradient.device, 0) + size
+        return {str(device): size for device, size in sizes.items()}

@@ -1,0 +1,202 @@
+"""Drop the activations of a PyTorch model during its forward pass, and replay them when needed."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from ....core import memory
+from ....core.frames import imported, outward
+from ....remedies.base import Refusal
+from .chunk_replay import Recomputation, Stretch, fingerprint, storages_written, tensors_in
+from .saved_tensors import Buffer, Buffers, is_plain, nodes_behind, unseen
+
+if TYPE_CHECKING:
+    from ....remedies.chunk import Chunk
+
+torch = imported("torch")
+LEAST_BYTES = 2**14
+# A stretch ends where what can be dropped is this many times what must be kept to replay the next.
+GOOD_GAIN = 8
+# A sequence of operators is replayed at once, and compared, this many times before it is trusted.
+TRIALS = 2
+MAX_SIGNATURES = 4096
+
+
+class QuietMode(imported("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
+    """A dispatch mode that sets none of the flags by which other code changes its ways."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # it would import the compiler
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __enter__(self) -> None:
+        torch._C._push_on_torch_dispatch_stack(self)
+
+    def __exit__(self, *_: object) -> None:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+class Trials:
+    """Which sequences of operators have been seen to replay bit for bit."""
+
+    def __init__(self) -> None:
+        self._passed: Counter[int] = Counter()
+        self._failed: set[int] = set()
+
+    def passes(self, stretch: Stretch, storages: dict[int, Any]) -> bool:
+        signature = stretch.signature()
+        if signature in self._failed or len(self._failed) > MAX_SIGNATURES:
+            return False
+        if self._passed[signature] >= TRIALS:
+            return True
+        if len(self._passed) > MAX_SIGNATURES:
+            self._passed.clear()
+        with contextlib.suppress(RuntimeError):
+            again = stretch.replay(set(storages))
+            if all(fingerprint(again[n]) == fingerprint(each) for n, each in storages.items()):
+                self._passed[signature] += 1
+                return True
+        self._failed.add(signature)
+        return False
+
+
+class Recorder(QuietMode):
+    """For one call of a model. It cuts the pass into stretches, each of which replays by itself."""
+
+    def __init__(
+        self, remedy: Chunk, trials: Trials, model: str, sizes: tuple[int, int], only: set[Any]
+    ) -> None:
+        """`sizes`: the least and most bytes in a stretch. `only`: code to stay within, if any."""
+        super().__init__()
+        self._remedy, self._trials, self._model, self._only = remedy, trials, model, only
+        self._least, self._most = sizes
+        self._first_node = torch.autograd._get_sequence_nr()
+        self._buffers, self._stretch = Buffers(LEAST_BYTES), Stretch()
+        self._visited: set[int] = set()
+        self._adopted: list[weakref.ref[Buffer]] = []
+        self._adopted_bytes = self._look_in = 0
+        # What earlier stretches made, and the job still had a name for when they ended.
+        self._leftovers: dict[int, tuple[weakref.ref[Buffer], Recomputation, int]] = {}
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, remedy = kwargs or {}, self._remedy
+        # Autograd detaches a result in order to save it, so its node is not finished yet.
+        if not remedy.active or operator is torch.ops.aten.detach.default:
+            return operator(*args, **kwargs)
+        written = remedy.guarded(self._before, operator, args, kwargs)
+        try:
+            result = operator(*args, **kwargs)
+        except BaseException:
+            self._stretch.forget(written or [])
+            raise
+        if remedy.active:
+            remedy.guarded(self._after, operator, args, kwargs, result, written)
+        return result
+
+    def _before(self, operator: Any, args: Any, kwargs: Any) -> list[int]:
+        with torch._C.DisableTorchFunction():
+            if torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active():
+                self._adopt(tensors_in(args))
+                if self._is_good_place_to_cut():
+                    self._cut()
+            written = storages_written(operator, args, kwargs)
+        for key in written:
+            self._leftovers.pop(key, None)
+        return written
+
+    def _after(self, operator: Any, args: Any, kwargs: Any, result: Any, written: Any) -> None:
+        if self._only and not any(f.f_code in self._only for f in outward(sys._getframe())):
+            self._stretch.forget(written)
+            return
+        with torch._C.DisableTorchFunction():
+            self._stretch.note(operator, args, kwargs, result, written)
+
+    def finish(self, outputs: list[Any]) -> None:
+        with unseen():
+            self._adopt(outputs)
+            self._cut()
+
+    def _is_known(self, node: Any) -> bool:
+        number = node._sequence_nr()
+        return bool(number < self._first_node or number in self._visited)
+
+    def _adopt(self, tensors: list[Any]) -> None:
+        # Asking a view for its node may rebuild it. What is behind it shows with its next use.
+        wholes = (each._base if each._is_view() else each for each in tensors if is_plain(each))
+        for node in nodes_behind([each.grad_fn for each in wholes], self._is_known):
+            self._visited.add(node._sequence_nr())
+            for buffer in self._buffers.adopt(node):
+                self._adopted.append(weakref.ref(buffer))
+                self._adopted_bytes += buffer.size
+
+    def _replayable(self) -> dict[int, Buffer]:
+        buffers = filter(None, (reference() for reference in self._adopted))
+        numbered = ((self._stretch.number_of(buffer.key), buffer) for buffer in buffers)
+        return {n: buffer for n, buffer in numbered if n and buffer.storage() is not None}
+
+    def _is_good_place_to_cut(self) -> bool:
+        self._look_in -= 1
+        if self._adopted_bytes < self._least or self._look_in > 0:
+            return False
+        self._look_in = len(self._adopted) // 32  # looking takes as long as there are buffers
+        free = sum(each.size for each in self._replayable().values() if each.is_unreachable())
+        in_use = sum(self._stretch.live_storages().values()) - free
+        return free >= max(self._least, min(GOOD_GAIN * in_use, self._most))
+
+    def _cut(self) -> None:
+        stretch, buffers = self._stretch, self._replayable()
+        self._stretch, self._adopted, self._adopted_bytes = Stretch(), [], 0
+        stretch.end()
+        with unseen():
+            if sum(buffer.size for buffer in buffers.values()) > stretch.copied_bytes:
+                self._offer(stretch, buffers)
+            self._evict()
+        if not memory.cuda():
+            # Or the next stretch would not fit into the holes that this one leaves.
+            memory.trim_heap()
+
+    def _offer(self, stretch: Stretch, buffers: dict[int, Buffer]) -> None:
+        if not self._trials.passes(stretch, {n: each.storage() for n, each in buffers.items()}):
+            self._remedy.say(f"chunk keeps a part of {self._model} that does not replay exactly.")
+            return
+        recomputation = Recomputation(stretch, _Checker(self._remedy))
+        for number, buffer in buffers.items():
+            self._leftovers[buffer.key] = weakref.ref(buffer), recomputation, number
+
+    def _evict(self) -> None:
+        for key, (reference, recomputation, number) in list(self._leftovers.items()):
+            buffer = reference()
+            if buffer is not None and buffer.is_unreachable():
+                del self._leftovers[key]
+                if restore := recomputation.claim(number, buffer.storage()):
+                    buffer.evict(restore)
+                    self._remedy.say(f"chunk recomputes {self._model}'s activations for backward.")
+
+
+class _Checker:
+    """Outlives the recorder, without keeping what that has."""
+
+    def __init__(self, remedy: Chunk) -> None:
+        self._remedy = remedy
+
+    def __call__(self, is_exact: bool) -> None:
+        if not memory.cuda():
+            memory.trim_heap()
+        if not is_exact and self._remedy.active:
+            self._remedy.fail(
+                Refusal(
+                    "A recomputation differed from its forward pass, as it does when the job "
+                    "changes its number of threads in between. That one gradient used it; the job "
+                    "is back on its original path."
+                )
+            )

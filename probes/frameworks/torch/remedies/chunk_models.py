@@ -1,0 +1,117 @@
+"""Measure the forward pass of each PyTorch model, and give the large ones what `chunk` has."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from ....core.frames import imported
+from ....core.unpatched import get_ident
+from ....remedies.base import Refusal
+from .. import dynamo
+from .chunk_activations import LEAST_BYTES, Recorder, Trials
+from .chunk_products import Broadcasts, expanded_operands
+from .saved_tensors import Buffers, nodes_behind, unseen
+
+if TYPE_CHECKING:
+    from ....remedies.chunk import Chunk
+
+torch = imported("torch")
+# A small model is measured again now and then, as its inputs may grow.
+FIRST_CALLS, REMEASURE_CALLS = 3, 200
+MAX_MODELS = 1000
+
+
+class _Plan:
+    def __init__(self) -> None:
+        self.calls = 0
+        self.stretch_sizes: tuple[int, int] | None = None
+        self.only: set[Any] = set()
+        self.broadcasts = False
+
+
+def _tensors(result: Any) -> list[Any]:
+    """Those that a model returns, also as the fields of a record."""
+    leaves = imported("torch.utils._pytree").tree_flatten(result)[0]
+    fields = vars(result).values() if type(result).__dictoffset__ else ()
+    return [each for each in (*leaves, *fields) if issubclass(type(each), torch.Tensor)]
+
+
+def _is_ordinary_pass() -> bool:
+    """With gradients, and with nothing that traces or transforms it, or saves for it."""
+    return bool(
+        torch.is_grad_enabled()
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._get_tracing_state()
+        and torch.autograd.forward_ad._current_level < 0
+        and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    )
+
+
+class Models:
+    def __init__(self, remedy: Chunk) -> None:
+        self._remedy, self._trials = remedy, Trials()
+        # By id. A plan that passes to another model only makes it slower or larger.
+        self._plans: dict[int, _Plan] = {}
+        self._inside: set[int] = set()
+
+    def install(self) -> None:
+        def layer(proceed: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+            thread = get_ident()
+            if thread in self._inside:
+                return proceed(model, *args, **kwargs)
+            self._inside.add(thread)
+            try:
+                with contextlib.ExitStack() as modes:
+                    afterwards = self._remedy.guarded(self._begin, model, modes)
+                    result = proceed(model, *args, **kwargs)
+            finally:
+                self._inside.discard(thread)
+            if afterwards and self._remedy.active:
+                self._remedy.guarded(afterwards, result)
+            return result
+
+        vars(layer)["inside"] = self._inside
+        self._remedy.patches.add(torch.nn.Module, "_call_impl", layer)
+
+    def _begin(self, model: Any, modes: contextlib.ExitStack) -> Any:
+        """Returns what is to be done with the model's result."""
+        if dynamo.has_compiled():
+            raise Refusal("The job has begun to use torch.compile, so chunk has stood down.")
+        if not _is_ordinary_pass():
+            return None
+        if len(self._plans) > MAX_MODELS:
+            self._plans.clear()
+        plan = self._plans.setdefault(id(model), _Plan())
+        plan.calls += 1
+        if plan.broadcasts and not torch._C._len_torch_function_stack():
+            modes.enter_context(Broadcasts(self._remedy))
+        if plan.stretch_sizes:
+            name = type(model).__name__
+            recorder = Recorder(self._remedy, self._trials, name, plan.stretch_sizes, plan.only)
+            modes.enter_context(recorder)
+            return lambda result: recorder.finish(_tensors(result))
+        if plan.calls <= FIRST_CALLS or plan.calls % REMEASURE_CALLS == 0:
+            first_node = torch.autograd._get_sequence_nr()
+            return lambda result: self._measure(model, plan, first_node, _tensors(result))
+        return None
+
+    def _measure(self, model: Any, plan: _Plan, first_node: int, outputs: list[Any]) -> None:
+        remedy, buffers, saved, broadcasts = self._remedy, Buffers(LEAST_BYTES), 0, False
+        named = [each for each in model.modules() if type(each).__name__ == remedy.target]
+        remedy.has_seen_target = remedy.has_seen_target or bool(named)
+        with unseen():
+            budget = remedy.budget(any(each.is_cuda for each in outputs))
+            heads = [each.grad_fn for each in outputs]
+            for node in nodes_behind(heads, lambda node: node._sequence_nr() < first_node):
+                saved += sum(buffer.size for buffer in buffers.adopt(node))
+                broadcasts = broadcasts or any(c for _, c in expanded_operands(node, budget))
+        if broadcasts and not plan.broadcasts and remedy.may_fold_products():
+            plan.broadcasts, plan.calls = True, 0  # and what is left is measured anew
+        elif named or (remedy.target is None and saved >= 2 * budget):
+            least = min(budget // 2, saved // 8)
+            plan.stretch_sizes = least, max(least, saved // 6)
+            forwards = (inspect.unwrap(type(each).forward) for each in named)
+            plan.only = {getattr(each, "__code__", None) for each in forwards}

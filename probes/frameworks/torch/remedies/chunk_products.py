@@ -1,0 +1,233 @@
+"""PyTorch products with an expanded operand.
+
+Their backward pass makes one gradient of the operand for each row of the batch, and then sums
+them. Here that product is put off until its use is known. The sum takes one smaller product, which
+needs less memory than chunks of any size. Any other use, such as a hook's, gets the whole of it.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import string
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from typing import TYPE_CHECKING, Any
+
+from ....core.frames import imported
+from .chunk_activations import QuietMode
+from .saved_tensors import is_plain, nodes_behind, unseen
+
+if TYPE_CHECKING:
+    from ....remedies.chunk import Chunk
+
+torch = imported("torch")
+aten, _pytree = torch.ops.aten, imported("torch.utils._pytree")
+MAX_NODES = 50_000
+# A search of the graph that finds nothing is repeated for a few passes in many.
+SEARCHES, PASSES_BETWEEN = 8, 200
+_REARRANGING = re.compile(
+    r"(T|Transpose|Permute|View|UnsafeView|ReshapeAlias|Unsqueeze|Squeeze|Clone|ToCopy)Backward\d"
+)
+_VIEWS = {aten.view, aten._unsafe_view, aten._reshape_alias, aten.permute, aten.transpose}
+_VIEWS |= {aten.squeeze, aten.unsqueeze, aten.t}
+
+
+class _Product:
+    def __init__(self, left: Any, right: Any, dtype: Any) -> None:
+        self.left, self.right, self.dtype = left, right, dtype
+        self.whole: Any = None
+
+
+class _Deferred(torch.Tensor):  # type: ignore[misc,name-defined]
+    """A batched product that has not been computed. `form` is a view of it, with no data."""
+
+    @staticmethod
+    def __new__(cls: Any, product: _Product, form: Any) -> Any:
+        options = {"strides": form.stride(), "dtype": product.dtype, "device": product.left.device}
+        self = torch.Tensor._make_wrapper_subclass(cls, form.shape, **options)
+        self.product, self.form = product, form
+        return self
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return function(*_computed(args), **_computed(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, kind, self = kwargs or {}, operator.overloadpacket, args[0]
+        if type(self) is _Deferred and self.product.whole is None:
+            product = self.product
+            if kind in _VIEWS and operator is not aten.view.dtype:
+                return _Deferred(product, operator(self.form, *args[1:], **kwargs))
+            if kind is aten._to_copy and kwargs.get("device") in (None, product.left.device):
+                dtype = kwargs.get("dtype") or product.dtype
+                return _Deferred(_Product(product.left, product.right, dtype), self.form)
+            if operator is aten.sum.dim_IntList and args[1] and not kwargs:
+                summed = _folded(product, self.form, *args[1:])
+                if summed is not None:
+                    return summed
+        return operator(*_computed(args), **_computed(kwargs))
+
+
+def _computed(values: Any) -> Any:
+    def compute(value: Any) -> Any:
+        if type(value) is not _Deferred:
+            return value
+        product = value.product
+        with unseen():
+            if product.whole is None:  # kept, since a hook may change it in place
+                product.whole = torch.bmm(product.left, product.right).to(product.dtype)
+            return product.whole.as_strided(value.form.shape, value.form.stride())
+
+    return _pytree.tree_map(compute, values)
+
+
+def _folded(product: _Product, form: Any, dims: list[int], keepdim: bool = False) -> Any:
+    """The sum over dimensions of the batch, or None if it is over anything else."""
+    left, right, dims = product.left, product.right, [dim % form.dim() for dim in dims]
+    block, strides = left.shape[1] * right.shape[2], list(form.stride())
+    real = [dim for dim in range(form.dim()) if form.shape[dim] > 1]
+    batch = sorted((dim for dim in real if strides[dim] >= block), key=lambda dim: -strides[dim])
+    sizes = [form.shape[dim] for dim in batch]
+    if math.prod(sizes) != len(left) or any(dim in dims for dim in real if dim not in batch):
+        return None
+    kept, letters = [dim for dim in batch if dim not in dims], string.ascii_uppercase
+    before, after = ("".join(letters[dim] for dim in each) for each in (batch, kept))
+    operands = (each.reshape(*sizes, *each.shape[1:]) for each in (left, right))
+    with unseen():
+        result = torch.einsum(f"{before}ij,{before}jk->{after}ik", *operands)
+        result = result.to(product.dtype).contiguous()
+        for position, dim in enumerate(kept):
+            strides[dim] = result.stride(position)
+        shape = [1 if dim in dims else size for dim, size in enumerate(form.shape)]
+        result = result.as_strided(shape, strides)
+        return result if keepdim else result.squeeze(dims)
+
+
+def _expansion_behind(node: Any) -> tuple[Any, bool]:
+    """The expansion that made an operand, if one did, and whether it was then copied."""
+    is_copied = False
+    while node is not None:
+        name = node.name()
+        if name == "ExpandBackward0":
+            known = getattr(node, "_input_metadata", None)
+            if not known or math.prod(known[0].shape) > math.prod(node._saved_self_sym_sizes):
+                return node, is_copied
+        elif not _REARRANGING.fullmatch(name):
+            break
+        is_copied = is_copied or name == "CloneBackward0"
+        node = node.next_functions[0][0]
+    return None, False
+
+
+def expanded_operands(node: Any, budget: int) -> Iterator[tuple[int, bool]]:
+    """Of a product: each one's position, and whether the forward pass copied it."""
+    for position, (earlier, _) in enumerate(node.next_functions):
+        if node.name() == "BmmBackward0":
+            expansion, is_copied = _expansion_behind(earlier)
+            known = getattr(expansion, "_input_metadata", None)
+            size = math.prod(known[0].shape) * known[0].dtype.itemsize if known else math.inf
+            if expansion is not None and size > budget:
+                yield position, is_copied
+
+
+class _Deferring(QuietMode):
+    """Is on while one product's node runs. The engine itself restores the modes after an error."""
+
+    def __init__(self, remedy: Chunk, positions: list[int]) -> None:
+        super().__init__()
+        self._remedy, self._positions = remedy, positions
+
+    def before_node(self, _: Any) -> None:
+        self.__enter__()
+
+    def after_node(self, gradients: Any, _: Any) -> Any:
+        self.__exit__()
+        return tuple(g if n in self._positions else _computed(g) for n, g in enumerate(gradients))
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # With gradients on, this is a second derivative, or a checkpoint of the job's own.
+        may_defer = operator is aten.bmm.default and not torch.is_grad_enabled()
+        deferred = self._remedy.guarded(self._defer, *args) if may_defer else None
+        return operator(*args, **(kwargs or {})) if deferred is None else deferred
+
+    def _defer(self, left: Any, right: Any) -> Any:
+        if not (is_plain(left) and is_plain(right)) or not left.is_floating_point():
+            return None
+        shape = len(left), left.shape[1], right.shape[2]
+        is_large = math.prod(shape) * left.element_size() > self._remedy.budget(left.is_cuda)
+        if not is_large or math.prod(shape) < left.numel() + right.numel():
+            return None
+        self._remedy.say("chunk sums an expanded operand's gradient without its expansion.")
+        product = _Product(left.clone(), right.clone(), left.dtype)
+        return _Deferred(product, torch.empty(shape, device="meta"))
+
+
+class Products:
+    def __init__(self, remedy: Chunk) -> None:
+        self._remedy, self._fruitless = remedy, 0
+
+    def backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
+        handles: list[Any] = []
+        self._remedy.guarded(self._hook_products, outputs, handles)
+        try:
+            result = proceed(outputs, *args, **kwargs)
+        finally:
+            for handle in handles:
+                handle.remove()
+        return _computed(result) if handles else result
+
+    def _hook_products(self, outputs: Any, handles: list[Any]) -> None:
+        self._fruitless += 1
+        if self._fruitless % PASSES_BETWEEN > SEARCHES or not self._remedy.may_fold_products():
+            return
+        with unseen():
+            heads = [getattr(each, "grad_fn", None) for each in _pytree.tree_flatten(outputs)[0]]
+        for node in islice(nodes_behind(heads, lambda _: False), MAX_NODES):
+            found = [
+                position for position, _ in expanded_operands(node, self._remedy.budget(False))
+            ]
+            if found:
+                mode, self._fruitless = _Deferring(self._remedy, found), 0
+                handles.append(node.register_prehook(mode.before_node))
+                handles.append(node.register_hook(mode.after_node))
+
+
+class Broadcasts(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
+    """Spares the copy that `matmul` makes of an operand that it broadcasts in several dimensions.
+
+    That expansion is `matmul`'s own, so the job has no name for it.
+    """
+
+    def __init__(self, remedy: Chunk) -> None:
+        super().__init__()
+        self._remedy = remedy
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_matmul = function in (torch.matmul, torch.Tensor.matmul, torch._C._TensorBase.matmul)
+        result = self._remedy.guarded(self._fold, *args) if is_matmul and not kwargs else None
+        return function(*args, **(kwargs or {})) if result is None else result
+
+    def _fold(self, left: Any, right: Any) -> Any:
+        if not (is_plain(left) and is_plain(right)) or min(left.dim(), right.dim()) < 3:
+            return None
+        # Beneath a mode of the job's, it must see the call that was written.
+        if torch._C._len_torch_function_stack() or not torch.is_grad_enabled():
+            return None
+        pairs = list(zip_longest(left.shape[-3::-1], right.shape[-3::-1], fillvalue=1))
+        is_valid = all(a == b or 1 in (a, b) for a, b in pairs) and left.device == right.device
+        if not is_valid or left.shape[-1] != right.shape[-2] or left.dtype != right.dtype:
+            return None
+        batch = math.prod(max(pair) for pair in pairs)
+        copies = (
+            batch * math.prod(each.shape[-2:]) * each.element_size()
+            for each in (left, right)
+            if math.prod(each.shape[:-2]) < batch
+        )
+        if max(copies, default=0) <= self._remedy.budget(left.is_cuda):
+            return None
+        self._remedy.say("chunk multiplies by a broadcast operand without its expansion.")
+        result = torch.einsum("...ij,...jk->...ik", left, right)
+        # A fresh tensor, as the job's own call gives, which it may view or change in place.
+        return result.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,281 @@
+"""Take over the tensors that autograd has saved, and evict those that nothing else can reach.
+
+Until it is evicted, a saved tensor stays the very object that autograd had. After that nobody can
+change it, so whatever gives back the same bytes gives the same gradients.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ....core.frames import imported
+from ....core.unpatched import get_ident
+
+torch = imported("torch")
+_RAW = "_raw_saved_"
+_RELEASED = "Trying to backward through the graph a second time"
+
+
+@contextlib.contextmanager
+def unseen() -> Iterator[None]:
+    """Our own operators run as written, past the job's modes, autocast and transforms."""
+    switches = "DisableTorchFunction", "_DisableTorchDispatch", "_DisableAutocast"
+    with contextlib.ExitStack() as stack:
+        for name in (*switches, "_DisableFuncTorch"):
+            stack.enter_context(getattr(torch._C, name)())
+        yield
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether its storage and its layout say all that there is to say of it."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and (tensor.is_cpu or tensor.is_cuda)
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+        and not tensor._is_zerotensor()
+        and torch._C._has_storage(tensor)
+        and not torch._is_functional_tensor(tensor)
+    )
+
+
+def bytes_of(storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _users_of(storage: Any) -> int:
+    if hasattr(torch._C, "_storage_Use_Count"):
+        return int(torch._C._storage_Use_Count(storage._cdata))
+    # Older CPU builds lack that function. The count follows the object's vtable pointer.
+    return ctypes.c_uint32.from_address(storage._cdata + ctypes.sizeof(ctypes.c_void_p)).value
+
+
+class Layout(NamedTuple):
+    dtype: Any
+    offset: int
+    shape: Any
+    stride: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Any) -> Layout:
+        return cls(tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    def over(self, storage: Any) -> Any:
+        empty = torch.empty(0, dtype=self.dtype, device=storage.device)
+        return empty.set_(storage, self.offset, self.shape, self.stride)
+
+
+class _Saved:
+    """One saved tensor. Its node owns it, and drops it in the backward pass."""
+
+    __slots__ = ("__weakref__", "buffer", "layout", "tensor", "version")
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor, self.version = tensor, tensor._version
+        self.buffer: Buffer | None = None
+        self.layout: Layout | None = None
+
+    def unpack(self) -> Any:
+        tensor = self.tensor
+        with unseen():
+            if tensor is None:
+                assert self.layout and self.buffer and self.buffer.restore
+                return self.layout.over(self.buffer.restore())
+            # Autograd leaves this check to whoever has taken a tensor over.
+            if tensor._version != self.version:
+                raise RuntimeError(
+                    "one of the variables needed for gradient computation has been modified by an "
+                    f"inplace operation: {list(tensor.shape)} is at version {tensor._version}; "
+                    f"expected version {self.version} instead."
+                )
+        return tensor
+
+
+class Buffer:
+    """One storage, and the saved tensors on it. It lives as long as they do."""
+
+    __slots__ = ("__weakref__", "_saved", "key", "restore", "size")
+
+    def __init__(self, storage: Any) -> None:
+        self.key, self.size = storage._cdata, storage.nbytes()
+        self.restore: Callable[[], Any] | None = None
+        self._saved: list[weakref.ref[_Saved]] = []
+
+    def add(self, saved: _Saved) -> None:
+        saved.buffer = self
+        self._saved.append(weakref.ref(saved))
+
+    def _members(self) -> list[_Saved]:
+        return [saved for saved in (reference() for reference in self._saved) if saved]
+
+    def storage(self) -> Any:
+        """None once it is evicted, or if the job has changed or replaced a tensor's contents."""
+        members = self._members()
+        is_intact = all(
+            saved.tensor is not None
+            and saved.tensor._version == saved.version
+            and saved.tensor.untyped_storage()._cdata == self.key
+            for saved in members
+        )
+        return members[0].tensor.untyped_storage() if members and is_intact else None
+
+    def _references(self) -> set[tuple[str, int]]:
+        """The numbers of references to its tensors and storage, less those that are ours."""
+        members = self._members()
+        ours = Counter(id(saved.tensor) for saved in members)
+        tensors = {id(saved.tensor): saved.tensor for saved in members}
+        bases = {id(each._base): each._base for each in tensors.values() if each._is_view()}
+        kinds = dict.fromkeys(tensors, "tensor") | dict.fromkeys(bases, "base")
+        tensors.update(bases)
+        bases.clear()
+        found = {
+            (
+                kind,
+                sys.getrefcount(tensors[key]) + weakref.getweakrefcount(tensors[key]) - ours[key],
+            )
+            for key, kind in kinds.items()
+        }
+        storage = members[0].tensor.untyped_storage()
+        found.add(("storage", _users_of(storage) - len(tensors)))
+        return {*found, ("storage object", sys.getrefcount(storage))}
+
+    def is_unreachable(self) -> bool:
+        """Whether only the graph refers to it. One that NumPy has an alias of is not resizable."""
+        storage = self.storage()
+        if storage is None or not storage.resizable() or self.size != storage.nbytes():
+            return False
+        del storage
+        return self._references() <= _UNREACHABLE
+
+    def evict(self, restore: Callable[[], Any]) -> None:
+        self.restore = restore
+        for saved in self._members():
+            saved.layout = Layout.of(saved.tensor)
+            saved.tensor = None
+        self._saved.clear()
+
+
+def _references_of_example(tensors: list[Any]) -> set[tuple[str, int]]:
+    """It takes the tensor out of the list, so that the caller has no name for it."""
+    saved = _Saved(tensors.pop())
+    buffer = Buffer(saved.tensor.untyped_storage())
+    buffer.add(saved)
+    return buffer._references()
+
+
+# They differ between versions of Python and PyTorch. Counted here, in the probe's thread, where
+# none of the job's modes is on.
+_UNREACHABLE = _references_of_example([torch.empty(2, device="cpu")])
+_UNREACHABLE |= _references_of_example([torch.empty(2, device="cpu")[1:]])
+_named = torch.empty(2, device="cpu")
+if _references_of_example([_named.detach()]) <= _UNREACHABLE:
+    raise RuntimeError("this PyTorch does not tell what refers to a tensor")
+
+
+@functools.lru_cache(maxsize=2048)
+def _saved_names(kind: type) -> list[str]:
+    return [name.removeprefix(_RAW) for name in dir(kind) if name.startswith(_RAW)]
+
+
+def _slots(node: Any) -> Iterator[tuple[str, Any]]:
+    for name in _saved_names(node.__class__):
+        with contextlib.suppress(RuntimeError):  # a backward pass has released them
+            raw = getattr(node, _RAW + name)
+            yield from ((name, slot) for slot in (raw if type(raw) is tuple else (raw,)) if slot)
+
+
+def _unpack_error(node: Any, name: str) -> str:
+    """Why the backward pass would fail here. Only for a tensor that has no hooks to run."""
+    try:
+        getattr(node, f"_saved_{name}", None)
+    except RuntimeError as error:
+        return str(error)
+    return ""
+
+
+def is_released(node: Any) -> bool:
+    """Whether a backward pass that reaches this node can only raise."""
+    return any(
+        getattr(slot, "data", slot) is None
+        and slot.unpack_hook is None
+        and _RELEASED in _unpack_error(node, name)
+        for name, slot in _slots(node)
+    )
+
+
+_packing: dict[int, Any] = {}  # by thread: the tensor, and then what has taken it over
+
+
+def _pack(given: Any) -> _Saved:
+    # What is given may be an alias, which would miss a later assignment to the tensor's `data`.
+    original = _packing[get_ident()]
+    saved = _packing[get_ident()] = _Saved(given if original is None else original)
+    return saved
+
+
+def _take_over(slot: Any) -> _Saved | None:
+    """The node keeps both hooks, so they are shared rather than made for each tensor."""
+    _packing[get_ident()] = getattr(slot, "data", None)
+    # Within a dispatch mode, the alias would otherwise not share the tensor's version.
+    sharing = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False)
+    with contextlib.suppress(RuntimeError), sharing:
+        slot.register_hooks(_pack, _Saved.unpack)
+    saved = _packing.pop(get_ident())
+    return saved if type(saved) is _Saved else None
+
+
+class Buffers:
+    """Finds the saved tensors that are worth evicting, and groups them by storage."""
+
+    def __init__(self, least_bytes: int) -> None:
+        self._least_bytes = least_bytes
+        self._by_storage: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
+
+    def _is_wanted(self, tensor: Any) -> bool:
+        if not is_plain(tensor):
+            return False
+        whole, storage = tensor._base if tensor._is_view() else tensor, tensor.untyped_storage()
+        is_weight = isinstance(whole, torch.nn.Parameter)
+        return not is_weight and storage.resizable() and storage.nbytes() >= self._least_bytes
+
+    def adopt(self, node: Any) -> list[Buffer]:
+        """Returns the buffers that are new. Call it within `unseen`."""
+        new = []
+        for name, slot in _slots(node):
+            # Older versions cannot be asked, but refuse a tensor that is gone or has hooks.
+            if not hasattr(slot, "data") or self._may_adopt(node, name, slot):
+                saved = _take_over(slot)
+                if saved is not None and self._is_wanted(saved.tensor):
+                    storage = saved.tensor.untyped_storage()
+                    buffer = self._by_storage.get(storage._cdata)
+                    if buffer is None or buffer.storage() is None:
+                        buffer = self._by_storage[storage._cdata] = Buffer(storage)
+                        new.append(buffer)
+                    buffer.add(saved)
+        return new
+
+    def _may_adopt(self, node: Any, name: str, slot: Any) -> bool:
+        return (
+            slot.unpack_hook is None
+            and self._is_wanted(slot.data)
+            and not _unpack_error(node, name)
+        )
+
+
+def nodes_behind(heads: list[Any], is_known: Callable[[Any], bool]) -> Iterator[Any]:
+    """Each node once, short of those that are known and those that store a leaf's gradient."""
+    seen: set[Any] = set()
+    waiting = list(heads)
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen and node.next_functions and not is_known(node):
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            yield node
