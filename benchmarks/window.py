@@ -24,14 +24,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import psutil
 
-from mlwatch.analysis.axis import Span
 from mlwatch.recording import RecordingWriter, names, open_recording
 from mlwatch.recording.records import Census, Header, Holder, ProbeStatus, Profile, ProfileRow
 from mlwatch.units import MIB
+from mlwatch.views.axis import Span
 
 if TYPE_CHECKING:
-    from mlwatch.ui.job_page import JobPage
     from mlwatch.ui.main_window import MainWindow
+    from mlwatch.ui.pages.job_page import JobPage
 
 Figures = dict[str, float]
 SHORT_STEPS = 10_000
@@ -187,7 +187,7 @@ def measure_live(_: str) -> Figures:
     """The whole monitor, attached to a real PyTorch job: its window, sampling and diagnosis."""
     from PySide6.QtCore import QTimer
 
-    from mlwatch.session import Session
+    from mlwatch.session.local import LocalSession
     from mlwatch.ui.app import run_window
 
     figures: Figures = {}
@@ -198,7 +198,7 @@ def measure_live(_: str) -> Figures:
     def fill(window: MainWindow) -> None:
         window.resize(1280, 720)
         began = time.perf_counter()
-        page = window.watch(Session.attach(job.pid))
+        page = window.watch(LocalSession.attach(job.pid))
         window.show()
         run_until(lambda: (frame := page.timeline.frame) and len(frame.tracks[0].lines[0].x))
         figures["first_point_s"] = time.perf_counter() - began

@@ -13,7 +13,7 @@ import numpy as np
 
 from mlwatch.diagnosis import Finding
 from mlwatch.recording import Recording, names, open_recording
-from mlwatch.recording.columns import Floats
+from mlwatch.recording.storage.columns import Floats
 from mlwatch.report import Report, build_report
 
 

@@ -9,15 +9,13 @@ from operator import attrgetter
 
 import msgspec
 
-from mlwatch.analysis.gpus import gpus_of
-from mlwatch.analysis.verdict import death_of
-from mlwatch.diagnosis import Finding, diagnose
+from mlwatch.diagnosis import Diagnosis, Finding, diagnose
 from mlwatch.diagnosis.pace import typical_step
+from mlwatch.diagnosis.postmortem import PostMortem, death_of, peak
 from mlwatch.diagnosis.spans import is_brief_helper, is_long_enough
 from mlwatch.diagnosis.straggler import sync_share
 from mlwatch.recording import Recording, names
-from mlwatch.recording.codec import storable
-from mlwatch.recording.postmortem import PostMortem, peak
+from mlwatch.recording.gpus import gpus_of
 from mlwatch.recording.records import (
     Children,
     Clock,
@@ -31,16 +29,17 @@ from mlwatch.recording.records import (
     RemedyEvent,
     Runtime,
 )
+from mlwatch.recording.storage.codec import storable
 
 SCHEMA = 1
 _time = attrgetter("t")
 
 
-class _Part(msgspec.Struct, frozen=True, kw_only=True):
+class _Section(msgspec.Struct, frozen=True, kw_only=True):
     """Every field is always written, so that scripts need no defaults."""
 
 
-class Process(_Part, frozen=True, kw_only=True):
+class Process(_Section, frozen=True, kw_only=True):
     pid: int
     cmdline: list[str]
     python: str | None
@@ -48,12 +47,12 @@ class Process(_Part, frozen=True, kw_only=True):
     rank: int | None
 
 
-class LauncherUse(_Part, frozen=True, kw_only=True):
+class LauncherUse(_Section, frozen=True, kw_only=True):
     pid: int
     cmdline: list[str]
 
 
-class Machine(_Part, frozen=True, kw_only=True):
+class Machine(_Section, frozen=True, kw_only=True):
     system: str | None
     cpu: str | None
     cores: int | None
@@ -61,13 +60,13 @@ class Machine(_Part, frozen=True, kw_only=True):
     host: str | None
 
 
-class Probe(_Part, frozen=True, kw_only=True):
+class Probe(_Section, frozen=True, kw_only=True):
     state: str
     reason: str | None = None
     hint: str | None = None
 
 
-class Steps(_Part, frozen=True, kw_only=True):
+class Steps(_Section, frozen=True, kw_only=True):
     """`typical_s` is the median, or the pace of a GPU that Python runs ahead of."""
 
     count: int | None
@@ -77,13 +76,13 @@ class Steps(_Part, frozen=True, kw_only=True):
     clock: str | None
 
 
-class Memory(_Part, frozen=True, kw_only=True):
+class Memory(_Section, frozen=True, kw_only=True):
     rss_start: int | None
     rss_end: int | None
     rss_peak: int | None
 
 
-class GpuUse(_Part, frozen=True, kw_only=True):
+class GpuUse(_Section, frozen=True, kw_only=True):
     """`process` is what NVML charges to the job; the other sizes are the framework's."""
 
     key: str
@@ -107,12 +106,12 @@ class GpuUse(_Part, frozen=True, kw_only=True):
     unavailable: dict[str, str]
 
 
-class Child(_Part, frozen=True, kw_only=True):
+class Child(_Section, frozen=True, kw_only=True):
     pid: int
     private: int
 
 
-class RankUse(_Part, frozen=True, kw_only=True):
+class RankUse(_Section, frozen=True, kw_only=True):
     """`sync_share` is the share of its time in the backward pass or in collective calls."""
 
     rank: int | None
@@ -128,7 +127,7 @@ class RankUse(_Part, frozen=True, kw_only=True):
     sync_share: float | None
 
 
-class ProgramUse(_Part, frozen=True, kw_only=True):
+class ProgramUse(_Section, frozen=True, kw_only=True):
     """A Python that the launched script ran. `judged`: it ran long enough for the checks."""
 
     pid: int
@@ -143,12 +142,12 @@ class ProgramUse(_Part, frozen=True, kw_only=True):
     memory: Memory
 
 
-class Remark(_Part, frozen=True, kw_only=True):
+class Remark(_Section, frozen=True, kw_only=True):
     t: float
     text: str
 
 
-class Report(_Part, frozen=True, kw_only=True):
+class Report(_Section, frozen=True, kw_only=True):
     """In a job of several processes, `process` says which one the single figures are of."""
 
     schema: int = SCHEMA
@@ -179,14 +178,15 @@ class Report(_Part, frozen=True, kw_only=True):
     damage: list[str]
 
 
-def build_report(recording: Recording) -> Report:
-    main, parts = recording.main, dict.fromkeys([recording, *recording.processes()])
+def build_report(recording: Recording, diagnosis: Diagnosis | None = None) -> Report:
+    """`diagnosis` saves making one, where it is at hand."""
+    main, processes = recording.main, dict.fromkeys([recording, *recording.processes()])
     header, end = main.header, recording.latest(End)
     runtime = main.latest(Runtime) or Runtime(t=0)
-    diagnosis, gpus = diagnose(recording), _gpus(main)
+    diagnosis, gpus = diagnosis or diagnose(recording), _gpus(main)
     no_gpu = None if gpus else main.latest(NoGpu)
-    ranks = [_rank(part) for part in recording.ranks()]
-    programs = [_program(part) for part in recording.programs()]
+    ranks = [_rank(process) for process in recording.ranks()]
+    programs = [_program(process) for process in recording.programs()]
     # A gate must not pass while any process went unseen.
     probes = (_probe(p) for p in recording.processes() if not is_brief_helper(p, recording))
     probe = next((probe for probe in probes if probe.state != "attached"), _probe(main))
@@ -225,15 +225,17 @@ def build_report(recording: Recording) -> Report:
         checked=diagnosis.checked,
         findings=storable(diagnosis.findings),
         post_mortem=death_of(recording),
-        remedies=sorted((e for part in parts for e in part.records(RemedyEvent)), key=_time),
-        notes=_remarks(note for part in parts for note in part.records(Note)),
-        notices=_remarks(notice for part in parts for notice in part.records(Notice)),
+        remedies=sorted(
+            (e for process in processes for e in process.records(RemedyEvent)), key=_time
+        ),
+        notes=_remarks(note for process in processes for note in process.records(Note)),
+        notices=_remarks(notice for process in processes for notice in process.records(Notice)),
         damage=list(recording.damage),
     )
 
 
 def _remarks(records: Iterable[Note | Notice]) -> list[Remark]:
-    """A note from the user is in every rank's part."""
+    """A note from the user is recorded for every rank."""
     return sorted(dict.fromkeys(Remark(t=each.t, text=each.text) for each in records), key=_time)
 
 
@@ -249,36 +251,36 @@ def _memory(recording: Recording) -> Memory:
     )
 
 
-def _rank(part: Recording) -> RankUse:
-    end, probe, children = part.latest(End), _probe(part), _children(part)
+def _rank(process: Recording) -> RankUse:
+    end, probe, children = process.latest(End), _probe(process), _children(process)
     return RankUse(
-        rank=part.rank,
-        pid=part.header.pid,
+        rank=process.rank,
+        pid=process.header.pid,
         ended=end.how if end else "unfinished",
         exit_code=end.exit_code if end else None,
         probe=probe,
-        steps=_steps(part, probe),
-        memory=_memory(part),
-        gpus=_gpus(part),
+        steps=_steps(process, probe),
+        memory=_memory(process),
+        gpus=_gpus(process),
         children=children,
         workers_private=sum(child.private for child in children) if children else None,
-        sync_share=sync_share(part.records(Profile)),
+        sync_share=sync_share(process.records(Profile)),
     )
 
 
-def _program(part: Recording) -> ProgramUse:
-    end, probe = part.latest(End), _probe(part)
+def _program(process: Recording) -> ProgramUse:
+    end, probe = process.latest(End), _probe(process)
     return ProgramUse(
-        pid=part.header.pid,
-        cmdline=part.header.cmdline,
-        start_s=part.start_s,
-        end_s=part.duration_s,
+        pid=process.header.pid,
+        cmdline=process.header.cmdline,
+        start_s=process.start_s,
+        end_s=process.duration_s,
         ended=end.how if end else "unfinished",
         exit_code=end.exit_code if end else None,
-        judged=is_long_enough(part),
+        judged=is_long_enough(process),
         probe=probe,
-        steps=_steps(part, probe),
-        memory=_memory(part),
+        steps=_steps(process, probe),
+        memory=_memory(process),
     )
 
 

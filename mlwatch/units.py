@@ -1,12 +1,15 @@
-"""Sizes and durations as people read and type them."""
+"""Sizes, durations and other figures, as people read and type them."""
 
 from __future__ import annotations
 
 import math
 import re
+from typing import Literal
 
 from mlwatch.errors import InputError
 
+Unit = Literal["bytes", "seconds", "count", "per second", "percent", "watts", "celsius", "boolean"]
+UNKNOWN = "–"
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _AMOUNT = re.compile(rf"\+?({_NUMBER})\s*([a-z]*)\s*")
@@ -54,6 +57,31 @@ def format_seconds(seconds: float) -> str:
         if abs(seconds) >= least:
             return f"{_three_digits(seconds / unit)} {name}"
     return f"{seconds * 1e6:.0f} µs" if seconds else "0 s"
+
+
+def format_clock(seconds: float, resolution: float = 1.0) -> str:
+    """`1:02:03`, with as many decimals as tell apart times `resolution` apart."""
+    decimals = min(6, max(0, math.ceil(-math.log10(resolution) - 1e-9)))
+    whole, fraction = divmod(round(max(seconds, 0) * 10**decimals), 10**decimals)
+    minutes, second = divmod(whole, 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    text = f"{hour}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+    return (f"{days}d " if days else "") + text + (f".{fraction:0{decimals}}" if decimals else "")
+
+
+def format_figure(value: float | None, unit: Unit, *, signed: bool = False) -> str:
+    if value is None:
+        return UNKNOWN
+    if unit == "bytes":
+        return format_bytes(value if abs(value) >= 0.5 else 0, signed=signed)
+    sign = "+" if signed and value > 0 else ""
+    if unit == "seconds":
+        return sign + format_seconds(value)
+    if unit == "percent":
+        return f"{sign}{value:,.0f}%"
+    whole = abs(value) >= 99.95 or (unit == "count" and value == round(value))
+    return sign + (f"{value:,.0f}" if whole else f"{value:.3g}")
 
 
 def parse_size(text: str) -> int:

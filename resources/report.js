@@ -110,8 +110,9 @@ function surface(canvas, span) {
   return { pen, width, height, x, fill, write, clip };
 }
 
-function drawRuns({ pen }, runs, y, name) {
-  pen.strokeStyle = pen.fillStyle = colour(name);
+function drawRuns({ pen }, runs, y, line) {
+  pen.strokeStyle = pen.fillStyle = colour(line.colour);
+  pen.setLineDash(line.dashed ? [5, 3] : []);
   pen.lineWidth = 1.25;
   for (const run of runs) {
     pen.globalAlpha = 0.45;
@@ -190,7 +191,7 @@ function drawTrack(track, index) {
   plot.clip();
   for (const t of timeTicks(width).ticks) fill("grid", 1, Math.floor(x(t)), 0, 1, height);
   drawMarks(plot, index === 0);
-  for (let i = runs.length - 1; i >= 0; i--) drawRuns(plot, runs[i], y, track.lines[i].colour);
+  for (let i = runs.length - 1; i >= 0; i--) drawRuns(plot, runs[i], y, track.lines[i]);
   if (cursor !== null) fill("text", 0.6, Math.floor(x(cursor)), 0, 1, height);
   if (dragFrom !== null) fill("accent", 0.15, x(dragFrom), 0, x(cursor) - x(dragFrom), height);
   for (const line of track.lines) readOut(line, track.unit, (view.end - view.start) / 100);
@@ -216,7 +217,7 @@ function drawOverview() {
   const [left, right] = [x(view.start), Math.max(x(view.end), x(view.start) + 2)];
   fill("accent", 0.12, left, 0, right - left, height);
   for (const edge of [left, right - 1]) fill("accent", 1, edge, 0, 1, height);
-  drawRuns(plot, runs, valueScale([runs], unit, height, 3).y, line.colour);
+  drawRuns(plot, runs, valueScale([runs], unit, height, 3).y, line);
 }
 
 function draw() {

@@ -18,11 +18,11 @@ from pathlib import Path
 from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
-from mlwatch.demo import running_demo
-from mlwatch.session import Session
-from mlwatch.ui.job_page import JobPage
+from mlwatch.cli.demo import running_demo
+from mlwatch.session.local import LocalSession
 from mlwatch.ui.main_window import MainWindow
-from mlwatch.ui.remedy_dialog import RemedyDialog
+from mlwatch.ui.pages.job_page import JobPage
+from mlwatch.ui.panels.remedy_dialog import RemedyDialog
 from mlwatch.ui.theme import theme
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
@@ -42,7 +42,7 @@ def wait(condition: Callable[[], object]) -> None:
 
 @contextmanager
 def watching(demo: str, choice: str) -> Iterator[JobPage]:
-    with running_demo(demo) as job, closing(Session.attach(job.pid)) as session:
+    with running_demo(demo) as job, closing(LocalSession.attach(job.pid)) as session:
         window = MainWindow()
         theme().choose(choice)
         window.resize(1280, 720)

@@ -9,7 +9,7 @@ missing=()
 if [ "$purpose" = venv ]; then
     "$python" -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 elif [ "$purpose" = tests ] || [ -n "${DISPLAY:-}${WAYLAND_DISPLAY:-}" ]; then
-    read -ra missing < <("$python" -m mlwatch.qt_libraries)
+    read -ra missing < <("$python" -m mlwatch.ui.qt_libraries)
 fi
 if [ "$purpose" = tests ]; then
     command -v Xvfb >/dev/null || missing+=(xvfb)

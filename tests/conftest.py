@@ -34,12 +34,14 @@ def start_job():
 @pytest.fixture
 def watch():
     """Attaches a session to a job, and waits until the probe is in."""
-    from mlwatch.session import Session
+    from mlwatch.session.local import LocalSession
 
     with contextlib.ExitStack() as stack:
 
         def attach(job, **options):
-            session = stack.enter_context(contextlib.closing(Session.attach(job.pid, **options)))
+            session = stack.enter_context(
+                contextlib.closing(LocalSession.attach(job.pid, **options))
+            )
             assert session.wait_for_probe() is None
             return session
 

@@ -8,7 +8,7 @@ import pytest
 
 from mlwatch.recording.records import Notice
 from mlwatch.remedies import Options
-from mlwatch.session import Session
+from mlwatch.session.local import LocalSession
 from tests.helpers import Job
 
 _tags = itertools.count()
@@ -29,7 +29,7 @@ class Trial:
         self.job, self.remedy, self._tag = job, remedy, f"case{next(_tags)}:"
         job.tell(f"{self._tag} {case}")
         self.expected = json.loads(job.wait_for(self._tag)[0])
-        self.session = Session.attach(job.pid, investigate=False)
+        self.session = LocalSession.attach(job.pid, investigate=False)
         assert self.session.wait_for_probe() is None
 
     def __enter__(self):

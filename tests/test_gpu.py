@@ -9,7 +9,8 @@ from mlwatch.recording import names
 from mlwatch.recording.records import Gpu, NoGpu, Notice
 from mlwatch.remedies import Options
 from mlwatch.report import build_report
-from mlwatch.sampling import nvml
+from mlwatch.system import nvml
+from mlwatch.system.gpu_backend import memory_by_process
 from tests.episodes import Trial, running
 from tests.helpers import alarms_of, line_of, mlwatch_json, wait_for_alarms, wait_until
 
@@ -33,7 +34,9 @@ def test_nvml_and_the_framework_describe_one_device(start_job, watch):
         for figure in ("allocated", "reserved", "process", "used")
     )
     assert 0 < allocated <= reserved < process <= used
-    assert {gpu.key for gpu in session.recording.records(Gpu)} <= {d.uuid for d in nvml.devices()}
+    assert {gpu.key for gpu in session.recording.records(Gpu)} <= {
+        d.uuid for d in nvml.survey().devices
+    }
     assert session.recording.latest(Gpu).label == "cuda:0"
     assert alarms_of(session) == []
     assert not session.recording.records(Notice)
@@ -80,7 +83,7 @@ def test_a_job_on_the_cpu_is_not_made_to_start_cuda(start_job, watch):
     session = watch(job)
     wait_until(lambda: session.recording.duration_s > 5)
     assert session.recording.latest(NoGpu).reason == "The job is not using a GPU."
-    assert job.pid not in nvml.memory_by_process()
+    assert job.pid not in memory_by_process(nvml)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from mlwatch.errors import InputError
-from mlwatch.qt_libraries import DEBIAN_PACKAGES, install_hint, missing_libraries
+from mlwatch.ui.qt_libraries import DEBIAN_PACKAGES, install_hint, missing_libraries
 
 DISPLAY_HINT = "For the window, use a desktop session or `ssh -X`."
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
-from mlwatch.analysis.axis import Span, convert
 from mlwatch.errors import InputError
 from mlwatch.export import FORMATS, ExportCancelledError, export
 from mlwatch.recording import Recording, files, open_recording, save_copy
 from mlwatch.ui import preferences
 from mlwatch.ui.background import Progress
-from mlwatch.ui.plots import Plots
+from mlwatch.ui.plots.stack import Plots
 from mlwatch.ui.tasks import Tasks
+from mlwatch.views.axis import Span, convert
 
 RECORDINGS = "Recordings (*.mlwatch)"
 PICTURES = ("PNG image (*.png)", "SVG drawing (*.svg)")

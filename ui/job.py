@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from mlwatch.analysis.ranks import RankRow, rank_rows
-from mlwatch.analysis.status import Condition, Status, process_label, status_of
-from mlwatch.analysis.timeline import FrameSource, timeline_frame
-from mlwatch.analysis.verdict import Verdict, death_of, verdict_of
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
-from mlwatch.diagnosis.ranks import part_of, ranks_of
+from mlwatch.diagnosis.postmortem import death_of
+from mlwatch.diagnosis.ranks import process_of
 from mlwatch.recording import Recording
 from mlwatch.recording.naming import job_name
 from mlwatch.recording.records import End
 from mlwatch.ui import background
 from mlwatch.ui.background import Reader
+from mlwatch.views.ranks import RankRow, rank_rows
+from mlwatch.views.status import Condition, Status, process_label, status_of
+from mlwatch.views.timeline import FrameSource, timeline_frame
+from mlwatch.views.verdict import Verdict, verdict_of
+from mlwatch.views.wording import kind_of
 
 if TYPE_CHECKING:
-    from mlwatch.watched import Watched
+    from mlwatch.session.base import Session
 
 # Quick while the first points arrive. After that, drawing is most of what watching costs.
 FIRST_SECONDS, FIRST_REFRESH_MS, REFRESH_MS = 5.0, 150, 1000
@@ -54,7 +56,7 @@ class Job(QObject):
     alarmed = Signal(str, str)
     failed = Signal(object)
 
-    def __init__(self, recording: Recording, session: Watched | None = None) -> None:
+    def __init__(self, recording: Recording, session: Session | None = None) -> None:
         super().__init__()
         self.recording = recording
         self.session = session
@@ -91,7 +93,7 @@ class Job(QObject):
 
     def show_rank(self, pid: int) -> None:
         """Until the user chooses one, the rank with the worst alarm is shown."""
-        self._chosen = self.recording.part(pid)
+        self._chosen = self.recording.of_process(pid)
         if self._chosen is not self.shown:
             self.shown = self._chosen
             self.rank_changed.emit()
@@ -130,7 +132,7 @@ class Job(QObject):
         """Each once, and again only if it gets worse."""
         alarms: dict[Hashable, tuple[str, str]] = {
             (finding.kind, finding.device, finding.severity): (
-                " in ".join(filter(None, (finding.kind, ranks_of(finding)))),
+                kind_of(finding),
                 finding.summary,
             )
             for finding in self.diagnosis.findings
@@ -144,13 +146,15 @@ class Job(QObject):
                 self.alarmed.emit(f"{self.label}: {title}", text)
 
 
-def _snapshot(recording: Recording, session: Watched | None, chosen: Recording | None) -> Snapshot:
+def _snapshot(recording: Recording, session: Session | None, chosen: Recording | None) -> Snapshot:
     live = bool(session and not session.ended)  # first, so that the last snapshot holds the ending
     diagnosis = session.diagnosis if session else diagnose(recording)
     alarms = (f for f in diagnosis.findings if f.is_alarm and len(f.ranks) < 2)
-    faulty = (part_of(recording, alarm) for alarm in alarms)
+    faulty = (process_of(recording, alarm) for alarm in alarms)
     # While a script runs, the view moves on with it.
-    current = (part for part in faulty if not (live and part.is_program and part.latest(End)))
+    current = (
+        process for process in faulty if not (live and process.is_program and process.latest(End))
+    )
     shown = chosen or next(current, recording.main)
     in_force = dict(session.in_force) if session else {}
     ranks = rank_rows(recording, diagnosis.findings)

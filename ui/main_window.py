@@ -13,25 +13,25 @@ from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWi
 
 from mlwatch import __version__
 from mlwatch.recording import Recording
+from mlwatch.session.base import Session
 from mlwatch.ui import preferences
 from mlwatch.ui.background import Progress
-from mlwatch.ui.compare_page import ComparePage
 from mlwatch.ui.desktop import install_launcher
 from mlwatch.ui.file_commands import FileCommands
 from mlwatch.ui.job import Job
-from mlwatch.ui.job_page import JobPage
 from mlwatch.ui.menus import Menus
 from mlwatch.ui.notify import Notifier
-from mlwatch.ui.page import Page
+from mlwatch.ui.pages.compare_page import ComparePage
+from mlwatch.ui.pages.job_page import JobPage
+from mlwatch.ui.pages.page import Page
+from mlwatch.ui.pages.start_page import StartPage
 from mlwatch.ui.preferences_dialog import PreferencesDialog
-from mlwatch.ui.start_page import StartPage
 from mlwatch.ui.tasks import Tasks
 from mlwatch.ui.theme import resource, symbol_icon, theme
 from mlwatch.ui.widgets import Banner, button, column, without_mnemonics
 
 if TYPE_CHECKING:
-    from mlwatch.remote.ssh import Route
-    from mlwatch.watched import Watched
+    from mlwatch.session.remote.ssh import Route
 
 MESSAGE_MS = 6000
 FIRST_SIZE = QSize(1280, 800)
@@ -73,7 +73,7 @@ class MainWindow(QMainWindow):
         central = QWidget()
         central.setLayout(column(self.errors, self.tabs, spacing=0))
         self.setCentralWidget(central)
-        self.menus = Menus(self)
+        self.menus = Menus(self, self.tabs, self.files)
         self.tabs.currentChanged.connect(self._update_titles)
         theme().changed.connect(self._update_titles)
         self._update_titles()
@@ -91,7 +91,7 @@ class MainWindow(QMainWindow):
         for page in self.pages():
             if isinstance(page, JobPage) and page.job.live:
                 recording = page.job.recording
-                pids = [part.header.pid for part in (recording, *recording.processes())]
+                pids = [process.header.pid for process in (recording, *recording.processes())]
                 if pid in pids and recording.header.host == host:
                     self.tabs.setCurrentWidget(page)
                     return
@@ -100,7 +100,7 @@ class MainWindow(QMainWindow):
             progress = Progress(text, cancellable=route is not None)
             self.tasks.run(progress, partial(_attach, pid, route, progress.cancel), self.watch)
 
-    def watch(self, session: Watched) -> JobPage:
+    def watch(self, session: Session) -> JobPage:
         job = Job(session.recording, session)
         job.alarmed.connect(self._alarm)
         page = JobPage(job)
@@ -224,11 +224,11 @@ class MainWindow(QMainWindow):
             self.close_page(pages[0])
 
 
-def _attach(pid: int, route: Route | None, cancel: threading.Event) -> Watched:
+def _attach(pid: int, route: Route | None, cancel: threading.Event) -> Session:
     if route:
-        from mlwatch.remote.session import RemoteSession
+        from mlwatch.session.remote.session import RemoteSession
 
         return RemoteSession.attach(route, pid, cancel=cancel)
-    from mlwatch.session import Session
+    from mlwatch.session.local import LocalSession
 
-    return Session.attach(pid)
+    return LocalSession.attach(pid)

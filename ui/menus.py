@@ -5,21 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QDialog, QMenu
+from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QTabWidget
 
 from mlwatch.remedies import REMEDIES
 from mlwatch.ui import preferences
-from mlwatch.ui.job_page import PANELS, POST_MORTEM, JobPage
-from mlwatch.ui.page import Page
-from mlwatch.ui.table import Row, Table
+from mlwatch.ui.file_commands import FileCommands
+from mlwatch.ui.pages.job_page import PANELS, POST_MORTEM, JobPage
+from mlwatch.ui.pages.page import Page
 from mlwatch.ui.widgets import column, without_mnemonics
-
-if TYPE_CHECKING:
-    from mlwatch.ui.main_window import MainWindow
+from mlwatch.ui.widgets.table import Row, Table
 
 Needs = Literal["window", "plots", "recording", "live", "death"]
 GESTURES = (
@@ -91,8 +89,8 @@ MENUS: dict[str, list[Command | None]] = {
     ],
     "&Job": [
         *(
-            Command(f"{remedy.title}…", "", "live", partial(_offer_remedy, name))
-            for name, remedy in REMEDIES.items()
+            Command(f"{spec.words.title}…", "", "live", partial(_offer_remedy, name))
+            for name, spec in REMEDIES.items()
         ),
         None,
         Command("Add a &note…", "N", "live", lambda p: p.ask_for_note()),
@@ -109,9 +107,9 @@ MENUS: dict[str, list[Command | None]] = {
 
 
 class Menus(QObject):
-    def __init__(self, window: MainWindow) -> None:
+    def __init__(self, window: QMainWindow, tabs: QTabWidget, files: FileCommands) -> None:
         super().__init__(window)
-        self._window = window
+        self._window, self._tabs, self._files = window, tabs, files
         self._commands: dict[QAction, Command] = {}
         self.recent = QMenu(RECENT.text, window)
         self.recent.aboutToShow.connect(self._list_recent)
@@ -132,7 +130,7 @@ class Menus(QObject):
                     self._commands[action] = command
 
     def update(self) -> None:
-        page = self._window.tabs.currentWidget()
+        page = self._tabs.currentWidget()
         met = {
             "window": True,
             "plots": isinstance(page, Page),
@@ -146,7 +144,7 @@ class Menus(QObject):
     def _run(self) -> None:
         if isinstance(action := self.sender(), QAction):
             command, window = self._commands[action], self._window
-            command.run(window if command.needs == "window" else window.tabs.currentWidget())
+            command.run(window if command.needs == "window" else self._tabs.currentWidget())
 
     def _list_recent(self) -> None:
         self.recent.clear()
@@ -156,7 +154,7 @@ class Menus(QObject):
             self.recent.addAction("Nothing opened yet").setEnabled(False)
 
     def _open_recent(self, action: QAction) -> None:
-        self._window.files.open(action.data())
+        self._files.open(action.data())
 
     def show_keys(self) -> None:
         keys = [

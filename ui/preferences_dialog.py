@@ -15,12 +15,6 @@ from mlwatch.ui.widgets import STRETCH, Label, button, column, row
 from mlwatch.units import format_bytes, parse_size
 
 
-def describe_library() -> tuple[str, int]:
-    cap = library.cap()
-    usage = f"Automatic recordings use {format_bytes(library.used())} of {format_bytes(cap)}."
-    return " ".join(filter(None, (usage, library.settings_problem()))), cap
-
-
 class PreferencesDialog(QDialog):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
@@ -50,7 +44,9 @@ class PreferencesDialog(QDialog):
         self.save_button.setDefault(True)
         buttons = row(STRETCH, button("Cancel", self.reject), self.save_button)
         self.setLayout(column(form, self.problem, STRETCH, buttons, margins=(18, 16)))
-        background.start(self, describe_library, self._show_library, self._fail)
+        background.start(
+            self, lambda: (library.describe(), library.cap()), self._show_library, self._fail
+        )
 
     def _show_library(self, described: tuple[str, int]) -> None:
         usage, cap = described

@@ -9,12 +9,13 @@ import time
 import msgspec
 import psutil
 
-from mlwatch.attach import errors, procfs, target
+from mlwatch.attach import errors, target
 from mlwatch.attach.errors import inject_command
 from mlwatch.attach.link import Link, LinkClosed, ProbeError, dial, sweep_sockets
 from mlwatch.attach.planting import plant
 from mlwatch.attach.target import find_process
 from mlwatch.probes import wire
+from mlwatch.system import procfs
 
 __all__ = ["Link", "LinkClosed", "ProbeError", "connect", "find_process", "inject_command"]
 

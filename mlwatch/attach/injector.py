@@ -15,9 +15,10 @@ from contextlib import suppress
 
 import psutil
 
-from mlwatch.attach import errors, procfs, safe_places, sigframe, stub
+from mlwatch.attach import errors, safe_places, sigframe, stub
 from mlwatch.attach.ptrace import Registers, ThreadGone, Tracee
 from mlwatch.attach.symbols import Interpreter, StillStarting
+from mlwatch.system import procfs
 
 SEARCH_S = 5.0
 _SYS_MMAP, _SYS_RT_SIGRETURN, _ENOSYS = 9, 15, 38

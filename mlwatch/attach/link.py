@@ -18,8 +18,8 @@ from typing import Any
 
 import psutil
 
-from mlwatch.attach import procfs
 from mlwatch.probes import address, loopback, wire
+from mlwatch.system import procfs
 
 DIAL_S = 2.0
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import errno
 import re
 
-from mlwatch.attach import procfs
-from mlwatch.attach.procfs import Mapping
 from mlwatch.attach.ptrace import Registers
 from mlwatch.attach.sigframe import RESTART_CODES
+from mlwatch.system import procfs
+from mlwatch.system.procfs import Mapping
 
 _FUTEX, _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _CONTENDED_LOCK = 202, 0, 9, 2
 # read, poll, select, pause, nanosleep, accept, recvfrom, recvmsg, wait4, restart_syscall,

@@ -12,8 +12,9 @@ from elftools.common.exceptions import ELFError
 from elftools.common.utils import struct_parse
 from elftools.elf.elffile import ELFFile
 
-from mlwatch.attach import errors, procfs
-from mlwatch.attach.procfs import Mapping
+from mlwatch.attach import errors
+from mlwatch.system import procfs
+from mlwatch.system.procfs import Mapping
 
 OLDEST, NEWEST = (3, 9), (3, 14)
 LIBC_FUNCTIONS = (

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
 
 import psutil
 
-from mlwatch.attach import errors, procfs
+from mlwatch.attach import errors
+from mlwatch.system import procfs
 
-_PYTHON_NAME = re.compile(r"(lib)?(python|pypy)", re.IGNORECASE)
 _CAP_SYS_PTRACE = 1 << 19
 
 
@@ -22,25 +21,12 @@ def find_process(pid: int) -> psutil.Process:
         process = psutil.Process(int(procfs.status(pid).get("Tgid", pid)))
         if pid <= 0 or process.status() == psutil.STATUS_ZOMBIE:
             raise errors.NoSuchProcess(pid)
-        if is_python(process) is False:
-            children = [child.pid for child in process.children(True) if is_python(child)]
+        if procfs.is_python(process) is False:
+            children = [child.pid for child in process.children(True) if procfs.is_python(child)]
             raise errors.NotPython(pid, process.name(), children[:4])
     except (psutil.NoSuchProcess, ValueError, OverflowError):
         raise errors.NoSuchProcess(pid) from None
     return process
-
-
-def is_python(process: psutil.Process) -> bool | None:
-    try:
-        if _PYTHON_NAME.match(os.path.basename(process.exe())):
-            return True
-        mapped = procfs.mappings(process.pid)
-    except (psutil.Error, OSError):
-        with contextlib.suppress(psutil.Error):
-            if any(_PYTHON_NAME.match(os.path.basename(word)) for word in process.cmdline()[:1]):
-                return True
-        return None
-    return any(_PYTHON_NAME.match(each.name) or ".cpython-" in each.name for each in mapped)
 
 
 def is_own(process: psutil.Process) -> bool:

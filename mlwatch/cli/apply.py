@@ -17,7 +17,7 @@ from mlwatch.units import format_bytes, format_seconds, parse_size
 
 if TYPE_CHECKING:
     from mlwatch.recording.records import Measurement, RemedyEvent
-    from mlwatch.watched import Watched
+    from mlwatch.session.base import Session
 
 FIND_LINE_S = 3.0
 
@@ -32,17 +32,9 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser.add_argument("remedy", choices=REMEDIES, metavar="REMEDY", help=", ".join(REMEDIES))
     parser.add_argument("--undo", action="store_true", help="restore the job's own behaviour")
     parser.add_argument("--target", metavar="NAME", help="the function, module class or variable")
-    parser.add_argument(
-        "--budget",
-        metavar="SIZE",
-        help="such as 256MiB; chunk: working memory; release-tapes: disk",
-    )
-    parser.add_argument("--once", action="store_true", help="clear-session, trim: do not repeat")
-    parser.add_argument(
-        "--force",
-        action="store_true",
-        help="release-tapes: drop graphs and tapes for good, unchecked",
-    )
+    parser.add_argument("--budget", metavar="SIZE", help=f"such as 256MiB; {_help('budget')}")
+    parser.add_argument("--once", action="store_true", help=_help("once"))
+    parser.add_argument("--force", action="store_true", help=_help("force"))
     parser.add_argument(
         "--measure",
         type=positive_seconds,
@@ -57,18 +49,25 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser.set_defaults(run=run)
 
 
+def _help(option: str) -> str:
+    meanings = ((name, spec.option_help.get(option)) for name, spec in REMEDIES.items())
+    return "; ".join(f"{name}: {meaning}" for name, meaning in meanings if meaning)
+
+
 def _options_of(args: argparse.Namespace) -> Options:
-    remedy = REMEDIES[args.remedy]
+    remedy = REMEDIES[args.remedy].words
     for flag in ("target", "budget", "once", "force"):
         if getattr(args, flag) and flag not in remedy.options and not args.undo:
-            takers = ", ".join(name for name, each in REMEDIES.items() if flag in each.options)
+            takers = ", ".join(
+                name for name, each in REMEDIES.items() if flag in each.words.options
+            )
             raise InputError(f"{remedy.name} takes no --{flag}.", hint=f"It is for: {takers}.")
     budget = None if args.budget is None else parse_size(args.budget)
     return Options(target=args.target, budget=budget, once=args.once, force=args.force)
 
 
 def run(args: argparse.Namespace) -> int:
-    options, remedy = _options_of(args), REMEDIES[args.remedy]
+    options, remedy = _options_of(args), REMEDIES[args.remedy].words
     with contextlib.closing(targets.attach_to(args, investigate=False)) as session:
         if error := session.wait_for_probe():
             raise error
@@ -84,8 +83,8 @@ def run(args: argparse.Namespace) -> int:
         return _show(event, args.json)
 
 
-def _preview(session: Watched, args: argparse.Namespace, options: Options) -> Preview:
-    from mlwatch.analysis.remedy_text import may_show_site, site_for
+def _preview(session: Session, args: argparse.Namespace, options: Options) -> Preview:
+    from mlwatch.views.remedy_text import may_show_site, site_for
 
     ask = functools.partial(session.preview, args.remedy, options, this_machine=args.this_machine)
     preview, job = ask(), session.recording.main

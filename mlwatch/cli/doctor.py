@@ -17,7 +17,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mlwatch import checkup
+    from mlwatch.cli import checkup
 
     checks = checkup.of_machine()
     of_process = [] if args.pid is None else checkup.of_process(args.pid)

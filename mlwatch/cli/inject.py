@@ -16,9 +16,9 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mlwatch.attach import connect
-    from mlwatch.session import job_processes
+    from mlwatch.session.local import processes_to_probe
 
-    processes = job_processes(args.pid)
+    processes = processes_to_probe(args.pid)
     user = processes[0].username()
     for process in processes:
         connect(process).close()

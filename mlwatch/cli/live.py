@@ -16,21 +16,20 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from mlwatch.analysis.axis import format_clock
-from mlwatch.analysis.events import TOGETHER_S, Event, events_of
-from mlwatch.analysis.figures import Unit, format_figure
-from mlwatch.analysis.gpus import gpu_series, gpus_of, load_at, why_no_gpu, why_unavailable
-from mlwatch.analysis.ranks import COLUMNS, RankRow, first_heading, rank_rows, used_columns
-from mlwatch.analysis.status import status_of, why_no_steps
-from mlwatch.analysis.verdict import verdict_of
 from mlwatch.cli.output import plain, progress
 from mlwatch.diagnosis import Diagnosis, Finding
-from mlwatch.diagnosis.ranks import ranks_of
-from mlwatch.recording import Recording, Series, names
+from mlwatch.recording import Recording, Series
 from mlwatch.recording.records import End
+from mlwatch.units import format_clock, format_figure
+from mlwatch.views.events import TOGETHER_S, Event, events_of
+from mlwatch.views.ranks import COLUMNS, RankRow, first_heading, rank_rows, used_columns
+from mlwatch.views.status import status_of
+from mlwatch.views.tracks import STEPS, tracks_of
+from mlwatch.views.verdict import verdict_of
+from mlwatch.views.wording import kind_of, location
 
 if TYPE_CHECKING:
-    from mlwatch.watched import Watched
+    from mlwatch.session.base import Session
 
 REDRAW_S = 0.5
 POLL_S = 0.1
@@ -38,10 +37,11 @@ MOST_FINDINGS = 3
 MOST_RANKS = 8
 BARS = "▁▂▃▄▅▆▇█"
 ASCII_BARS = "_.-=+*%#"
+HUES = {"rss": "blue", "gpu": "cyan", "step": "magenta"}
 STYLES = {"info": "blue", "warning": "yellow", "critical": "red", "healthy": "green"}
 
 
-def watch(session: Watched, duration_s: float | None = None, *, quiet: bool = False) -> None:
+def watch(session: Session, duration_s: float | None = None, *, quiet: bool = False) -> None:
     """Show `session` until it ends, the duration passes, or Ctrl-C or SIGTERM comes."""
     console = Console(stderr=True, highlight=False)
     deadline = time.monotonic() + (float("inf") if duration_s is None else duration_s)
@@ -105,7 +105,10 @@ class _EventLog:
                 yield f"{format_clock(event.t)} {event.kind}: {event.text}"
         self._told, self._since = set(events), horizon
         for finding in diagnosis.findings if alarms else ():
-            if finding.is_alarm and (told := (_kind(finding), _place(finding))) not in self._alarms:
+            if (
+                finding.is_alarm
+                and (told := (kind_of(finding), _place(finding))) not in self._alarms
+            ):
                 self._alarms.add(told)
                 headline = f"{finding.severity}: {told[0]}: {finding.summary} {told[1]}"
                 yield f"{format_clock(recording.duration_s)} {headline.rstrip()}"
@@ -133,34 +136,24 @@ def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> Rend
 
 def _plots(recording: Recording, steps_per_s: float | None, console: Console) -> Table:
     table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True, min_width=14)
+    table.add_column(no_wrap=True, min_width=14, max_width=17, overflow="crop")
     table.add_column(no_wrap=True, min_width=9, justify="right")
-    table.add_column(no_wrap=True, max_width=max(8, console.width - 27))
-    width = max(8, min(60, console.width - 44))
+    table.add_column(no_wrap=True, max_width=max(8, console.width - 30))
+    width = max(8, min(60, console.width - 47))
     bars = ASCII_BARS if console.options.ascii_only else BARS
-
-    def row(label: str, name: str, unit: Unit, style: str, absent: str, tail: str = "") -> None:
-        series = recording.series(name)
+    for track in tracks_of(recording):
+        series = recording.series(track.curves[0].series if track.curves else "")
+        value = format_figure(series.last and series.last[1], track.unit)
         if series.last:
+            style = HUES.get(track.curves[0].style.hue, "")
             plot = _text(sparkline(series, recording.duration_s, width, bars), style)
-            table.add_row(_text(label), format_figure(series.last[1], unit), plot + _text(tail))
-        elif absent:
-            table.add_row(_text(label), format_figure(None, unit), _text(absent, "dim"))
-
-    row("RSS", names.RSS, "bytes", "blue", "No reading yet.")
-    gpus = gpus_of(recording)
-    for gpu in gpus:
-        row(gpu.label or "GPU memory", gpu_series(recording, gpu), "bytes", "cyan", "No reading.")
-        said = filter(None, (load_at(recording, gpu).describe(), why_unavailable(gpu)))
-        if load := " · ".join(said):
-            table.add_row("", "", _text(load, "dim"))
-    if not gpus:
-        row("GPU memory", "", "bytes", "", why_no_gpu(recording))
-    rate = f"  {format_figure(steps_per_s, 'per second')} steps/s"
-    row("Step time", names.STEP, "seconds", "magenta", why_no_steps(recording), rate)
-    for name, label in names.COUNTS.items():
-        if (last := recording.series(name).last) and last[1]:
-            row(label, name, "count", "", "")
+            if track.key == STEPS:
+                plot += _text(f"  {format_figure(steps_per_s, 'per second')} steps/s")
+            table.add_row(_text(track.title), value, plot)
+            if track.note:
+                table.add_row("", "", _text(track.note, "dim"))
+        else:
+            table.add_row(_text(track.title), value, _text(track.note or "No reading yet.", "dim"))
     return table
 
 
@@ -201,7 +194,7 @@ def sparkline(series: Series, end: float, width: int, bars: str = BARS) -> str:
 
 
 def _finding(finding: Finding, host: str | None) -> list[RenderableType]:
-    title = _text(f"{finding.severity}: {_kind(finding)}  ", f"bold {STYLES[finding.severity]}")
+    title = _text(f"{finding.severity}: {kind_of(finding)}  ", f"bold {STYLES[finding.severity]}")
     details = [_place(finding), (finding.source or "").strip(), f"Fix: {finding.fix}"]
     if finding.remedy:
         target = f"{host}:{finding.pid}" if host else finding.pid
@@ -210,13 +203,10 @@ def _finding(finding: Finding, host: str | None) -> list[RenderableType]:
     return [Text(), Text.assemble(title, _text(finding.summary)), body]
 
 
-def _kind(finding: Finding) -> str:
-    return " in ".join(filter(None, (finding.kind, ranks_of(finding))))
-
-
 def _place(finding: Finding) -> str:
-    where = finding.place if finding.cell else finding.file and f"{finding.file}:{finding.line}"
-    return ", ".join(filter(None, (where, finding.holder and f"held by {finding.holder}")))
+    return ", ".join(
+        filter(None, (location(finding), finding.holder and f"held by {finding.holder}"))
+    )
 
 
 def _text(text: str, style: str = "") -> Text:

@@ -13,7 +13,7 @@ from mlwatch.remedies import REMEDIES
 from mlwatch.units import parse_duration
 
 if TYPE_CHECKING:
-    from mlwatch.session import Automation
+    from mlwatch.session.automation import Automation
 
 
 def signals(*names: str) -> list[int]:
@@ -52,7 +52,7 @@ def add_automation(parser: argparse.ArgumentParser) -> None:
 
 
 def automation_of(args: argparse.Namespace) -> Automation:
-    from mlwatch.session import Automation
+    from mlwatch.session.automation import Automation
 
     return Automation(apply=tuple(dict.fromkeys(args.apply)), auto=args.auto)
 

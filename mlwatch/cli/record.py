@@ -17,7 +17,7 @@ from mlwatch.errors import ExitCode, InputError
 from mlwatch.recording.records import Runtime
 
 if TYPE_CHECKING:
-    from mlwatch.watched import Watched
+    from mlwatch.session.base import Session
 
 ATTACH_S = 0.2
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -57,15 +57,15 @@ def _endpoint(text: str) -> tuple[str, int]:
 
 
 @contextlib.contextmanager
-def _metrics(endpoint: tuple[str, int] | None) -> Iterator[Callable[[Watched], None]]:
+def _metrics(endpoint: tuple[str, int] | None) -> Iterator[Callable[[Session], None]]:
     """Yields what puts a session on show."""
     if endpoint is None:
         yield lambda session: None
         return
-    from mlwatch import metrics
+    from mlwatch.export import prometheus
 
     address = endpoint[0]
-    with metrics.serving(*endpoint) as (collector, port):
+    with prometheus.serving(*endpoint) as (collector, port):
         place = f"[{address}]" if ":" in address else address
         progress(f"mlwatch: serving metrics at http://{place}:{port}/metrics")
         yield collector.show
@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
         return _record_command(args, command, show) if command else _record_process(args, show)
 
 
-def _record_process(args: argparse.Namespace, show: Callable[[Watched], None]) -> int:
+def _record_process(args: argparse.Namespace, show: Callable[[Session], None]) -> int:
     automation = options.automation_of(args)
     session = targets.attach_to(
         args, args.output, args.overwrite, automation, require_probe=args.require_probe
@@ -94,9 +94,9 @@ def _record_process(args: argparse.Namespace, show: Callable[[Watched], None]) -
 
 
 def _record_command(
-    args: argparse.Namespace, command: list[str], show: Callable[[Watched], None]
+    args: argparse.Namespace, command: list[str], show: Callable[[Session], None]
 ) -> int:
-    from mlwatch.session import Session
+    from mlwatch.session.local import LocalSession
 
     early: list[int] = []
     numbers = options.signals(*_FORWARDED)
@@ -104,7 +104,7 @@ def _record_command(
     numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     for number in numbers:
         signal.signal(number, lambda caught, _: early.append(caught))
-    session = Session.launch(command, args.output, args.overwrite, options.automation_of(args))
+    session = LocalSession.launch(command, args.output, args.overwrite, options.automation_of(args))
     show(session)
     child = session.child
     assert child
@@ -132,18 +132,18 @@ def _owns_terminal() -> bool:
     return False
 
 
-def _give_way_to_the_attach(session: Watched) -> None:
+def _give_way_to_the_attach(session: Session) -> None:
     """Loading the live view would compete with it for the GIL."""
     deadline = time.monotonic() + ATTACH_S
     while time.monotonic() < deadline and not session.recording.latest(Runtime):
         time.sleep(0.01)
 
 
-def _watch(session: Watched, args: argparse.Namespace, *, quiet: bool) -> None:
+def _watch(session: Session, args: argparse.Namespace, *, quiet: bool) -> None:
     try:
         _give_way_to_the_attach(session)
-        from mlwatch.analysis.verdict import verdict_of
         from mlwatch.cli.live import watch
+        from mlwatch.views.verdict import verdict_of
 
         remaining = args.duration and max(args.duration - session.recording.duration_s, 0)
         watch(session, remaining, quiet=quiet)

@@ -21,7 +21,7 @@ def run(_: argparse.Namespace) -> int:
             hint="On your own machine, run `mlwatch attach HOST:PID`. In --remote-command, "
             "leave out any -t.",
         )
-    from mlwatch.remote.serving import serve
+    from mlwatch.session.remote.serving import serve
 
     serve()
     return ExitCode.DONE

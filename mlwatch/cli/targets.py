@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from mlwatch.cli.output import progress
 from mlwatch.errors import InputError
-from mlwatch.remote.hosts import Target, parse_target
+from mlwatch.session.remote.hosts import Target, parse_target
 
 if TYPE_CHECKING:
-    from mlwatch.sampling.processes import JobInfo
-    from mlwatch.session import Automation
-    from mlwatch.watched import Watched
+    from mlwatch.session.automation import Automation
+    from mlwatch.session.base import Session
+    from mlwatch.system.processes import JobInfo
 
 
 def _target(text: str) -> Target:
@@ -61,14 +61,16 @@ def attach_to(
     *,
     investigate: bool = True,
     require_probe: bool = False,
-) -> Watched:
-    from mlwatch.session import Automation, Session, job_processes
+) -> Session:
+    from mlwatch.session.automation import Automation
+    from mlwatch.session.local import LocalSession, processes_to_probe
 
     host, pid = args.pid
+    automation = automation or Automation()
     check_host_is_named(args, host)
     if host is not None:
-        from mlwatch.remote.session import RemoteSession
-        from mlwatch.remote.ssh import Route
+        from mlwatch.session.remote.session import RemoteSession
+        from mlwatch.session.remote.ssh import Route
 
         return RemoteSession.attach(
             Route.to(host, args.remote_command),
@@ -84,16 +86,15 @@ def attach_to(
 
     with ExitStack() as links:
         # Checked first, so that a failure leaves no file behind and replaces none.
-        for process in job_processes(pid) if require_probe else ():
+        for process in processes_to_probe(pid) if require_probe else ():
             links.enter_context(closing(connect(process)))
-        automation = automation or Automation()
-        return Session.attach(pid, output, overwrite, automation, investigate=investigate)
+        return LocalSession.attach(pid, output, overwrite, automation, investigate=investigate)
 
 
-def check_connection_held(session: Watched) -> None:
+def check_connection_held(session: Session) -> None:
     """For a session that has been closed."""
     if session.recording.header.host:
-        from mlwatch.remote.session import RemoteSession
+        from mlwatch.session.remote.session import RemoteSession
 
         if isinstance(session, RemoteSession) and session.failure:
             raise session.failure
@@ -102,11 +103,11 @@ def check_connection_held(session: Watched) -> None:
 def jobs_of(args: argparse.Namespace) -> list[JobInfo]:
     check_host_is_named(args, args.host)
     if args.host is None:
-        from mlwatch.sampling.processes import list_jobs
+        from mlwatch.system.processes import list_jobs
 
         return list_jobs()
-    from mlwatch.remote.listing import Lister
-    from mlwatch.remote.ssh import Route
+    from mlwatch.session.remote.listing import Lister
+    from mlwatch.session.remote.ssh import Route
 
     route = Route.to(args.host, args.remote_command)
     with closing(Lister(route, progress if _has_terminal() else None)) as lister:

@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mlwatch.cli.demo import DEMOS, running_demo
 from mlwatch.cli.options import (
     add_automation,
     add_job_command,
@@ -18,13 +19,12 @@ from mlwatch.cli.options import (
 )
 from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.cli.targets import add_target, attach_to, check_connection_held
-from mlwatch.demo import DEMOS, running_demo
 from mlwatch.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
-    from mlwatch.analysis.compare import Comparison
+    from mlwatch.session.base import Session
     from mlwatch.ui.main_window import MainWindow
-    from mlwatch.watched import Watched
+    from mlwatch.views.compare import Comparison
 
 
 def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
@@ -92,8 +92,8 @@ def _unwind_on_signals() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-def _watch(session: Watched, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
-    from mlwatch.analysis.verdict import verdict_of
+def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
+    from mlwatch.views.verdict import verdict_of
 
     _unwind_on_signals()
     with closing(session), suppress(KeyboardInterrupt):
@@ -117,9 +117,9 @@ def _attach(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from mlwatch.session import Session
+    from mlwatch.session.local import LocalSession
 
-    session = Session.launch(job_command_of(args), automation=automation_of(args))
+    session = LocalSession.launch(job_command_of(args), automation=automation_of(args))
     _watch(session, args, shares_terminal=True)
     code = session.exit_code
     if code is None:
@@ -129,11 +129,11 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _demo(args: argparse.Namespace) -> int:
-    from mlwatch.session import Session
+    from mlwatch.session.local import LocalSession
 
     _unwind_on_signals()
     with running_demo(args.name) as job:
-        _watch(Session.attach(job.pid), args)
+        _watch(LocalSession.attach(job.pid), args)
     return ExitCode.DONE
 
 
@@ -155,8 +155,8 @@ def _open(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from mlwatch.analysis.compare import compare
     from mlwatch.recording import open_recording
+    from mlwatch.views.compare import compare
 
     a, b = open_recording(args.a), open_recording(args.b)
     for damaged in (recording for recording in (a, b) if recording.damage):
@@ -171,7 +171,7 @@ def _compare(args: argparse.Namespace) -> int:
 
 
 def _print_comparison(comparison: Comparison) -> None:
-    from mlwatch.analysis.compare import HEADINGS
+    from mlwatch.views.compare import HEADINGS
 
     for letter, side in (("A", comparison.a), ("B", comparison.b)):
         print(plain(f"{letter}: {side.file} ({side.job}): {side.verdict}"))

@@ -19,15 +19,7 @@ from mlwatch.recording import Recording, names
 from mlwatch.recording.records import End, RemedyEvent
 from mlwatch.units import format_bytes, format_seconds
 
-__all__ = [
-    "Diagnosis",
-    "Finding",
-    "Forecast",
-    "LiveDiagnosis",
-    "diagnose",
-    "diagnose_job",
-    "diagnose_with_leads",
-]
+__all__ = ["Diagnosis", "Finding", "Forecast", "LiveDiagnosis", "diagnose"]
 
 # Leads are taken from windows this much shorter than findings need.
 LEAD_SHARE = 0.35
@@ -89,8 +81,8 @@ def _verdict(alarm: Finding) -> str:
 
 
 @dataclass
-class _Process:
-    """One process's part of a recording. `case` is its latest span that is long enough to judge."""
+class _Examined:
+    """One process. `case` is its latest span that is long enough to judge."""
 
     recording: Recording
     latest: Span
@@ -98,15 +90,15 @@ class _Process:
     case: Case | None
 
 
-def _examine(recording: Recording) -> _Process:
+def _examine(recording: Recording) -> _Examined:
     every = spans_of(recording)
     spans = [(span, after) for span, after in every if span.length >= span.shortest_s]
     # Until there is enough to judge since the last remedy, the findings from before it stand.
     case = _judge(recording, spans[-1][0]) if spans else None
-    return _Process(recording, every[-1][0], spans, case)
+    return _Examined(recording, every[-1][0], spans, case)
 
 
-def _findings(process: _Process) -> list[Finding]:
+def _findings(process: _Examined) -> list[Finding]:
     findings = list(process.case.findings) if process.case else []
     in_force = _in_force_throughout(process.case) if process.case else set()
     findings = [_as_remainder(f) if f.remedy in in_force else f for f in findings]
@@ -118,7 +110,7 @@ def _findings(process: _Process) -> list[Finding]:
     return findings
 
 
-def _leads(process: _Process) -> Leads:
+def _leads(process: _Examined) -> Leads:
     span, case = process.latest, process.case
     early = dataclasses.replace(span, shortest_s=span.shortest_s * LEAD_SHARE)
     # After a few minutes the shortest window is set by the span's length, and is the same for both.
@@ -128,18 +120,18 @@ def _leads(process: _Process) -> Leads:
     return dataclasses.replace(leads, sites=leads.sites | case.sites) if case else leads
 
 
-def _trainers(recording: Recording, processes: list[_Process]) -> list[_Process]:
-    """Those that "Healthy" speaks for. A program with no steps, beside a trainer, is a helper."""
-    parts, main = recording.processes(), recording.main
-    found = [p for p in processes if p.recording in parts] or processes
+def _vouched_for(recording: Recording, processes: list[_Examined]) -> list[_Examined]:
+    """Those that "Healthy" speaks for: all but stepless programs beside one that trains."""
+    every, main = recording.processes(), recording.main
+    found = [p for p in processes if p.recording in every] or processes
     return [p for p in found if p.recording is main or not _is_helper(p.recording)]
 
 
-def _is_helper(part: Recording) -> bool:
-    return part.is_program and not len(part.series(names.STEP))
+def _is_helper(process: Recording) -> bool:
+    return process.is_program and not len(process.series(names.STEP))
 
 
-def _all_findings(recording: Recording, processes: list[_Process]) -> list[Finding]:
+def _all_findings(recording: Recording, processes: list[_Examined]) -> list[Finding]:
     shared: list[Finding] = []
     separate: list[Finding] = []
     for process in processes:
@@ -149,22 +141,24 @@ def _all_findings(recording: Recording, processes: list[_Process]) -> list[Findi
             separate += _findings(process)
         else:
             separate += [ranks.in_program(f, process.recording) for f in _findings(process)]
-    if parts := recording.ranks():
-        shared = ranks.merged(shared, parts)
+    if rank_count := len(recording.ranks()):
+        shared = ranks.merged(shared, rank_count)
     return sorted(shared + separate, key=_importance)
 
 
-def _conclude(recording: Recording, processes: list[_Process]) -> Diagnosis:
-    trainers = _trainers(recording, processes)
-    cases = [process.case for process in trainers if process.case]
+def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
+    vouched_for = _vouched_for(recording, processes)
+    cases = [process.case for process in vouched_for if process.case]
     compared = straggler.check([case for case in cases if not case.evidence.recording.is_program])
     findings = _all_findings(recording, processes)
     kinds = [_checked(case.evidence) for case in cases] or [[]]
     checked = [kind for kind in kinds[0] if all(kind in each for each in kinds)]
-    checked += [straggler.KIND] * compared
+    if compared:
+        checked.append(straggler.KIND)
     if findings and (alarm := findings[0]).is_alarm:
         own = next(
-            (p for p in processes if p.recording is ranks.part_of(recording, alarm)), trainers[0]
+            (p for p in processes if p.recording is ranks.process_of(recording, alarm)),
+            vouched_for[0],
         )
         is_one_of_several = recording.ranks() or len(processes) > 1
         verdict = (ranks.naming(alarm, own.recording) if is_one_of_several else "") + _verdict(
@@ -174,7 +168,7 @@ def _conclude(recording: Recording, processes: list[_Process]) -> Diagnosis:
             verdict = f"Checking again since {remedy.remedy} was {remedy.state}"
         return Diagnosis(state="alarm", verdict=verdict, findings=findings, checked=checked)
     # A rank that ended early, as before a restart, will never have enough to judge.
-    awaited = (p.case is None and not p.recording.latest(End) for p in trainers)
+    awaited = (p.case is None and not p.recording.latest(End) for p in vouched_for)
     if not cases or any(awaited):
         return Diagnosis(state="looking", verdict="Still looking", findings=findings)
     if not all(was_probed(case.evidence.recording) for case in cases):
@@ -185,14 +179,14 @@ def _conclude(recording: Recording, processes: list[_Process]) -> Diagnosis:
     return Diagnosis(state="healthy", verdict="Healthy", findings=findings, checked=checked)
 
 
-def _parts(recording: Recording) -> list[Recording]:
+def _processes(recording: Recording) -> list[Recording]:
     own = [] if recording.is_launcher else [recording]
     return list(dict.fromkeys([*recording.processes(), *own]))
 
 
 def diagnose(recording: Recording) -> Diagnosis:
     """Of the whole job, with all its processes."""
-    return _conclude(recording, [_examine(part) for part in _parts(recording)])
+    return _conclude(recording, [_examine(process) for process in _processes(recording)])
 
 
 class LiveDiagnosis:
@@ -200,28 +194,19 @@ class LiveDiagnosis:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._ended: dict[Recording, _Process] = {}
+        self._ended: dict[Recording, _Examined] = {}
+        self._latest: list[_Examined] = []
 
-    def update(self) -> tuple[Diagnosis, dict[int, Leads]]:
-        """With the leads of each process, by its PID."""
-        processes, leads = [], {}
-        for part in _parts(self._recording):
-            has_ended = part.is_program and part.latest(End)
-            process = self._ended.get(part) or _examine(part)
-            processes.append(process)
+    def update(self) -> Diagnosis:
+        self._latest = []
+        for process in _processes(self._recording):
+            has_ended = process.is_program and process.latest(End)
+            self._latest.append(self._ended.get(process) or _examine(process))
             if has_ended:
-                self._ended[part] = process
-        diagnosis = _conclude(self._recording, processes)
-        for process in processes:
-            if process.recording not in self._ended:
-                leads[process.recording.header.pid] = _leads(process)
-        return diagnosis, leads
+                self._ended[process] = self._latest[-1]
+        return _conclude(self._recording, self._latest)
 
-
-def diagnose_job(recording: Recording) -> tuple[Diagnosis, dict[int, Leads]]:
-    return LiveDiagnosis(recording).update()
-
-
-def diagnose_with_leads(recording: Recording) -> tuple[Diagnosis, Leads]:
-    diagnosis, leads = diagnose_job(recording)
-    return diagnosis, leads.get(recording.main.header.pid, Leads())
+    def leads(self) -> dict[int, Leads]:
+        """Of each process, by its PID, as of the last update."""
+        running = (each for each in self._latest if each.recording not in self._ended)
+        return {each.recording.header.pid: _leads(each) for each in running}

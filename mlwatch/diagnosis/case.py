@@ -13,6 +13,7 @@ from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.pools import Pool
 from mlwatch.diagnosis.trend import Trend
 from mlwatch.recording.records import Site, Source
+from mlwatch.remedies import remedy_treating
 from mlwatch.units import format_bytes, format_seconds
 
 UNKNOWN_LINE = "The line is not known."
@@ -156,8 +157,10 @@ class Case:
         sites: Sequence[Site | None] = (),
         severity: Severity = "warning",
         pid: int | None = None,
+        cause: str | None = None,
         **fields: Any,
     ) -> None:
+        """`cause` is narrower than `kind`, where a remedy treats only some findings of a kind."""
         known = list(dict.fromkeys(site for site in sites if site))
         self.sites.update(known)
         site = next(iter(known), None)
@@ -180,6 +183,7 @@ class Case:
             source=self._text_at(site) if site else None,
             cell=source.cell if source else None,
             evidence=evidence,
+            remedy=remedy_treating(cause or kind),
             **fields,
         )
         self.findings.append(finding)
@@ -211,7 +215,7 @@ def describe_rise(group: Sequence[Grower], figure: str, what: str) -> list[str]:
     lead = group[0]
     first, last = (getattr(holder, figure) or 0 for holder in (lead.first, lead.last))
     show = format_bytes if figure.endswith("bytes") else "{:,}".format
-    about = "about " * (lead.last.estimated and figure != "items")
+    about = "about " if lead.last.estimated and figure != "items" else ""
     lines = [
         f"{what} in {lead.last.path} went from {about}{show(first)} to {about}{show(last)} "
         f"in {format_seconds(lead.end - lead.start)}."

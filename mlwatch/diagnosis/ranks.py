@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from mlwatch.diagnosis.case import describe_forecast
 from mlwatch.diagnosis.findings import CRITICAL_S, SEVERITIES, Finding
 from mlwatch.recording import Recording
-from mlwatch.recording.naming import job_name, part_name
+from mlwatch.recording.naming import job_name, process_name
 from mlwatch.recording.records import Children
 
 MOST_NAMED = 6
 
 
-def merged(findings: list[Finding], parts: list[Recording]) -> list[Finding]:
+def merged(findings: list[Finding], rank_count: int) -> list[Finding]:
     """Each is told by the rank in which it is worst."""
     groups: dict[object, list[Finding]] = defaultdict(list)
     for f in findings:
         groups[f.kind, f.is_alarm, f.device == "cpu", f.file, f.line, f.holder].append(f)
-    return [_merge(same, len(parts)) for same in groups.values()]
+    return [_merge(same, rank_count) for same in groups.values()]
 
 
 def _merge(same: list[Finding], count: int) -> Finding:
@@ -69,26 +69,26 @@ def ranks_of(finding: Finding) -> str:
     return _list("rank", "ranks", finding.ranks) if finding.ranks else ""
 
 
-def part_of(recording: Recording, finding: Finding) -> Recording:
+def process_of(recording: Recording, finding: Finding) -> Recording:
     """The finding may be of one of the job's processes, or of a worker of one."""
-    parts = recording.processes()
-    same = [part for part in parts if part.header.pid == finding.pid]
-    same = same or [part for part in parts if _had_worker(part, finding.pid)]
-    same = same or [part for part in parts if part.rank == finding.rank]
+    processes = recording.processes()
+    same = [process for process in processes if process.header.pid == finding.pid]
+    same = same or [process for process in processes if _had_worker(process, finding.pid)]
+    same = same or [process for process in processes if process.rank == finding.rank]
     return same[0] if same else recording
 
 
-def _had_worker(part: Recording, pid: int) -> bool:
-    return any(pid in children.private for children in part.records(Children))
+def _had_worker(process: Recording, pid: int) -> bool:
+    return any(pid in children.private for children in process.records(Children))
 
 
 def in_program(finding: Finding, program: Recording) -> Finding:
     """Programs share neither their faults nor their memory, so their findings stay apart."""
-    return replace(finding, evidence=[f"Seen in {part_name(program)}.", *finding.evidence])
+    return replace(finding, evidence=[f"Seen in {process_name(program)}.", *finding.evidence])
 
 
-def naming(finding: Finding, part: Recording) -> str:
+def naming(finding: Finding, process: Recording) -> str:
     """To go before a verdict, in a job of several processes."""
-    if part.is_program:
-        return f"{job_name(part.header)}: "
+    if process.is_program:
+        return f"{job_name(process.header)}: "
     return f"{(ranks_of(finding) or f'process {finding.pid}').capitalize()}: "

@@ -21,10 +21,10 @@ def was_probed(recording: Recording) -> bool:
     return any(status.state == "attached" for status in recording.records(ProbeStatus))
 
 
-def is_brief_helper(part: Recording, job: Recording) -> bool:
+def is_brief_helper(process: Recording, job: Recording) -> bool:
     """Such a program may end before its probe has answered, and nothing is lost by that."""
-    is_brief = part.is_program and part.duration_s - part.start_s < BRIEF_S
-    return is_brief and part is not job.main
+    is_brief = process.is_program and process.duration_s - process.start_s < BRIEF_S
+    return is_brief and process is not job.main
 
 
 def is_long_enough(recording: Recording) -> bool:

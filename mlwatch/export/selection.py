@@ -3,48 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from mlwatch.analysis.verdict import describe_end
 from mlwatch.diagnosis import Finding
-from mlwatch.export.wording import describe_remedy
-from mlwatch.recording import Recording, every_record, names
-from mlwatch.recording.columns import Floats, Points
-from mlwatch.recording.naming import part_title
-from mlwatch.recording.records import End, Note, Notice, Record, RemedyEvent
+from mlwatch.recording import Recording, every_record
+from mlwatch.recording.naming import process_title
+from mlwatch.recording.records import Record
+from mlwatch.recording.storage.columns import Floats, Points
 from mlwatch.report import Report, build_report
-
-_GPU_UNITS = {
-    "utilisation": "percent",
-    "power": "watts",
-    "temperature": "celsius",
-    "throttled": "boolean",
-    "retries": "count",
-}
-
-
-class Event(NamedTuple):
-    t: float
-    kind: str
-    text: str
-    member: int | None = None
-
-
-def unit_of(name: str) -> str:
-    name = names.split(name)[1]
-    if name.startswith("gpu/"):
-        return _GPU_UNITS.get(name.rpartition("/")[2], "bytes")
-    if name.endswith("_s"):
-        return "seconds"
-    if name in names.COUNTS:
-        return "count"
-    # A name from a later version has a unit that this one cannot know.
-    return "bytes" if name in vars(names).values() else ""
+from mlwatch.views.events import EXPORTED, Event, event_of
 
 
 def print_pairs(times: Floats, values: Floats, between: bytes) -> bytes:
@@ -56,19 +27,6 @@ def print_pairs(times: Floats, values: Floats, between: bytes) -> bytes:
     text = np.frombuffer(msgspec.json.encode(numbers), np.uint8)[1:-1].copy()
     text[np.flatnonzero(text == ord(","))[1::2]] = ord("\n")
     return text.tobytes().replace(b"\n", between)
-
-
-def as_event(record: Record) -> Event | None:
-    match record:
-        case Note():
-            return Event(record.t, "note", record.text, record.member)
-        case Notice():
-            return Event(record.t, "notice", record.text, record.member)
-        case RemedyEvent():
-            return Event(record.t, "remedy", describe_remedy(record), record.member)
-        case End():
-            return Event(record.t, "end", describe_end(record), record.member)
-    return None
 
 
 class Selection:
@@ -109,13 +67,6 @@ class Selection:
             if self.is_whole or (finding.since_s <= self.end and finding.until_s >= self.start)
         ]
 
-    def attributed(self, event: Event) -> Event:
-        """With its rank named in the text, in a job of several."""
-        if event.member is None:
-            return event
-        name = part_title(self.recording.part(event.member))
-        return event._replace(text=f"{name}: {event.text}")
-
     def includes(self, t: float) -> bool:
         return self.earliest <= t <= self.end
 
@@ -132,8 +83,18 @@ class Selection:
             if self.includes(record.t):
                 yield record
 
+    def events_among(self, records: Iterable[Record]) -> Iterator[Event]:
+        """Each names its process, in a job of several."""
+        for record in records:
+            if isinstance(record, EXPORTED) and self.includes(record.t):
+                event = event_of(record)
+                if record.member is not None:
+                    name = process_title(self.recording.of_process(record.member))
+                    event = event._replace(text=f"{name}: {event.text}")
+                yield event
+
     def events(self) -> Iterator[Event]:
-        yield from map(self.attributed, filter(None, map(as_event, self.records())))
+        yield from self.events_among(self.records())
         for text in self.recording.damage:
             yield Event(self.end, "damage", text)
 

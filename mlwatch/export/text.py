@@ -6,20 +6,23 @@ import textwrap
 from collections.abc import Iterator
 
 from mlwatch.diagnosis import Finding
-from mlwatch.export import wording
-from mlwatch.recording.postmortem import PostMortem
+from mlwatch.diagnosis.postmortem import PostMortem
 from mlwatch.report import Report
+from mlwatch.views import wording
+from mlwatch.views.events import event_of
+from mlwatch.views.facts import run_facts
+from mlwatch.views.verdict import verdict_of_report
 
 MOST_EVENTS = 20
 
 
 def render_text(report: Report, width: int = 100) -> str:
     """Text from the job is left as it is: make it safe for wherever it is shown."""
-    sections = [[wording.headline(report)], _table(wording.run_facts(report), width)]
+    sections = [[verdict_of_report(report).text], _table(run_facts(report), width)]
     if report.post_mortem:
         sections.append(list(_post_mortem(report.post_mortem, width)))
     sections += [list(_finding(finding, width)) for finding in report.findings]
-    remedies = [(event.t, wording.describe_remedy(event)) for event in report.remedies]
+    remedies = [(event.t, event_of(event).text) for event in report.remedies]
     sections += [
         _events("Remedies", remedies, width),
         _events("Notes", [(note.t, note.text) for note in report.notes], width),

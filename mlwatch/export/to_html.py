@@ -11,12 +11,14 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from mlwatch.analysis.finding_text import excerpt_of
-from mlwatch.analysis.verdict import failure
-from mlwatch.export import plots, wording
-from mlwatch.export.selection import Selection, as_event
+from mlwatch.export.html_plots import BUCKETS, plots_of
+from mlwatch.export.selection import Selection
 from mlwatch.report import Report
 from mlwatch.units import format_bytes, format_seconds
+from mlwatch.views import wording
+from mlwatch.views.facts import run_facts
+from mlwatch.views.finding_text import excerpt_of
+from mlwatch.views.verdict import verdict_of_report
 
 MOST_EVENTS = 200
 
@@ -39,19 +41,10 @@ def _tiles(report: Report) -> list[tuple[str, str | None]]:
     ]
 
 
-def _tone(report: Report) -> str:
-    if failure(report.post_mortem):
-        return "critical"
-    if alarms := {finding.severity for finding in report.findings if finding.is_alarm}:
-        return "critical" if "critical" in alarms else "warning"
-    return "healthy" if report.state == "healthy" else "unknown"
-
-
 def write(selection: Selection, file: BinaryIO) -> None:
     report, recording = selection.report, selection.recording
-    in_range = (record for record in recording.all_records() if selection.includes(record.t))
-    events = list(map(selection.attributed, filter(None, map(as_event, in_range))))
-    tracks = plots.tracks(selection)
+    events = list(selection.events_among(recording.all_records()))
+    tracks = plots_of(selection)
     data = {
         "start": selection.start,
         "end": selection.end,
@@ -70,13 +63,14 @@ def write(selection: Selection, file: BinaryIO) -> None:
         report=report,
         selection=selection,
         wording=wording,
-        tone=_tone(report),
+        verdict=verdict_of_report(report),
+        run_facts=run_facts(report),
         tiles=_tiles(report),
         findings=[(finding, excerpt_of(recording, finding)) for finding in selection.findings],
         events=events[-MOST_EVENTS:],
         events_left_out=len(events) > MOST_EVENTS,
         has_plots=bool(tracks),
-        bucket_s=(selection.end - selection.start) / plots.BUCKETS
+        bucket_s=(selection.end - selection.start) / BUCKETS
         if any(line.count for track in tracks for line in track.lines)
         else None,
         format_seconds=format_seconds,

@@ -7,7 +7,8 @@ from typing import BinaryIO
 
 from msgspec.json import encode
 
-from mlwatch.export.selection import Selection, print_pairs, unit_of
+from mlwatch.export.selection import Selection, print_pairs
+from mlwatch.recording.catalogue import unit_of
 
 
 def _write_items(items: Iterable[bytes], file: BinaryIO) -> None:
@@ -22,7 +23,7 @@ def write(selection: Selection, file: BinaryIO) -> None:
     file.write(b',\n"series":{')
     for index, name in enumerate(selection.counts):
         file.write(b",\n" if index else b"\n")
-        file.write(b'%s:{"unit":%s,"points":[' % (encode(name), encode(unit_of(name) or None)))
+        file.write(b'%s:{"unit":%s,"points":[' % (encode(name), encode(unit_of(name))))
         chunks = selection.chunks(name)
         _write_items((b"[%s]" % print_pairs(*points, b"],[") for points in chunks), file)
         file.write(b"]}")

@@ -14,10 +14,11 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from mlwatch.export import wording
-from mlwatch.export.selection import Selection, unit_of
+from mlwatch.export.selection import Selection
 from mlwatch.recording import Recording, names
-from mlwatch.recording.columns import Floats
+from mlwatch.recording.catalogue import unit_of
+from mlwatch.recording.storage.columns import Floats
+from mlwatch.views import wording
 
 Rows = NDArray[np.uint8]
 
@@ -77,17 +78,17 @@ def _annotation(name: str, text: str) -> bytes:
     return _field(_ANNOTATION, _field(_ANNOTATION_NAME, name) + _field(_ANNOTATION_TEXT, text))
 
 
-def _process(part: Recording, uuid: int) -> bytes:
-    header = part.header
-    name = " ".join(header.cmdline) + ("" if part.rank is None else f" (rank {part.rank})")
-    process = _field(_PID, header.pid) + _field(_PROCESS_NAME, name)
-    process += b"".join(_field(_CMDLINE, argument) for argument in header.cmdline)
-    track = _field(_UUID, uuid) + _field(_PROCESS, process)
+def _process(process: Recording, uuid: int) -> bytes:
+    header = process.header
+    name = " ".join(header.cmdline) + ("" if process.rank is None else f" (rank {process.rank})")
+    described = _field(_PID, header.pid) + _field(_PROCESS_NAME, name)
+    described += b"".join(_field(_CMDLINE, argument) for argument in header.cmdline)
+    track = _field(_UUID, uuid) + _field(_PROCESS, described)
     return _packet(_field(_TRACK_DESCRIPTOR, track))
 
 
 def _series(selection: Selection, name: str, process: int, uuids: Iterator[int]) -> Iterator[bytes]:
-    counter, unit, own_name = next(uuids), unit_of(name), names.split(name)[1]
+    counter, unit, own_name = next(uuids), unit_of(name) or "", names.split(name)[1]
     described = _field(_UNIT, _UNITS[unit]) if unit in _UNITS else _field(_UNIT_NAME, unit)
     yield _track(counter, process, own_name, _field(_COUNTER, described))
     if steps := next(uuids) if own_name == names.STEP else None:
@@ -125,13 +126,13 @@ def write(selection: Selection, file: BinaryIO) -> None:
     recording = selection.recording
     file.write(_process(recording, _PROCESS_TRACK))
     processes: dict[int | None, int] = {}
-    for part in recording.processes():
-        if part is not recording:
-            uuid = processes[part.header.pid] = next(uuids)
-            file.write(_process(part, uuid))
+    for process in recording.processes():
+        if process is not recording:
+            uuid = processes[process.header.pid] = next(uuids)
+            file.write(_process(process, uuid))
     for name in selection.counts:
-        process = processes.get(names.split(name)[0], _PROCESS_TRACK)
-        file.writelines(_series(selection, name, process, uuids))
+        track = processes.get(names.split(name)[0], _PROCESS_TRACK)
+        file.writelines(_series(selection, name, track, uuids))
     file.writelines(_findings(selection, processes, uuids))
     track = next(uuids)
     file.write(_track(track, _PROCESS_TRACK, "Events"))

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from mlwatch.recording import summary
-from mlwatch.recording.archive import FAN_OUT, Archive, Node
-from mlwatch.recording.blocks import FIRST_BLOCK, Kind, pack_block
-from mlwatch.recording.branch import Branch
-from mlwatch.recording.codec import Checkpoint, encode_batch
-from mlwatch.recording.columns import Points, join_points
-from mlwatch.recording.deltas import Packer
-from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Header, Record
-from mlwatch.recording.similar import BatchWriter
-from mlwatch.recording.summary import Summary
+from mlwatch.recording.storage import summary
+from mlwatch.recording.storage.archive import FAN_OUT, Archive, Node
+from mlwatch.recording.storage.blocks import FIRST_BLOCK, Kind, pack_block
+from mlwatch.recording.storage.branch import Branch
+from mlwatch.recording.storage.codec import Checkpoint, encode_batch
+from mlwatch.recording.storage.columns import Points, join_points
+from mlwatch.recording.storage.deltas import Packer
+from mlwatch.recording.storage.log import Log
+from mlwatch.recording.storage.similar import BatchWriter
+from mlwatch.recording.storage.summary import Summary
 
 # A leaf is the unit of reading, so it is bounded both for fast jobs and for slow ones.
 # Its summary costs some 4 KiB whatever it covers, which a slow job cannot afford often.

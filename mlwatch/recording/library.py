@@ -11,8 +11,9 @@ from pathlib import Path
 import msgspec
 
 from mlwatch.errors import InputError
-from mlwatch.recording import blocks, files, locks
-from mlwatch.units import GIB
+from mlwatch.recording import files, locks
+from mlwatch.recording.storage import blocks
+from mlwatch.units import GIB, format_bytes
 
 DEFAULT_CAP = 2 * GIB
 _OWN_NAME = re.compile(r"\d{4}-\d\d-\d\d_\d{6}_pid\d+_[0-9a-f]{4}\.mlwatch")
@@ -125,3 +126,8 @@ def prune() -> list[Path]:
             excess -= status.st_size
             deleted.append(path)
     return deleted
+
+
+def describe() -> str:
+    usage = f"Automatic recordings use {format_bytes(used())} of {format_bytes(cap())}."
+    return " ".join(filter(None, (usage, settings_problem())))

@@ -1,6 +1,7 @@
 """Marks a file as being written, until `mark_finished` or until this process ends in any way.
 
 Where a system or a network file system has no locks, no file counts as being written.
+The locking libraries do not fit: on Windows they lock the first byte, which would bar readers.
 """
 
 from __future__ import annotations

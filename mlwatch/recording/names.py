@@ -1,4 +1,4 @@
-"""The names of the numeric series. Sizes are bytes, and times are seconds."""
+"""The names of the numeric series. `catalogue` has the unit and the label of each."""
 
 from __future__ import annotations
 
@@ -49,19 +49,22 @@ GpuFigure = Literal[
     "retries",
 ]
 NVML_FIGURES = ("process", "used", "utilisation", "power", "temperature", "throttled")
-_OF_MEMBER = re.compile(r"pid/([0-9]{1,10})/(.+)")
+_OF_PROCESS = re.compile(r"pid/([0-9]{1,10})/(.+)")
 
 
-def gpu(key: str, figure: GpuFigure) -> str:
+def gpu(key: str, figure: str) -> str:
     return f"gpu/{key}/{figure}"
 
 
-def of_member(pid: int | None, name: str) -> str:
+def of_process(pid: int | None, name: str) -> str:
     """A series of one of the job's other processes, as the whole recording names it."""
     return name if pid is None else f"pid/{pid}/{name}"
 
 
 def split(name: str) -> tuple[int | None, str]:
-    """The inverse of `of_member`."""
-    match = _OF_MEMBER.fullmatch(name)
+    """The inverse of `of_process`."""
+    match = _OF_PROCESS.fullmatch(name)
     return (int(match[1]), match[2]) if match else (None, name)
+
+
+of_member = of_process  # its name in earlier releases

@@ -19,12 +19,12 @@ def job_name(header: Header) -> str:
     return PurePath(words[0]).name if words else "job"
 
 
-def part_name(part: Recording) -> str:
-    if part.is_program:
-        return f"{job_name(part.header)}, PID {part.header.pid}"
-    return f"process {part.header.pid}" if part.rank is None else f"rank {part.rank}"
+def process_name(process: Recording) -> str:
+    if process.is_program:
+        return f"{job_name(process.header)}, PID {process.header.pid}"
+    return f"process {process.header.pid}" if process.rank is None else f"rank {process.rank}"
 
 
-def part_title(part: Recording) -> str:
+def process_title(process: Recording) -> str:
     """To begin a sentence. A file's name keeps its case."""
-    return part_name(part) if part.is_program else part_name(part).capitalize()
+    return process_name(process) if process.is_program else process_name(process).capitalize()

@@ -8,20 +8,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mlwatch.errors import InputError
-from mlwatch.recording import blocks, locks
-from mlwatch.recording.archive import MAX_LEVEL, UNREADABLE, Archive, read_siblings
-from mlwatch.recording.blocks import FIRST_BLOCK, Block, CorruptError, Gap, Kind
-from mlwatch.recording.branch import Branch
-from mlwatch.recording.codec import decode_checkpoint, decode_records
-from mlwatch.recording.columns import NO_POINTS
-from mlwatch.recording.deltas import POINT_KINDS, Unpacker
-from mlwatch.recording.log import Log
+from mlwatch.recording import locks
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Record
 from mlwatch.recording.salvage import describe_cut, describe_invalid, salvage
 from mlwatch.recording.series import Series
-from mlwatch.recording.sharing import Sharer
-from mlwatch.recording.similar import RECORD_KINDS, read_batch
+from mlwatch.recording.storage import blocks
+from mlwatch.recording.storage.archive import MAX_LEVEL, UNREADABLE, Archive, read_siblings
+from mlwatch.recording.storage.blocks import FIRST_BLOCK, Block, CorruptError, Gap, Kind
+from mlwatch.recording.storage.branch import Branch
+from mlwatch.recording.storage.codec import decode_checkpoint, decode_records
+from mlwatch.recording.storage.columns import NO_POINTS
+from mlwatch.recording.storage.deltas import POINT_KINDS, Unpacker
+from mlwatch.recording.storage.log import Log
+from mlwatch.recording.storage.sharing import Sharer
+from mlwatch.recording.storage.similar import RECORD_KINDS, read_batch
 
 ALWAYS_VERIFY_BYTES = 16 * 2**20
 _MAKE_ONE = "Name a file made by `mlwatch record`, or saved from the window."

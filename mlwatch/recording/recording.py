@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlwatch.recording import names, retention
-from mlwatch.recording.log import Log
 from mlwatch.recording.records import End, Header, Launcher, Program, Rank, Record, Runtime
 from mlwatch.recording.series import Series
+from mlwatch.recording.storage.log import Log
 
 R = TypeVar("R", bound=Record)
 
@@ -26,7 +26,7 @@ _time = attrgetter("t")
 class Recording:
     """Made directly, it lives in memory alone and keeps every point.
 
-    Each further process of the job has a part, which reads like a recording of that process alone.
+    `of_process` gives each further process of the job a recording of that process alone.
     """
 
     def __init__(self, header: Header) -> None:
@@ -38,20 +38,22 @@ class Recording:
         self.contents: Callable[[], Log] | None = None
         self._series: dict[str, Series] = {}
         self._records: dict[type, list[Any]] = {}
-        self._parts: dict[int, Recording] = {}
+        self._processes: dict[int, Recording] = {}
         self._lock = threading.Lock()
 
-    def part(self, pid: int | None) -> Recording:
-        """Of one process. It is made on first use, since a damaged file may lack its `Rank`."""
+    def of_process(self, pid: int | None) -> Recording:
+        """It is made on first use, since a damaged file may lack its `Rank`."""
         if pid is None or pid == self.header.pid:
             return self
         with self._lock:
-            if pid not in self._parts:
+            if pid not in self._processes:
                 header = msgspec.structs.replace(self.header, pid=pid, cmdline=[])
-                self._parts[pid] = Recording(header)
-            part = self._parts[pid]
-        part.path = self.path
-        return part
+                self._processes[pid] = Recording(header)
+            process = self._processes[pid]
+        process.path = self.path
+        return process
+
+    part = of_process  # its name in earlier releases
 
     @property
     def rank(self) -> int | None:
@@ -62,19 +64,19 @@ class Recording:
     def processes(self) -> list[Recording]:
         """The ranks in order, then the programs as they came. Empty for a job of one process."""
         with self._lock:
-            pids = list(self._parts)
-        found = [self.part(pid) for pid in pids]
+            pids = list(self._processes)
+        found = [self.of_process(pid) for pid in pids]
         if self.is_program or (found and (self.latest(Rank) or len(self.series(names.STEP)))):
             found.insert(0, self)
         return sorted(found, key=_place)
 
     def ranks(self) -> list[Recording]:
         """The processes that train together, by rank."""
-        return [part for part in self.processes() if not part.is_program]
+        return [process for process in self.processes() if not process.is_program]
 
     def programs(self) -> list[Recording]:
         """The Pythons that a launched script has run, each a job of its own."""
-        return [part for part in self.processes() if part.is_program]
+        return [process for process in self.processes() if process.is_program]
 
     @property
     def main(self) -> Recording:
@@ -99,13 +101,13 @@ class Recording:
         return program.t if program else 0.0
 
     def add(self, record: Record) -> None:
-        part = self.part(record.member)
-        part._keep(record)
-        if isinstance(record, Program) or (isinstance(record, Rank) and part is not self):
-            part.header = msgspec.structs.replace(
-                part.header, cmdline=record.cmdline, process_started_at=record.process_started_at
+        process = self.of_process(record.member)
+        process._keep(record)
+        if isinstance(record, Program) or (isinstance(record, Rank) and process is not self):
+            process.header = msgspec.structs.replace(
+                process.header, cmdline=record.cmdline, process_started_at=record.process_started_at
             )
-        if part is not self:
+        if process is not self:
             with self._lock:
                 self.duration_s = max(self.duration_s, record.t)
 
@@ -137,8 +139,8 @@ class Recording:
     def add_series(self, name: str, series: Series) -> None:
         self._keep_series(name, series)
         pid, own_name = names.split(name)
-        if (part := self.part(pid)) is not self:
-            part._keep_series(own_name, series)
+        if (process := self.of_process(pid)) is not self:
+            process._keep_series(own_name, series)
 
     def _keep_series(self, name: str, series: Series) -> None:
         last = series.last
@@ -169,19 +171,19 @@ class Recording:
         """Those of every kind and every process that memory holds, in order of time."""
         with self._lock:
             found = [record for same in self._records.values() for record in same]
-            parts = list(self._parts.values())
-        found += [record for part in parts for record in part.all_records()]
+            processes = list(self._processes.values())
+        found += [record for process in processes for record in process.all_records()]
         return sorted(found, key=_time)
 
 
-def _place(part: Recording) -> tuple[float, float]:
-    if part.is_program:
-        return np.inf, part.start_s
-    return np.inf if part.rank is None else part.rank, 0.0
+def _place(process: Recording) -> tuple[float, float]:
+    if process.is_program:
+        return np.inf, process.start_s
+    return np.inf if process.rank is None else process.rank, 0.0
 
 
-def _prominence(part: Recording) -> tuple[bool, bool, float]:
+def _prominence(process: Recording) -> tuple[bool, bool, float]:
     """One that is running comes first, then one that has made steps, then the longest."""
-    end = part.latest(End)
+    end = process.latest(End)
     is_running = end is None or end.how == "detached"
-    return is_running, len(part.series(names.STEP)) > 0, part.duration_s - part.start_s
+    return is_running, len(process.series(names.STEP)) > 0, process.duration_s - process.start_s

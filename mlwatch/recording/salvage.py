@@ -8,16 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from mlwatch.errors import InputError
-from mlwatch.recording import blocks
 from mlwatch.recording.appender import LEAF_POINTS, Appender
-from mlwatch.recording.archive import UNREADABLE
-from mlwatch.recording.blocks import FIRST_BLOCK, Block, Gap, Kind
-from mlwatch.recording.codec import Checkpoint, decode_checkpoint, decode_records
-from mlwatch.recording.columns import as_stored
-from mlwatch.recording.deltas import POINT_KINDS, Unpacker
-from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
-from mlwatch.recording.similar import RECORD_KINDS, read_batch
+from mlwatch.recording.storage import blocks
+from mlwatch.recording.storage.archive import UNREADABLE
+from mlwatch.recording.storage.blocks import FIRST_BLOCK, Block, Gap, Kind
+from mlwatch.recording.storage.codec import Checkpoint, decode_checkpoint, decode_records
+from mlwatch.recording.storage.columns import as_stored
+from mlwatch.recording.storage.deltas import POINT_KINDS, Unpacker
+from mlwatch.recording.storage.log import Log
+from mlwatch.recording.storage.similar import RECORD_KINDS, read_batch
 from mlwatch.units import format_bytes
 
 MOST_GAPS_LISTED = 20

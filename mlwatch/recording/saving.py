@@ -9,8 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mlwatch.errors import InputError
-from mlwatch.recording import blocks, files
+from mlwatch.recording import files
 from mlwatch.recording.recording import Recording
+from mlwatch.recording.storage import blocks
 from mlwatch.recording.writer import RecordingWriter
 
 _PIECE = 2**20

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from mlwatch.recording.branch import Branch
-from mlwatch.recording.columns import NO_POINTS, Floats, Points, join_points, within
-from mlwatch.recording.summary import (
+from mlwatch.recording.storage.branch import Branch
+from mlwatch.recording.storage.columns import NO_POINTS, Floats, Points, join_points, within
+from mlwatch.recording.storage.summary import (
     COUNT,
     FIRST,
     HIGH,

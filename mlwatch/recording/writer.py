@@ -15,14 +15,14 @@ from numpy.typing import ArrayLike
 
 from mlwatch.recording import files, library, locks
 from mlwatch.recording.appender import Appender, first_checkpoint
-from mlwatch.recording.blocks import AUTOMATIC, pack_preamble
-from mlwatch.recording.codec import encode_record
-from mlwatch.recording.columns import as_stored
-from mlwatch.recording.log import Log
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Header, Notice, Record
 from mlwatch.recording.secrets import mask_secrets
-from mlwatch.recording.sharing import Sharer
+from mlwatch.recording.storage.blocks import AUTOMATIC, pack_preamble
+from mlwatch.recording.storage.codec import encode_record
+from mlwatch.recording.storage.columns import as_stored
+from mlwatch.recording.storage.log import Log
+from mlwatch.recording.storage.sharing import Sharer
 
 # While the disk is full, this much waits for room: some hours of a usual job.
 BACKLOG_BYTES = 32 * 2**20

@@ -1,7 +1,4 @@
-"""Watching one job."""
+"""Watching one job: `base` has what every session does, and `local` and `remote` feed it.
 
-from mlwatch.session.automation import Automation
-from mlwatch.session.crew import job_processes
-from mlwatch.session.session import Session
-
-__all__ = ["Automation", "Session", "job_processes"]
+The command line imports `remote.hosts` on every start, so this module imports nothing.
+"""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mlwatch.diagnosis import Diagnosis
-from mlwatch.remedies import REMEDIES, Safety
+from mlwatch.diagnosis import Finding
+from mlwatch.remedies import REMEDIES
 
 # --auto acts when memory is forecast to run out within this time.
 HORIZON_S = 7 * 86_400
-_UNATTENDED: tuple[Safety, ...] = ("lossless", "checked")
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,14 @@ class Automation:
     def __bool__(self) -> bool:
         return bool(self.apply or self.auto)
 
-    def called_for(self, diagnosis: Diagnosis) -> list[str]:
+    def called_for(self, findings: list[Finding]) -> list[str]:
         urgent = (
             finding.remedy
-            for finding in diagnosis.findings
+            for finding in findings
             if finding.is_alarm and finding.forecast and finding.forecast.seconds < HORIZON_S
         )
-        safe = [name for name in urgent if name and REMEDIES[name].safety in _UNATTENDED]
+        safe = [name for name in urgent if name and REMEDIES[name].words.safety != "unchecked"]
         return safe if self.auto else []
+
+
+NO_AUTOMATION = Automation()

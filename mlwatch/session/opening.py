@@ -14,9 +14,9 @@ import psutil
 from mlwatch import __version__
 from mlwatch.errors import InputError
 from mlwatch.recording import RecordingWriter, files, library
+from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Header
-from mlwatch.sampling.journal import Journal
-from mlwatch.sampling.processes import readable
+from mlwatch.system.processes import readable
 
 TRIAL_BYTES = 8192
 

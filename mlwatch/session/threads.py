@@ -8,13 +8,11 @@ from collections.abc import Callable
 
 import psutil
 
-from mlwatch.sampling.journal import Journal
-
 
 class Threads:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, notice: Callable[[str], None]) -> None:
         self.stop = threading.Event()
-        self._journal = journal
+        self._notice = notice
         self._threads: list[threading.Thread] = []
 
     def start(self, what: str, work: Callable[[], None]) -> None:
@@ -24,7 +22,7 @@ class Threads:
             except psutil.NoSuchProcess:
                 pass
             except Exception as error:
-                self._journal.notice_once(f"Stopped following {what}: {error!r}")
+                self._notice(f"Stopped following {what}: {error!r}")
 
         thread = threading.Thread(target=run, name=f"mlwatch {what}", daemon=True)
         thread.start()

@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mlwatch.attach import await_probe, connect, find_process, procfs, remote_exec
+from mlwatch.attach import await_probe, connect, find_process, remote_exec
 from mlwatch.attach.payload import payload
+from mlwatch.system import procfs
 from tests.helpers import wait_until
 from tests.pythons import every_build
 

@@ -10,7 +10,7 @@ import pytest
 
 from mlwatch.attach.ptrace import Tracee
 from mlwatch.recording.records import ProbeStatus
-from mlwatch.session import Session
+from mlwatch.session.local import LocalSession
 from tests.helpers import MLWATCH, mlwatch, mlwatch_json, wait_until
 from tests.pythons import every_build
 
@@ -67,7 +67,7 @@ def test_a_suspended_job_stays_suspended_and_is_entered_once_resumed(start_job, 
     wait_until(lambda: psutil.Process(job.pid).status() == psutil.STATUS_STOPPED)
     check_refusal(job.pid, "suspended", "kill -CONT", tmp_path)
     check_measured_from_outside(job.pid, "suspended", tmp_path)
-    session = Session.attach(job.pid)
+    session = LocalSession.attach(job.pid)
     assert session.wait_for_probe()
     assert psutil.Process(job.pid).status() == psutil.STATUS_STOPPED
     os.kill(job.pid, signal.SIGCONT)

@@ -6,17 +6,18 @@ import sys
 import pytest
 from rich.console import Console
 
-from mlwatch.analysis.events import events_of
 from mlwatch.cli.live import render
 from mlwatch.diagnosis import diagnose
 from mlwatch.recording import names
 from mlwatch.recording.records import End, Launcher, ProbeStatus, Program, RemedyEvent
 from mlwatch.report import build_report
-from mlwatch.session import Automation, Session
+from mlwatch.session.automation import Automation
+from mlwatch.session.local import LocalSession
 from mlwatch.units import MIB
-from tests.analysis.generated import empty_recording, leaking_run, saved
+from mlwatch.views.events import events_of
 from tests.helpers import alarms_of, line_of, mlwatch, mlwatch_json, script_path, wait_until
 from tests.trees import LIGHT_RANKS, end_family, shell_script
+from tests.views.generated import empty_recording, leaking_run, saved
 
 PYTHON = sys.executable
 HELPER = f"{PYTHON} -c pass"
@@ -30,7 +31,7 @@ def launch(tmp_path, monkeypatch):
     with contextlib.ExitStack() as stack:
 
         def start(text, *args, **options):
-            session = Session.launch([str(shell_script(tmp_path, text)), *args], **options)
+            session = LocalSession.launch([str(shell_script(tmp_path, text)), *args], **options)
             stack.callback(session.child.wait)
             stack.callback(session.child.kill)
             stack.callback(end_family, session.pid)
@@ -125,7 +126,7 @@ def script_of(*programs, probe="attached"):
         recording.add(ProbeStatus(t=start, member=pid, state=state))
         for name in own.names():
             for t, values in own.series(name).chunks():
-                recording.add_points(names.of_member(pid, name), t + start, values)
+                recording.add_points(names.of_process(pid, name), t + start, values)
         start += seconds
         recording.add(End(t=start, member=pid, how="exited", exit_code=0))
     recording.add(End(t=start, how="exited", exit_code=0))

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from mlwatch import load
-from tests.analysis.generated import leaking_run, saved
 from tests.helpers import MLWATCH
 from tests.recording.samples import write_run
+from tests.views.generated import leaking_run, saved
 
 # Tells, in the file that it is given, what became of its own use of each stream.
 JOB = """

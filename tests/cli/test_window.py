@@ -16,8 +16,8 @@ from mlwatch.cli import live
 from mlwatch.diagnosis import Diagnosis
 from mlwatch.recording import library, names, open_recording
 from mlwatch.recording.records import End, ProbeStatus
-from tests.analysis.generated import LEAK_PER_STEP, finding, leaking_run, saved
 from tests.helpers import MLWATCH, mlwatch, mlwatch_json, wait_until
+from tests.views.generated import LEAK_PER_STEP, finding, leaking_run, saved
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_compare_prints_json_without_qt(runs, monkeypatch):
     assert figures["gpu_peak"]["a"] is None
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     imports = mlwatch("compare", *runs, "--json").stderr
-    assert "mlwatch.analysis.compare" in imports
+    assert "mlwatch.views.compare" in imports
     assert "PySide6" not in imports
 
 

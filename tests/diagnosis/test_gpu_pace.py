@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 
-from mlwatch.analysis.axis import Viewport
-from mlwatch.analysis.compare import compare
-from mlwatch.analysis.timeline import timeline_frame
 from mlwatch.diagnosis import diagnose
 from mlwatch.diagnosis.pace import typical_step
-from mlwatch.export.wording import run_facts
 from mlwatch.recording import names
 from mlwatch.recording.records import Gpu, ProbeStatus, Profile, ProfileRow, Site
+from mlwatch.repair import effect
 from mlwatch.report import build_report
-from mlwatch.session import effect
 from mlwatch.units import GIB
-from tests.analysis.generated import empty_recording
+from mlwatch.views.axis import Viewport
+from mlwatch.views.compare import compare
+from mlwatch.views.facts import run_facts
+from mlwatch.views.timeline import timeline_frame
 from tests.cli.test_prometheus import samples
+from tests.views.generated import empty_recording
 
 QUEUEING_S, KERNELS_S, STEPS = 0.002, 0.05, 6000
 GPU = Gpu(t=0, key="a", label="cuda:0", total=16 * GIB, throttled_by=["heat"])

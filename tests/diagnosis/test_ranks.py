@@ -2,12 +2,12 @@
 
 import pytest
 
-from mlwatch.analysis.ranks import rank_rows
 from mlwatch.diagnosis import diagnose
 from mlwatch.recording import open_recording
 from mlwatch.recording.records import ProbeStatus, ProfileRow, Site
 from mlwatch.report import build_report
-from tests.analysis.generated import job_of_ranks, saved
+from mlwatch.views.ranks import rank_rows
+from tests.views.generated import job_of_ranks, saved
 
 SLOW_LINE = Site(file="train.py", line=7)
 

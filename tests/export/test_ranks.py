@@ -31,7 +31,7 @@ def ranks(tmp_path, monkeypatch):
             series = samples.minute_of_training(leak_from_s=20 if rank else np.inf)
             series[names.gpu("G", "power")] = np.arange(60), np.full(60, 300 + rank)
             for name, points in series.items():
-                writer.add_points(names.of_member(pid, name), *points)
+                writer.add_points(names.of_process(pid, name), *points)
         writer.add(r.Note(t=5, member=11, text="epoch 2"))
     return open_recording(writer.path)
 
@@ -57,5 +57,5 @@ def test_each_rank_is_a_process_of_the_trace(ranks, tmp_path):
 
 def test_the_page_sets_ranks_side_by_side_and_shows_the_faulty_one_in_full(ranks, show):
     text = " ".join(show(ranks).locator("#tracks").inner_text().split())
-    for words in ("RSS by rank Rank 0", "Step time by rank", "GPU cuda:1: power, rank 1"):
+    for words in ("RSS by rank Rank 0", "Step time by rank", "GPU power cuda:1, rank 1"):
         assert words in text

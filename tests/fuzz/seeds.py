@@ -14,7 +14,7 @@ from mlwatch.attach import Link
 from mlwatch.probes import wire
 from mlwatch.recording import names
 from mlwatch.recording.records import Census, Header
-from mlwatch.session import Session
+from mlwatch.session.local import LocalSession
 from tests.fuzz.targets import FILE
 from tests.helpers import ROOT, Job, alarms_of, wait_until
 from tests.recording.samples import steps, write_run
@@ -35,7 +35,7 @@ def _watch_a_leak():
         job.wait_for("ready")
         with (
             mock.patch.object(Link, "_dispatch", overhear),
-            contextlib.closing(Session.attach(job.pid, FILE, overwrite=True)) as session,
+            contextlib.closing(LocalSession.attach(job.pid, FILE, overwrite=True)) as session,
         ):
             wait_until(lambda: any(alarm.line for alarm in alarms_of(session)))
     finally:
@@ -77,8 +77,8 @@ def recordings(corpus):
     series = {names.STEP: steps(400, 0.05), names.RSS: (times, (300 + 9 * times) * 2**20)}
     # Not compressed, so that a changed byte is one changed field. Small leaves make a deep index.
     with (
-        mock.patch("mlwatch.recording.blocks.deflate", _stored),
-        mock.patch("mlwatch.recording.similar.deflate", _stored),
+        mock.patch("mlwatch.recording.storage.blocks.deflate", _stored),
+        mock.patch("mlwatch.recording.storage.similar.deflate", _stored),
         mock.patch("mlwatch.recording.appender.LEAF_POINTS", 32),
     ):
         write_run(corpus / "leak", *records, series=series)

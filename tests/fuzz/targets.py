@@ -12,16 +12,17 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from mlwatch.analysis.status import status_of
 from mlwatch.errors import InputError
 from mlwatch.export.text import render_text
 from mlwatch.probes import wire
-from mlwatch.recording import RecordingWriter, blocks, open_recording
+from mlwatch.recording import RecordingWriter, open_recording
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.storage import blocks
 from mlwatch.report import build_report
-from mlwatch.sampling.cgroup import MemoryCgroup
-from mlwatch.sampling.journal import Journal
-from mlwatch.session.ending import Ending
-from mlwatch.session.intake import Intake
+from mlwatch.session.local.ending import Ending
+from mlwatch.session.local.intake import Intake
+from mlwatch.system.cgroup import MemoryCgroup
+from mlwatch.views.status import status_of
 from tests.recording.samples import HEADER
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="mlwatch-fuzz.")

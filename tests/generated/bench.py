@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mlwatch.recording.records import Notice, RemedyEvent
-from mlwatch.session import Session
+from mlwatch.session.local import LocalSession
 from tests.generated.program import load_generator
 from tests.helpers import Job, wait_until
 
@@ -76,7 +76,7 @@ class Bench:
 
     def _attach(self):
         self.close()
-        self._session = Session.attach(
+        self._session = LocalSession.attach(
             self._job.pid, self._folder / "session.mlwatch", overwrite=True, investigate=False
         )
         assert self._session.wait_for_probe() is None

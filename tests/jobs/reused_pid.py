@@ -14,7 +14,7 @@ from mlwatch.attach.link import dial
 from mlwatch.attach.payload import payload
 from mlwatch.probes import address
 from mlwatch.recording.records import End
-from mlwatch.session import Session
+from mlwatch.session.local import LocalSession
 
 NUMBER, STRANGER = 500, 61002
 
@@ -50,7 +50,7 @@ def is_refused(attempt):
 
 def successor():
     first = start()
-    process, session = find_process(NUMBER), Session.attach(NUMBER)
+    process, session = find_process(NUMBER), LocalSession.attach(NUMBER)
     assert session.wait_for_probe() is None
     interpreter = symbols.find_interpreter(NUMBER)
     end(first)

@@ -9,7 +9,7 @@ import pytest
 from mlwatch.attach import connect, find_process
 from mlwatch.recording import names
 from mlwatch.recording.records import Census, Notice, Profile
-from mlwatch.session import Session
+from mlwatch.session.local import LocalSession
 from tests.helpers import script_path, wait_until
 from tests.pythons import every_build
 
@@ -72,7 +72,7 @@ def test_a_job_under_gevent_can_be_attached_to(start_job, watch):
 
 
 def test_a_job_may_turn_to_gevent_while_it_is_watched():
-    session = Session.launch([sys.executable, str(script_path("watchful")), "greenlets"])
+    session = LocalSession.launch([sys.executable, str(script_path("watchful")), "greenlets"])
     try:
         wait_for_everything(session.recording)
     finally:

@@ -14,10 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlwatch.errors import InputError
-from mlwatch.recording import RecordingWriter, blocks, open_recording, reader, save_copy
+from mlwatch.recording import RecordingWriter, open_recording, reader, save_copy
 from mlwatch.recording import records as r
-from mlwatch.recording.deltas import CHAIN_BYTES, POINT_KINDS
-from mlwatch.recording.log import Log
+from mlwatch.recording.storage import blocks
+from mlwatch.recording.storage.deltas import CHAIN_BYTES, POINT_KINDS
+from mlwatch.recording.storage.log import Log
 from mlwatch.report import build_report
 from tests.recording.samples import HEADER, contents, points, steps, write_live, write_run
 

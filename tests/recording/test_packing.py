@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlwatch.recording import RecordingWriter, blocks, every_record, open_recording
+from mlwatch.recording import RecordingWriter, every_record, open_recording
 from mlwatch.recording import records as r
-from mlwatch.recording.blocks import Block, CorruptError, Kind
-from mlwatch.recording.columns import as_stored
-from mlwatch.recording.deltas import Packer, Unpacker
-from mlwatch.recording.similar import MOST_USES
+from mlwatch.recording.storage import blocks
+from mlwatch.recording.storage.blocks import Block, CorruptError, Kind
+from mlwatch.recording.storage.columns import as_stored
+from mlwatch.recording.storage.deltas import Packer, Unpacker
+from mlwatch.recording.storage.similar import MOST_USES
 from tests.recording.samples import HEADER, SITE, points, steps, write_live
 from tests.recording.test_opening import FORMATS, blocks_of
 

@@ -12,10 +12,11 @@ import msgspec
 import pytest
 
 from mlwatch import load
-from mlwatch.recording import blocks, every_record, open_recording
+from mlwatch.recording import every_record, open_recording
 from mlwatch.recording import records as r
+from mlwatch.recording.storage import blocks
 from mlwatch.report import build_report
-from mlwatch.sampling.cgroup import MemoryCgroup
+from mlwatch.system.cgroup import MemoryCgroup
 from mlwatch.units import MIB
 from tests.helpers import MLWATCH, line_of, mlwatch, mlwatch_json, wait_until
 from tests.recording.disks import fill

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from mlwatch.remote.session import RemoteSession
-from mlwatch.remote.ssh import Route
+from mlwatch.session.remote.session import RemoteSession
+from mlwatch.session.remote.ssh import Route
 from tests.remote.ssh_server import MLWATCH_THERE, server
 
 __all__ = ["server"]

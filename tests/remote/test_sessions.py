@@ -7,12 +7,12 @@ import numpy as np
 import psutil
 import pytest
 
-from mlwatch.analysis.status import status_of
 from mlwatch.errors import AttachError
 from mlwatch.recording import every_record, open_recording
 from mlwatch.recording.records import Census, End, Note, Notice, ProbeStatus, RemedyEvent
 from mlwatch.remedies import REMEDIES, Options
-from mlwatch.remote import session as session_module
+from mlwatch.session.remote import session as session_module
+from mlwatch.views.status import status_of
 from tests.helpers import wait_until
 from tests.recording.samples import contents, points
 
@@ -63,7 +63,7 @@ def test_a_remedy_is_previewed_applied_cancelled_in_its_measuring_and_undone(job
     session, cancel, said = attach(job.pid), threading.Event(), []
     assert session.wait_for_probe() is None
     preview = session.preview("trim", Options())
-    assert (preview.remedy, preview.refusal) == (REMEDIES["trim"], None)
+    assert (preview.remedy, preview.refusal) == (REMEDIES["trim"].words, None)
 
     def progress(text):
         said.append(text)

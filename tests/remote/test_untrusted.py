@@ -8,9 +8,9 @@ import pytest
 
 from mlwatch.recording import open_recording
 from mlwatch.recording import records as r
-from mlwatch.remote import messages, mirror
-from mlwatch.remote.messages import Attached, Data, Ended, pack
 from mlwatch.report import build_report
+from mlwatch.session.remote import messages, mirror
+from mlwatch.session.remote.messages import Attached, Data, Ended, pack
 from tests.recording.samples import HEADER, points
 
 ATTACHED = Attached(header=HEADER, machine="gpu1", socket="/nowhere", path="/nowhere")

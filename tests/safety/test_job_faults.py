@@ -13,11 +13,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mlwatch.attach import await_probe, connect, find_process, injector, procfs, ptrace
+from mlwatch.attach import await_probe, connect, find_process, injector, ptrace
 from mlwatch.attach.link import sweep_sockets
 from mlwatch.errors import AttachError
 from mlwatch.recording import names
 from mlwatch.recording.records import Notice, ProbeStatus, Runtime
+from mlwatch.system import procfs
 from tests.helpers import script_path, wait_until
 from tests.pythons import every_build
 

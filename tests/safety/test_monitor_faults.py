@@ -12,7 +12,7 @@ from mlwatch.probes.core import peers
 from mlwatch.recording import names, open_recording
 from mlwatch.recording.records import Census, Notice
 from mlwatch.remedies import Options
-from mlwatch.session import Session
+from mlwatch.session.local import LocalSession
 from tests.helpers import MLWATCH, mlwatch, wait_until
 
 PROBE = "sys.modules['_mlwatch_probe.probe'].current()"
@@ -122,7 +122,7 @@ def plant_altered(job, monkeypatch, file, old, new):
         altered = sources | {file: sources[file].replace(old, new)}
         patch.setattr(payload, "probe_sources", lambda: altered)
         patch.setattr("mlwatch.attach.planting.payload", payload.payload.__wrapped__)
-        session = Session.attach(job.pid)
+        session = LocalSession.attach(job.pid)
         session.wait_for_probe()
         session.close()
 

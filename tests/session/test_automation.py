@@ -1,15 +1,17 @@
+import dataclasses
 import sys
 import threading
 
 import pytest
 from msgspec.structs import replace
 
-from mlwatch.diagnosis import Diagnosis, Forecast
+from mlwatch.diagnosis import Forecast
 from mlwatch.recording.records import RemedyEvent
 from mlwatch.remedies import REMEDIES, Options
-from mlwatch.session import Automation, Session
-from tests.analysis.generated import finding
+from mlwatch.session.automation import Automation
+from mlwatch.session.local import LocalSession
 from tests.helpers import alarms_of, line_of, mlwatch_json, script_path, wait_until
+from tests.views.generated import finding
 
 
 def measured(session):
@@ -50,15 +52,15 @@ def test_chunk_ends_a_spike_and_raises_no_alarm_of_its_own(start_job, watch):
 def test_auto_leaves_out_a_remedy_that_is_neither_lossless_nor_checked(monkeypatch):
     soon = Forecast(limit="machine", room_bytes=1, seconds=60, earliest_s=50, latest_s=70)
     findings = [finding(remedy=name, forecast=soon) for name in ("trim", "release-tapes")]
-    diagnosis = Diagnosis(state="alarm", verdict="Leaking", findings=findings)
-    assert Automation(auto=True).called_for(diagnosis) == ["trim", "release-tapes"]
-    monkeypatch.setitem(REMEDIES, "trim", replace(REMEDIES["trim"], safety="unchecked"))
-    assert Automation(auto=True).called_for(diagnosis) == ["release-tapes"]
+    assert Automation(auto=True).called_for(findings) == ["trim", "release-tapes"]
+    words = replace(REMEDIES["trim"].words, safety="unchecked")
+    monkeypatch.setitem(REMEDIES, "trim", dataclasses.replace(REMEDIES["trim"], words=words))
+    assert Automation(auto=True).called_for(findings) == ["release-tapes"]
 
 
 def test_apply_is_in_force_in_a_launched_job():
     command = [sys.executable, str(script_path("running_loss"))]
-    session = Session.launch(command, automation=Automation(apply=("trim",)))
+    session = LocalSession.launch(command, automation=Automation(apply=("trim",)))
     try:
         wait_until(lambda: "trim" in session.in_force)
     finally:

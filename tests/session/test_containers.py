@@ -7,9 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from mlwatch.attach import procfs
-from mlwatch.sampling.cgroup import MemoryCgroup
-from mlwatch.session import member
+from mlwatch.session.local import process
+from mlwatch.system import procfs
+from mlwatch.system.cgroup import MemoryCgroup
 from mlwatch.units import GIB
 from tests.helpers import ROOT, line_of, wait_for_alarms
 from tests.trees import UNSHARE, launched, needs_namespaces
@@ -35,7 +35,7 @@ def cgroup_with_half_a_gib_free(tmp_path, monkeypatch):
     ):
         (mount / limit).write_text(f"{GIB}\n")
         (mount / usage).write_text(f"{GIB // 2}\n")
-    monkeypatch.setattr(member, "MemoryCgroup", functools.partial(MemoryCgroup, mount=mount))
+    monkeypatch.setattr(process, "MemoryCgroup", functools.partial(MemoryCgroup, mount=mount))
 
 
 @needs_namespaces

@@ -6,7 +6,7 @@ import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from mlwatch.sampling.processes import list_jobs
+from mlwatch.system.processes import list_jobs
 from tests.helpers import mlwatch, wait_for_alarms
 
 CELLS = (

@@ -8,10 +8,10 @@ import pytest
 from mlwatch.recording import names
 from mlwatch.recording.records import Activity, Site
 from mlwatch.remedies import Options
-from mlwatch.session import cycles, effect, measuring
+from mlwatch.repair import cycles, effect, measuring
 from mlwatch.units import MIB
-from tests.analysis.generated import empty_recording
 from tests.helpers import mlwatch_json
+from tests.views.generated import empty_recording
 
 
 def test_steps_longer_than_the_measurement_give_a_true_answer(start_job, watch):

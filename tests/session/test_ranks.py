@@ -10,14 +10,14 @@ import psutil
 import pytest
 from rich.console import Console
 
-from mlwatch.checkup import of_process
+from mlwatch.cli.checkup import of_process
 from mlwatch.cli.live import render
 from mlwatch.errors import AttachError
 from mlwatch.recording import names
 from mlwatch.recording.records import End, RemedyEvent
 from mlwatch.remedies import Options
-from mlwatch.sampling.launchers import Role, is_launcher, role_in
-from mlwatch.session import job_processes
+from mlwatch.session.local import processes_to_probe
+from mlwatch.system.launchers import Role, is_launcher, role_in
 from tests.helpers import mlwatch, mlwatch_json, wait_until
 from tests.trees import LIGHT_RANK, LIGHT_RANKS, has_probe, launched, light_pids
 
@@ -25,7 +25,7 @@ PYTHON = f'{sys.executable} "$@"'
 
 
 def pids_in_job(pid):
-    return {process.pid for process in job_processes(pid)}
+    return {process.pid for process in processes_to_probe(pid)}
 
 
 def stepping(session):
@@ -84,7 +84,7 @@ def test_a_rank_number_that_is_only_inherited_makes_no_rank(tmp_path):
         one, _ = psutil.Process(job.pid).children()
         assert pids_in_job(one.pid) == {one.pid}
         with pytest.raises(AttachError):
-            job_processes(job.pid)
+            processes_to_probe(job.pid)
 
 
 def test_a_rank_that_is_restarted_joins_the_recording(watch, tmp_path):
@@ -95,8 +95,8 @@ def test_a_rank_that_is_restarted_joins_the_recording(watch, tmp_path):
         job.wait_for("ready", 3)
         second = light_pids(job)["1"]
         wait_until(lambda: len(session.recording.ranks()) == 3)
-        wait_until(lambda: len(session.recording.part(second).series(names.STEP)))
-        assert session.recording.part(first["1"]).latest(End).how in ("killed", "gone")
+        wait_until(lambda: len(session.recording.of_process(second).series(names.STEP)))
+        assert session.recording.of_process(first["1"]).latest(End).how in ("killed", "gone")
         assert not session.ended
 
 
@@ -114,7 +114,7 @@ def test_a_remedy_that_fails_in_one_rank_is_undone_in_the_other(watch, tmp_path)
     with launched(tmp_path, LIGHT_RANKS, "light_rank", ready=2) as job:
         session, pids = watch(job), light_pids(job)
         wait_until(lambda: stepping(session))
-        first = session.recording.part(pids["0"])
+        first = session.recording.of_process(pids["0"])
 
         def kill_rank_1_once_in_force():
             wait_until(lambda: first.latest(RemedyEvent))

@@ -9,7 +9,7 @@ from PySide6.QtGui import QGuiApplication
 
 from mlwatch.recording.records import TENSOR_ROLES
 from mlwatch.ui.theme import COLOURS, theme
-from tests.analysis.generated import leaking_run
+from tests.views.generated import leaking_run
 
 # Machado, Oliveira and Fernandes (2009), at full severity. They act on linear RGB.
 VISIONS = {

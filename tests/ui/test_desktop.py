@@ -11,16 +11,16 @@ from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QSplitter
 
 from mlwatch.recording import Series, library, names, open_recording
 from mlwatch.ui import preferences
-from mlwatch.ui.compare_page import ComparePage
-from mlwatch.ui.job_page import PANELS
 from mlwatch.ui.main_window import MainWindow
 from mlwatch.ui.menus import MENUS
+from mlwatch.ui.pages.compare_page import ComparePage
+from mlwatch.ui.pages.job_page import PANELS
 from mlwatch.ui.preferences_dialog import PreferencesDialog
-from mlwatch.ui.table import Table
 from mlwatch.ui.theme import COLOURS, colour, theme
+from mlwatch.ui.widgets.table import Table
 from mlwatch.units import MIB
-from tests.analysis.generated import leaking_run, saved
 from tests.ui.user import LEFT, PLAIN, shown_rows
+from tests.views.generated import leaking_run, saved
 
 
 def drop(window, *paths):

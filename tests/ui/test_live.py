@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QInputDialog
 from mlwatch.attach import errors, inject_command
 from mlwatch.recording import library, names, open_recording
 from mlwatch.recording.records import Census, End, Note, RemedyEvent
-from mlwatch.ui.remedy_dialog import RemedyDialog
+from mlwatch.ui.panels.remedy_dialog import RemedyDialog
 from tests.helpers import line_of, mlwatch, wait_until
 from tests.ui.user import shown_rows
 

@@ -15,10 +15,10 @@ from mlwatch.recording.records import (
     Site,
 )
 from mlwatch.ui.job import finding_key
-from mlwatch.ui.job_page import PANELS
+from mlwatch.ui.pages.job_page import PANELS
 from mlwatch.units import MIB
-from tests.analysis.generated import empty_recording, finding, leaking_run
 from tests.ui.user import shown_rows
+from tests.views.generated import empty_recording, finding, leaking_run
 
 
 @pytest.fixture

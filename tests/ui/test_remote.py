@@ -2,7 +2,7 @@
 
 import pytest
 
-from mlwatch.ui.remedy_dialog import RemedyDialog
+from mlwatch.ui.panels.remedy_dialog import RemedyDialog
 from tests.remote.ssh_server import MLWATCH_THERE, server
 
 __all__ = ["server"]

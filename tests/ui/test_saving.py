@@ -4,7 +4,7 @@ import pytest
 from PySide6.QtWidgets import QProgressBar
 
 from mlwatch.recording import open_recording, saving
-from mlwatch.recording.log import Log
+from mlwatch.recording.storage.log import Log
 from mlwatch.ui import preferences
 from tests.recording.samples import contents, write_run
 

@@ -6,14 +6,14 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtTest import QTest
 
-from mlwatch.analysis.axis import Span
 from mlwatch.recording import Series
 from mlwatch.recording.records import End, Note
+from mlwatch.ui.plots.ticks import position_ticks, value_scale
 from mlwatch.ui.theme import theme
-from mlwatch.ui.ticks import position_ticks, value_scale
 from mlwatch.units import GIB, MIB
-from tests.analysis.generated import empty_recording, leaking_run
+from mlwatch.views.axis import Span
 from tests.ui.user import shown_rows
+from tests.views.generated import empty_recording, leaking_run
 
 
 def edges(span):

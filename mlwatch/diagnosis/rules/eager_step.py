@@ -32,6 +32,5 @@ def check(case: Case) -> None:
         ],
         sites=[steps[0].site],
         fix="Decorate the step with @tf.function.",
-        remedy="compile-step",
         **case.time_lost(share),
     )

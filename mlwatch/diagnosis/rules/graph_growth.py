@@ -35,5 +35,4 @@ def check(case: Case) -> None:
         holder=holders[0].last.path.replace("._graph", ".graph") if holders else None,
         fix="Build these ops once, before the loop, and only run them inside it. "
         "graph.finalize() turns any that remain into an error.",
-        remedy="reuse-ops",
     )

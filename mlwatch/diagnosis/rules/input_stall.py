@@ -30,7 +30,7 @@ def check(case: Case) -> None:
     waiting: Counter[Site | None] = Counter()
     feeding: Counter[Site | None] = Counter()
     for row in evidence.rows:
-        waiting[row.site] += row.samples * (row.phase == "input")
+        waiting[row.site] += row.samples if row.phase == "input" else 0
         feeding[row.site] += row.feeding
     share, busy = (each.total() / evidence.samples for each in (waiting, feeding))
     if share >= LEAST_SHARE:

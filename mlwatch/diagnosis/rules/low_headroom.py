@@ -58,6 +58,5 @@ def check(case: Case) -> None:
             evidence=lines,
             sites=[largest.site] if largest else [],
             fix="Lower the batch size or the longest input, or checkpoint activations."
-            + " Or move the other process off this GPU." * bool(neighbours),
-            remedy="chunk",
+            + (" Or move the other process off this GPU." if neighbours else ""),
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 from mlwatch.diagnosis.case import Case, where
 from mlwatch.diagnosis.evidence import Evidence
@@ -56,7 +57,7 @@ def check(case: Case) -> None:
 
 
 def _report(
-    case: Case, site: Site, since: float, size: float, lines: list[str], **fields: str
+    case: Case, site: Site, since: float, size: float, lines: list[str], **fields: Any
 ) -> None:
     evidence = case.evidence
     kept = evidence.recording.series(names.TF_CPU_PEAK).at(evidence.span.end) or 0
@@ -66,7 +67,7 @@ def _report(
             "TF_ENABLE_ONEDNN_OPTS=0 avoids that."
         )
     summary = fields.pop("summary").format(format_bytes(size))
-    case.add("memory-spike", since=since, sites=[site], summary=summary, evidence=lines, **fields)  # type: ignore[arg-type]
+    case.add("memory-spike", since=since, sites=[site], summary=summary, evidence=lines, **fields)
 
 
 def _check_jacobians(case: Case, found: list[Peak]) -> bool:
@@ -84,7 +85,7 @@ def _check_jacobians(case: Case, found: list[Peak]) -> bool:
                 device=call.subject,
                 fix="Compute it in pieces: make the tape persistent and pass parallel_iterations, "
                 "or split the batch.",
-                remedy="chunk",
+                cause="whole-jacobian",
             )
             return True
     return False
@@ -118,7 +119,7 @@ def _check_backward(case: Case, found: list[Peak]) -> bool:
                     "itself), or in chunks."
                     if cost.expanded
                     else "Run this op on a part of the batch at a time.",
-                    **({"remedy": "chunk"} if cost.expanded else {}),
+                    cause="expanded-product" if cost.expanded else None,
                 )
                 return True
     looked = evidence.trace("backward", "cpu") or "torch" not in evidence.runtime.frameworks

@@ -55,15 +55,14 @@ def _check_unheld(case: Case, pool: Pool, builder: Repeated) -> None:
     # A model that a variable holds may have a model or two inside.
     lingering = alive >= 2 * held + LEAST_MODELS and swing >= LEAST_SWING
     lines = [f"{builder.count} models were built here, and variables held at most {held}."]
-    lines += [
-        f"Up to {alive} were alive at once, waiting for a full garbage collection."
-    ] * lingering
+    if lingering:
+        lines.append(f"Up to {alive} were alive at once, waiting for a full garbage collection.")
     fields: dict[str, Any] = {
         "since": builder.records[0].t,
         "sites": [builder.site],
         "fix": "Call keras.backend.clear_session() before each model, or run each in a process "
         "of its own.",
-        "remedy": "clear-session",
+        "cause": "dropped-models",
     }
     if pool.growth and case.unexplained(pool) > pool.growth.rate / 2:
         summary = "Each model that the loop builds leaves memory behind."

@@ -60,9 +60,8 @@ def _check_torch(case: Case) -> None:
     for repeated in (at_limit or [r for r in lasting if r.highest("compiled") >= 4])[:1]:
         lines = [f"It was compiled {repeated.count} times while watched."]
         lines += [f"The last guard to fail: {repeated.detail}"] if repeated.detail else []
-        lines += ["It has reached the limit, beyond which new cases run uncompiled."] * bool(
-            at_limit
-        )
+        if at_limit:
+            lines.append("It has reached the limit, beyond which new cases run uncompiled.")
         case.add_leak(
             "retracing",
             evidence.host,

@@ -54,7 +54,7 @@ def check(case: Case) -> None:
             summary=summary.format(group[0].last.path),
             evidence=describe_rise(group, figure, what),
             fix=fix,
-            remedy="release-tapes",
+            cause="kept-graphs",
             **case.about(group),
         )
     if not groups:

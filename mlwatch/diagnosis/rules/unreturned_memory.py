@@ -70,7 +70,6 @@ def _check_bursts(case: Case) -> None:
                 *describe_rise(group, "items", "Items"),
             ],
             fix=_PREALLOCATE,
-            remedy="trim",
             **case.about(group),
         )
 
@@ -99,7 +98,6 @@ def _report_growth(case: Case, pool: Pool) -> None:
         summary=summary,
         evidence=lines,
         fix=fix,
-        remedy="trim",
         **(case.about(group) if group else {}),
     )
 
@@ -123,7 +121,6 @@ def _check_retries(case: Case, pool: Pool) -> None:
                 f"It had to be emptied {count} times, each of which stalls the GPU.",
             ],
             fix="Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or pad the inputs.",
-            remedy="trim",
         )
 
 
@@ -149,4 +146,5 @@ def _check_onednn(case: Case) -> None:
                 "With oneDNN on, it never gives a peak back, and trim cannot reach it.",
             ],
             fix="Avoid the peak, or start the job with TF_ENABLE_ONEDNN_OPTS=0.",
+            cause="onednn-peak",
         )

@@ -1,7 +1,0 @@
-"""Read the user's source, to find the lines that fill a holder and the lines that use it."""
-
-from mlwatch.blame.program import Program
-from mlwatch.blame.stores import stores_into
-from mlwatch.blame.uses import why_still_needed
-
-__all__ = ["Program", "stores_into", "why_still_needed"]

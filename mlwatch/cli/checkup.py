@@ -1,0 +1,128 @@
+"""The checks behind `mlwatch doctor`. None of them changes a job."""
+
+from __future__ import annotations
+
+import os
+import platform
+import subprocess
+import sys
+from typing import Literal, NamedTuple
+
+import psutil
+
+from mlwatch import __version__
+from mlwatch.attach import connect, errors, find_process, symbols, target
+from mlwatch.attach.link import dial
+from mlwatch.attach.planting import can_use_ptrace
+from mlwatch.errors import AttachError
+from mlwatch.recording import library
+from mlwatch.session.local import processes_to_probe
+from mlwatch.system import nvml
+from mlwatch.system.processes import frameworks_of
+from mlwatch.ui.qt_libraries import install_hint, missing_libraries
+from mlwatch.units import format_bytes
+
+# The shell leaves at once. Yama lets anyone trace their own descendants, and a job is none.
+_STRANGER = '"$0" -I -c "import sys; print(flush=True); sys.stdin.read()" <&3 & echo $! >&2'
+
+
+class Check(NamedTuple):
+    subject: str
+    state: Literal["ok", "limited", "broken"]
+    finding: str
+    hint: str = ""
+
+
+def _attaching() -> Check:
+    command = ["sh", "-c", f"exec 3<&0; {_STRANGER}", sys.executable]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as shell:
+        assert shell.stdout and shell.stderr
+        pid = int(shell.stderr.readline())
+        shell.stdout.readline()
+        shell.wait()
+        try:
+            connect(find_process(pid)).close()
+        except AttachError as error:
+            cause = error.message.partition(": ")[2] or error.message
+            hint = error.hint.replace(str(pid), "PID")
+            return Check("attaching", "broken", f"A trial failed: {cause}", hint)
+    return Check("attaching", "ok", "The probe got into a trial process.")
+
+
+def _gpus() -> Check:
+    reason = nvml.why_unavailable()
+    if reason:
+        return Check("GPU", "limited", reason, "Host memory and steps are still measured.")
+    return Check(
+        "GPU", "ok", ", ".join(device.name or device.uuid for device in nvml.survey().devices)
+    )
+
+
+def _window() -> Check:
+    missing = missing_libraries()
+    if missing:
+        return Check("window", "broken", f"Qt needs {', '.join(missing)}.", install_hint(missing))
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if sys.platform == "linux" and not has_display:
+        hint = "`attach` and `record` show the session in the terminal."
+        return Check("window", "limited", "There is no display.", hint)
+    return Check("window", "ok", "A display is set, and Qt's system libraries are installed.")
+
+
+def _storage() -> Check:
+    folder = library.folder()
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not os.access(existing, os.W_OK):
+        hint = "Point XDG_DATA_HOME at a folder that you can write to."
+        return Check("recordings", "broken", f"{existing} cannot be written.", hint)
+    usage = f"{format_bytes(library.used())} of {format_bytes(library.cap())}"
+    return Check("recordings", "ok", f"{folder}, {usage} used")
+
+
+def of_machine() -> list[Check]:
+    system = f"{platform.system()} {platform.machine()}"
+    versions = f"{__version__}, on Python {platform.python_version()}, {system}"
+    return [Check("mlwatch", "ok", versions), _attaching(), _gpus(), _window(), _storage()]
+
+
+def _way_in(process: psutil.Process) -> str:
+    target.check_owner(process)
+    target.check_running(process)
+    if connection := dial(process):
+        connection.close()
+        return "The probe is already listening."
+    if not can_use_ptrace():
+        raise errors.CannotInject(process.pid, "ptrace is used on x86-64 Linux only")
+    target.check_untraced(process)
+    try:
+        major, minor = symbols.find_interpreter(process.pid).version
+        # Opening this takes the same permission as ptrace, and stops nothing.
+        os.close(os.open(f"/proc/{process.pid}/mem", os.O_RDONLY))
+    except PermissionError:
+        raise target.denial(process.pid) from None
+    except (symbols.StillStarting, OSError):
+        raise errors.CannotInject(process.pid, "Python's C API was not found in it") from None
+    return f"It runs CPython {major}.{minor}, and ptrace is allowed."
+
+
+def _check_way_in(process: psutil.Process) -> Check:
+    try:
+        return Check(f"PID {process.pid}", "ok", _way_in(process))
+    except AttachError as error:
+        return Check(f"PID {process.pid}", "broken", error.message, error.hint)
+
+
+def of_process(pid: int) -> list[Check]:
+    """Of each rank, where `pid` is a launcher or one of several ranks."""
+    try:
+        processes = processes_to_probe(pid)
+    except AttachError as error:
+        return [Check(f"PID {pid}", "broken", error.message, error.hint)]
+    ways_in = [_check_way_in(process) for process in processes]
+    if any(check.state == "broken" for check in ways_in):
+        return ways_in
+    if frameworks := sorted({name for each in processes for name in frameworks_of(each.pid)}):
+        return [*ways_in, Check("frameworks", "ok", ", ".join(frameworks))]
+    hint = "Steps are found once it imports one, or calls mlwatch.step()."
+    return [*ways_in, Check("frameworks", "limited", "It has loaded neither framework.", hint)]

@@ -1,0 +1,150 @@
+"""What was last seen of a job that died."""
+
+from __future__ import annotations
+
+import math
+import signal
+
+import msgspec
+from msgspec.structs import replace
+
+from mlwatch.recording import names
+from mlwatch.recording.naming import process_title
+from mlwatch.recording.recording import Recording
+from mlwatch.recording.records import Census, End, Holder, Profile, Site
+
+LAST_PEAK_S = 10.0
+MOST_HOLDERS = 5
+# A holder is named by what it contains, if that has at least this share of its memory.
+DOMINANT_SHARE = 0.8
+# For ordering only: a rough size for what a census can count but not weigh.
+RANKING_BYTES_PER_NODE = 1024
+
+
+class LargeHolder(msgspec.Struct, frozen=True, kw_only=True):
+    path: str
+    scope: str
+    type: str
+    bytes: int
+    gpu_bytes: int
+    items: int | None
+    # The frameworks keep these out of sight, so their memory is not in `bytes`.
+    graph_nodes: int
+    tapes: int
+    graph_ops: int
+
+
+class PostMortem(msgspec.Struct, frozen=True, kw_only=True):
+    """The stack and the holders are dated, because they may be older than the death."""
+
+    how: str
+    detail: str
+    exit_code: int | None
+    signal: int | None
+    exception: str | None
+    failed_allocation: int | None
+    last_peak: int | None  # the highest RSS in the last LAST_PEAK_S seconds of samples
+    stack: list[Site]  # outermost first
+    stack_at_s: float | None
+    stack_sampled: bool  # a sample from before the end, rather than the place of the error
+    holders: list[LargeHolder]
+    holders_at_s: float | None
+
+
+def peak(recording: Recording, *series: str, start: float = -math.inf) -> int | None:
+    highs = []
+    for found in map(recording.series, series):
+        if (first := found.first) and (last := found.last):
+            highs += found.buckets(max(start, first[0]), last[0], 1).high.tolist()
+    return int(max(highs)) if highs else None
+
+
+def post_mortem(recording: Recording) -> PostMortem | None:
+    """None unless the job is known to have failed, or vanished for no known reason."""
+    end = recording.latest(End)
+    if end is None or end.how == "detached" or (end.how == "exited" and not end.exit_code):
+        return None
+    profile = next((seen for seen in reversed(recording.records(Profile)) if seen.stack), None)
+    sampled = None if end.stack else profile
+    censuses = reversed(recording.records(Census))
+    census = next((seen for seen in censuses if seen.worker is None and seen.holders), None)
+    last_sample = recording.series(names.RSS).last or (end.t, 0)
+    return PostMortem(
+        how=end.how,
+        detail=end.detail,
+        exit_code=end.exit_code,
+        signal=end.signal,
+        exception=end.exception,
+        failed_allocation=end.failed_allocation,
+        last_peak=peak(recording, names.RSS, names.RSS_PEAK, start=last_sample[0] - LAST_PEAK_S),
+        stack=sampled.stack if sampled else end.stack,
+        stack_at_s=sampled.t if sampled else end.t if end.stack else None,
+        stack_sampled=sampled is not None,
+        holders=_largest(census.holders) if census else [],
+        holders_at_s=census.t if census else None,
+    )
+
+
+def _largest(holders: list[Holder]) -> list[LargeHolder]:
+    def size(index: int) -> int:
+        holder = holders[index]
+        unsized = holder.graph_nodes + holder.tapes + holder.graph_ops
+        return max(holder.bytes, holder.gpu_bytes) + unsized * RANKING_BYTES_PER_NODE
+
+    children: dict[int | None, list[int]] = {}
+    for index, holder in enumerate(holders):
+        children.setdefault(holder.parent, []).append(index)
+
+    def narrowed(index: int) -> int:
+        largest = max(children.get(index, []), key=size, default=None)
+        if largest is None or size(largest) < DOMINANT_SHARE * size(index):
+            return index
+        return narrowed(largest)
+
+    roots = sorted(filter(size, children.get(None, [])), key=size, reverse=True)[:MOST_HOLDERS]
+    return [
+        msgspec.convert(holder, LargeHolder, from_attributes=True)
+        for holder in (holders[i] for i in sorted(map(narrowed, roots), key=size, reverse=True))
+    ]
+
+
+def has_failed(end: End | None) -> bool:
+    if end is None or end.how in ("detached", "gone"):
+        return False
+    return end.how != "exited" or bool(end.exit_code)
+
+
+def first_to_fail(recording: Recording) -> Recording | None:
+    """The others then fail for want of it, or are stopped by the launcher."""
+    ends = [(process, end) for process in recording.ranks() if (end := process.latest(End))]
+
+    def last_seen(process: Recording, end: End) -> tuple[bool, float]:
+        stopped_by_launcher = end.how == "killed" and end.signal == signal.SIGTERM
+        return stopped_by_launcher, (process.series(names.RSS).last or (end.t,))[0]
+
+    failed = [(process, end) for process, end in ends if has_failed(end)]
+    return min(failed, key=lambda pair: last_seen(*pair))[0] if failed else None
+
+
+def failed_process(recording: Recording) -> Recording | None:
+    """The rank or program whose end explains how the job ended, if one does."""
+    end, programs = recording.latest(End), recording.programs()
+    if end is None or end.how == "detached":
+        return None
+    if has_failed(end) and (rank := first_to_fail(recording)):
+        return rank
+    # A script often hides a crash, as in `python train.py | tee log`, and lets a helper fail.
+    suspects = [process for process in programs if len(process.series(names.STEP))] or [
+        recording.main
+    ]
+    suspects = programs[-1:] + suspects[::-1] if has_failed(end) else suspects[::-1]
+    dead = (process for process in suspects if process.is_program and post_mortem(process))
+    return max(dead, key=lambda process: has_failed(process.latest(End)), default=None)
+
+
+def death_of(recording: Recording) -> PostMortem | None:
+    failed = failed_process(recording) or recording
+    death = post_mortem(failed)
+    if death and failed.is_program and len(recording.processes()) > 1:
+        return replace(death, detail=f"{process_title(failed)}: {death.detail}")
+    return death

@@ -1,0 +1,106 @@
+"""What each series means. The plots, the range table, the exports and Prometheus all read this."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from mlwatch.recording import names
+from mlwatch.units import Unit
+
+HOST_MEMORY, GPU_MEMORY, GPU_LOAD, STEP_TIME = "Host memory", "GPU memory", "GPU load", "Step time"
+
+
+class Plotted(NamedTuple):
+    """Series that name the same track share a plot. `hue` is a colour of the themes."""
+
+    track: str
+    legend: str
+    hue: str
+    dashed: bool = False
+    is_minor: bool = False  # drawn only where there is room, as in the HTML report
+
+
+class Entry(NamedTuple):
+    name: str  # for a GPU's series, the figure
+    unit: Unit
+    label: str
+    metric: str | None = None  # Prometheus's name for it, after `mlwatch_`
+    meaning: str = ""
+    plotted: Plotted | None = None
+    is_sparse: bool = False  # its points may be minutes apart
+
+
+def _count(name: str, legend: str = "") -> Entry:
+    label = names.COUNTS[name]
+    return Entry(name, "count", label, name, f"{label}.", Plotted(label, legend, "count"), True)
+
+
+# fmt: off
+PROCESS_SERIES = (
+    Entry(names.RSS, "bytes", "RSS", "rss_bytes", "Resident memory.",
+          Plotted(HOST_MEMORY, "RSS", "rss")),
+    Entry(names.RSS_PEAK, "bytes", "Peak RSS",
+          plotted=Plotted(HOST_MEMORY, "peak RSS", "pale", is_minor=True)),
+    Entry(names.RSS_ANON, "bytes", "RSS less mapped files"),
+    Entry(names.ADDRESS_SPACE, "bytes", "Address space"),
+    Entry(names.HOST_AVAILABLE, "bytes", "Free on the machine", "host_available_bytes",
+          "Room left on the machine."),
+    Entry(names.CGROUP_AVAILABLE, "bytes", "Free in the cgroup", "cgroup_available_bytes",
+          "Room left under the cgroup's limit."),
+    Entry(names.CHILDREN, "bytes", "Child processes", "workers_private_bytes",
+          "Private memory of all child processes.",
+          Plotted(HOST_MEMORY, "child processes", "children", dashed=True), is_sparse=True),
+    Entry(names.HEAP_LIVE, "bytes", "Live heap", "heap_live_bytes",
+          "Memory that malloc has handed out.",
+          Plotted(HOST_MEMORY, "live heap", "teal", is_minor=True), is_sparse=True),
+    Entry(names.HEAP_FREE, "bytes", "Free heap", "heap_free_bytes",
+          "Memory that the job has freed and malloc keeps.", is_sparse=True),
+    Entry(names.TF_CPU_LIVE, "bytes", "TensorFlow's host memory"),
+    Entry(names.TF_CPU_PEAK, "bytes", "TensorFlow's host peak"),
+    Entry(names.STEP, "seconds", STEP_TIME, plotted=Plotted(STEP_TIME, "step", "step")),
+    _count(names.GRAPH_OPS),
+    _count(names.TAPES),
+    # A census stops counting a long history early, to keep its pause short.
+    _count(names.AUTOGRAD_NODES, "at least"),
+    _count(names.MODELS),
+)
+GPU_SERIES = (
+    Entry("process", "bytes", "process memory", "gpu_process_bytes",
+          "GPU memory that the driver charges to the process.",
+          Plotted(GPU_MEMORY, "process", "gpu")),
+    Entry("used", "bytes", "device memory", "gpu_used_bytes",
+          "GPU memory in use by all processes."),
+    Entry("reserved", "bytes", "reserved", "gpu_reserved_bytes",
+          "GPU memory that the framework holds.",
+          Plotted(GPU_MEMORY, "reserved", "muted", dashed=True)),
+    Entry("allocated", "bytes", "allocated", "gpu_allocated_bytes",
+          "GPU memory in the framework's tensors.", Plotted(GPU_MEMORY, "allocated", "rss")),
+    Entry("peak", "bytes", "peak", "gpu_peak_bytes",
+          "The framework's peak of allocated GPU memory.",
+          Plotted(GPU_MEMORY, "peak so far", "rss", dashed=True)),
+    Entry("retries", "count", "retries", "gpu_allocator_retries_total",
+          "Allocations retried after freeing the cache."),
+    Entry("utilisation", "percent", "utilisation", "gpu_utilisation_ratio",
+          "The share of time that the device was busy.", Plotted(GPU_LOAD, "busy", "gpu")),
+    Entry("power", "watts", "power", "gpu_power_watts", "The device's power draw.",
+          Plotted("GPU power", "power", "gpu", is_minor=True)),
+    Entry("temperature", "celsius", "temperature", "gpu_temperature_celsius",
+          "The device's temperature.",
+          Plotted("GPU temperature", "temperature", "gpu", is_minor=True)),
+    Entry("throttled", "boolean", "throttling", "gpu_throttled",
+          "1 while the device is slowed down."),
+)
+# fmt: on
+_BY_NAME = {entry.name: entry for entry in PROCESS_SERIES}
+BY_GPU_FIGURE = {entry.name: entry for entry in GPU_SERIES}
+
+
+def unit_of(name: str) -> Unit | None:
+    """None for a name from a later release, unless its form tells."""
+    name = names.split(name)[1]
+    if name.startswith("gpu/"):
+        entry = BY_GPU_FIGURE.get(name.rpartition("/")[2])
+        return entry.unit if entry else "bytes"
+    if name in _BY_NAME:
+        return _BY_NAME[name].unit
+    return "seconds" if name.endswith("_s") else None

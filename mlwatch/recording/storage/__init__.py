@@ -1,0 +1,1 @@
+"""The bytes of the file: its blocks, and the summaries through which old points are read."""

@@ -1,0 +1,78 @@
+"""An append-only file whose newest bytes may still be waiting for room on the disk."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from pathlib import Path
+
+from mlwatch.recording.storage.blocks import Kind, pack_block
+
+
+class Log:
+    """Owns `descriptor`, which stays open for as long as anything can read from it.
+
+    One thread appends and drains while any others read. The lock is never held over a system call.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        weakref.finalize(self, os.close, descriptor)
+        self.descriptor = descriptor
+        self.size = os.fstat(descriptor).st_size
+        self._on_disk = self.size
+        self._backlog = bytearray()
+        self._lock = threading.Lock()
+        self._seeking = threading.Lock()  # for Windows, which has no pread and no pwrite
+
+    @classmethod
+    def open(cls, path: Path, flags: int) -> Log:
+        return cls(os.open(path, flags | getattr(os, "O_BINARY", 0)))
+
+    @property
+    def backlog_bytes(self) -> int:
+        return len(self._backlog)
+
+    def append(self, data: bytes) -> int:
+        with self._lock:
+            offset = self.size
+            self._backlog += data
+            self.size += len(data)
+        return offset
+
+    def append_block(self, kind: Kind, payload: bytes) -> int:
+        return self.append(pack_block(kind, payload))
+
+    def drain(self) -> None:
+        """After an OSError, the next call goes on from the very byte where this one stopped."""
+        while self._backlog:
+            written = self._write_at(self._on_disk, self._backlog[: 2**20])
+            with self._lock:
+                del self._backlog[:written]
+                self._on_disk += written
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Short where the disk fails, which callers see as damage."""
+        with self._lock:
+            on_disk = self._on_disk
+            waiting = self._backlog[max(offset - on_disk, 0) : max(offset + size - on_disk, 0)]
+        if offset >= on_disk:
+            return bytes(waiting)
+        try:
+            return self._read_at(offset, min(size, on_disk - offset)) + waiting
+        except OSError:
+            return b""
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        if hasattr(os, "pread"):
+            return os.pread(self.descriptor, size, offset)
+        with self._seeking:
+            os.lseek(self.descriptor, offset, os.SEEK_SET)
+            return os.read(self.descriptor, size)
+
+    def _write_at(self, offset: int, data: bytearray) -> int:
+        if hasattr(os, "pwrite"):
+            return os.pwrite(self.descriptor, data, offset)
+        with self._seeking:
+            os.lseek(self.descriptor, offset, os.SEEK_SET)
+            return os.write(self.descriptor, data)

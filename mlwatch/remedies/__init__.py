@@ -1,0 +1,22 @@
+"""The remedies. Each is one module with a SPEC, and no other code of the monitor names it."""
+
+from __future__ import annotations
+
+from mlwatch.remedies import chunk, clear_session, compile_step, release_tapes, reuse_ops, trim
+from mlwatch.remedies.spec import Options, Preview, Remedy, Spec
+
+__all__ = ["REMEDIES", "Options", "Preview", "Remedy", "Spec", "remedy_title", "remedy_treating"]
+
+REMEDIES: dict[str, Spec] = {
+    module.SPEC.words.name: module.SPEC
+    for module in (clear_session, chunk, reuse_ops, release_tapes, compile_step, trim)
+}
+
+
+def remedy_treating(cause: str) -> str | None:
+    return next((name for name, spec in REMEDIES.items() if cause in spec.treats), None)
+
+
+def remedy_title(name: str) -> str:
+    """A recording from a later release may name one that this release lacks."""
+    return REMEDIES[name].words.title if name in REMEDIES else name

@@ -1,0 +1,42 @@
+"""Lower a peak, by working in pieces and recomputing."""
+
+from mlwatch.remedies.spec import Remedy, Spec, Variant
+
+SPEC = Spec(
+    words=Remedy(
+        name="chunk",
+        title="Chunked recomputation",
+        change="Computes large Jacobians and batched products in pieces, and recomputes "
+        "large activations during the backward pass.",
+        safety="checked",
+        rests_on="It checks its work as it runs. Recomputation replays the recorded "
+        "operators, and never runs the job's Python again.",
+        risk="Steps can take longer. Jacobians and products are summed in another order, so "
+        "they agree to rounding rather than bit for bit.",
+        edit="Have the line that makes the peak work on a part of the batch at a time.",
+        options=("target", "budget"),
+    ),
+    treats=("whole-jacobian", "expanded-product", "low-headroom"),
+    by_framework={
+        "torch": Variant(
+            change="Computes products with an expanded operand without expanding it, and "
+            "recomputes large activations during the backward pass.",
+            risk="Steps can take longer. Products are summed in another order, so they agree to "
+            "rounding rather than bit for bit.",
+            edit="Run the largest blocks under torch.utils.checkpoint, and multiply by a tensor "
+            "itself rather than by an expanded view of it.",
+        ),
+        "tensorflow": Variant(
+            change="Computes large eager Jacobians a few columns at a time.",
+            safety="lossless",
+            rests_on="Each piece is a gradient from the job's own tape, and none of its Python "
+            "runs again.",
+            risk="Steps can take longer. Jacobians agree to rounding rather than bit for bit.",
+            edit="Make the tape persistent, and pass parallel_iterations to its Jacobian.",
+        ),
+    },
+    option_help={"budget": "working memory"},
+    activity="jacobian",
+    needs_steps=False,
+    has_button=True,
+)

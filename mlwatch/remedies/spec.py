@@ -1,0 +1,101 @@
+"""All that the monitor knows of a remedy. The work itself is done by the probe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import msgspec
+
+from mlwatch.recording import Recording
+from mlwatch.recording.records import Holder, Site
+from mlwatch.source import Program
+
+# `lossless`: by construction. `checked`: against the job's own path or its source.
+Safety = Literal["lossless", "checked", "unchecked"]
+Cycle = Literal["steps", "models"]
+
+
+class Remedy(msgspec.Struct, frozen=True, kw_only=True):
+    """As the user is told of it."""
+
+    name: str
+    title: str
+    change: str
+    risk: str
+    edit: str  # the change to the source that makes it permanent, in words
+    options: tuple[str, ...] = ()  # the fields of Options that it reads
+    safety: Safety = "unchecked"
+    rests_on: str = ""  # why the job's results stay as they would have been
+
+    @property
+    def assurance(self) -> str:
+        return f"{self.safety.capitalize()}. {self.rests_on}"
+
+
+class Variant(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The fields of a Remedy that read differently in some jobs."""
+
+    change: str | None = None
+    risk: str | None = None
+    edit: str | None = None
+    safety: Safety | None = None
+    rests_on: str | None = None
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    target: str | None = None
+    budget: int | None = None
+    once: bool = False
+    force: bool = False
+
+
+class Preview(msgspec.Struct, frozen=True, kw_only=True):
+    """What applying would do to this job. `refusal` says why it would be refused."""
+
+    remedy: Remedy
+    target: str | None = None
+    site: Site | None = None  # where the edit belongs
+    source: str | None = None
+    refusal: str | None = None
+
+
+class Inspected(Protocol):
+    """What a planner may ask of one process."""
+
+    @property
+    def recording(self) -> Recording: ...
+    def take_census(self) -> None: ...
+    def read_source(self) -> Program: ...
+
+
+@dataclass(frozen=True)
+class Plan:
+    holders: list[Holder] = field(default_factory=list)
+    checked: list[Holder] = field(default_factory=list)  # shown safe to act on, from the source
+    site: Site | None = None
+    refusal: str | None = None
+
+
+class Planner(Protocol):
+    """For a remedy that acts on holders, which only the monitor can choose."""
+
+    def find_holders(self, process: Inspected, options: Options) -> list[Holder]:
+        """Takes one look. It is called again for a while, if it finds none."""
+
+    def plan(self, process: Inspected, holders: list[Holder], options: Options) -> Plan: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    words: Remedy  # for a job of either framework, or of both
+    treats: tuple[str, ...]  # kinds of finding, or their narrower causes
+    by_framework: Mapping[str, Variant] = field(default_factory=dict)
+    forced: Variant | None = None
+    option_help: Mapping[str, str] = field(default_factory=dict)
+    planner: Planner | None = None
+    activity: str | None = None  # what the line does that it acts on
+    needs_steps: bool = True  # without, it can be in force before the first step
+    repeats_between: Cycle = "steps"
+    has_button: bool = False  # in the window's header

@@ -1,0 +1,112 @@
+"""Wait for enough whole steps or models on each side of a remedy, and measure them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.records import Measurement, RemedyEvent
+from mlwatch.remedies.spec import Cycle
+from mlwatch.repair import cycles, effect
+from mlwatch.repair.cycles import ENOUGH, SETTLE_S, Stretch
+from mlwatch.units import format_seconds
+
+SHORTEST_BEFORE_S, USUAL_BEFORE_S = 1.0, 15.0
+# Each side may take this many times the time asked for, and at least this long.
+MOST_TIMES, LEAST_LIMIT_S = 12, 120.0
+# This part of the limit is given to a job that has not shown a single cycle.
+SHARE_WITH_NO_CYCLE = 0.5
+POLL_S = 0.1
+Progress = Callable[[str], None]
+
+
+def _say_nothing(text: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Pacing:
+    """How long applying may take. `urgent`: at once, with whatever has been seen so far."""
+
+    measure_s: float | None = None
+    cancel: threading.Event = field(default_factory=threading.Event)
+    progress: Progress = _say_nothing
+    urgent: bool = False
+
+    @property
+    def limit_s(self) -> float:
+        return max(MOST_TIMES * (self.measure_s or 0), LEAST_LIMIT_S)
+
+    def quietly(self) -> Pacing:
+        return replace(self, progress=_say_nothing)
+
+
+class Measuring:
+    """Of one process. `focus` has the probe sample closely, so that it misses no brief peak."""
+
+    def __init__(self, journal: Journal, over: threading.Event, focus: Callable[[], None]) -> None:
+        self._now, self._recording = journal.now, journal.recording
+        self._over, self._focus = over, focus
+        self._watched_since = journal.now()
+
+    def before(self, unit: Cycle, pacing: Pacing) -> Measurement:
+        since = max([self._watched_since, *self._changes()])
+        length_s = max(pacing.measure_s or 0, USUAL_BEFORE_S)
+
+        def find() -> Stretch:
+            now = self._now()
+            earliest = max(since, now - pacing.limit_s)
+            return cycles.latest(cycles.series_of(self._recording, unit), now, length_s, earliest)
+
+        if pacing.measure_s and not pacing.urgent:
+            self._await(find, unit, pacing, since + pacing.measure_s, "Measuring the job as it is")
+        elif not pacing.urgent:
+            pacing.cancel.wait(self._watched_since + SHORTEST_BEFORE_S - self._now())
+        return self._measure(find(), unit)
+
+    def after(self, unit: Cycle, pacing: Pacing, has_ended: Callable[[], object]) -> Measurement:
+        """To be called as the remedy comes into force."""
+        changed_at = self._now()
+
+        def find() -> Stretch:
+            series = cycles.series_of(self._recording, unit)
+            return cycles.after_change(series, unit, changed_at, self._now())
+
+        not_before = changed_at + SETTLE_S + (pacing.measure_s or 0)
+        self._await(find, unit, pacing, not_before, "In force. Measuring the effect", has_ended)
+        return self._measure(find(), unit)
+
+    def _changes(self) -> list[float]:
+        events = self._recording.records(RemedyEvent)
+        return [e.t for e in events if e.state in ("applied", "undone") and e.after is None]
+
+    def _measure(self, stretch: Stretch, unit: Cycle) -> Measurement:
+        return effect.measure(self._recording, stretch.start, stretch.end, **{unit: stretch.cycles})
+
+    def _await(
+        self,
+        find: Callable[[], Stretch],
+        unit: Cycle,
+        pacing: Pacing,
+        not_before: float,
+        doing: str,
+        is_pointless: Callable[[], object] = lambda: False,
+    ) -> None:
+        deadline, told = self._now() + pacing.limit_s, ""
+        silent_until = self._watched_since + SHARE_WITH_NO_CYCLE * pacing.limit_s
+        while not (self._over.is_set() or is_pointless()):
+            now, count = self._now(), min(find().cycles, ENOUGH)
+            is_silent = now > silent_until and not len(cycles.series_of(self._recording, unit))
+            if now >= not_before and (count == ENOUGH or is_silent or now > deadline):
+                return
+            if now < not_before:
+                text = f"{doing} for {format_seconds(pacing.measure_s or 0)}"
+            else:
+                text = f"{doing}: {count} of {ENOUGH} whole {unit} so far"
+            if text != told:
+                self._focus()
+                pacing.progress(told := text)
+            if pacing.cancel.wait(POLL_S):
+                return

@@ -1,1 +1,0 @@
-"""Measurements from outside the job, which need no probe."""

@@ -1,0 +1,140 @@
+"""What the window and the terminal need of a job, whether it is here or on another machine."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from mlwatch.diagnosis import Diagnosis, LiveDiagnosis, diagnose
+from mlwatch.errors import AttachError
+from mlwatch.recording import RecordingWriter, library
+from mlwatch.recording.records import End, RemedyEvent
+from mlwatch.remedies import Options, Preview
+from mlwatch.session.threads import Threads
+
+PRUNE_S = 600.0
+DIAGNOSE_S = 1.0
+DIAGNOSIS_CPU_SHARE = 0.015
+YOUNG_S = 30.0
+JOIN_S = 2.0
+
+
+class Session(ABC):
+    """Diagnoses a recording while a subclass fills it. Any thread may call any public method."""
+
+    failure: AttachError | None = None  # why watching ended before the job or the user ended it
+
+    def __init__(self, writer: RecordingWriter, notice: Callable[[str], None]) -> None:
+        self.recording = writer.recording
+        self.diagnosis = Diagnosis(state="looking", verdict="Still looking")
+        self._writer, self._notice = writer, notice
+        self._live_diagnosis = LiveDiagnosis(self.recording)
+        self._threads = Threads(notice)
+        self._stop, self._ended = self._threads.stop, threading.Event()
+
+    def _start(self) -> None:
+        """For a subclass, once it is ready to follow the job."""
+        self._threads.repeat("old recordings", self._prune)
+        self._threads.repeat("the diagnosis", self._diagnose)
+        threading.Thread(target=self._run, name="mlwatch session", daemon=True).start()
+
+    def _run(self) -> None:
+        try:
+            self._follow_job()
+        finally:
+            self._stop.set()
+            self._threads.join(time.monotonic() + JOIN_S)
+            try:
+                self._leave_job()
+                self._guarded(self._diagnose_last)
+            finally:
+                self._writer.close()
+                self._ended.set()
+
+    def _prune(self) -> float:
+        library.prune()
+        return PRUNE_S
+
+    def _guarded(self, diagnosing: Callable[[], None]) -> None:
+        """What cannot be judged now may be judged a second later, so a failure ends nothing."""
+        try:
+            diagnosing()
+        except Exception as error:
+            self._notice(f"The diagnosis failed: {error!r}")
+
+    def _update_diagnosis(self) -> None:
+        diagnosis = self._live_diagnosis.update()
+        if not self._stop.is_set():  # or it could replace the last one
+            self.diagnosis = diagnosis
+
+    def _diagnose_last(self) -> None:
+        self.diagnosis = diagnose(self.recording)
+
+    def _diagnose(self) -> float:
+        started = time.thread_time()
+        self._guarded(self._update_diagnosis)
+        main, processes = self.recording.main, self.recording.processes()
+        # While a job is young, every second of delay shows.
+        share = DIAGNOSIS_CPU_SHARE * (4 if main.duration_s - main.start_s < YOUNG_S else 1)
+        share *= math.sqrt(len([each for each in processes if not each.latest(End)]) or 1)
+        return max(DIAGNOSE_S, (time.thread_time() - started) / share)
+
+    @property
+    def ended(self) -> bool:
+        return self._ended.is_set()
+
+    @property
+    def write_problem(self) -> str | None:
+        return self._writer.problem
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._ended.wait(timeout)
+
+    def close(self) -> None:
+        """Stop watching. The job runs on, and remedies stay in force."""
+        self._stop.set()
+        self._ended.wait()
+
+    @abstractmethod
+    def _follow_job(self) -> None:
+        """Returns when the job has ended, or soon after `_stop` is set."""
+
+    def _leave_job(self) -> None:  # noqa: B027
+        """Record the last of the job. The session's threads have stopped."""
+
+    @property
+    @abstractmethod
+    def in_force(self) -> dict[str, str]:
+        """What each remedy that is in force says of itself."""
+
+    @abstractmethod
+    def wait_for_probe(self) -> AttachError | None:
+        """Why the first attempt to get in failed, if it did, in any of the job's processes."""
+
+    @abstractmethod
+    def note(self, text: str) -> None: ...
+
+    @abstractmethod
+    def request_census(self) -> None: ...
+
+    @abstractmethod
+    def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview: ...
+
+    @abstractmethod
+    def undo(self, remedy: str) -> RemedyEvent: ...
+
+    @abstractmethod
+    def apply(
+        self,
+        remedy: str,
+        options: Options,
+        measure_s: float | None = None,
+        cancel: threading.Event | None = None,
+        progress: Callable[[str], None] | None = None,
+        *,
+        this_machine: bool = False,
+    ) -> RemedyEvent:
+        """To all of the job's ranks, or to none. `this_machine` leaves out those on others."""

@@ -1,0 +1,177 @@
+"""Notice that the job has ended, and find out how."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import signal
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from mlwatch.recording.records import End, Site
+from mlwatch.system.cgroup import MemoryCgroup
+
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8  # Linux 6.15
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
+_ALLOCATION = re.compile(r"allocate (\d{1,19}(?:\.\d+)?) ?(bytes|[KMGTPE]iB)")
+_TENSORFLOW_OOM = re.compile(
+    r"OOM when allocating tensor with shape ?\[([\d,]+)\] and type (\w+).*"
+)
+_ITEM_BITS = {"bool": 8, "half": 16, "float": 32, "double": 64}  # the other names hold the number
+
+
+class ExitReport(msgspec.Struct):
+    """What the probe says when the interpreter exits by itself."""
+
+    exception: str | None = None
+    stack: list[Site] = []
+    out_of_memory: bool = False
+
+
+def _failed_allocation(text: str) -> int | None:
+    if match := _TENSORFLOW_OOM.search(text):
+        number = re.search(r"\d+", match[2])
+        bits = int(number[0]) if number else _ITEM_BITS.get(match[2])
+        size = bits and math.prod(map(int, re.findall(r"\d+", match[1]))) * bits // 8
+        return size if size and size < 2**63 else None
+    match = _ALLOCATION.search(text)
+    size = int(float(match[1]) * 1024 ** "bKMGTPE".index(match[2][0])) if match else None
+    return size if size and size < 2**63 else None
+
+
+def _gist(exception: str) -> str:
+    if match := _TENSORFLOW_OOM.search(exception):
+        return f"{exception.partition(':')[0]}: {match[0]}"
+    return exception.splitlines()[0]
+
+
+class Ending:
+    def __init__(
+        self,
+        process: psutil.Process,
+        child: subprocess.Popen[bytes] | None,
+        cgroup: MemoryCgroup,
+        subject: str = "The job",
+    ) -> None:
+        self._subject = subject
+        self.exit_report: ExitReport | None = None
+        self._process, self._cgroup = process, cgroup
+        self._child = child if child and child.pid == process.pid else None
+        self._oom_kills, self._counted_at = cgroup.oom_kills(), time.monotonic()
+        self._earlier_oom_kills = self._oom_kills
+        self._status: int | None = None
+        self._pidfd: int | None = None
+        with contextlib.suppress(OSError, AttributeError):
+            self._pidfd = os.pidfd_open(process.pid)
+
+    def close(self) -> None:
+        if self._pidfd is not None:
+            os.close(self._pidfd)
+            self._pidfd = None
+
+    def has_happened(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            running = self._process.is_running()
+            if running and self._process.status() != psutil.STATUS_ZOMBIE:
+                self._refresh_oom_kills()
+                return False
+            if running:
+                self._status = self._zombie_status()
+        return True
+
+    def _refresh_oom_kills(self) -> None:
+        """Only a kill of the last moments can be the job's. A large job takes a while to die."""
+        if time.monotonic() - self._counted_at > 5:
+            self._earlier_oom_kills, self._oom_kills = self._oom_kills, self._cgroup.oom_kills()
+            self._counted_at = time.monotonic()
+
+    def _zombie_status(self) -> int | None:
+        try:
+            status = int(Path(f"/proc/{self._process.pid}/stat").read_text().split()[-1])
+        except (OSError, ValueError):
+            return None
+        # The kernel shows 0 to those who may not know, so only root can trust a 0.
+        return status if status or (hasattr(os, "geteuid") and os.geteuid() == 0) else None
+
+    def _reaped_status(self) -> int | None:
+        if self._pidfd is None:
+            return None
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            info = fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+            mask, status = struct.unpack("Q52xi", info)
+            return int(status) if mask & _PIDFD_INFO_EXIT else None
+        return None
+
+    def _exit_code(self) -> int | None:
+        """Negative for a signal."""
+        if self._child:
+            return self._child.wait()
+        status = self._reaped_status() if self._status is None else self._status
+        return None if status is None else os.waitstatus_to_exitcode(status)
+
+    def describe(self, t: float) -> End:
+        code, exit_report = self._exit_code(), self.exit_report
+        if (
+            exit_report
+            and exit_report.exception
+            and exit_report.exception.startswith("KeyboardInterrupt")
+        ):
+            detail = f"{self._subject} was interrupted, as by Ctrl-C."
+            return End(
+                t=t,
+                how="killed",
+                signal=signal.SIGINT.value,
+                detail=detail,
+                stack=exit_report.stack,
+            )
+        # A library may have left an exception that it handled where the interpreter puts its own.
+        if exit_report and exit_report.exception and code != 0:
+            return End(
+                t=t,
+                how="out-of-memory" if exit_report.out_of_memory else "crashed",
+                detail=f"{self._subject} raised {_gist(exit_report.exception)}",
+                exit_code=code if code is not None and code >= 0 else None,
+                signal=-code if code is not None and code < 0 else None,
+                exception=exit_report.exception,
+                stack=exit_report.stack,
+                failed_allocation=_failed_allocation(exit_report.exception),
+            )
+        if code is None and exit_report:
+            return End(
+                t=t, how="exited", detail=f"{self._subject} exited; its exit code is not known."
+            )
+        if code is None:
+            return End(
+                t=t, how="gone", detail=f"{self._subject} ended, and the system did not say how."
+            )
+        if code >= 0:
+            return End(
+                t=t,
+                how="exited",
+                exit_code=code,
+                detail=f"{self._subject} exited with code {code}.",
+            )
+        return self._signalled(t, -code)
+
+    def _signalled(self, t: float, number: int) -> End:
+        name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+        before, now = self._earlier_oom_kills, self._cgroup.oom_kills()
+        if name == "SIGKILL" and before is not None and now is not None and now > before:
+            detail = f"The kernel killed {self._subject.lower()} for lack of memory."
+            return End(t=t, how="out-of-memory", signal=number, detail=detail)
+        if name in _CRASHES:
+            return End(
+                t=t, how="crashed", signal=number, detail=f"{self._subject} crashed with {name}."
+            )
+        return End(
+            t=t, how="killed", signal=number, detail=f"{self._subject} was killed by {name}."
+        )

@@ -1,0 +1,121 @@
+"""Turn the probe's messages into the recording. The job is not trusted to send them well formed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+
+from mlwatch.attach import Link
+from mlwatch.probes.wire import Message
+from mlwatch.recording import names
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.records import (
+    Activity,
+    Census,
+    Clock,
+    Gpu,
+    Note,
+    Notice,
+    Profile,
+    RemedyEvent,
+    Runtime,
+    Trace,
+)
+from mlwatch.recording.storage.codec import storable
+from mlwatch.session.local.ending import Ending, ExitReport
+from mlwatch.system.gpu_identity import CudaDevice
+
+MAX_SERIES = 256
+_FromProbe = Runtime | Clock | Census | Activity | Profile | Trace | RemedyEvent | Note | Notice
+
+
+class Intake:
+    def __init__(
+        self, journal: Journal, ending: Ending, on_gpu: Callable[[Gpu, CudaDevice], str]
+    ) -> None:
+        """`on_gpu` gives the key under which the device's series belong."""
+        self._gpu_keys: dict[str, str] = {}
+        self.in_force: dict[str, str] = {}
+        self._journal, self._ending, self._on_gpu = journal, ending, on_gpu
+
+    def expects_more(self) -> bool:
+        return self._ending.exit_report is None
+
+    def listen_to(self, link: Link, worker: int | None = None) -> None:
+        shift = link.clock_offset - self._journal.origin
+
+        def on_message(message: Message) -> None:
+            try:
+                if worker is None or message["type"] == "Census":
+                    self._take(message, shift, worker)
+            except (msgspec.ValidationError, LookupError, TypeError, ValueError, OverflowError):
+                self._journal.notice_once("The probe sent a message that could not be read.")
+
+        link.on_message = on_message
+
+    def _take(self, message: Message, shift: float, worker: int | None) -> None:
+        match message["type"]:
+            case "steps":
+                times, durations = np.array(message["steps"], float).reshape(-1, 2).T
+                self._add_points(names.STEP, times + shift, durations)
+            case "points":
+                for name, t, value in message["points"]:
+                    moment = np.array([round(t + shift, 3)])
+                    self._add_points(
+                        self._own_name(storable(str(name))), moment, np.array([float(value)])
+                    )
+            case "Gpu":
+                gpu = msgspec.convert(message, Gpu)
+                self._gpu_keys[gpu.key] = self._on_gpu(gpu, msgspec.convert(message, CudaDevice))
+            case "dropped":
+                text = (
+                    f"{int(message['count'])} messages or steps were dropped: mlwatch fell behind."
+                )
+                self._journal.add(Notice(t=self._journal.now(), text=text))
+            case "in_force":
+                self.in_force = msgspec.convert(message["remedies"], dict[str, str])
+            case "farewell":
+                self._ending.exit_report = msgspec.convert(message, ExitReport)
+            case _:
+                t = min(max(message["t"] + shift, 0.0), self._journal.now())
+                self._add(msgspec.convert(message | {"t": t, "worker": worker}, _FromProbe))
+
+    def _own_name(self, name: str) -> str:
+        kind, _, rest = name.partition("/")
+        key, _, figure = rest.rpartition("/")
+        if names.split(name)[0] is not None:
+            raise ValueError("a series of another process")
+        return f"gpu/{self._gpu_keys.get(key, key)}/{figure}" if kind == "gpu" else name
+
+    def _add_points(self, name: str, times: np.ndarray, values: np.ndarray) -> None:
+        recording = self._journal.recording
+        last = recording.series(name).last
+        if len(times) and (last or self._series_count() < MAX_SERIES):
+            # Two threads of the job may tick at once, and arrive in either order.
+            times = np.clip(times, last[0] if last else 0.0, None)
+            self._journal.points(name, np.maximum.accumulate(times), values)
+
+    def _series_count(self) -> int:
+        return sum(names.split(name)[0] is None for name in self._journal.recording.names())
+
+    def _add(self, record: _FromProbe) -> None:
+        self._journal.add(record)
+        if isinstance(record, RemedyEvent) and record.state == "failed":
+            self.in_force = {k: v for k, v in self.in_force.items() if k != record.remedy}
+        if isinstance(record, Census) and record.worker is None:
+            self._add_counts(record)
+
+    def _add_counts(self, census: Census) -> None:
+        roots = [holder for holder in census.holders if holder.parent is None]
+        counts = {
+            # A tensor that has a history has at least its own node.
+            names.AUTOGRAD_NODES: sum(max(h.graph_nodes, h.graph_tensors) for h in roots),
+            names.MODELS: sum(holder.models for holder in roots),
+        }
+        for name, count in counts.items():
+            # Every job has one model, so only a second is worth a series.
+            least = 2 if name == names.MODELS else 1
+            if count >= least or len(self._journal.recording.series(name)):
+                self._add_points(name, np.array([census.t]), np.array([float(count)]))

@@ -1,0 +1,154 @@
+"""Cheap always, deep on suspicion: decides when the probe takes a closer look."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import Counter
+
+import psutil
+
+from mlwatch.attach import Link, LinkClosed, ProbeError, connect
+from mlwatch.attach.sources import Sources
+from mlwatch.diagnosis.growers import LEAST_CENSUSES
+from mlwatch.diagnosis.leads import Leads
+from mlwatch.errors import AttachError
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.records import Blame, Census, Children, Profile, Site
+from mlwatch.session.local.intake import Intake
+from mlwatch.source import stores_into
+
+FIRST_CENSUS_S = 0.7
+EARLY_S, EARLY_INTERVAL_S = 25.0, 3.0
+BURST_S, BURST_INTERVAL_S = 25.0, 1.5
+SUSPICIOUS_INTERVAL_S, QUIET_INTERVAL_S = 10.0, 60.0
+# Shares of one core that censuses may take from the job.
+BURST_SHARE, EARLY_SHARE, SUSPICIOUS_SHARE, QUIET_SHARE = 0.025, 0.002, 0.005, 0.001
+# Growth can be told only from several, so these come early whatever they cost, up to a burst's.
+LEAST_EARLY = 4
+# On suspicion, until there are enough to name a holder at all.
+URGENT_SHARE = 0.04
+CENSUS_TIMEOUT_S = 60.0
+FOCUS_S = 6.0
+FIRST_REPEAT_S = 20.0
+
+
+class Investigator:
+    """Runs on one thread. Others only set `leads`, and call `request_census` and `cite`."""
+
+    def __init__(self, journal: Journal, intake: Intake, sources: Sources) -> None:
+        self.leads = Leads()
+        self.running_count = 1  # ranks in lockstep, which all wait for each one's census
+        self._journal, self._intake, self._sources = journal, intake, sources
+        self._wanted = threading.Event()
+        self._census_at: float | None = None
+        self._burst_until = self._early_until = 0.0
+        self._taken = 0
+        self._repeats: dict[str, tuple[float, float]] = {}
+        self._blamed: set[tuple[str, str]] = set()
+        self._worker: tuple[int, Link] | None = None
+        self._refused_workers: set[int] = set()
+
+    def request_census(self) -> None:
+        self._wanted.set()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker[1].close()
+
+    def turn(self, link: Link, stop: threading.Event) -> None:
+        now, leads = self._journal.now(), self.leads
+        if self._census_at is None:
+            self._census_at, self._early_until = now + FIRST_CENSUS_S, now + EARLY_S
+        if leads.suspicious and self._is_due("burst", now, first_repeat_s=10 * BURST_S):
+            self._census_at, self._burst_until = now, now + BURST_S
+        if leads.peaks and self._is_due("focus", now):
+            link.send("focus", seconds=FOCUS_S)
+        for what, device in leads.traces:
+            if self._is_due(f"{what} {device}", now):
+                link.send("trace", what=what, device=device)
+        self.cite(link, leads)
+        if now >= self._census_at or self._wanted.is_set():
+            self._wanted.clear()
+            self._take_censuses(link, leads, stop)
+
+    def _is_due(self, what: str, now: float, first_repeat_s: float = FIRST_REPEAT_S) -> bool:
+        """Each repeat of a close look waits three times as long as the last, up to an hour."""
+        due, wait = self._repeats.get(what, (0.0, first_repeat_s))
+        if now >= due:
+            self._repeats[what] = now + wait, min(3 * wait, 3600)
+        return now >= due
+
+    def _take_censuses(self, link: Link, leads: Leads, stop: threading.Event) -> None:
+        started = self._journal.now()
+        link.ask("census", CENSUS_TIMEOUT_S, libraries=leads.unexplained)
+        if leads.workers:
+            self._census_of_worker(stop)
+        cost = sum(census.cpu_s for census in self._journal.recording.records(Census, started))
+        self._taken += 1
+        self._census_at = started + self._interval_s(started, cost * self.running_count, leads)
+
+    def _interval_s(self, now: float, cost_s: float, leads: Leads) -> float:
+        if now < self._burst_until:
+            share = URGENT_SHARE if self._taken < LEAST_CENSUSES else BURST_SHARE
+            return max(BURST_INTERVAL_S, cost_s / share)
+        if self._taken < LEAST_EARLY:
+            return max(EARLY_INTERVAL_S, cost_s / BURST_SHARE)
+        if leads.suspicious:
+            return max(SUSPICIOUS_INTERVAL_S, cost_s / SUSPICIOUS_SHARE)
+        if now < self._early_until:
+            return max(EARLY_INTERVAL_S, cost_s / EARLY_SHARE)
+        return max(QUIET_INTERVAL_S, cost_s / QUIET_SHARE)
+
+    def _census_of_worker(self, stop: threading.Event) -> None:
+        """One worker stands for all, since they run the same code."""
+        children = self._journal.recording.latest(Children)
+        if (self._worker is None or self._worker[1].closed.is_set()) and children:
+            self._worker = None
+            sizes = {p: s for p, s in children.private.items() if p not in self._refused_workers}
+            if sizes:
+                self._enter_worker(max(sizes, key=lambda pid: sizes[pid]), stop)
+        if self._worker:
+            with contextlib.suppress(LinkClosed, ProbeError, TimeoutError):
+                self._worker[1].ask("census")
+
+    def _enter_worker(self, pid: int, stop: threading.Event) -> None:
+        try:
+            process, job = psutil.Process(pid), self._journal.recording.header.pid
+            # The number is some seconds old, and another process may have it by now.
+            if process.exe() != psutil.Process(job).exe() or job not in _ancestors(process):
+                raise psutil.NoSuchProcess(pid)
+            link = connect(process, stop=stop)
+        except psutil.Error:
+            self._refused_workers.add(pid)
+        except AttachError as error:
+            self._refused_workers.add(pid)
+            self._journal.notice_once(f"Cannot look inside a worker. {error.message}")
+        else:
+            self._intake.listen_to(link, worker=pid)
+            link.send("watch", passive=True)
+            self._worker = pid, link
+
+    def cite(self, link: Link, leads: Leads) -> None:
+        """Record the lines that fill each suspect holder, and the source around each line."""
+        self._sources.keep(link, leads.sites)
+        for holder in leads.holders:
+            if holder.key not in self._blamed:
+                sites = stores_into(self._sources.program(link), holder, self._running())
+                self._blamed.add(holder.key)
+                self._sources.keep(link, sites)
+                blame = Blame(
+                    t=self._journal.now(), scope=holder.scope, path=holder.path, sites=sites
+                )
+                self._journal.add(blame)
+
+    def _running(self) -> Counter[Site]:
+        seen: Counter[Site] = Counter()
+        for profile in self._journal.recording.records(Profile, self._journal.now() - 600):
+            seen.update({row.site: row.samples for row in profile.rows if row.site})
+            seen.update(profile.stack)
+        return seen
+
+
+def _ancestors(process: psutil.Process) -> list[int]:
+    return [parent.pid for parent in process.parents()]

@@ -1,0 +1,115 @@
+"""One process of the job: its samplers, its probe and its end."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Callable
+
+import psutil
+
+from mlwatch.attach import LinkClosed, ProbeError
+from mlwatch.attach.sources import Sources
+from mlwatch.diagnosis.leads import Leads
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.records import End
+from mlwatch.repair.process import ProcessRepairs
+from mlwatch.session.local.connection import Connection
+from mlwatch.session.local.ending import Ending
+from mlwatch.session.local.intake import Intake
+from mlwatch.session.local.investigator import Investigator
+from mlwatch.session.threads import Threads
+from mlwatch.system.cgroup import MemoryCgroup
+from mlwatch.system.gpu import GpuSampler
+from mlwatch.system.host import ChildSampler, RoomSampler, RssSampler
+
+# The ranks share one process's rate of sampling, but none is sampled more times slower than this.
+SLOWEST = 6
+
+
+class WatchedProcess:
+    """A process that is measured from outside alone, as a launcher is."""
+
+    def __init__(
+        self, process: psutil.Process, journal: Journal, child: subprocess.Popen[bytes] | None
+    ) -> None:
+        self.process, self.pid = process, process.pid
+        self.journal, self.recording = journal, journal.recording
+        self.running_count = 1  # the job's processes, this one among them
+        self.is_over = False
+        self._threads = Threads(journal.notice_once)
+        self._cgroup = MemoryCgroup(process.pid)
+        is_one_program = (
+            self.recording.is_program and self.recording is not journal.writer.recording
+        )
+        subject = "The program" if is_one_program else "The job"
+        self._ending = Ending(process, child, self._cgroup, subject)
+        self._repeat("RSS", RssSampler(process, journal).sample)
+
+    def _repeat(self, what: str, work: Callable[[], float]) -> None:
+        self._threads.repeat(what, lambda: work() * min(self.running_count, SLOWEST))
+
+    def has_ended(self) -> bool:
+        self.is_over = self.is_over or self._ending.has_happened()
+        return self.is_over
+
+    def stop(self, leads: Callable[[], Leads]) -> None:
+        self._threads.stop.set()
+
+    def wait_for_end(self, deadline: float) -> End:
+        """Wait for the threads that `stop` has told to finish, and say how watching ended."""
+        self._threads.join(deadline)
+        now = self.journal.now()
+        try:
+            if self.is_over:
+                return self._ending.describe(now)
+            return End(t=now, how="detached", detail="mlwatch left, and the job ran on.")
+        finally:
+            self._ending.close()
+
+
+class ProbedProcess(WatchedProcess):
+    """A Python process, which also gets a probe."""
+
+    def __init__(
+        self,
+        process: psutil.Process,
+        journal: Journal,
+        child: subprocess.Popen[bytes] | None,
+        gpus: GpuSampler,
+        investigate: bool,
+        may_plant: bool = True,
+    ) -> None:
+        super().__init__(process, journal, child)
+        stop, sources = self._threads.stop, Sources(journal)
+        self._gpus, self._own_gpus = gpus, gpus.follow(process, journal)
+        self.intake = Intake(journal, self._ending, self._own_gpus.introduce)
+        self.connection = connection = Connection(process, journal, self.intake, stop)
+        self.investigator = Investigator(journal, self.intake, sources)
+        self.repairs = ProcessRepairs(journal, sources, lambda: connection.link, stop)
+        self.tried_remedies: set[str] = set()  # by --apply and --auto
+        self.children = ChildSampler(journal)
+        turn = self.investigator.turn if investigate else lambda *_: None
+        self._threads.start(
+            "the probe", lambda: connection.run(lambda link: turn(link, stop), may_plant)
+        )
+        self._repeat("free memory", RoomSampler(self._cgroup, journal).sample)
+
+    def has_ended(self) -> bool:
+        if not super().has_ended():
+            self.connection.check_pulse()
+        return self.is_over
+
+    def stop(self, leads: Callable[[], Leads]) -> None:
+        link = self.connection.link
+        if link and self.is_over:
+            link.closed.wait(1)  # its last words may still be on their way
+        elif link and time.monotonic() - link.heard_at < 1:
+            with contextlib.suppress(LinkClosed, ProbeError, TimeoutError):
+                self.investigator.cite(link, leads())
+        super().stop(leads)
+        if link:
+            link.close()
+        self.investigator.close()
+        self._gpus.forget(self._own_gpus)

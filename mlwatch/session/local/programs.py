@@ -1,0 +1,36 @@
+"""Which of a script's Pythons are worth watching. A script may run thousands of tiny ones."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+import psutil
+
+from mlwatch.attach.link import has_probe
+
+LEAST_AGE_S = 0.75
+# One that has none, as under `python -I`, is entered by ptrace: not while it starts or exits.
+LEAST_AGE_WITHOUT_PROBE_S = 3.0
+
+
+class Programs:
+    def __init__(self) -> None:
+        self.waiting: dict[psutil.Process, float] = {}  # with the time that each was first seen
+        self._taken: set[psutil.Process] = set()
+
+    def take_due(self, running: Iterable[psutil.Process]) -> dict[psutil.Process, bool]:
+        """Those to watch from now on, and whether each has its probe. Each is given once."""
+        now = time.monotonic()
+        seen = {each: self.waiting.get(each, now) for each in running if each not in self._taken}
+        found = {}
+        for process, since in seen.items():
+            # The first is waiting for the monitor.
+            is_due = now - since >= LEAST_AGE_S or not self._taken
+            if is_due and has_probe(process):
+                found[process] = True
+            elif now - since >= LEAST_AGE_WITHOUT_PROBE_S:
+                found[process] = False
+        self._taken.update(found)
+        self.waiting = {each: since for each, since in seen.items() if each not in found}
+        return found

@@ -1,0 +1,233 @@
+"""A session that samples a job on this machine, and talks to its probes."""
+
+from __future__ import annotations
+
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from mlwatch.diagnosis import Finding, LiveDiagnosis
+from mlwatch.diagnosis.leads import Leads
+from mlwatch.diagnosis.ranks import process_of
+from mlwatch.diagnosis.spans import is_brief_helper
+from mlwatch.errors import AttachError
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.naming import process_name
+from mlwatch.recording.records import Note, RemedyEvent
+from mlwatch.remedies import Options, Preview
+from mlwatch.repair.measuring import Pacing, Progress
+from mlwatch.repair.transaction import Transaction
+from mlwatch.session.automation import NO_AUTOMATION, Automation
+from mlwatch.session.base import Session
+from mlwatch.session.local import launching
+from mlwatch.session.local.job_processes import NO_RANKS, NO_RANKS_HINT, JobProcesses, find_root
+from mlwatch.session.local.process import ProbedProcess
+from mlwatch.session.opening import check_output, header_for, open_journal
+from mlwatch.views.remedy_text import remedy_for
+
+FLUSH_S = 0.4
+PULSE_S = 0.2
+AUTO_MEASURE_S = 15.0
+RANKS_WAIT_S = 30.0
+
+Group = list[ProbedProcess]  # those that take a remedy together
+
+
+class LocalSession(Session):
+    def __init__(
+        self,
+        process: psutil.Process,
+        journal: Journal,
+        launch: launching.Launch | None = None,
+        automation: Automation = NO_AUTOMATION,
+        investigate: bool = True,
+    ) -> None:
+        super().__init__(journal.writer, journal.notice_once)
+        self.pid, self.child = process.pid, launch.child if launch else None
+        self._journal, self._automation, self._launch = journal, automation, launch
+        self._job = job = JobProcesses(process, journal, launch, investigate)
+        self._threads.repeat("the job's processes", job.look_around)
+        self._threads.repeat("child processes", job.sample_workers)
+        self._threads.repeat("GPUs", job.gpus.sample)
+        self._threads.repeat("the recording", self._flush)
+        if automation:
+            self._threads.repeat("automatic remedies", self._automate)
+        self._start()
+
+    @classmethod
+    def attach(
+        cls,
+        pid: int,
+        output: Path | None = None,
+        overwrite: bool = False,
+        automation: Automation = NO_AUTOMATION,
+        *,
+        investigate: bool = True,
+    ) -> LocalSession:
+        """Returns at once, already sampling from outside. The probe connects in the background."""
+        process = find_root(pid)
+        journal = open_journal(header_for(process), output, overwrite)
+        return cls(process, journal, None, automation, investigate)
+
+    @classmethod
+    def launch(
+        cls,
+        command: list[str],
+        output: Path | None = None,
+        overwrite: bool = False,
+        automation: Automation = NO_AUTOMATION,
+    ) -> LocalSession:
+        if output is not None:
+            check_output(output, overwrite)
+        launch = launching.start(command)
+        journal = open_journal(header_for(launch.process, command), output, overwrite)
+        return cls(launch.process, journal, launch, automation)
+
+    @property
+    def in_force(self) -> dict[str, str]:
+        groups = reversed(self._job.groups())
+        return {name: text for group in groups for name, text in _in_force(group).items()}
+
+    @property
+    def exit_code(self) -> int | None:
+        """That of a launched job that has ended, as a shell would give it."""
+        code = self.child.poll() if self.child else None
+        return 128 - code if code is not None and code < 0 else code
+
+    def wait_for_probe(self) -> AttachError | None:
+        job, deadline = self._job, time.monotonic() + RANKS_WAIT_S
+        job.surveyed.wait()
+        while not job.groups() and time.monotonic() < deadline and not self.wait(PULSE_S):
+            pass
+        processes = [*job.running, *job.finished]
+        if not processes:
+            return AttachError(NO_RANKS, hint=NO_RANKS_HINT)
+        for process in processes:
+            process.connection.settled.wait()
+        lasting = (p for p in processes if not is_brief_helper(p.recording, self.recording))
+        return next(filter(None, (process.connection.error for process in lasting)), None)
+
+    def note(self, text: str) -> None:
+        note = Note(t=self._journal.now(), text=text)
+        for journal in dict.fromkeys([self._journal, *(p.journal for p in self._job.running)]):
+            journal.add(note)
+
+    def request_census(self) -> None:
+        for process in self._job.running:
+            process.investigator.request_census()
+
+    def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
+        if group := self._group_for(remedy):
+            return _transaction(group, remedy, options, this_machine).preview()
+        return Preview(remedy=remedy_for(self.recording.main, remedy, options), refusal=NO_RANKS)
+
+    def apply(
+        self,
+        remedy: str,
+        options: Options,
+        measure_s: float | None = None,
+        cancel: threading.Event | None = None,
+        progress: Progress | None = None,
+        *,
+        this_machine: bool = False,
+    ) -> RemedyEvent:
+        pacing = Pacing(measure_s, cancel or threading.Event(), progress or (lambda text: None))
+        if group := self._group_for(remedy):
+            return _transaction(group, remedy, options, this_machine).apply(pacing)
+        return self._no_ranks(remedy)
+
+    def undo(self, remedy: str) -> RemedyEvent:
+        group = self._group_for(remedy)
+        return _transaction(group, remedy, Options()).undo() if group else self._no_ranks(remedy)
+
+    def _group_for(self, remedy: str) -> Group:
+        """Of programs that run side by side, the one that has the remedy or the need for it."""
+        self._job.surveyed.wait()
+        groups = self._job.groups()
+        having = [group for group in groups if remedy in _in_force(group)]
+        needing = [g for g in groups if any(f.remedy == remedy for f in self._findings_of(g))]
+        return next(iter(having + needing + groups), [])
+
+    def _findings_of(self, group: Group) -> list[Finding]:
+        own = [process.recording for process in group]
+        return [f for f in self.diagnosis.findings if process_of(self.recording, f) in own]
+
+    def _no_ranks(self, remedy: str) -> RemedyEvent:
+        event = RemedyEvent(t=self._journal.now(), remedy=remedy, state="failed", detail=NO_RANKS)
+        self._journal.add(event)
+        return event
+
+    def _flush(self) -> float:
+        self._writer.flush()
+        return FLUSH_S
+
+    def _update_diagnosis(self) -> None:
+        super()._update_diagnosis()
+        leads = self._live_diagnosis.leads()
+        for process in self._job.running:
+            process.investigator.leads = leads.get(process.pid, Leads())
+
+    def _automate(self) -> float:
+        for group in self._job.groups():
+            if all(process.connection.link for process in group):
+                self._automate_group(group)
+        return PULSE_S
+
+    def _automate_group(self, group: Group) -> None:
+        """Each remedy is tried once, and again only for a process that is new."""
+        from_start = self._automation.apply
+        called_for = self._automation.called_for(self._findings_of(group))
+        for name in dict.fromkeys([*from_start, *called_for]):
+            if all(name in process.tried_remedies for process in group):
+                continue
+            # The same command starts the ranks of every machine, so this one's are enough.
+            transaction = _transaction(group, name, Options(), this_machine=name in from_start)
+            if name not in from_start:
+                transaction.apply(Pacing(AUTO_MEASURE_S, urgent=True))
+            elif transaction.why_incomplete() or not all(
+                p.repairs.is_ready_for(name) for p in group
+            ):
+                continue
+            else:
+                transaction.apply(Pacing(urgent=True))
+            for process in group:
+                process.tried_remedies.add(name)
+
+    def _follow_job(self) -> None:
+        while not self._job.has_ended() and not self._stop.wait(PULSE_S):
+            pass
+
+    def _leave_job(self) -> None:
+        try:
+            self._job.leave(self._last_leads)
+        finally:
+            if self._launch:
+                self._launch.withdraw_ticket()
+
+    def _last_leads(self) -> dict[int, Leads]:
+        last, leads = LiveDiagnosis(self.recording), {}
+
+        def find() -> None:
+            last.update()
+            leads.update(last.leads())
+
+        self._guarded(find)
+        return leads
+
+
+def _transaction(
+    group: Group, remedy: str, options: Options, this_machine: bool = False
+) -> Transaction:
+    return Transaction([process.repairs for process in group], remedy, options, this_machine)
+
+
+def _in_force(group: Group) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name in dict.fromkeys(name for process in group for name in process.intake.in_force):
+        texts = {process_name(p.recording): p.intake.in_force.get(name) for p in group}
+        having = {who: text for who, text in texts.items() if text is not None}
+        partly = f"Only in {', '.join(having)}. " if len(having) < len(group) else ""
+        found[name] = partly + next(iter(having.values()), "")
+    return found

@@ -1,0 +1,41 @@
+"""The jobs on another machine."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from mlwatch.errors import MlwatchError
+from mlwatch.session.remote import hosts
+from mlwatch.session.remote.messages import Jobs, ListJobs
+from mlwatch.session.remote.ssh import Route, Tunnel, unexpected
+from mlwatch.system.processes import JobInfo
+
+
+class Lister:
+    """Logs in once, however often it is asked. Any thread may close it while another asks."""
+
+    def __init__(self, route: Route, terminal: Callable[[str], None] | None = None) -> None:
+        self.route, self._terminal = route, terminal
+        self._tunnel: Tunnel | None = None
+        self._closed = threading.Event()
+
+    def jobs(self) -> list[JobInfo]:
+        is_first = self._tunnel is None
+        tunnel = self._tunnel = self._tunnel or Tunnel(self.route, self._terminal)
+        try:
+            answer = tunnel.ask(ListJobs(), self._closed)
+            if not isinstance(answer, Jobs):
+                raise unexpected(self.route.host, answer)
+        except MlwatchError:
+            self._tunnel = None
+            tunnel.close()
+            raise
+        if is_first:
+            hosts.remember(self.route.host, self.route.command)
+        return answer.jobs
+
+    def close(self) -> None:
+        self._closed.set()
+        if tunnel := self._tunnel:
+            tunnel.close()

@@ -1,0 +1,158 @@
+"""What the two ends say to each other: a greeting line, then MessagePack, each after its length.
+
+Fields with defaults, and kinds of record, may be added. Any other change needs a new PROTOCOL.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+import msgspec
+
+from mlwatch import __version__
+from mlwatch.recording.records import Header, RemedyEvent
+from mlwatch.recording.storage.codec import storable
+from mlwatch.remedies import Options, Preview
+from mlwatch.system.processes import JobInfo
+
+T = TypeVar("T")
+
+PROTOCOL = 1
+GREETING = f"\nmlwatch-serve {PROTOCOL} {__version__}\n".encode()
+ANY_GREETING = re.compile(rb"mlwatch-serve (\d{1,9}) ([\w.+!-]{1,40})\n")
+MAX_BYTES = 64 * 2**20
+PULSE_S = 1.0  # each end speaks at least this often
+
+_LENGTH = struct.Struct("<I")
+
+
+class GarbledError(ValueError):
+    """Bytes that no mlwatch would have sent."""
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+    pass
+
+
+class ListJobs(Message, frozen=True, kw_only=True):
+    pass
+
+
+class Jobs(Message, frozen=True, kw_only=True):
+    jobs: list[JobInfo]
+
+
+class Refusal(Message, frozen=True, kw_only=True):
+    message: str
+    hint: str
+    job_is_gone: bool = False
+
+
+class Attached(Message, frozen=True, kw_only=True):
+    """`socket` names the session there, and is where a later connection finds it."""
+
+    header: Header
+    machine: str
+    socket: str
+    path: str
+
+
+class Attach(Message, frozen=True, kw_only=True):
+    """With `earlier`, it resumes that session after `received` messages, or starts another."""
+
+    pid: int
+    grace_s: float
+    apply: tuple[str, ...] = ()
+    auto: bool = False
+    investigate: bool = True
+    require_probe: bool = False
+    earlier: Attached | None = None
+    received: int = 0
+
+
+class Pulse(Message, frozen=True, kw_only=True):
+    received: int
+
+
+class Call(Message, frozen=True, kw_only=True):
+    number: int = 0  # given as it is sent
+    what: Literal["probe", "note", "census", "preview", "apply", "undo"]
+    text: str = ""  # the remedy, or the note
+    options: Options = Options()
+    measure_s: float | None = None
+    this_machine: bool = False
+
+
+class Cancel(Message, frozen=True, kw_only=True):
+    number: int
+
+
+class Leave(Message, frozen=True, kw_only=True):
+    pass
+
+
+class UpToDate(Message, frozen=True, kw_only=True):
+    """The server's pulse. It follows all that was waiting to be sent."""
+
+
+class Counted(Message, frozen=True, kw_only=True):
+    """Kept by the server until a pulse counts it as received, and sent again after a drop."""
+
+
+class Data(Counted, frozen=True, kw_only=True):
+    records: list[msgspec.Raw]
+    points: dict[str, tuple[bytes, bytes]]  # times and values, as little-endian doubles
+    in_force: dict[str, str]
+
+
+class Said(Counted, frozen=True, kw_only=True):
+    number: int
+    text: str
+
+
+class Answer(Counted, frozen=True, kw_only=True):
+    number: int
+    preview: Preview | None = None
+    event: RemedyEvent | None = None
+    refusal: Refusal | None = None
+
+
+class Ended(Counted, frozen=True, kw_only=True):
+    pass
+
+
+FromClient = ListJobs | Attach | Pulse | Call | Cancel | Leave
+FromServer = Jobs | Refusal | Attached | UpToDate | Data | Said | Answer | Ended
+from_client: Callable[[bytes], FromClient] = msgspec.msgpack.Decoder(FromClient).decode
+from_server: Callable[[bytes], FromServer] = msgspec.msgpack.Decoder(FromServer).decode
+
+
+def pack(message: Message) -> bytes:
+    try:
+        body = msgspec.msgpack.encode(message)
+    except UnicodeEncodeError:
+        body = msgspec.msgpack.encode(storable(message))
+    return _LENGTH.pack(len(body)) + body
+
+
+def receive(read: Callable[[int], bytes], decode: Callable[[bytes], T]) -> T:
+    """Reads no byte beyond the message. Raises EOFError where the stream ends."""
+    (length,) = _LENGTH.unpack(_exactly(read, _LENGTH.size))
+    if length > MAX_BYTES:
+        raise GarbledError("a message is too long")
+    try:
+        return decode(_exactly(read, length))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise GarbledError(str(error)[:200]) from error
+
+
+def _exactly(read: Callable[[int], bytes], size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size:
+        if not (piece := read(min(size - len(data), 2**20))):
+            raise EOFError
+        data += piece
+    return bytes(data)

@@ -1,0 +1,93 @@
+"""The job's host memory, its children's, and the room that is left."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+
+import psutil
+
+from mlwatch.recording import names
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.records import Children
+from mlwatch.system import procfs
+from mlwatch.system.cgroup import MemoryCgroup
+
+GLANCE_S = 0.035
+POINT_S = 0.1
+SURROUNDINGS_S = 1.0
+CHILD_LIST_S = 10.0
+# Reading a child's private memory walks its page tables, and holds up its own mmap calls.
+CHILDREN_CPU_SHARE = 0.01
+EARLY_S, EARLY_CPU_SHARE = 25.0, 0.04
+
+
+class RssSampler:
+    """Glances often, for short peaks, and writes a point less often."""
+
+    def __init__(self, process: psutil.Process, journal: Journal) -> None:
+        self._process, self._journal = process, journal
+        self._random = random.Random()
+        self._point_at = self._peak = self._high_water = 0.0
+
+    def sample(self) -> float:
+        """Returns the time until the next call."""
+        memory, now = self._process.memory_info(), self._journal.now()
+        self._peak = max(self._peak, memory.rss)
+        # A process that is ending has no memory map left, which is not a measurement of 0.
+        if memory.rss and now >= self._point_at:
+            self._point_at = max(self._point_at + POINT_S, now)
+            # The kernel's own mark catches a record however brief. It is never reset here.
+            high_water = 1024 * int(procfs.status(self._process.pid).get("VmHWM", "0").split()[0])
+            if high_water > self._high_water > 0:
+                self._peak = max(self._peak, high_water)
+            self._journal.point(names.RSS, memory.rss, now)
+            self._journal.point(names.RSS_PEAK, self._peak, now)
+            self._journal.point(names.RSS_ANON, memory.rss - getattr(memory, "shared", 0), now)
+            if hasattr(memory, "data"):
+                self._journal.point(names.ADDRESS_SPACE, memory.data, now)
+            self._peak, self._high_water = 0, high_water
+        # An uneven interval cannot lock onto the job's own rhythm.
+        return GLANCE_S * self._random.uniform(0.5, 1.5)
+
+
+class RoomSampler:
+    def __init__(self, cgroup: MemoryCgroup, journal: Journal) -> None:
+        self._cgroup, self._journal = cgroup, journal
+
+    def sample(self) -> float:
+        self._journal.point(names.HOST_AVAILABLE, psutil.virtual_memory().available)
+        room = self._cgroup.available()
+        if room is not None:
+            self._journal.point(names.CGROUP_AVAILABLE, room)
+        return SURROUNDINGS_S
+
+
+class ChildSampler:
+    """Private memory alone, so that no page that workers share is counted twice."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._listed: set[int] = set()
+        self._list_at = 0.0
+        self._had_any = False
+
+    def sample(self, children: list[psutil.Process]) -> bool:
+        """Returns whether any could be measured."""
+        private = {}
+        for child in children:
+            with contextlib.suppress(psutil.Error):
+                private[child.pid] = child.memory_full_info().uss
+        now = self._journal.now()
+        if private or self._had_any:
+            self._had_any = True
+            self._journal.point(names.CHILDREN, sum(private.values()))
+            if private.keys() != self._listed or now >= self._list_at:
+                self._listed, self._list_at = set(private), now + CHILD_LIST_S
+                self._journal.add(Children(t=now, private=private))
+        return bool(private)
+
+
+def children_interval(cost_s: float, now: float, found_any: bool) -> float:
+    shortest = SURROUNDINGS_S / 2 if found_any else SURROUNDINGS_S
+    return max(shortest, cost_s / (EARLY_CPU_SHARE if now < EARLY_S else CHILDREN_CPU_SHARE))

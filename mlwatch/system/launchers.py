@@ -1,0 +1,144 @@
+"""Tell from outside what a process is: a launcher, a rank, or neither."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_LIBRARIES = {"torch": b"/libtorch_python", "tensorflow": b"/libtensorflow_framework"}
+_OPTIONS_WITH_A_VALUE = ("-W", "-X", "--check-hash-based-pycs")
+_PYTHON_LAUNCHERS = {
+    *("torchrun", "-m torch.distributed.run", "-m torch.distributed.launch"),
+    *("accelerate", "accelerate-launch", "-m accelerate.commands.launch"),
+    *("deepspeed", "-m deepspeed.launcher.launch", "horovodrun"),
+}
+_SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "fish"}
+_INTERACTIVE = {"-i", "--rcfile", "--init-file"}
+_WRAPPERS = {
+    *("mpirun", "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "orted", "prterun"),
+    *("prted", "slurmstepd", "uv", "timeout", "time", "unshare", "tini", "docker-init"),
+}
+# The variables of a rank's number, of the number of ranks, and of those on this machine.
+_NUMBERINGS = (
+    ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    ("LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""),
+)
+_JOB_NAMES = (
+    *("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE"),
+    *("SLURM_JOB_ID", "SLURM_STEP_ID"),
+)
+_COLLECTIVE_THREADS = (b"pt_gloo_", b"gloo_tcp_", b"pt_nccl_")
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a process's environment says of its place. All ranks of a job have the same `job`."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    local_world_size: int | None = None
+    job: str = ""
+
+
+def script_of(cmdline: list[str]) -> str:
+    words = iter(cmdline[1:])
+    for word in words:
+        if word in _OPTIONS_WITH_A_VALUE:
+            next(words, None)
+        elif word == "-m":
+            return f"-m {next(words, '')}"
+        elif word == "-c" or not word.startswith("-"):
+            return os.path.basename(word)
+    return os.path.basename(cmdline[0]) if cmdline else ""
+
+
+def frameworks_of(pid: int) -> list[str]:
+    """Those whose libraries the process has loaded. Empty where its memory map is closed to us."""
+    try:
+        mapped = Path(f"/proc/{pid}/maps").read_bytes()
+    except FileNotFoundError:
+        mapped = b"" if os.path.isdir("/proc/self") else _open_libraries(pid)
+    except OSError:
+        return []
+    return [name for name, library in _LIBRARIES.items() if library in mapped]
+
+
+def _open_libraries(pid: int) -> bytes:
+    """With no /proc, by the names that they have on Linux. macOS does not tell them."""
+    try:
+        paths = "\n".join(each.path for each in psutil.Process(pid).memory_maps())
+    except (psutil.Error, OSError, AttributeError):
+        return b""
+    paths = paths.replace("\\torch_python", "/libtorch_python")
+    return os.fsencode(paths.replace("\\_pywrap_tensorflow", "/libtensorflow_framework"))
+
+
+def command_of(process: psutil.Process) -> list[str]:
+    try:
+        return process.cmdline()
+    except (psutil.Error, OSError):
+        return []
+
+
+def environment_of(process: psutil.Process) -> dict[str, str]:
+    """As it was at the start. Empty where it is closed to us."""
+    try:
+        return process.environ()
+    except (psutil.Error, OSError):
+        return {}
+
+
+def is_python_launcher(cmdline: list[str]) -> bool:
+    is_python = bool(cmdline) and os.path.basename(cmdline[0]).lower().startswith("python")
+    return is_python and script_of(cmdline) in _PYTHON_LAUNCHERS
+
+
+def is_launcher(cmdline: list[str]) -> bool:
+    """An interactive shell is none: what was typed into it has nothing in common."""
+    program = os.path.basename(cmdline[0]).partition(":")[0] if cmdline else ""
+    if program in _SHELLS:
+        has_script = any(not word.startswith("-") for word in cmdline[1:])
+        return has_script and _INTERACTIVE.isdisjoint(cmdline[1:3])
+    return program in _WRAPPERS or is_python_launcher(cmdline)
+
+
+def _number(text: object) -> int | None:
+    return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 10 else None
+
+
+def _tensorflow_role(config: str) -> Role:
+    try:
+        given = json.loads(config)
+        cluster, task = given["cluster"], given["task"]
+        ranks = [*cluster.get("chief", ()), *cluster.get("worker", ())]
+        rank = ranks.index(cluster[task["type"]][task["index"]])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return Role()
+    return Role(rank, len(ranks), None, str(ranks))
+
+
+def role_in(environment: Mapping[str, str]) -> Role:
+    job = " ".join(f"{name}={environment[name]}" for name in _JOB_NAMES if name in environment)
+    for variables in _NUMBERINGS:
+        rank, world, local = (_number(environment.get(name)) for name in variables)
+        # Slurm gives a batch script the number 0 too, but no number of tasks in a step.
+        if rank is not None and (world or variables[0] != "SLURM_PROCID"):
+            return Role(rank, world, local, job)
+    return _tensorflow_role(environment.get("TF_CONFIG", ""))
+
+
+def has_process_group(pid: int) -> bool:
+    """By the threads that torch.distributed starts, which no loader worker inherits."""
+    try:
+        threads = Path(f"/proc/{pid}/task").iterdir()
+        return any((t / "comm").read_bytes().startswith(_COLLECTIVE_THREADS) for t in threads)
+    except OSError:
+        return False

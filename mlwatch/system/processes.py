@@ -1,0 +1,109 @@
+"""The TensorFlow and PyTorch processes on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+
+import msgspec
+import psutil
+
+from mlwatch.recording import mask_secrets
+from mlwatch.system import nvml
+from mlwatch.system.gpu_backend import memory_by_process
+from mlwatch.system.launchers import (
+    command_of,
+    environment_of,
+    frameworks_of,
+    is_launcher,
+    script_of,
+)
+from mlwatch.system.procfs import is_python
+from mlwatch.system.tree import JobTree, is_from_multiprocessing
+
+__all__ = ["JobInfo", "frameworks_of", "list_jobs", "readable", "script_of"]
+
+_KERNELS = ("-m ipykernel_launcher", "-m ipykernel", "ipykernel_launcher.py")
+
+
+class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """A job of several ranks goes by its first. `rss` and `gpu` are then the sums over `ranks`."""
+
+    pid: int
+    script: str
+    cmdline: list[str]
+    frameworks: list[str]
+    rss: int
+    gpu: int | None
+    age_s: float
+    user: str
+    ranks: list[int] = []  # their PIDs, in order
+    notebook: str | None = None  # of a Jupyter kernel, or else the start of the kernel's id
+
+    @property
+    def title(self) -> str:
+        name = f"Jupyter: {self.notebook}" if self.notebook else self.script
+        return f"{name} ({len(self.ranks)} ranks)" if self.ranks else name
+
+
+def _notebook_of(process: psutil.Process, cmdline: list[str]) -> str | None:
+    if script_of(cmdline) not in _KERNELS:
+        return None
+    if path := environment_of(process).get("JPY_SESSION_NAME"):
+        return readable([os.path.basename(path)])[0]
+    files = (os.path.basename(word) for word in cmdline if word.endswith(".json"))
+    return f"kernel {next(files, '').removesuffix('.json').removeprefix('kernel-')[:8]}".strip()
+
+
+def _is_worker(process: psutil.Process) -> bool:
+    parent = process.parent()
+    return bool(parent and is_from_multiprocessing(process, parent) and frameworks_of(parent.pid))
+
+
+def _describe(ranks: list[psutil.Process], gpu_memory: dict[int, int]) -> JobInfo:
+    first = ranks[0]
+    cmdline = mask_secrets(readable(first.cmdline()))
+    on_gpus = [gpu_memory[each.pid] for each in ranks if each.pid in gpu_memory]
+    parent = first.parent()
+    # What multiprocessing starts does not say which script it runs.
+    named = readable(command_of(parent)) if parent and _is_worker(first) else cmdline
+    return JobInfo(
+        pid=first.pid,
+        script=script_of(named),
+        cmdline=cmdline,
+        frameworks=frameworks_of(first.pid),
+        rss=sum(each.memory_info().rss for each in ranks),
+        gpu=sum(on_gpus) if on_gpus else None,
+        age_s=max(time.time() - first.create_time(), 0.0),
+        user=first.username(),
+        ranks=[each.pid for each in ranks] if len(ranks) > 1 else [],
+        notebook=_notebook_of(first, cmdline),
+    )
+
+
+def _ranks_beside(process: psutil.Process) -> list[psutil.Process]:
+    roles = JobTree(process).ranks()
+    numbered = sorted(roles, key=lambda each: (roles[each].rank or 0, each.pid))
+    return numbered or [process]
+
+
+def list_jobs() -> list[JobInfo]:
+    """The largest first. Launchers and loader workers are part of their ranks' job."""
+    gpu_memory, jobs = memory_by_process(nvml), []
+    listed: set[int] = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.pid in listed or not (is_python(process) and frameworks_of(process.pid)):
+                continue
+            if not is_launcher(command_of(process)) and not _is_worker(process):
+                ranks = _ranks_beside(process)
+                if ranks[0].pid not in listed:
+                    jobs.append(_describe(ranks, gpu_memory))
+                listed.update(each.pid for each in ranks)
+    return sorted(jobs, key=lambda job: -job.rss)
+
+
+def readable(words: list[str]) -> list[str]:
+    """Bytes that are not UTF-8 cannot be stored as text."""
+    return [word.encode(errors="replace").decode() for word in words]

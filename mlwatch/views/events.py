@@ -1,0 +1,74 @@
+"""What happened during a recording, one line an event."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from mlwatch.recording import Recording
+from mlwatch.recording.naming import process_name
+from mlwatch.recording.records import Clock, End, Note, Notice, ProbeStatus, Record, RemedyEvent
+from mlwatch.views.verdict import describe_end
+
+TOGETHER_S = 2.0
+EXPORTED = (Note, Notice, RemedyEvent, End)
+LOGGED = (ProbeStatus, Clock, *EXPORTED)
+
+
+class Event(NamedTuple):
+    t: float
+    kind: str
+    text: str
+
+
+def event_of(record: Record) -> Event:
+    """Of a record of one of the LOGGED kinds."""
+    match record:
+        case ProbeStatus():
+            why = " ".join(filter(None, (record.reason, record.hint)))
+            return Event(record.t, "probe", f"{record.state}: {why}" if why else record.state)
+        case Clock():
+            return Event(record.t, "steps", f"Counted by: {record.name}")
+        case Note():
+            return Event(record.t, "note", record.text)
+        case Notice():
+            return Event(record.t, "notice", record.text)
+        case RemedyEvent():
+            state = "measured" if record.after else record.state
+            said = record.effect or record.detail
+            return Event(record.t, "remedy", f"{record.remedy} {state}: {said}")
+        case End():
+            return Event(record.t, "end", describe_end(record))
+    raise TypeError(f"{type(record).__name__} is no event")
+
+
+def events_of(job: Recording, start: float = -math.inf) -> list[Event]:
+    """The log of the whole job. What several ranks say at about the same time is one event."""
+    watched = job.processes()
+    events = [] if job in watched else _own_events(job, start)
+    said = [(event, each) for each in watched for event in _own_events(each, start - TOGETHER_S)]
+    latest: dict[tuple[str, str], float] = {}
+    groups: dict[Event, list[Recording]] = {}
+    for event, process in sorted(said, key=lambda pair: pair[0].t):
+        what = event.kind, event.text
+        if event.t - latest.get(what, -math.inf) > TOGETHER_S:
+            latest[what] = event.t
+        groups.setdefault(event._replace(t=latest[what]), []).append(process)
+    for event, processes in groups.items():
+        names = list(dict.fromkeys(map(process_name, processes)))
+        is_all = len(names) > 1 and set(processes) == set(job.ranks())
+        who = "all ranks" if is_all else ", ".join(names)
+        if event.t >= start:
+            events.append(event._replace(text=f"{event.text} ({who})"))
+    return sorted(set(events) if watched else events, key=lambda event: event.t)
+
+
+def _own_events(process: Recording, start: float) -> list[Event]:
+    records = (record for kind in LOGGED for record in process.records(kind, start))
+    # A log has no post-mortem beside it, so it gives the cause of an end in full.
+    return [
+        Event(each.t, "end", each.detail)
+        if isinstance(each, End) and each.detail
+        else event_of(each)
+        for each in records
+    ]

@@ -1,0 +1,78 @@
+"""A finding in words: its source lines, and all of it as Markdown for a bug report."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.ranks import process_of
+from mlwatch.recording import Recording
+from mlwatch.recording.records import Runtime, Source
+from mlwatch.remedies import remedy_title
+from mlwatch.units import format_clock
+
+CONTEXT_LINES = 4
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    first_line: int
+    lines: list[str]
+    edited: bool = False
+
+
+def excerpt_of(recording: Recording, finding: Finding) -> Excerpt | None:
+    """From the recording, never from the disk, where the file may have changed since."""
+    if finding.line is None:
+        return None
+    for source in reversed(process_of(recording, finding).records(Source)):
+        offset = finding.line - source.first_line
+        if source.file == finding.file and 0 <= offset < len(source.lines):
+            start = max(0, offset - CONTEXT_LINES)
+            lines = source.lines[start : offset + CONTEXT_LINES + 1]
+            return Excerpt(source.first_line + start, lines, source.edited)
+    return Excerpt(finding.line, [finding.source]) if finding.source else None
+
+
+def finding_markdown(recording: Recording, finding: Finding) -> str:
+    facts = {
+        "Where": finding.file and _code(f"{finding.file}:{finding.line}"),
+        "Cell": finding.cell and _prose(finding.cell),
+        "Holder": finding.holder and _code(finding.holder),
+        "Device": _prose(finding.device),
+        "Since": f"{format_clock(finding.since_s)} into the recording",
+        "Remedy": finding.remedy and remedy_title(finding.remedy),
+    }
+    blocks = [
+        f"### {finding.kind} ({finding.severity})",
+        _prose(finding.summary),
+        "\n".join(f"- **{label}:** {text}" for label, text in facts.items() if text),
+    ]
+    if excerpt := excerpt_of(recording, finding):
+        listing = "\n".join(
+            line + ("  # <-- here" if number == finding.line else "")
+            for number, line in enumerate(excerpt.lines, excerpt.first_line)
+        )
+        fence = _fence(listing, 3)
+        blocks.append(f"{fence}python\n{listing}\n{fence}")
+    blocks += ["**Evidence**", "\n".join(f"- {_prose(item)}" for item in finding.evidence)]
+    blocks.append(f"**Fix:** {_prose(finding.fix)}")
+    versions = {"mlwatch": recording.header.mlwatch_version}
+    if runtime := process_of(recording, finding).latest(Runtime):
+        versions |= {"Python": runtime.python or "unknown", **runtime.frameworks}
+    blocks.append(_prose(", ".join(f"{name} {version}" for name, version in versions.items())))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    fence, padding = _fence(text, 1), " " if "`" in text else ""
+    return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
+
+
+def _prose(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>&~|])", r"\\\1", " ".join(text.splitlines()))

@@ -1,0 +1,75 @@
+"""What grew between two censuses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlwatch.recording import Recording
+from mlwatch.recording.records import Census, Holder
+from mlwatch.views.axis import Span, convert
+
+COUNTED = ("items", "tensors", "graph_nodes", "tapes", "graph_ops", "models")
+# The frameworks keep the memory of these out of sight, so a census can only count them.
+UNWEIGHED = ("graph_nodes", "tapes", "graph_ops")
+
+
+@dataclass(frozen=True)
+class HolderChange:
+    """`earlier` is None for a holder that the earlier census does not list."""
+
+    holder: Holder
+    earlier: Holder | None
+
+    def change(self, field: str) -> int:
+        return int(getattr(self.holder, field) or 0) - int(getattr(self.earlier, field, 0) or 0)
+
+    @property
+    def unweighed(self) -> int:
+        return sum(int(getattr(self.holder, field)) for field in UNWEIGHED)
+
+    @property
+    def unweighed_change(self) -> int:
+        return sum(map(self.change, UNWEIGHED))
+
+    @property
+    def grew(self) -> bool:
+        return any(self.change(field) > 0 for field in ("bytes", "gpu_bytes", *COUNTED))
+
+
+@dataclass(frozen=True)
+class CensusChange:
+    """`changes` keeps the order of the later census, whose `parent` indices therefore hold."""
+
+    earlier_s: float | None
+    later_s: float
+    changes: list[HolderChange]
+    complete: bool
+
+
+def what_grew(earlier: Census | None, later: Census) -> CensusChange:
+    before = {holder.key: holder for holder in earlier.holders} if earlier else {}
+    return CensusChange(
+        earlier_s=earlier.t if earlier else None,
+        later_s=later.t,
+        changes=[HolderChange(holder, before.get(holder.key)) for holder in later.holders],
+        complete=later.complete and (earlier is None or earlier.complete),
+    )
+
+
+def own_censuses(recording: Recording) -> list[Census]:
+    """Those of the job itself, and not of its workers."""
+    return [census for census in recording.records(Census) if census.worker is None]
+
+
+def what_grew_in(recording: Recording, span: Span) -> CensusChange | None:
+    """Between the first and last census in `span`, or the nearest outside where it has too few."""
+    span = convert(recording, span, "time")
+    censuses = own_censuses(recording)
+    chosen = [census for census in censuses if span.start <= census.t <= span.end]
+    if len(chosen) < 2:
+        chosen[:0] = [census for census in censuses if census.t < span.start][-1:]
+    if len(chosen) < 2:
+        chosen += [census for census in censuses if census.t > span.end][:1]
+    if not chosen:
+        return None
+    return what_grew(chosen[0] if len(chosen) > 1 else None, chosen[-1])

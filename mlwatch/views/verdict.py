@@ -1,0 +1,79 @@
+"""The one line that sums a job up, the same in the window, the terminal and the reports."""
+
+from __future__ import annotations
+
+import signal
+from typing import NamedTuple
+
+from mlwatch.diagnosis import Diagnosis
+from mlwatch.diagnosis.postmortem import PostMortem, death_of
+from mlwatch.recording import Recording
+from mlwatch.recording.records import End, ProbeStatus
+from mlwatch.report import Report
+
+ENDINGS = {
+    "detached": "mlwatch detached, and left the job running",
+    "exited": "The job exited",
+    "crashed": "The job crashed",
+    "killed": "The job was killed",
+    "out-of-memory": "The job ran out of memory",
+    "gone": "The job ended, and the system did not say how",
+}
+_ASKED_TO_STOP = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM, also when read on Windows
+
+
+class Verdict(NamedTuple):
+    """`tone` is `critical`, `warning`, `healthy`, or `muted` where there is no verdict."""
+
+    text: str
+    tone: str
+
+
+def verdict_of(recording: Recording, diagnosis: Diagnosis, *, live: bool = False) -> Verdict:
+    is_silent = live and any(map(_is_silent, recording.processes() or [recording]))
+    return _sum_up(diagnosis, death_of(recording), live=live, is_silent=is_silent)
+
+
+def verdict_of_report(report: Report) -> Verdict:
+    return _sum_up(report, report.post_mortem, live=False, is_silent=False)
+
+
+def _sum_up(
+    judged: Diagnosis | Report, death: PostMortem | None, *, live: bool, is_silent: bool
+) -> Verdict:
+    """A job that has died or is frozen is not called healthy, whatever its series look like."""
+    if died := _failure(death):
+        return Verdict(died, "critical")
+    if alarm := next((finding for finding in judged.findings if finding.is_alarm), None):
+        return Verdict(judged.verdict, alarm.severity)
+    if is_silent:
+        return Verdict("Not answering", "warning")
+    if judged.state == "looking" and not live:
+        return Verdict("Too short to judge", "muted")
+    return Verdict(judged.verdict, "healthy" if judged.state == "healthy" else "muted")
+
+
+def _is_silent(process: Recording) -> bool:
+    probe = process.latest(ProbeStatus)
+    return bool(probe and probe.state == "unresponsive" and not process.latest(End))
+
+
+def _failure(death: PostMortem | None) -> str | None:
+    """How the job died, unless that is unknown or it was asked to stop."""
+    if death is None or death.how == "gone" or death.signal in _ASKED_TO_STOP:
+        return None
+    return describe_end(death)
+
+
+def describe_end(end: End | PostMortem) -> str:
+    text = ENDINGS[end.how]
+    if end.signal:
+        return f"{text} ({_signal_name(end.signal)})"
+    return text if end.exit_code is None else f"{text} (exit code {end.exit_code})"
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

@@ -1,0 +1,101 @@
+"""Findings and post-mortems, in the words that every report and page shares."""
+
+from __future__ import annotations
+
+import shlex
+
+from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.postmortem import LargeHolder, PostMortem
+from mlwatch.diagnosis.ranks import ranks_of
+from mlwatch.recording.records import Site
+from mlwatch.report import Report
+from mlwatch.units import format_bytes
+from mlwatch.views.verdict import describe_end
+
+Facts = list[tuple[str, str]]
+
+
+def size(amount: float | None) -> str:
+    return "unknown" if amount is None else format_bytes(amount)
+
+
+def moment(t: float) -> str:
+    """A place on the time axis, as a stopwatch shows it."""
+    if t < 120:
+        return f"{t:.1f} s"
+    minutes, seconds = divmod(int(t), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def describe_finding(finding: Finding) -> str:
+    place = f" ({location(finding)})" if finding.file else ""
+    return f"{finding.severity} {kind_of(finding)}: {finding.summary}{place}"
+
+
+def kind_of(finding: Finding) -> str:
+    """Such as "slowdown in rank 1"."""
+    return " in ".join(filter(None, (finding.kind, ranks_of(finding))))
+
+
+def location(finding: Finding) -> str:
+    if finding.cell:
+        return finding.place or finding.cell
+    return f"{finding.file}:{finding.line}" if finding.line else finding.file or ""
+
+
+def describe_site(site: Site) -> str:
+    return f"{site.file}:{site.line}" + (f" in {site.function}" if site.function else "")
+
+
+def describe_holder(holder: LargeHolder) -> str:
+    items = "" if holder.items is None else f" of {holder.items:,}"
+    parts = [f"{holder.type}{items}", f"in {holder.scope}"]
+    parts += [f"{format_bytes(holder.gpu_bytes)} on the GPU"] if holder.gpu_bytes else []
+    unsized = {
+        "autograd nodes": holder.graph_nodes,
+        "tapes": holder.tapes,
+        "graph ops": holder.graph_ops,
+    }
+    parts += [f"plus {count:,} {what}" for what, count in unsized.items() if count]
+    return f"{holder.path} ({', '.join(parts)})"
+
+
+def stack_heading(death: PostMortem) -> str:
+    if death.stack_sampled and death.stack_at_s is not None:
+        return f"Last stack seen, at {moment(death.stack_at_s)}"
+    return "Stack of the error"
+
+
+def holders_heading(death: PostMortem) -> str:
+    return f"Largest holders, at {moment(death.holders_at_s or 0)}"
+
+
+def checked(report: Report) -> str:
+    return ", ".join(report.checked) or "nothing, for lack of data"
+
+
+def command(report: Report) -> str:
+    return shlex.join(report.process.cmdline)
+
+
+def finding_facts(finding: Finding) -> Facts:
+    """The cost and the forecast are left out, as the evidence states them."""
+    facts = [
+        ("In", ranks_of(finding)),
+        ("Holder", finding.holder or ""),
+        ("Since", moment(finding.since_s)),
+        ("Device", "" if finding.device == "cpu" else finding.device),
+        ("Fix", finding.fix),
+        ("Remedy", f"mlwatch apply PID {finding.remedy}" if finding.remedy else ""),
+    ]
+    return [fact for fact in facts if fact[1]]
+
+
+def post_mortem_facts(death: PostMortem) -> Facts:
+    facts = [
+        ("Cause", death.detail or describe_end(death)),
+        ("Exception", "" if (death.exception or "") in death.detail else death.exception or ""),
+        ("Failed allocation", size(death.failed_allocation) if death.failed_allocation else ""),
+        ("Last RSS peak", size(death.last_peak)),
+    ]
+    return [fact for fact in facts if fact[1]]

@@ -1,0 +1,1 @@
+"""The window's tabs: the picker, a job, and a comparison."""

@@ -1,0 +1,151 @@
+"""A job's tab: the header, the timeline, and the drawer below it."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QInputDialog, QTabWidget
+
+from mlwatch.ui import preferences
+from mlwatch.ui.job import Job
+from mlwatch.ui.pages.header import ConditionBanner, Header
+from mlwatch.ui.pages.page import Page
+from mlwatch.ui.pages.ranks_table import RanksTable
+from mlwatch.ui.panels.findings_panel import FindingsPanel
+from mlwatch.ui.panels.log_panel import LogPanel
+from mlwatch.ui.panels.memory_panel import MemoryPanel
+from mlwatch.ui.panels.post_mortem_panel import PostMortemPanel
+from mlwatch.ui.panels.range_panel import RangePanel
+from mlwatch.ui.panels.remedies_panel import RemediesPanel
+from mlwatch.ui.plots.timeline import Timeline
+from mlwatch.ui.widgets import Banner, column, splitter
+
+PANELS = ("Findings", "Range", "Memory", "Remedies", "Log")
+POST_MORTEM = "Post-mortem"
+
+
+class JobPage(Page):
+    drawer: QTabWidget
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.job = job
+        job.setParent(self)
+        self.header = Header(job)
+        self.condition = ConditionBanner(job)
+        self.warnings = Banner(dismissable=True)
+        self._warned = ""
+        self.timeline = timeline = Timeline(job.frames)
+        self.findings = FindingsPanel(job)
+        self.range = RangePanel(job, timeline)
+        self.memory = MemoryPanel(job, timeline)
+        self.remedies = RemediesPanel(job)
+        self.log = LogPanel(job)
+        self.post_mortem: PostMortemPanel | None = None
+        self.drawer = QTabWidget()
+        self.drawer.setAccessibleName("Details")
+        panels = self.findings, self.range, self.memory, self.remedies, self.log
+        for panel, name in zip(panels, PANELS, strict=True):
+            self.drawer.addTab(panel, name)
+        self.ranks = RanksTable(job)
+        top = splitter("ranks", (self.ranks, 33), (timeline, 67))
+        body = splitter("job", (top, 58), (self.drawer, 42), vertical=True)
+        layout = column(self.header, self.condition, self.warnings, body, spacing=0)
+        layout.setStretch(3, 1)
+        self.setLayout(layout)
+        self.restore_layout()
+        self.drawer.setHidden(preferences.drawer_hidden())
+
+        job.changed.connect(self._update)
+        job.rank_changed.connect(timeline.refresh)
+        job.failed.connect(self.failed)
+        timeline.failed.connect(self.failed)
+        timeline.drawn.connect(self._warn)
+        timeline.selection_changed.connect(self._show_selection)
+        self.header.remedy_wanted.connect(self.offer_remedy)
+        self.findings.remedy_wanted.connect(self.offer_remedy)
+        self.findings.span_wanted.connect(timeline.show_span)
+        self.findings.said.connect(self.said)
+        self.log.span_wanted.connect(timeline.show_span)
+        timeline.set_live(job.live)
+
+    def title(self) -> str:
+        job = self.job
+        path = job.recording.path
+        return path.name if path and not job.session else job.label
+
+    def file_stem(self) -> str:
+        return f"{self.job.name.partition('.')[0]}-{self.job.recording.header.pid}"
+
+    def _update(self) -> None:
+        job = self.job
+        self.timeline.set_live(job.live)
+        if self.isVisible() and not self.window().isMinimized():
+            self.timeline.refresh()
+        in_force = len(job.in_force) if job.live else 0
+        counts = {"Findings": len(job.diagnosis.findings), "Remedies": in_force}
+        for name, count in counts.items():
+            text = f"{name} ({count})" if count else name
+            if self.drawer.tabText(PANELS.index(name)) != text:
+                self.drawer.setTabText(PANELS.index(name), text)
+        if job.died and not self.post_mortem:
+            self._add_post_mortem()
+        self.retitled.emit()
+
+    def _add_post_mortem(self) -> None:
+        self.post_mortem = PostMortemPanel(self.job)
+        self.drawer.addTab(self.post_mortem, POST_MORTEM)
+        self.restore_layout(self.post_mortem)
+        if self.drawer.currentWidget() is self.findings and not self.job.diagnosis.findings:
+            self.drawer.setCurrentWidget(self.post_mortem)
+
+    def _warn(self) -> None:
+        """Of each thing once. Damage comes to light only when that part of the file is read."""
+        job = self.job
+        notice = job.status.notice if job.status and job.live else None
+        warnings = " ".join(filter(None, (*job.recording.damage, notice)))
+        if warnings and warnings != self._warned:
+            self._warned = warnings
+            losing = job.recording.damage or (job.session and job.session.write_problem)
+            self.warnings.tell(warnings, "warning" if losing else "info")
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.timeline.refresh()
+
+    def show_panel(self, name: str) -> None:
+        self.drawer.show()
+        self.drawer.setCurrentIndex((*PANELS, POST_MORTEM).index(name))
+
+    def _show_selection(self) -> None:
+        if self.timeline.viewport.selection:
+            self.drawer.setCurrentWidget(self.range)
+
+    def offer_remedy(self, name: str) -> None:
+        self.show_panel("Remedies")
+        self.remedies.offer(name)
+
+    def take_census(self) -> None:
+        self.show_panel("Memory")
+        self.memory.take_census()
+
+    def ask_for_note(self) -> None:
+        dialog = QInputDialog(self)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setWindowTitle("Add a note")
+        dialog.setLabelText("Mark this moment in the recording:")
+        dialog.textValueSelected.connect(self._note)
+        dialog.open()
+
+    def _note(self, text: str) -> None:
+        if self.job.session and text.strip():
+            self.job.command(partial(self.job.session.note, text.strip()))
+
+    def detach(self) -> None:
+        self.remedies.progress.cancel()
+        self.job.detach()
+
+    def leave(self) -> None:
+        preferences.set_drawer_hidden(self.drawer.isHidden())
+        self.detach()

@@ -1,0 +1,256 @@
+"""The first tab: a picker of running jobs, and recent recordings."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from PySide6.QtGui import QHideEvent, QKeyEvent, QShowEvent
+from PySide6.QtWidgets import QApplication, QLineEdit, QWidget
+
+from mlwatch.errors import InputError, MlwatchError
+from mlwatch.recording import library, open_recording
+from mlwatch.recording.naming import job_name
+from mlwatch.session.remote.hosts import Target, parse_target
+from mlwatch.ui import background, preferences
+from mlwatch.ui.background import Reader
+from mlwatch.ui.pages.host_field import HostField
+from mlwatch.ui.theme import styled_font
+from mlwatch.ui.widgets import ElidedLabel, Label, button, column, row
+from mlwatch.ui.widgets.table import Cell, Row, Table, figure_cell
+
+if TYPE_CHECKING:
+    from mlwatch.session.remote.listing import Lister
+    from mlwatch.session.remote.ssh import Route
+    from mlwatch.system.processes import JobInfo
+
+SCAN_MS = 2500
+MOST_AUTOMATIC = 30
+JOB_HEADINGS = ("PID", "Script", "Framework", "RSS", "GPU memory", "Age", "User", "Command")
+NO_JOBS = (
+    "No TensorFlow or PyTorch job is running. Start one and it appears here, "
+    "or try `mlwatch demo` in a terminal."
+)
+
+
+class StartPage(QWidget):
+    attach_wanted = Signal(int, object)  # with a Route, or None for this machine
+    file_wanted = Signal(object)
+    failed = Signal(object)
+
+    def __init__(self, *buttons: QWidget) -> None:
+        super().__init__()
+        self._jobs: list[JobInfo] | None = None
+        self._job_reader: Reader[list[JobInfo]] = Reader(self, self._take_jobs, self.failed.emit)
+        self._lister: Lister | None = None  # for another machine
+        self._asking = False
+        self._obstacle: MlwatchError | None = None
+        self.machine = HostField()
+        self.machine.chosen.connect(self._choose_machine)
+        self._file_reader: Reader[tuple[list[Row], str]] = Reader(
+            self, self._take_files, self.failed.emit
+        )
+        self.search = QLineEdit(
+            placeholderText="Search, or type a PID or host:PID", clearButtonEnabled=True
+        )
+        self.search.setAccessibleName("Search the running jobs")
+        self.search.textChanged.connect(self._filter)
+        self.search.returnPressed.connect(self._attach)
+        self.search.installEventFilter(self)
+        self.jobs = Table("Running jobs", JOB_HEADINGS, stretch=7, numeric=(0, 3, 4, 5), sort=3)
+        self.jobs.opened.connect(self._attach)
+        self.attach_button = button("Attach", self._attach, primary=True)
+        headings = ("Job", "Recording", "Changed", "Size", "Folder")
+        self.files = Table("Recent recordings", headings, stretch=4, numeric=(2, 3), sort=2)
+        self.files.opened.connect(self.file_wanted)
+        self.usage = ElidedLabel(tone="muted")
+        for table in (self.jobs, self.files):
+            table.setObjectName("boxed")
+        heading = styled_font(1.35, bold=True)
+        self.heading = ElidedLabel(font=heading)
+        top = row(self.heading, self.machine)
+        top.setStretch(0, 1)
+        layout = column(
+            top,
+            row(self.search, self.attach_button),
+            self.jobs,
+            row(
+                Label("Recordings", font=heading), self.usage, *buttons, margins=(0, 6), spacing=10
+            ),
+            self.files,
+            margins=(28, 18),
+            spacing=8,
+        )
+        layout.setStretch(2, 3)
+        layout.setStretch(4, 2)
+        self.setLayout(layout)
+        self._timer = QTimer(self, interval=SCAN_MS)
+        self._timer.timeout.connect(self.refresh)
+        self._filter()
+
+    def refresh(self) -> None:
+        lister = self._lister
+        if not self.machine.named():
+            self._job_reader.request(_running_jobs)
+        elif lister and not self._asking and not self._obstacle:  # no failed login is repeated
+            self._asking = True
+            answered = partial(self._take_answer, lister)
+            background.start(self, lister.jobs, answered, answered)
+        self._file_reader.request(partial(_recordings, preferences.recent_files()))
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._timer.start()
+        QTimer.singleShot(0, self, self._refresh_if_shown)
+
+    def _refresh_if_shown(self) -> None:
+        if self.isVisible():
+            self.refresh()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._timer.stop()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """The arrow keys move through the jobs while the search has the focus."""
+        arrow = isinstance(event, QKeyEvent) and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down)
+        if arrow and event.type() == QEvent.Type.KeyPress:
+            QApplication.sendEvent(self.jobs, event)
+            return True
+        return False
+
+    def _choose_machine(self, route: Route | None) -> None:
+        self.disconnect_host()
+        if route:
+            from mlwatch.session.remote.listing import Lister
+
+            self._lister = Lister(route)
+            self.search.setFocus()
+        self._jobs, self._asking, self._obstacle = None, False, None
+        self._filter()
+        self.refresh()
+
+    def disconnect_host(self) -> None:
+        if lister := self._lister:
+            self._lister = None
+            background.start(self, lister.close, background.ignore, background.ignore)
+
+    def _take_answer(self, lister: Lister, answer: list[JobInfo] | MlwatchError) -> None:
+        if lister is not self._lister:
+            return
+        self._asking = False
+        if isinstance(answer, MlwatchError):
+            self._jobs, self._obstacle = None, answer
+        else:
+            self._jobs = answer
+            self.machine.remember(lister.route)
+        self._filter()
+
+    def _take_jobs(self, jobs: list[JobInfo]) -> None:
+        if not self.machine.named():
+            self._jobs = jobs
+            self._filter()
+
+    def _take_files(self, found: tuple[list[Row], str]) -> None:
+        self.files.fill(
+            found[0], "Every session is recorded, and listed here. Or drop a file here."
+        )
+        self.usage.setText(found[1])
+
+    def _typed(self) -> Target | None:
+        with suppress(InputError):
+            target = parse_target(self.search.text())
+            return target if 0 <= target.pid < 10**9 else None
+        return None
+
+    def _why_no_rows(self, typed: Target | None) -> str:
+        host = self.machine.named()
+        if typed:
+            where = f" on {typed.host or host}" if typed.host or host else ""
+            return f"No listed job matches. Press Enter to attach to PID {typed.pid}{where} anyway."
+        if host and not self._lister:
+            return f"Press Connect to list the jobs on {host}."
+        if self._obstacle:
+            return f"{self._obstacle.message} {self._obstacle.hint}"
+        if self._jobs is None:
+            return f"Connecting to {host}…" if host else "Looking for jobs…"
+        if self._jobs:
+            return "No job matches the search."
+        return f"No TensorFlow or PyTorch job of yours is running on {host}." if host else NO_JOBS
+
+    def _filter(self) -> None:
+        words, typed = self.search.text().casefold().split(), self._typed()
+        rows = [_job_row(job) for job in self._jobs or () if _matches(job, words)]
+        is_remote = self._lister and self._jobs is not None
+        self.heading.setText("Running jobs" + f" on {self.machine.named()}" * bool(is_remote))
+        self.jobs.fill(rows, self._why_no_rows(typed))
+        if typed and any(row.key == typed.pid for row in rows):
+            self.jobs.select(typed.pid)
+        elif self.jobs.current_key() is None:
+            self.jobs.setCurrentIndex(self.jobs.model().index(0, 0))
+        self.attach_button.setEnabled(bool(rows or typed))
+
+    def _attach(self) -> None:
+        host, typed = self.machine.named(), self._typed()
+        if typed and typed.host:
+            self.attach_wanted.emit(typed.pid, self.machine.route_to(typed.host))
+        elif (pid := self.jobs.current_key() or (typed and typed.pid)) is not None:
+            self.attach_wanted.emit(pid, self.machine.route_to(host))
+
+
+def _running_jobs() -> list[JobInfo]:
+    from mlwatch.system.processes import list_jobs
+
+    return list_jobs()
+
+
+def _matches(job: JobInfo, words: list[str]) -> bool:
+    fields = " ".join(
+        map(str, (job.pid, job.title, job.user, *job.ranks, *job.frameworks, *job.cmdline))
+    )
+    return all(word in fields.casefold() for word in words)
+
+
+def _job_row(job: JobInfo) -> Row:
+    cells = (
+        Cell(str(job.pid), job.pid),
+        job.title,
+        ", ".join(job.frameworks),
+        figure_cell(job.rss, "bytes"),
+        figure_cell(job.gpu, "bytes"),
+        figure_cell(job.age_s, "seconds"),
+        job.user or "",
+        Cell(shlex.join(job.cmdline), tone="muted"),
+    )
+    return Row(job.pid, cells)
+
+
+@lru_cache(maxsize=4 * MOST_AUTOMATIC)
+def _job_in(path: Path, inode: int) -> str:
+    """`inode` tells a file from one that has replaced it."""
+    try:
+        return job_name(open_recording(path).header)
+    except InputError:
+        return "unreadable"
+
+
+def _recordings(recent: list[Path]) -> tuple[list[Row], str]:
+    rows = []
+    for path in dict.fromkeys([*recent, *library.recordings()[:MOST_AUTOMATIC]]):
+        with suppress(OSError):
+            status = path.stat()
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(status.st_mtime))
+            folder = "automatic" if library.is_own_name(path) else str(path.parent)
+            size = figure_cell(status.st_size, "bytes")
+            cells = (
+                _job_in(path, status.st_ino),
+                path.name,
+                Cell(when, status.st_mtime),
+                size,
+                Cell(folder, tone="muted"),
+            )
+            rows.append(Row(path, cells))
+    return rows, library.describe()

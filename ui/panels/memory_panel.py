@@ -1,0 +1,75 @@
+"""What the memory is made of over time, and which variables hold it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import QEvent
+from PySide6.QtGui import QMouseEvent
+
+from mlwatch.recording import Recording
+from mlwatch.ui.job import Job
+from mlwatch.ui.panels.holders_table import HoldersTable, census_caption
+from mlwatch.ui.panels.panel import Panel
+from mlwatch.ui.plots.stack import Plots
+from mlwatch.ui.plots.timeline import Timeline
+from mlwatch.ui.widgets import ElidedLabel, button, column, row, scrolling, splitter, titled
+from mlwatch.views.axis import Viewport
+from mlwatch.views.breakdown import breakdown_frame
+from mlwatch.views.holders import CensusChange, what_grew_in
+from mlwatch.views.timeline import Frame
+
+Result = tuple[Frame, CensusChange | None]
+
+
+class _Areas(Plots):
+    def __init__(self) -> None:
+        super().__init__(lane=False)
+        self.setAccessibleName("Memory breakdown")
+        self.viewport().setMouseTracking(True)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        self.point_at(event.position().x())
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self.point_at(None)
+
+
+class MemoryPanel(Panel):
+    """It covers the part of the run that the timeline shows."""
+
+    least_interval_s = 2.5
+
+    def __init__(self, job: Job, timeline: Timeline) -> None:
+        super().__init__(job)
+        self._timeline = timeline
+        timeline.moved.connect(self.refresh)
+        self.plots = _Areas()
+        self.caption = ElidedLabel(tone="muted")
+        self.census_button = button(
+            "Take a census", self.take_census, "List what the job's variables hold now"
+        )
+        self.holders = HoldersTable("Holders", only_grown=False)
+        holders = titled("Holders", row(self.caption, self.census_button), self.holders)
+        self.setLayout(column(splitter("memory", (scrolling(self.plots), 48), (holders, 52))))
+
+    def take_census(self) -> None:
+        if self.job.session and self.job.live:
+            self.job.command(self.job.session.request_census)
+
+    def query(self) -> Callable[[], Result]:
+        return partial(_read, self.job.shown, self._timeline.viewport)
+
+    def present(self, result: Result) -> None:
+        frame, change = result
+        self.plots.show_frame(frame)
+        self.caption.setText(census_caption(change))
+        self.holders.show_change(change)
+        self.census_button.setVisible(self.job.live)
+        self.census_button.setEnabled(bool(self.job.status and self.job.status.probe == "attached"))
+
+
+def _read(recording: Recording, viewport: Viewport) -> Result:
+    frame = breakdown_frame(recording, viewport)
+    return frame, what_grew_in(recording, frame.span)

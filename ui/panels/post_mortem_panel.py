@@ -1,0 +1,72 @@
+"""What was last seen of a job that died: the cause, the stack and the largest holders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePath
+
+from mlwatch.diagnosis.postmortem import LargeHolder, PostMortem, death_of
+from mlwatch.recording.records import Site
+from mlwatch.ui.job import Job
+from mlwatch.ui.panels.panel import Panel
+from mlwatch.ui.widgets import (
+    STRETCH,
+    ElidedLabel,
+    Label,
+    column,
+    scrolling,
+    sheet,
+    splitter,
+    titled,
+)
+from mlwatch.ui.widgets.table import Cell, Row, Table, figure_cell
+from mlwatch.units import format_clock
+from mlwatch.views import wording
+
+
+class PostMortemPanel(Panel):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.facts = Label(wrap=True)
+        self.stack = Table("Last stack", ("Line", "Function"), stretch=1)
+        self.holders = Table("Largest holders", ("Size", "Holder"), stretch=1, numeric=(0,))
+        self.stack_date, self.holders_date = ElidedLabel(tone="muted"), ElidedLabel(tone="muted")
+        parts = (
+            (scrolling(sheet(column(self.facts, STRETCH, margins=(12, 8)))), 33),
+            (titled("Stack", self.stack_date, self.stack), 30),
+            (titled("Largest holders", self.holders_date, self.holders), 37),
+        )
+        self.setLayout(column(splitter("post-mortem", *parts)))
+
+    def query(self) -> Callable[[], PostMortem | None]:
+        return partial(death_of, self.job.recording)
+
+    def present(self, result: PostMortem | None) -> None:
+        if result is None:
+            return
+        facts = wording.post_mortem_facts(result)
+        self.facts.setText("\n\n".join(f"{name}: {text}" for name, text in facts))
+        self.stack.fill(
+            [Row(n, _site_cells(site)) for n, site in enumerate(reversed(result.stack))],
+            "No stack was seen.",
+        )
+        if result.stack_at_s is not None:
+            seen = f"Last seen at {format_clock(result.stack_at_s)}"
+            when = seen if result.stack_sampled else "Of the error"
+            self.stack_date.setText(f"{when}, innermost first")
+        self.holders.fill(
+            [Row(n, _holder_cells(holder)) for n, holder in enumerate(result.holders)],
+            "No census was taken.",
+        )
+        if result.holders_at_s is not None:
+            self.holders_date.setText(f"Census at {format_clock(result.holders_at_s)}")
+
+
+def _site_cells(site: Site) -> tuple[Cell | str, ...]:
+    place = f"{PurePath(site.file).name}:{site.line}"
+    return Cell(place, tip=wording.describe_site(site)), site.function
+
+
+def _holder_cells(holder: LargeHolder) -> tuple[Cell | str, ...]:
+    return figure_cell(holder.bytes, "bytes"), wording.describe_holder(holder)

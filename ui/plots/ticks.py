@@ -1,0 +1,56 @@
+"""Round numbers for the axes."""
+
+from __future__ import annotations
+
+import math
+
+from mlwatch.units import GIB, KIB, MIB, TIB, Unit, format_clock
+from mlwatch.views.axis import Span
+
+Ticks = list[tuple[float, str]]
+CLOCK_SPACINGS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
+SCALES: dict[Unit, tuple[tuple[float, str], ...]] = {
+    "bytes": ((TIB, " TiB"), (GIB, " GiB"), (MIB, " MiB"), (KIB, " KiB"), (1, " B")),
+    "seconds": ((1, " s"), (1e-3, " ms"), (1e-6, " µs")),
+    "count": ((1e6, "M"), (1e3, "k"), (1, "")),
+    "percent": ((1, "%"),),
+}
+
+
+def _round_up(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least * 0.999)
+
+
+def _multiples(start: float, end: float, spacing: float) -> list[float]:
+    return [n * spacing for n in range(math.ceil(start / spacing), math.floor(end / spacing) + 1)]
+
+
+def position_ticks(span: Span, most: int) -> Ticks:
+    least = span.width / max(most, 1)
+    spacing = _round_up(least)
+    if span.axis == "step":
+        return [(x, f"{x:,.0f}") for x in _multiples(span.start, span.end, max(spacing, 1))]
+    if least > CLOCK_SPACINGS[-1]:
+        spacing = CLOCK_SPACINGS[-1] * _round_up(least / CLOCK_SPACINGS[-1])
+    elif least > 10:
+        spacing = next(choice for choice in CLOCK_SPACINGS if choice >= least)
+    return [(x, format_clock(x, spacing)) for x in _multiples(span.start, span.end, spacing)]
+
+
+def value_scale(low: float, high: float, unit: Unit, most: int) -> tuple[float, float, Ticks]:
+    """A range that holds the values and seldom changes, with about `most` ticks or fewer."""
+    size, suffix = next((scale for scale in SCALES[unit] if high >= scale[0]), SCALES[unit][-1])
+    # Without a least range, a wobble of a few bytes would look like a leak.
+    extent = max(high - low, high * 0.05) or size
+    middle = (low + high) / 2
+    bottom = max(0.0, middle - extent / 2)
+    spacing = _round_up(extent / size / max(most, 2))
+    if unit != "seconds":
+        spacing = max(spacing, 1 / size)
+    notch = spacing * size / 2
+    top = math.ceil((bottom + extent * 1.02) / notch) * notch
+    bottom = math.floor(max(0.0, bottom - extent * 0.02) / notch) * notch
+    decimals = max(0, -math.floor(math.log10(spacing) + 1e-9))
+    values = _multiples(bottom / size - 1e-9, top / size + 1e-9, spacing)
+    return bottom, top, [(v * size, f"{v:,.{decimals}f}{suffix}" if v else "0") for v in values]
