@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # Install the system packages that are missing, asking before any sudo.
 # Usage: system-packages.sh PYTHON venv|window|tests
+# APT_LOCK_WAIT_S is how long to wait for another program that is using apt.
 set -euo pipefail
 python=$1 purpose=$2
+lock_wait_s=${APT_LOCK_WAIT_S:-600}
 [ "$(uname)" = Linux ] || exit 0
 
 missing=()
@@ -34,6 +36,22 @@ if [ "$(id -u)" != 0 ]; then
     fi
     as_root=(sudo)
 fi
-"${as_root[@]}" apt-get update -qq
-"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+
+# A machine that has just booted is often updating itself. apt's own DPkg::Lock::Timeout covers
+# neither the lock on the lists nor that on the downloads, and every failure exits with 100.
+apt_get() {
+    local complaint has_said=no deadline=$((SECONDS + lock_wait_s))
+    until complaint=$("${as_root[@]}" env LC_ALL=C DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq "$@" 2>&1 >/dev/null); do
+        if [[ $complaint != *"Could not get lock"* ]] || ((SECONDS >= deadline)); then
+            echo "$complaint" >&2
+            return 1
+        fi
+        [ $has_said = yes ] || echo "Another program is using apt. Waiting for it." >&2
+        has_said=yes
+        sleep 1
+    done
+    [ -z "$complaint" ] || echo "$complaint" >&2
+}
+apt_get update
+apt_get install -y --no-install-recommends "${missing[@]}"
