@@ -4,7 +4,7 @@ import pytest
 
 from mlwatch.attach import connect, find_process
 from mlwatch.recording import names
-from mlwatch.recording.records import Notice, Profile
+from mlwatch.recording.records import Census, Notice, Profile
 from tests.helpers import wait_until
 
 
@@ -23,9 +23,13 @@ def test_same_weights_no_recompiles_and_nothing_left_patched(start_job, watch, f
 
     def trained_under_watch():
         assert job.ask("weights()") == weights
-        return len(session.recording.series(names.STEP)) > 300
+        recording = session.recording
+        # A TensorFlow round takes seconds and counts as 20 steps: its compiled calls run no
+        # optimizer in Python, and their own clock takes over only after a long silence.
+        has_steps = len(recording.series(names.STEP)) > 20
+        return has_steps and recording.latest(Census) and recording.latest(Profile)
 
-    wait_until(trained_under_watch, "steps", 60)
+    wait_until(trained_under_watch, "steps, a census and samples")
     session.close()
     wait_until(lambda: job.ask("functions()") == functions, "the original functions", 20)
     assert job.ask("weights()") == weights
