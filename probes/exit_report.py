@@ -1,15 +1,13 @@
-"""The probe's last words, when the interpreter exits by itself."""
+"""Report how the process ends, when the interpreter exits by itself."""
 
 from __future__ import annotations
 
 import sys
 import traceback
-from typing import TYPE_CHECKING
 
+from .census import Censuses
 from .core.frames import is_user_file, site_json, site_of
-
-if TYPE_CHECKING:
-    from .probe import Probe
+from .core.outbox import Outbox
 
 _OUT_OF_MEMORY = ("MemoryError", "OutOfMemoryError", "ResourceExhaustedError")
 _OUT_OF_MEMORY_TEXT = ("out of memory", "can't allocate memory", "not enough memory", "oom when")
@@ -17,17 +15,17 @@ MOST_CHARACTERS = 2000
 
 
 def _shortened(text: str) -> str:
-    """From a graph, TensorFlow gives the cause only after a long traceback of its own."""
+    """An error from within a graph gives its cause only after a long traceback of its own."""
     head, rest = text[: MOST_CHARACTERS // 2], text[MOST_CHARACTERS // 2 :]
     cause = rest.find("OOM when") if len(text) > MOST_CHARACTERS else -1
     return (text if cause < 0 else f"{head}\n...\n{rest[cause:]}")[:MOST_CHARACTERS]
 
 
-def say(probe: Probe) -> None:
+def record_exit(outbox: Outbox, censuses: Censuses) -> None:
     error = getattr(sys, "last_value", None)
     # At a prompt, an exception does not end the process.
     if error is None or hasattr(sys, "ps1"):
-        probe.outbox.record("farewell")
+        outbox.record("farewell")
         return
     text = _shortened(f"{type(error).__name__}: {error}")
     frames = list(traceback.walk_tb(error.__traceback__))
@@ -40,6 +38,6 @@ def say(probe: Probe) -> None:
         phrase in text.lower() for phrase in _OUT_OF_MEMORY_TEXT
     )
     if out_of_memory:
-        for _ in probe.censuses.take([frame for frame, _ in frames]):
+        for _ in censuses.take([frame for frame, _ in frames]):
             pass
-    probe.outbox.record("farewell", exception=text, stack=stack, out_of_memory=out_of_memory)
+    outbox.record("farewell", exception=text, stack=stack, out_of_memory=out_of_memory)

@@ -6,35 +6,37 @@ import atexit
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from . import commands, exit_report, wire
+from . import exit_report, wire
 from .census import Censuses
-from .core import patching
+from .core import framework, patching, sources
 from .core.component import describe
+from .core.context import Context, Task
 from .core.frames import site_json
-from .core.outbox import Outbox
-from .core.peers import Peer
+from .core.peers import Peer, Request
 from .core.server import Server
-from .core.steps import CLOCKS, MARKER, NO_CLOCK, Steps
+from .core.steps import MARKER, NO_CLOCK
 from .core.unpatched import allocate_lock, start_new_thread
+from .frameworks import SUPPORTED
 from .observers import Observers
 from .remedies import Remedies
+from .traces import Traces
 
-# Long work: each `yield` gives the GIL back to the job, for at least that many seconds.
-Task = Generator[float, None, None]
 IDLE_S = 2.0
 # Reports ride along with a stack sample, if one comes within the slack.
 SEND_S, SEND_SLACK_S = 0.15, 0.225
-HURRY_S = 0.01
+HURRY_S, MAX_HURRY_S = 0.01, 0.3
+MAX_FOCUS_S = 10.0
 ACTIVITY_S = 1.0
 EXIT_WAIT_S = 2.0
 MAX_NOTE = 2000
 MAX_TASKS = 64
 _loader: Any = __spec__.loader
 _fork_guard = _loader.fork_guard
+framework.register(*SUPPORTED)
 
 
 def _start_without_signals(work: Callable[[], None]) -> None:
@@ -53,22 +55,36 @@ def _start_without_signals(work: Callable[[], None]) -> None:
 class Probe:
     def __init__(self) -> None:
         self.server = Server()
-        self.outbox = Outbox()
-        self.steps = Steps()
-        self.observers = Observers(self)
-        self.censuses = Censuses(self)
-        self.remedies: Remedies = Remedies(self)
+        self._context = context = Context()
+        self.outbox, self.steps = context.outbox, context.steps
+        self.observers = Observers(context, self._forget_steps)
+        self.censuses = Censuses(context, self._spawn, self._send)
+        self.remedies = Remedies(context, self._spawn, self._send)
+        traces = Traces(context, self._send)
+        # All that a monitor may ask for. Nothing that it sends is ever run.
+        self._commands: dict[str, Callable[[Request], None]] = {
+            "hello": self._hello,
+            "watch": self._watch,
+            "focus": self._focus,
+            "census": self.censuses.request,
+            "trace": lambda request: self._spawn(traces.run(request)),
+            "files": lambda request: request.reply(files=sources.user_files()),
+            "source": lambda request: request.reply(**sources.read(request.text("file"))),
+            "preview": self.remedies.preview,
+            "apply": self.remedies.apply,
+            "cancel": self.remedies.cancel,
+            "undo": self.remedies.undo,
+        }
         self.listeners: list[Peer] = []
-        self.focus_until = self.hurry_until = 0.0
         self.stopped = False
         self._tasks: dict[Task, float] = {}
         self._clock = NO_CLOCK
-        self._send_at = self._activity_at = self._address_at = 0.0
+        self._send_at = self._activity_at = self._address_at = self._hurry_until = 0.0
         self._running = allocate_lock()
         self._running.acquire()
         _start_without_signals(self._run)
 
-    def spawn(self, task: Task) -> None:
+    def _spawn(self, task: Task) -> None:
         if len(self._tasks) >= MAX_TASKS:
             raise RuntimeError("the probe has too much to do")
         self._tasks[task] = 0.0
@@ -88,25 +104,56 @@ class Probe:
                 ready = self.server.wait(wake_at - monotonic())
                 with _fork_guard:
                     for peer, message in self.server.receive(ready):
-                        commands.handle(self, peer, message)
+                        self._handle(Request(peer, message))
                     wake_at = self._turn()
         except Exception:
             # The job's terminal is not ours to write to. The next attach starts afresh.
             self.stopped = True
             self.server.remove_address()
             self.server.close()
-            with contextlib.suppress(Exception):
-                self.remove_all()
+            self.remove_all()
         finally:
             self._running.release()
+
+    def _handle(self, request: Request) -> None:
+        command = self._commands.get(request.message["type"])
+        if command is None:
+            request.reply(error="the probe in this job does not know that command")
+            return
+        try:
+            command(request)
+        except Exception as error:
+            request.reply(error=describe(error))
+
+    def _hello(self, request: Request) -> None:
+        in_force = self.remedies.in_force()
+        request.reply(version=wire.VERSION, pid=os.getpid(), now=monotonic(), in_force=in_force)
+
+    def _watch(self, request: Request) -> None:
+        if request.peer not in self.listeners:
+            # What is waiting happened before this monitor came.
+            self._hurry_until = monotonic() + MAX_HURRY_S
+            self._send()
+            request.peer.passive = request.message.get("passive") is True
+            self.listeners.append(request.peer)
+            for message in list(self.outbox.standing.values()):
+                request.peer.send(wire.encode({**message, "t": monotonic()}))
+        request.reply()
+
+    def _focus(self, request: Request) -> None:
+        seconds = min(float(request.message["seconds"]), MAX_FOCUS_S)
+        self._context.focus_until = monotonic() + seconds
+        request.reply()
 
     def _turn(self) -> float:
         """Do what is due, and return the time at which more will be."""
         now = monotonic()
         self.listeners = [peer for peer in self.listeners if peer.connected]
-        wake_at = min(now + IDLE_S, self.observers.poll(now), self._advance_tasks(now))
+        watched = any(not peer.passive for peer in self.listeners)
+        observers_due = self.observers.poll(now, watched, self.remedies.need_steps())
+        wake_at = min(now + IDLE_S, observers_due, self._advance_tasks(now))
         if now >= self._send_at:
-            self.send(now)
+            self._send()
         if now >= self._address_at:
             self._address_at = now + IDLE_S
             self.server.restore_address()
@@ -125,16 +172,16 @@ class Probe:
                     self.outbox.notice(f"A measurement failed: {describe(error)}")
         return min(self._tasks.values(), default=float("inf"))
 
-    def send(self, now: float) -> None:
-        steps, outbox = self.steps, self.outbox
+    def _send(self) -> None:
+        now, steps, outbox = monotonic(), self.steps, self.outbox
         taken = steps.take()
         if taken and steps.clock not in (self._clock, NO_CLOCK):
             self._clock = steps.clock
-            name, site = CLOCKS[steps.clock], site_json(steps.site)
+            name, site = steps.clock.name, site_json(steps.site)
             outbox.record("Clock", standing="clock", name=name, site=site, t=taken[0][0])
         # A monitor that has just come is waiting for its first steps.
-        self.hurry_until = 0.0 if taken else self.hurry_until
-        self._send_at = now + (HURRY_S - SEND_SLACK_S if now < self.hurry_until else SEND_S)
+        self._hurry_until = 0.0 if taken else self._hurry_until
+        self._send_at = now + (HURRY_S - SEND_SLACK_S if now < self._hurry_until else SEND_S)
         if now >= self._activity_at or self.stopped:
             self._activity_at = now + ACTIVITY_S
             outbox.close_activities()
@@ -149,24 +196,25 @@ class Probe:
                 for peer in self.listeners:
                     peer.send(frame)
 
-    def forget_steps(self) -> None:
+    def _forget_steps(self) -> None:
         self.steps.forget()
         self._clock = NO_CLOCK
         self.outbox.standing.clear()
 
     def remove_all(self) -> None:
-        self.observers.remove()
-        self.remedies.remove()
+        with contextlib.suppress(Exception):
+            self.observers.remove()
+            self.remedies.remove()
 
-    def leave(self) -> None:
+    def shut_down(self) -> None:
         """At exit. The thread must be gone before the interpreter takes the frameworks down."""
         self.stopped = True
         self.server.wake()
         self.server.remove_address()
         if self._running.acquire(timeout=EXIT_WAIT_S):
             if self.listeners:
-                exit_report.say(self)
-                self.send(monotonic())
+                exit_report.record_exit(self.outbox, self.censuses)
+                self._send()
                 for peer in self.listeners:
                     peer.flush()
             self.remove_all()
@@ -192,7 +240,7 @@ def _at_exit() -> None:
     probe = current()
     if probe:
         with contextlib.suppress(Exception):
-            probe.leave()
+            probe.shut_down()
 
 
 def _after_fork() -> None:
@@ -202,8 +250,7 @@ def _after_fork() -> None:
     if probe:
         probe.stopped = True
         probe.server.close()
-        with contextlib.suppress(Exception):
-            probe.remove_all()
+        probe.remove_all()
 
 
 atexit.register(_at_exit)

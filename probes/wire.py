@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Union
 
 VERSION = 2
 MAX_COMMAND = 64 * 2**10
@@ -13,6 +14,7 @@ MAX_COMMAND_PARTS = 500
 MAX_REPORT = 4 * 2**20
 
 Message = dict[str, Any]
+Value = Union[None, float, str, Sequence["Value"], Mapping[str, "Value"]]
 _LENGTH = struct.Struct(">I")
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import monotonic, thread_time
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ..core.turns import Turns
+from ..core.context import Context, Task
+from ..core.peers import Request
 from .module_index import ModuleIndex
 
-if TYPE_CHECKING:
-    from ..commands import Request
-    from ..core.atomic import Query
-    from ..frameworks.torch.histories import Heads
-    from ..probe import Probe, Task
+if TYPE_CHECKING:  # loaded at the first census, so that attaching is quick
     from .tally import Tally
     from .walk import Walk
 
@@ -29,35 +26,35 @@ _COUNTS = ("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models")
 
 
 class Censuses:
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
-        self.turns = Turns()
+    def __init__(
+        self, context: Context, spawn: Callable[[Task], None], send: Callable[[], None]
+    ) -> None:
+        self._context, self._spawn, self._send = context, spawn, send
         self._waiting: list[Request] = []
-        self._heads: Heads = {}
+        self._memos: dict[str, dict[Any, Any]] = {}  # each framework's, for its sizer
         self._modules = ModuleIndex()
         self._signatures: dict[int, int] = {}
         self._changed: set[int] = set()
-        # Measured by the job's own thread, right after its optimizer has used them.
-        self.gradient_bytes: dict[int, dict[str, int]] = {}  # by optimizer, then by device
-        self.addresses: dict[tuple[str, str], list[Query]] = {}
 
-    def request(self, request: Request, *, libraries: bool) -> None:
+    def request(self, request: Request) -> None:
         if len(self._waiting) >= MAX_WAITING:
             raise RuntimeError("too many censuses are awaited")
         if not self._waiting:
-            self._probe.spawn(self._answer(libraries))
+            self._spawn(self._answer(request.message.get("libraries") is True))
         self._waiting.append(request)
 
     def _answer(self, libraries: bool) -> Task:
-        from .between_steps import patience_s
+        from .between_steps import step_timeout_s
 
         try:
-            yield from self.turns.begin_census(patience_s(self._probe.steps.duration))
+            yield from self._context.turns.begin_census(
+                step_timeout_s(self._context.steps.duration)
+            )
             yield from self.take([], libraries=libraries)
         finally:
-            self.turns.counting = False
+            self._context.turns.counting = False
             # The census itself goes to every monitor, ahead of the replies.
-            self._probe.send(monotonic())
+            self._send()
             while self._waiting:
                 self._waiting.pop().reply()
 
@@ -68,42 +65,40 @@ class Censuses:
 
         result: dict[str, Any] = {"t": monotonic(), "cpu_s": 0.0}
         yield from _in_slices(self._modules.refresh(), result)
-        walk = Walk(self._heads, MAX_OBJECTS * (2 if libraries else 1), self._modules.namespaces)
-        if missing := walk.tensors.missing_part():
-            walk.complete = False
-            self._probe.outbox.notice(f"Stopped watching PyTorch's tensors: it has no {missing}")
+        walk = Walk(self._memos, MAX_OBJECTS * (2 if libraries else 1), self._modules.namespaces)
+        for problem in filter(None, (sizer.problem for sizer in walk.sizers)):
+            self._context.outbox.notice(problem)
         yield from _in_slices(self._walk(walk, last_frames, libraries), result)
         # Slow steps would all end within one second pass or another, and none would be traced.
-        if self._probe.steps.duration > SLOW_STEP_S:
-            self.turns.counting = False
-        if walk.tensors.sightings and not last_frames:
-            second_pass = BetweenSteps(self._probe, walk.tensors.inspect())
+        if self._context.steps.duration > SLOW_STEP_S:
+            self._context.turns.counting = False
+        for work in () if last_frames else filter(None, (s.second_pass() for s in walk.sizers)):
+            second_pass = BetweenSteps(self._context, work)
             yield from second_pass.run()
             result["cpu_s"] += second_pass.cpu_s
         yield from _in_slices(self._sum_up(walk, result), result)
-        self._probe.outbox.record("Census", **result)
+        self._context.outbox.record("Census", **result)
 
     def _walk(self, walk: Walk, last_frames: list[FrameType], libraries: bool) -> Iterator[None]:
         from .roots import roots
 
-        for root, variables in roots(self._modules.users, last_frames, libraries):
+        for root, variables in roots(self._modules.users, last_frames, walk.sizers, libraries):
             yield from walk.visit(root, variables)
             yield None
         yield from walk.finish()
 
     def _sum_up(self, walk: Walk, result: dict[str, Any]) -> Iterator[None]:
         yield from walk.add_up()
-        self._heads = walk.tensors.histories.heads
         ranked: list[tuple[float, int]] = []
         yield from self._rank(walk.tallies, ranked)
         result["holders"] = self._holders(walk.tallies, ranked)
         result["complete"] = walk.complete
         result["tensor_bytes"] = {
             device: {role: round(size) for role, size in roles.items()}
-            for device, roles in walk.leaves.by_device.items()
+            for device, roles in walk.by_device.items()
         }
-        gradients, self.gradient_bytes = self.gradient_bytes, {}
-        self._probe.steps.close_shortcut()  # so that the next step measures them again
+        gradients, self._context.gradient_bytes = self._context.gradient_bytes, {}
+        self._context.steps.close_shortcut()  # so that the next step measures them again
         for sizes in list(gradients.values()):
             for device, size in sizes.items():
                 roles = result["tensor_bytes"].setdefault(device, {})
@@ -119,22 +114,26 @@ class Censuses:
                 signatures[key] = hash((tally.bytes, tally.items, counts))
                 if self._signatures.get(key, signatures[key]) != signatures[key]:
                     changed.add(key)
-                score = tally.bytes + 1024 * (tally.items or 0) + 2**30 * any(counts[:4])
-                ranked.append((score + 2**40 * (key in changed or key in self._changed), index))
+                score = tally.bytes + 1024 * (tally.items or 0)
+                if any(counts[:4]):
+                    score += 2**30
+                if key in changed or key in self._changed:
+                    score += 2**40
+                ranked.append((score, index))
             yield None
         self._signatures, self._changed = signatures, changed
 
     def _holders(self, tallies: list[Tally], ranked: list[tuple[float, int]]) -> list[Any]:
         numbers: dict[int, int] = {}
         holders: list[Any] = []
-        self.addresses = {}
+        self._context.holder_ways = {}
 
         def include(tally: Tally) -> int:
             if id(tally) not in numbers:
                 parent = include(tally.parent) if tally.parent else None
                 numbers[id(tally)] = len(holders)
                 holders.append(tally.as_json(parent))
-                self.addresses[tally.scope, tally.path] = tally.ways()
+                self._context.holder_ways[tally.scope, tally.path] = tally.ways()
             return numbers[id(tally)]
 
         for _, index in sorted(ranked, reverse=True):

@@ -4,42 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from time import monotonic, thread_time
-from typing import TYPE_CHECKING
 
-from ..core.component import Part
+from ..core.component import Component
+from ..core.context import Context, Task
 from ..core.steps import NO_CLOCK
 from ..core.waiting import users_threads_wait
-
-if TYPE_CHECKING:
-    from ..probe import Probe
 
 SHORTEST_SLICE_S, LONGEST_SLICE_S, SHARE_OF_STEP = 0.004, 0.02, 0.05
 CHECK_EVERY_S = 0.0003
 LONGEST_WAIT_S = 20.0
 
 
-def patience_s(step_s: float) -> float:
+def step_timeout_s(step_s: float) -> float:
     """How long to wait for the end of a step."""
     return min(1 + 3 * step_s, LONGEST_WAIT_S)
 
 
-class BetweenSteps(Part):
+class BetweenSteps(Component):
     title = "tensors closely"
 
-    def __init__(self, probe: Probe, work: Iterator[None]) -> None:
-        super().__init__(probe)
+    def __init__(self, context: Context, work: Iterator[None]) -> None:
+        super().__init__(context)
         self.cpu_s = 0.0
         self._work, self._busy = work, False
         self._progress_at = monotonic()
 
-    def run(self) -> Iterator[float]:
+    def run(self) -> Task:
         """For the probe's thread: yields until the work is done, or no step comes to do it."""
         if self.steps.clock == NO_CLOCK or self.steps.is_silent(monotonic()):
             return
         self.after_each_step(self._on_step)
-        patience = patience_s(self.steps.duration)
+        timeout = step_timeout_s(self.steps.duration)
         try:
-            while self._busy or (self.active and monotonic() < self._progress_at + patience):
+            while self._busy or (self.active and monotonic() < self._progress_at + timeout):
                 yield min(max(self.steps.duration, 0.01), 0.1)
         finally:
             self.remove()

@@ -8,10 +8,12 @@ from collections import deque
 from typing import Any
 
 from ..core.frames import is_user_file, module_file
+from ..core.framework import FRAMEWORKS
 
 _MRO, _NAMESPACE, _NAME = (type.__dict__[name] for name in ("__mro__", "__dict__", "__name__"))
 _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, deque, set, frozenset)
 _COMPILED = {"pandas.Block", "pandas.BlockManager", "pandas.SharedBlock", "builtins.mappingproxy"}
+_TABLES = {name: tables for one in FRAMEWORKS for name, tables in one.member_tables.items()}
 _UNFOLLOWED = {"__dict__", "__globals__", "__builtins__", "__closure__", "__doc__", "f_trace"}
 
 
@@ -35,9 +37,7 @@ def is_users_class(kind: type) -> bool:
     return home == "__main__" or bool(file and is_user_file(file))
 
 
-class Shape:
-    """What is known of a type."""
-
+class ClassInfo:
     def __init__(self, kind: type) -> None:
         self.kind = kind  # kept, so that its id stays its own during the census
         bases = _MRO.__get__(kind)
@@ -63,8 +63,8 @@ class Shape:
         self.hides_parts = "ObjectProxy" in self.classes or bool(self.lineage & _COMPILED)
         self.basic_size: int = type.__dict__["__basicsize__"].__get__(kind)
         self.is_users = is_users_class(kind)
-        self.is_torch_module = "torch.Module" in self.lineage
-        # Even the size of such a tensor may be its own code's to tell.
-        dispatchers = [home for home, space in zip(homes, spaces) if "__torch_dispatch__" in space]
-        is_dispatching = len(dispatchers) > 1 or any(home != "torch" for home in dispatchers)
-        self.is_plain_tensor = "torch.Tensor" in self.lineage and not is_dispatching
+        self.member_tables = [table for name in self.lineage for table in _TABLES.get(name, ())]
+        self._spaces = list(zip(homes, spaces))
+
+    def modules_defining(self, attribute: str) -> list[object]:
+        return [home for home, space in self._spaces if attribute in space]

@@ -31,7 +31,7 @@ from ..core.atomic import (
 )
 from ..core.frames import is_user_file
 from ..core.variables import Variables
-from .classes import Shape
+from .classes import ClassInfo
 
 SAMPLE = 48  # a larger container is judged by this many of its items
 MAX_ATTRIBUTES = 2000
@@ -39,10 +39,9 @@ MAX_CACHE_ENTRIES = 20_000
 TEXTS = (str, bytes, bytearray)
 _PLAIN_CONTAINERS = (dict, OrderedDict, list, tuple, deque, set, frozenset)
 _NOTHING = (type(None), bool)
-_TORCH_REGISTRIES = ("_modules", "_parameters", "_buffers")
 
 
-class Part(NamedTuple):
+class Referent(NamedTuple):
     label: str | None
     way: Query  # leads to it, or to whatever has taken its place
     identity: int | None  # None for one that only the query makes
@@ -83,28 +82,28 @@ def field(kind: type, name: str, way: Query) -> Query:
     return ask(vars(kind)[name].__get__, way)
 
 
-def part_at(label: str | None, way: Query) -> list[Part]:
+def part_at(label: str | None, way: Query) -> list[Referent]:
     """Empty if the way leads nowhere."""
     try:
-        return [Part(label, way, *read_at(way, _GLANCE_AT_IT))]
+        return [Referent(label, way, *read_at(way, _GLANCE_AT_IT))]
     except MOVED_ON:
         return []
 
 
-def variables_of(frame: Query, code: types.CodeType, prefix: str = "") -> list[Part]:
+def variables_of(frame: Query, code: types.CodeType, prefix: str = "") -> list[Referent]:
     variables = Variables(frame, code)
     glances = read(variables.for_all(lambda value: let("part", value, _GLANCE)))
     pairs = zip(variables.names, glances)
-    return [Part(prefix + name, variables[name], *glance) for name, glance in pairs]
+    return [Referent(prefix + name, variables[name], *glance) for name, glance in pairs]
 
 
 def names_in(
     space: Query, prefix: str, most: int = MAX_ATTRIBUTES, left_out: tuple[type, ...] = _NOTHING
-) -> list[Part]:
+) -> list[Referent]:
     """Without those that are empty, or of a class that is left out."""
     names, columns = read_at(space, _first_entries(iter, most))
     return [
-        Part(prefix + name, map(dict.get, space, repeat(name)), identity, kind, extent)
+        Referent(prefix + name, map(dict.get, space, repeat(name)), identity, kind, extent)
         for name, identity, kind, extent in zip(names, *columns)
         if extent != 0 and type(name) is str and not issubclass(kind, left_out)
     ]
@@ -114,25 +113,25 @@ def _nth(iterable: Query, index: int) -> Query:
     return item(ask(list, ask(islice, iterable, index, index + 1)), 0)
 
 
-def _unnamed(iterable: Query, label: str | None, most: int = SAMPLE) -> list[Part]:
+def _unnamed(iterable: Query, label: str | None, most: int = SAMPLE) -> list[Referent]:
     glances = zip(*read_at(ask(islice, iterable, most), _GLANCES_AT_IT))
-    return [Part(label, _nth(iterable, index), *glance) for index, glance in enumerate(glances)]
+    return [Referent(label, _nth(iterable, index), *glance) for index, glance in enumerate(glances)]
 
 
-def _entries(way: Query, order: Any, count: int) -> list[Part]:
+def _entries(way: Query, order: Any, count: int) -> list[Referent]:
     keys, columns = read_at(way, _first_entries(order, count))
     parts = []
     for index, (key, *glance) in enumerate(zip(keys, *columns)):
         if key is None:  # an object, which may hold memory too
             pair = _nth(ask(order, ask(dict.items, way)), index)
-            parts.append(Part(None, pair, None, tuple, 2))
+            parts.append(Referent(None, pair, None, tuple, 2))
         else:
             label = f"[{key!r}]" if type(key) is int or len(key) <= 60 else None
-            parts.append(Part(label, map(dict.get, way, repeat(key)), *glance))
+            parts.append(Referent(label, map(dict.get, way, repeat(key)), *glance))
     return parts
 
 
-def items_of(way: Query, base: Any, length: int) -> list[Part]:
+def items_of(way: Query, base: Any, length: int) -> list[Referent]:
     """All of a container's items, or a sample, taken in bounded time."""
     half = SAMPLE // 2
     if base is dict:
@@ -148,20 +147,20 @@ def items_of(way: Query, base: Any, length: int) -> list[Part]:
         indices = [*range(0, length, 1 if length <= SAMPLE else length // SAMPLE | 1)]
     values = ask(map, base.__getitem__, ask(repeat, way), indices)
     return [
-        Part(f"[{index}]", map(base.__getitem__, way, repeat(index)), *glance)
+        Referent(f"[{index}]", map(base.__getitem__, way, repeat(index)), *glance)
         for index, *glance in zip(indices, *read_at(values, _GLANCES_AT_IT))
     ]
 
 
-def _instance_attributes(way: Query, shape: Shape) -> list[Part]:
+def _instance_attributes(way: Query, info: ClassInfo) -> list[Referent]:
     parts = []
     with contextlib.suppress(TypeError):  # it has no dict, or one of another kind
-        parts = names_in(ask(shape.attributes.__get__, way), ".") if shape.attributes else []
-    if not shape.is_torch_module:
+        parts = names_in(ask(info.attributes.__get__, way), ".") if info.attributes else []
+    if not info.member_tables:
         return parts
     opened = []
     for part in parts:
-        if part.extent and part.extent <= 256 and str(part.label)[1:] in _TORCH_REGISTRIES:
+        if part.extent and part.extent <= 256 and str(part.label)[1:] in info.member_tables:
             for member in names_in(part.way, ""):
                 key = str(member.label)
                 opened.append(member._replace(label=f"[{key}]" if key.isdigit() else f".{key}"))
@@ -170,7 +169,7 @@ def _instance_attributes(way: Query, shape: Shape) -> list[Part]:
     return opened
 
 
-def _closure(way: Query) -> list[Part]:
+def _closure(way: Query) -> list[Referent]:
     parts = part_at(".__defaults__", field(types.FunctionType, "__defaults__", way))
     cells = field(types.FunctionType, "__closure__", way)
     for index, name in enumerate(read(field(types.FunctionType, "__code__", way)).co_freevars):
@@ -179,7 +178,7 @@ def _closure(way: Query) -> list[Part]:
     return parts
 
 
-def _generators_variables(way: Query) -> list[Part]:
+def _generators_variables(way: Query) -> list[Referent]:
     code = read(field(types.GeneratorType, "gi_code", way))
     is_running = read(field(types.GeneratorType, "gi_running", way))
     if is_running or not is_user_file(code.co_filename):
@@ -187,48 +186,48 @@ def _generators_variables(way: Query) -> list[Part]:
     return variables_of(field(types.GeneratorType, "gi_frame", way), code, ".<locals>.")
 
 
-def _cache_of(way: Query, shape: Shape) -> list[Part]:
-    _, _, capacity, entries = read(ask(shape.kind.cache_info, way))  # type: ignore[attr-defined]
+def _cache_of(way: Query, info: ClassInfo) -> list[Referent]:
+    _, _, capacity, entries = read(ask(info.kind.cache_info, way))  # type: ignore[attr-defined]
     referents = ask(gc.get_referents, way)
     if capacity is None:
-        own = read(ask(id, ask(shape.attributes.__get__, way))) if shape.attributes else None
+        own = read(ask(id, ask(info.attributes.__get__, way))) if info.attributes else None
         parts = _unnamed(referents, ".<cache>")
         return [part for part in parts if part.kind is dict and part.identity != own]
     # A bounded cache lists each of its entries, which takes too long when they are many.
     if entries > MAX_CACHE_ENTRIES:
         return []
-    return [Part(".<cache>", referents, None, list, entries, capacity)]
+    return [Referent(".<cache>", referents, None, list, entries, capacity)]
 
 
-def _hidden_parts(way: Query, shape: Shape) -> list[Part]:
+def _hidden_parts(way: Query, info: ClassInfo) -> list[Referent]:
     """Those that are neither in an object's dict nor in its slots."""
-    if shape.kind is types.FunctionType:
+    if info.kind is types.FunctionType:
         return _closure(way)
-    if shape.kind is types.GeneratorType:
+    if info.kind is types.GeneratorType:
         return _generators_variables(way)
-    if "functools._lru_cache_wrapper" in shape.lineage:
-        return _cache_of(way, shape)
-    if shape.kind is types.BuiltinMethodType:
+    if "functools._lru_cache_wrapper" in info.lineage:
+        return _cache_of(way, info)
+    if info.kind is types.BuiltinMethodType:
         return part_at(".__self__", field(types.BuiltinMethodType, "__self__", way))
-    if issubclass(shape.kind, BaseException):
+    if issubclass(info.kind, BaseException):
         return part_at(".__traceback__", field(BaseException, "__traceback__", way))
-    if shape.kind is types.TracebackType:
+    if info.kind is types.TracebackType:
         return part_at(".tb_next", field(types.TracebackType, "tb_next", way))
-    if shape.kind is types.FrameType or shape.hides_parts:
+    if info.kind is types.FrameType or info.hides_parts:
         # The type is checked at each read, since a container may have very many referents.
-        referents = choose(type_key(way), {id(shape.kind): ask(gc.get_referents, way)})
-        return _unnamed(referents, "" if shape.hides_parts else ".<locals>", MAX_ATTRIBUTES)
+        referents = choose(type_key(way), {id(info.kind): ask(gc.get_referents, way)})
+        return _unnamed(referents, "" if info.hides_parts else ".<locals>", MAX_ATTRIBUTES)
     return []
 
 
-def attributes_of(way: Query, shape: Shape) -> list[Part]:
-    if shape.is_plain:
+def attributes_of(way: Query, info: ClassInfo) -> list[Referent]:
+    if info.is_plain:
         return []
-    if issubclass(shape.kind, type):
+    if issubclass(info.kind, type):
         return names_in(ask(types.MappingProxyType.copy, field(type, "__dict__", way)), ".")
-    parts = _instance_attributes(way, shape)
-    for name, member in shape.slots:
+    parts = _instance_attributes(way, info)
+    for name, member in info.slots:
         parts += part_at(f".{name}", ask(member.__get__, way))
     with contextlib.suppress(*MOVED_ON):
-        parts += _hidden_parts(way, shape)
+        parts += _hidden_parts(way, info)
     return parts

@@ -7,10 +7,9 @@ import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 
-from ..core.atomic import MOVED_ON, Query, ask, constant
+from ..core.atomic import MOVED_ON, Query, constant
 from ..core.frames import (
     globals_of,
-    imported,
     is_probe_file,
     is_user_file,
     live_frame,
@@ -18,13 +17,14 @@ from ..core.frames import (
     other_threads,
     outward,
 )
-from ..frameworks.tensorflow.internals import OPS
-from .referents import Part, names_in, part_at, variables_of
+from ..core.framework import FRAMEWORKS
+from .referents import Referent, names_in, variables_of
+from .sizes import Sizer
 from .tally import Root
 
 MAX_GLOBALS = 10_000
 # These are vast, and the little that they keep for the job has observers of its own.
-_UNSEARCHED = {"tensorflow", "torch", "keras", "tf_keras", "sympy", "scipy", "numpy", "jax"}
+_UNSEARCHED = {*(framework.package for framework in FRAMEWORKS), "sympy", "scipy", "numpy", "jax"}
 _UNSEARCHED |= {__name__.partition(".")[0], "sys", "builtins", "linecache", "importlib"}
 _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType, str, int, tuple, frozenset)
 
@@ -41,7 +41,7 @@ def _frames(last_frames: list[FrameType]) -> list[tuple[Query, CodeType]]:
     return sorted(frames, key=lambda frame: not is_user_file(frame[1].co_filename))
 
 
-def _globals(module: str, left_out: tuple[type, ...] = ()) -> list[Part]:
+def _globals(module: str, left_out: tuple[type, ...] = ()) -> list[Referent]:
     try:
         parts = names_in(globals_of(module), "", MAX_GLOBALS, left_out)
     except MOVED_ON:
@@ -50,18 +50,16 @@ def _globals(module: str, left_out: tuple[type, ...] = ()) -> list[Part]:
 
 
 def roots(
-    modules: list[str], last_frames: list[FrameType], libraries: bool
-) -> Iterator[tuple[Root, list[Part]]]:
+    modules: list[str], last_frames: list[FrameType], sizers: list[Sizer], libraries: bool
+) -> Iterator[tuple[Root, list[Referent]]]:
     """The longest-lived names first, so that a holder keeps its name from census to census."""
     for name in modules:
         yield Root(name, module_file(sys.modules.get(name))), _globals(name)
     for frame, code in _frames(last_frames):
         with contextlib.suppress(*MOVED_ON):  # the function has returned
             yield Root(f"{code.co_name}()", code.co_filename), variables_of(frame, code)
-    ops = imported(OPS)
-    if ops:
-        graph = ask(getattr, ops._default_graph_stack, "_global_default_graph")
-        yield Root("tensorflow", None), part_at("tf.get_default_graph()", graph)
+    for sizer in sizers:
+        yield from sizer.roots()
     for name in list(sys.modules) if libraries else ():
         if name not in modules and name.partition(".")[0] not in _UNSEARCHED:
             data = _globals(name, _CODE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.atomic import Query
 from ..core.frames import is_user_file
@@ -15,13 +15,20 @@ FIGURES = (
 UNNAMED = "instance"
 
 
+class Array(NamedTuple):
+    size: int
+    shape: list[int] | None
+    dtype: str
+    device: str
+
+
 class Tally:
     # Class-level zeros keep the many holders that have nothing cheap.
     bytes = tensor_bytes = viewed_bytes = gpu_bytes = tensors = 0.0
     graph_tensors = graph_nodes = tapes = graph_ops = models = 0.0
     items: int | None = None
     capacity: int | None = None
-    largest: tuple[int, list[int] | None, str, str] | None = None  # bytes, shape, dtype, device
+    largest: Array | None = None
     estimated = False
 
     def __init__(
@@ -45,6 +52,10 @@ class Tally:
         own = vars(self)
         return {name: round(own[name]) for name in FIGURES if own.get(name)}
 
+    def note_array(self, array: Array) -> None:
+        if self.largest is None or array.size > self.largest.size:
+            self.largest = array
+
     def fold_into_parent(self) -> None:
         parent, own = self.parent, vars(self)
         if parent is None:
@@ -53,8 +64,8 @@ class Tally:
             if name in own:
                 setattr(parent, name, getattr(parent, name) + own[name])
         parent.estimated = parent.estimated or self.estimated
-        if self.largest and (parent.largest is None or self.largest[0] > parent.largest[0]):
-            parent.largest = self.largest
+        if self.largest:
+            parent.note_array(self.largest)
 
     def as_json(self, parent: int | None) -> dict[str, Any]:
         _, shape, dtype, device = self.largest or (0, None, None, None)

@@ -14,12 +14,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..core.atomic import IT, MOVED_ON, Query, ask, item, read, read_at, together
-from ..core.frames import imported
-from ..frameworks.torch.histories import Heads
-from ..frameworks.torch.tensor_sizes import Sighting, TorchTensors
-from .classes import Shape, is_users_class
-from .referents import SAMPLE, TEXTS, Part, attributes_of, field, items_of
-from .sizes import Leaves, Measure
+from ..core.framework import FRAMEWORKS, frameworks_in_use
+from .classes import ClassInfo, is_users_class
+from .referents import SAMPLE, TEXTS, Referent, attributes_of, field, items_of
+from .sizes import ArraySizer, Leaf, Measure, Sizer
 from .tally import Root, Tally
 
 MAX_DEPTH = 12
@@ -32,8 +30,9 @@ MAX_NAMED_ITEMS = 24
 MAX_TALLIES = 9000
 _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(types.CodeType): 0}
 _TEXTS = set(map(id, TEXTS))
-_OPTIMIZERS = {"torch.Optimizer", "keras.BaseOptimizer", "keras._BaseOptimizer"}
-_MODELS = {"torch.Module", "keras.Model", "tf_keras.Model"}
+_OPTIMIZERS = {name for framework in FRAMEWORKS for name in framework.optimizer_classes}
+_MODELS = {name for framework in FRAMEWORKS for name in framework.model_classes}
+_OPAQUE = {"logging.Manager", *(name for one in FRAMEWORKS for name in one.opaque_classes)}
 _AS_CLASS = item(field(type, "__mro__", IT), 0)
 _LENGTH_AND_SIZE = {
     kind: together(ask(kind.__len__, IT), ask(kind.__sizeof__, IT))
@@ -41,7 +40,7 @@ _LENGTH_AND_SIZE = {
 }
 
 
-class _Context(NamedTuple):
+class _Inherited(NamedTuple):
     """What an object inherits from those that it was reached through."""
 
     root: Root
@@ -52,26 +51,34 @@ class _Context(NamedTuple):
     hops: int = 0
 
 
+def _ignore(leaf: Leaf) -> None:
+    pass
+
+
 class Walk:
-    def __init__(self, earlier: Heads, budget: int, namespaces: set[int]) -> None:
+    def __init__(self, memos: dict[str, dict[Any, Any]], budget: int, namespaces: set[int]) -> None:
         self.tallies: list[Tally] = []
-        self.leaves = Leaves()
-        self.tensors = TorchTensors(imported("torch"), earlier)
-        self.complete = True
+        self.by_device: dict[str, dict[str, float]] = {}  # bytes of tensors, then by role
+        self.sizers: list[Sizer] = [ArraySizer()]
+        for framework in frameworks_in_use():
+            if framework.sizer:
+                memo = memos.setdefault(framework.package, {})
+                self.sizers.append(framework.load(framework.sizer)(self.by_device, memo))
+        self.complete = not any(sizer.problem for sizer in self.sizers)
         self._budget, self._reserve, self._most_tallies = budget, 0, MAX_TALLIES
         self._classes_named: set[str] = set()
-        self._shapes: dict[int, tuple[Shape, Measure | None]] = {}
+        self._classes: dict[int, tuple[ClassInfo, Measure | None]] = {}
         self._seen = namespaces.copy()
-        self._queue: deque[tuple[Part, Tally, bool, _Context]] = deque()
-        self._sampled: deque[tuple[Query, Any, int, Tally, _Context]] = deque()
+        self._queue: deque[tuple[Referent, Tally, bool, _Inherited]] = deque()
+        self._sampled: deque[tuple[Query, Any, int, Tally, _Inherited]] = deque()
 
-    def visit(self, root: Root, variables: list[Part]) -> Iterator[None]:
+    def visit(self, root: Root, variables: list[Referent]) -> Iterator[None]:
         """Yields after each object, so that the caller can let the job run."""
         # One vast structure must not leave the later roots unseen.
         self._reserve = self._budget // 3
         self._most_tallies = MAX_TALLIES - (MAX_TALLIES - len(self.tallies)) // 3
         for part in variables:
-            self._reach(part, None, True, _Context(root, []))
+            self._reach(part, None, True, _Inherited(root, []))
         yield from self._drain()
 
     def finish(self) -> Iterator[None]:
@@ -82,21 +89,15 @@ class Walk:
             with contextlib.suppress(*MOVED_ON):
                 length = min(length, read_at(way, _LENGTH_AND_SIZE[container])[0])
                 items = items_of(way, container, length)[1:-1]
-                context = context._replace(
-                    weight=context.weight * (length - 2) / max(len(items), 1)
-                )
+                weight = context.weight * (length - 2) / max(len(items), 1)
+                context = context._replace(weight=weight)
                 for part in items:
                     self._reach(part, tally, False, context)
             yield from self._drain()
 
     def add_up(self) -> Iterator[None]:
-        for seen in self.tensors.sightings:
-            self.leaves.add_torch_tensor(seen)
-            if seen.is_named and seen.has_graph:
-                seen.tally.graph_nodes += self.tensors.histories.nodes(
-                    seen.tally.scope, seen.tally.path
-                )
-            yield None
+        for sizer in self.sizers:
+            yield from sizer.add_up()
         for tally in reversed(self.tallies):
             tally.fold_into_parent()
             yield None
@@ -108,14 +109,19 @@ class Walk:
                 self._expand(*take())
             yield None
 
-    def _shape_of(self, kind: type) -> tuple[Shape, Measure | None]:
-        known = self._shapes.get(id(kind))
+    def _class_of(self, kind: type) -> tuple[ClassInfo, Measure | None]:
+        known = self._classes.get(id(kind))
         if known is None:
-            shape = Shape(kind)
-            known = self._shapes[id(kind)] = shape, self.leaves.measure_for(shape)
+            info = ClassInfo(kind)
+            measure = next(filter(None, (sizer.measure_for(info) for sizer in self.sizers)), None)
+            if measure is None and info.lineage & _OPAQUE:
+                measure = _ignore
+            known = self._classes[id(kind)] = info, measure
         return known
 
-    def _reach(self, part: Part, parent: Tally | None, named: bool, context: _Context) -> None:
+    def _reach(
+        self, part: Referent, parent: Tally | None, named: bool, context: _Inherited
+    ) -> None:
         kind, weight = part.kind, context.weight
         size = _SIZES.get(id(kind))
         if kind is int:
@@ -131,31 +137,25 @@ class Walk:
             return
         if part.identity:
             self._seen.add(part.identity)
-        shape, measure = self._shape_of(kind)
+        info, measure = self._class_of(kind)
         text_size = part.extent if id(kind) in _TEXTS else None
         tally = parent
         named = named and part.label is not None and len(self.tallies) < self._most_tallies
         if tally is None or (named and (text_size is None or text_size > 4096)):
             label = part.label or ""
-            tally = Tally(parent, label, shape.name, context.owner, context.root, part.way)
+            tally = Tally(parent, label, info.name, context.owner, context.root, part.way)
             self.tallies.append(tally)
-            self._name_by_class(tally, shape)
+            self._name_by_class(tally, info)
         if text_size is not None:
             tally.bytes += text_size * weight
         elif measure:
             with contextlib.suppress(*MOVED_ON):
-                measure(part.way, shape, tally, weight, context.role)
-        elif shape.is_plain_tensor:
-            role = "parameters" if "torch.Parameter" in shape.lineage else context.role
-            seen = Sighting(part.way, kind, tally, weight, role)
-            seen.is_named = named
-            with contextlib.suppress(*MOVED_ON):
-                self.tensors.glance(seen)
+                measure(Leaf(part.way, info, tally, weight, context.role, named))
         else:
             self._budget -= 1 + context.hops // MAX_DEPTH
             self._queue.append((part, tally, named, context))
 
-    def _is_data(self, part: Part) -> bool:
+    def _is_data(self, part: Referent) -> bool:
         if not issubclass(part.kind, type):
             return not issubclass(part.kind, types.ModuleType)
         try:
@@ -163,43 +163,41 @@ class Walk:
         except MOVED_ON:
             return False
 
-    def _name_by_class(self, tally: Tally, shape: Shape) -> None:
+    def _name_by_class(self, tally: Tally, info: ClassInfo) -> None:
         is_self = tally.parent is None and tally.label == "self"
-        is_stray = not tally.root.is_users and not shape.is_plain and shape.is_users
-        if (is_self or is_stray) and shape.name not in self._classes_named:
-            self._classes_named.add(shape.name)
+        is_stray = not tally.root.is_users and not info.is_plain and info.is_users
+        if (is_self or is_stray) and info.name not in self._classes_named:
+            self._classes_named.add(info.name)
             tally.name_by_class()
 
-    def _expand(self, part: Part, tally: Tally, named: bool, context: _Context) -> None:
-        shape = self._shape_of(part.kind)[0]
+    def _expand(self, part: Referent, tally: Tally, named: bool, context: _Inherited) -> None:
+        info = self._class_of(part.kind)[0]
         root, _, weight, role, in_model, hops = context
-        if shape.lineage & _OPTIMIZERS:
+        if info.lineage & _OPTIMIZERS:
             role = "optimizer"
-        elif shape.lineage & _MODELS and not in_model:
+        elif info.lineage & _MODELS and not in_model:
             in_model = True
             tally.models += weight
         # Not object.__sizeof__, which reads a length that generators and frames do not have.
-        length, own_size = 0, shape.basic_size
-        if shape.container:
-            length, own_size = read_at(part.way, _LENGTH_AND_SIZE[shape.container])
+        length, own_size = 0, info.basic_size
+        if info.container:
+            length, own_size = read_at(part.way, _LENGTH_AND_SIZE[info.container])
         tally.bytes += (own_size + 16) * weight
         names_parts = named and tally.depth < MAX_DEPTH
-        inner = _Context(root, shape.classes, weight, role, in_model, hops + 1)
-        for attribute in attributes_of(part.way, shape):
+        inner = _Inherited(root, info.classes, weight, role, in_model, hops + 1)
+        for attribute in attributes_of(part.way, info):
             self._reach(attribute, tally, names_parts, inner)
-        if shape.container is None:
+        if info.container is None:
             return
         if named:
             tally.items, tally.capacity = part.extent if part.capacity else length, part.capacity
-            if shape.container is deque:
+            if info.container is deque:
                 tally.capacity = read(field(deque, "maxlen", part.way))
-        items, inner = (
-            items_of(part.way, shape.container, length),
-            inner._replace(owner=tally.owner),
-        )
+        items = items_of(part.way, info.container, length)
+        inner = inner._replace(owner=tally.owner)
         if length > SAMPLE and len(items) > 2:
             tally.estimated = True
             items = [items[0], items[-1]]
-            self._sampled.append((part.way, shape.container, length, tally, inner))
+            self._sampled.append((part.way, info.container, length, tally, inner))
         for each in items:
             self._reach(each, tally, names_parts and length <= MAX_NAMED_ITEMS, inner)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..frameworks.torch.dynamo import hide_probe_code
+from .context import Context
+from .framework import hide_probe_code
 from .patching import Layer, Patches, raised_by_signal_handler
 from .unpatched import get_ident
-
-if TYPE_CHECKING:
-    from ..probe import Probe
 
 
 def describe(error: BaseException) -> str:
@@ -18,13 +16,13 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
 
 
-class Part:
+class Component:
     title = ""
 
-    def __init__(self, probe: Probe) -> None:
-        self.probe, self.outbox, self.steps = probe, probe.outbox, probe.steps
+    def __init__(self, context: Context) -> None:
+        self.context, self.outbox, self.steps = context, context.outbox, context.steps
         self.patches = Patches()
-        self.passing_patches = Patches()  # those that come and go while the part is active
+        self.temporary_patches = Patches()  # those that come and go while it is active
         self.active = True
         self._subscriptions: list[Callable[[], None]] = []
         self._next_step_action: Callable[[], None] | None = None
@@ -32,7 +30,7 @@ class Part:
     def remove(self) -> None:
         self.active = False
         self.patches.remove()
-        self.passing_patches.remove()
+        self.temporary_patches.remove()
         for action in filter(None, (*self._subscriptions, self._next_step_action)):
             self.steps.unsubscribe(action)
 
@@ -67,7 +65,7 @@ class Part:
         self.steps.subscribe(guarded_action)
 
     def after_next_step(self, action: Callable[[], object]) -> None:
-        """Once. While one such action is waiting, another is not taken."""
+        """Runs `action` once. Ignored while an earlier action is still waiting."""
 
         def once() -> None:
             self._next_step_action = None
@@ -82,6 +80,15 @@ class Part:
 
     def after(self, owner: Any, name: str, action: Callable[..., None]) -> None:
         self.patches.add(owner, name, self.following(action))
+
+    def preceding(self, action: Callable[..., None]) -> Layer:
+        """Calls `action` with all the arguments, each time that the function is called."""
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            self.guarded(lambda: action(*args, **kwargs))
+            return proceed(*args, **kwargs)
+
+        return layer
 
     def following(self, action: Callable[..., None]) -> Layer:
         """Calls `action` with the positional arguments, each time that the function returns."""

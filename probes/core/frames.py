@@ -18,13 +18,10 @@ from .unpatched import get_ident
 
 Site = tuple[str, int, str]  # file, line, function
 _MODULE_GLOBALS = vars(ModuleType)["__dict__"]
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LIBRARY_MARKS = ("site-packages", "dist-packages", "__autograph_generated", "torchinductor_")
-# These count as libraries even when run from a checkout.
-_LIBRARIES = (
-    *("torch", "tensorflow", "keras", "tf_keras", "numpy", "transformers", "accelerate"),
-    *("lightning", "pytorch_lightning", "mlwatch"),
-)
+# These count as libraries even when run from a checkout. Each framework adds its own.
+LIBRARIES = ["numpy", "mlwatch"]
 _is_user_file: dict[str, bool] = {}
 
 
@@ -49,9 +46,9 @@ def _classify(file: str) -> bool:
         return typed_in or file.startswith(("<stdin", "<ipython-input", "<python-input"))
     if file == module_file(sys.modules.get("__main__")):
         return True
-    if file.startswith(_STANDARD_LIBRARY) or any(mark in file for mark in _LIBRARY_MARKS):
+    if file.startswith(STANDARD_LIBRARY) or any(mark in file for mark in _LIBRARY_MARKS):
         return False
-    homes = (module_file(sys.modules.get(name)) for name in _LIBRARIES)
+    homes = (module_file(sys.modules.get(name)) for name in LIBRARIES)
     return not any(home and file.startswith(os.path.dirname(home) + os.sep) for home in homes)
 
 

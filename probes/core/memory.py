@@ -6,12 +6,9 @@ import contextlib
 import functools
 import os
 import sys
-from typing import Any
 
-from .atomic import ask
 from .descriptors import OwnFile
-from .frames import imported
-from .waiting import read_while_others_wait
+from .framework import FRAMEWORKS
 
 _STATM = "/proc/self/statm"
 _MALLINFO = (
@@ -103,47 +100,8 @@ def trim_heap() -> None:
         libc.trim(0)
 
 
-def tensorflow_context() -> Any:
-    """The eager context, only if the job has already started it."""
-    module = imported("tensorflow.python.eager.context")
-    context = module and module.context_safe()
-    return context if context is not None and context._initialized else None
-
-
-def tensorflow_host() -> tuple[int, int] | None:
-    """Bytes in use and at the peak in TensorFlow's host allocator, which counts under oneDNN."""
-    context = tensorflow_context()
-    if context is None:
-        return None
-    try:
-        info = context.get_memory_info("CPU:0")
-    except ValueError:
-        return None
-    return (info["current"], info["peak"]) if info["peak"] else None
-
-
 def host_level(gauge: OpenGauge | None = None) -> int | None:
-    """Resident memory, less what TensorFlow's allocator keeps from earlier peaks."""
-    level, pool = gauge.read() if gauge else resident(), tensorflow_host()
-    return level if level is None or pool is None else level - (pool[1] - pool[0])
-
-
-def cuda() -> Any:
-    """`torch.cuda`, only if the job has already started it."""
-    torch = imported("torch")
-    return torch.cuda if torch and torch.cuda.is_initialized() else None
-
-
-def cuda_stats(index: int) -> dict[str, Any] | None:
-    """The caching allocator's counters. None while it is not safe to ask, or if it has none.
-
-    PyTorch takes the allocator's mutex while it keeps the GIL, and an allocator that calls into
-    Python, as vLLM's does, takes them in the other order (pytorch 97833). So no other thread may
-    be anywhere that it could allocate.
-    """
-    try:
-        counters = ask(imported("torch")._C._cuda_memoryStats, index)
-        stats: dict[str, Any] | None = read_while_others_wait(counters)
-    except RuntimeError:  # a pluggable allocator, such as RMM's
-        return None
-    return stats
+    """Resident memory, less what the frameworks' allocators keep from earlier peaks."""
+    level = gauge.read() if gauge else resident()
+    pools = filter(None, (framework.host_pool() for framework in FRAMEWORKS))
+    return None if level is None else level - sum(peak - live for live, peak in pools)

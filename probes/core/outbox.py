@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections import deque
 from time import monotonic
-from typing import Any
 
-from ..wire import Message
+from ..wire import Message, Value
 from .frames import Site, site_json
 
 MAX_WAITING = 2000
+
+
+class _Activity:
+    def __init__(self) -> None:
+        self.count, self.detail = 0, ""
+        self.figures: dict[str, float] = {}
 
 
 class Outbox:
@@ -17,11 +22,11 @@ class Outbox:
         self.dropped = 0
         self._messages: deque[Message] = deque()
         self._points: deque[tuple[str, float, float]] = deque(maxlen=MAX_WAITING)
-        self._activities: dict[tuple[str, Site | None, str], list[Any]] = {}
+        self._activities: dict[tuple[str, Site | None, str], _Activity] = {}
         # Facts that still hold, repeated for each monitor that joins.
         self.standing: dict[str, Message] = {}
 
-    def record(self, kind: str, /, *, standing: str | None = None, **fields: Any) -> None:
+    def record(self, kind: str, /, *, standing: str | None = None, **fields: Value) -> None:
         message = {"type": kind, "t": monotonic(), **fields}
         if standing:
             self.standing[standing] = message
@@ -41,24 +46,17 @@ class Outbox:
         self, what: str, site: Site | None, subject: str = "", detail: str = "", **figures: float
     ) -> None:
         """Counted per line until the next sending; each figure keeps its highest value."""
-        entry = self._activities.setdefault((what, site, subject), [0, "", {}])
-        entry[0] += 1
-        entry[1] = detail or entry[1]
+        entry = self._activities.setdefault((what, site, subject), _Activity())
+        entry.count += 1
+        entry.detail = detail or entry.detail
         for name, value in figures.items():
-            entry[2][name] = float(max(value, entry[2].get(name, value)))
+            entry.figures[name] = float(max(value, entry.figures.get(name, value)))
 
     def close_activities(self) -> None:
         activities, self._activities = self._activities, {}
-        for (what, site, subject), (count, detail, figures) in activities.copy().items():
-            self.record(
-                "Activity",
-                what=what,
-                site=site_json(site),
-                subject=subject,
-                count=count,
-                detail=detail,
-                figures=dict(figures),
-            )
+        for (what, site, subject), entry in activities.copy().items():
+            totals = {**vars(entry), "figures": dict(entry.figures)}
+            self.record("Activity", what=what, site=site_json(site), subject=subject, **totals)
 
     def take(self) -> list[Message]:
         messages = [self._messages.popleft() for _ in range(len(self._messages))]

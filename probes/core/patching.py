@@ -15,8 +15,7 @@ from time import monotonic
 from types import MethodType, TracebackType
 from typing import Any
 
-from ..frameworks.torch.dynamo import hide_probe_code
-from .frames import imported
+from .framework import FRAMEWORKS, hide_probe_code
 from .steps import MAX_UNSENT, Shortcut
 from .unpatched import RLock, get_ident
 
@@ -36,26 +35,22 @@ def _stand_in(slot: _Slot, original: Any) -> Any:
             return result
         return slot.call(*args, **kwargs)
 
-    chosen = stand_in
-    torch = imported("torch")
-    if torch and str(getattr(original, "__module__", "")).startswith("torch"):
-        compiler = getattr(torch, "compiler", None)
-        is_compiling = getattr(compiler, "is_dynamo_compiling", lambda: False)
+    checks = (framework.compiling_check(original) for framework in FRAMEWORKS)
+    is_compiling: Any = next(filter(None, checks), None)
 
-        def torch_stand_in(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
-                return original(*args, **kwargs)
-            shortcut = slot.shortcut
-            if args and id(args[0]) == shortcut.subject and len(shortcut.stamps) < MAX_UNSENT:
-                result = slot.original(*args, **kwargs)
-                shortcut.stamps.append(monotonic())
-                return result
-            return slot.call(*args, **kwargs)
+    def inlinable_stand_in(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
+        shortcut = slot.shortcut
+        if args and id(args[0]) == shortcut.subject and len(shortcut.stamps) < MAX_UNSENT:
+            result = slot.original(*args, **kwargs)
+            shortcut.stamps.append(monotonic())
+            return result
+        return slot.call(*args, **kwargs)
 
-        chosen = torch_stand_in
-    functools.update_wrapper(chosen, original)
-    # AutoGraph calls whatever carries this mark as it is, without converting it.
-    chosen.__dict__["autograph_info__"] = None
+    chosen = functools.update_wrapper(inlinable_stand_in if is_compiling else stand_in, original)
+    for framework in FRAMEWORKS:
+        vars(chosen).update(framework.stand_in_marks)
     return chosen
 
 

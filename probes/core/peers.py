@@ -78,3 +78,18 @@ class Peer:
         if self._allowance < 0:
             raise wire.ProtocolError("too many commands")
         return messages
+
+
+class Request:
+    """One command from a monitor, which gets one reply."""
+
+    def __init__(self, peer: Peer, message: wire.Message) -> None:
+        self.peer, self.message = peer, message
+        self.id = message["id"] if type(message.get("id")) is int else None
+
+    def text(self, name: str) -> str:
+        value = self.message.get(name)
+        return value if isinstance(value, str) else ""
+
+    def reply(self, **fields: wire.Value) -> None:
+        self.peer.send(wire.encode({"type": "reply", "id": self.id, **fields}))

@@ -8,23 +8,25 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from time import monotonic
 from types import CodeType
+from typing import NamedTuple
 
 from .frames import Site, user_site
 from .unpatched import get_ident
 
-# The best first. A clock gives way at once to a better one, and to a worse one after a silence.
-CLOCKS = (
-    "mlwatch.step()",
-    "Keras batch",
-    "optimizer step",
-    "Session.run",
-    "gradient",
-    "Keras inference batch",
-    "tf.function call",
-    "model call",
-)
-MARKER, KERAS, OPTIMIZER, SESSION, GRADIENT, KERAS_INFERENCE, FUNCTION, MODEL = range(len(CLOCKS))
-NO_CLOCK = len(CLOCKS)
+
+class Clock(NamedTuple):
+    """A clock gives way at once to one of a lower order, and to a higher one after a silence."""
+
+    order: int
+    name: str
+
+
+# A framework's own clocks take their places between these.
+MARKER = Clock(0, "mlwatch.step()")
+OPTIMIZER = Clock(20, "optimizer step")
+GRADIENT = Clock(40, "gradient")
+MODEL = Clock(70, "model call")
+NO_CLOCK = Clock(100, "")
 SILENCE_S = 30.0
 SILENT_STEPS = 20
 MAX_UNSENT = 20_000
@@ -71,7 +73,7 @@ class Steps:
     def _last(self) -> float:
         return max(abs(self.stamps[-1]), self._start)
 
-    def tick(self, clock: int, source: Hashable = None) -> bool:
+    def tick(self, clock: Clock, source: Hashable = None) -> bool:
         """Whether that was a step. `source` tells apart the optimizers or lines in one step."""
         now = monotonic()
         if clock != self.clock:
@@ -101,7 +103,7 @@ class Steps:
     def is_silent(self, now: float) -> bool:
         return now - self._last() > max(SILENCE_S, SILENT_STEPS * self.duration)
 
-    def _follow(self, clock: int, source: Hashable, now: float) -> None:
+    def _follow(self, clock: Clock, source: Hashable, now: float) -> None:
         self.close_shortcut()
         self.clock, self._source, self._start = clock, source, now
         self.site, self.thread = user_site(), get_ident()

@@ -1,64 +1,26 @@
-"""The observers, and their coming and going."""
+"""Install each observer while it is needed, and poll it."""
 
 from __future__ import annotations
 
-import functools
-import importlib
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from ..bootstrap import PACKAGE
-from ..core.frames import imported
+from ..core.context import Context
+from ..core.framework import frameworks_in_use, load
 from .base import Observer
 
-if TYPE_CHECKING:
-    from ..probe import Probe
-
-# Module and class, by the package that makes it worth loading.
-REGISTRY = {
-    "sys": ("runtime.Runtime", "heap.Heap", "profile.Profile"),
-    "torch": (
-        "frameworks.torch.recompiles.TorchCompile",
-        "frameworks.torch.clocks.TorchSteps",
-        "frameworks.torch.gpu_memory.TorchGpu",
-    ),
-    "tensorflow": (
-        "frameworks.tensorflow.clocks.TensorFlowSteps",
-        "frameworks.tensorflow.graphs.Graphs",
-        "frameworks.tensorflow.tapes.Tapes",
-        "frameworks.tensorflow.tracing.Tracing",
-        "frameworks.tensorflow.jacobians.Jacobians",
-        "frameworks.tensorflow.memory.TensorFlowMemory",
-    ),
-    "keras": ("frameworks.keras.clocks.KerasSteps", "frameworks.keras.models.KerasModels"),
-    "tf_keras": (
-        "frameworks.keras.clocks.LegacyKerasSteps",
-        "frameworks.keras.models.LegacyKerasModels",
-    ),
-}
+GENERAL = ("runtime.Runtime", "heap.Heap", "profile.Profile")
 DISCOVER_S = 0.5
 
 
-@functools.cache
-def _load(entry: str) -> type[Observer]:
-    module, _, name = entry.rpartition(".")
-    home = PACKAGE if "." in module else __name__
-    kind: type[Observer] = getattr(importlib.import_module(f"{home}.{module}"), name)
-    return kind
-
-
 class Observers:
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
-        self._installed: dict[str, Observer] = {}
-        self._due: dict[Observer, float] = {}
+    def __init__(self, context: Context, forget_steps: Callable[[], None]) -> None:
+        self._context, self._forget_steps = context, forget_steps
+        self._installed: dict[type[Observer], Observer] = {}
         self._discover_at = 0.0
         self._demand = (False, False)
 
-    def poll(self, now: float) -> float:
-        """Return the time at which the next observer is due."""
-        probe = self._probe
-        watched = any(not peer.passive for peer in probe.listeners)
-        stepping = probe.remedies.need_steps()
+    def poll(self, now: float, watched: bool, stepping: bool) -> float:
+        """Return the time at which the next observer is due. `stepping`: a remedy needs steps."""
         demand = watched, stepping
         if demand != self._demand:
             self._demand, self._discover_at = demand, now
@@ -68,36 +30,30 @@ class Observers:
             return float("inf")
         if now >= self._discover_at:
             self._discover_at = now + DISCOVER_S
-            self._discover(now, watched)
+            self._discover(watched)
         wake_at = now + DISCOVER_S
-        for observer, due in self._due.items():
-            if now >= due:
+        for observer in self._installed.values():
+            if now >= observer.due_at:
                 if observer.active:
                     observer.guarded(observer.poll, now)
-                due = now + observer.interval_s if observer.active else float("inf")
-                self._due[observer] = due
+                observer.due_at = now + observer.interval_s if observer.active else float("inf")
             # Waking costs more than most polls do, so the others ride along with these.
-            if observer.wakes_probe and due < wake_at:
-                wake_at = due
+            if observer.wakes_probe:
+                wake_at = min(wake_at, observer.due_at)
         return wake_at
 
-    def _discover(self, now: float, watched: bool) -> None:
-        for package, entries in REGISTRY.items():
-            for entry in entries if imported(package) else ():
-                if entry in self._installed:
-                    continue
-                kind = _load(entry)
-                module = kind.module() if watched or kind.finds_steps else None
-                if module is not None:
-                    observer = self._installed[entry] = kind(self._probe)
-                    observer.guarded(observer.install, module)
-                    self._due[observer] = now
+    def _discover(self, watched: bool) -> None:
+        kinds = [load(entry, __name__) for entry in GENERAL]
+        kinds += [each.load(entry) for each in frameworks_in_use() for entry in each.observers]
+        for kind in kinds:
+            is_wanted = kind not in self._installed and (watched or kind.finds_steps)
+            if is_wanted and (module := kind.module()) is not None:
+                observer = self._installed[kind] = kind(self._context)
+                observer.guarded(observer.install, module)
 
     def remove(self, *, keep_steps: bool = False) -> None:
-        for entry, observer in list(self._installed.items()):
-            if not (keep_steps and observer.finds_steps):
-                observer.remove()
-                del self._installed[entry]
-                self._due.pop(observer, None)
+        for kind in list(self._installed):
+            if not (keep_steps and kind.finds_steps):
+                self._installed.pop(kind).remove()
         if not keep_steps:
-            self._probe.forget_steps()
+            self._forget_steps()

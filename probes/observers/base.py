@@ -1,17 +1,20 @@
 from __future__ import annotations
 
+import os
 from typing import Any
 
-from ..core.component import Part
+from ..core.component import Component
 from ..core.frames import imported
+from ..wire import Value
 
 
-class Observer(Part):
+class Observer(Component):
     """Installed once the job has imported `needs`, and removed when the last monitor leaves."""
 
     needs = "sys"
     finds_steps = False  # kept while a remedy depends on steps, monitor or not
     interval_s = float("inf")
+    due_at = 0.0
     wakes_probe = False  # otherwise it is polled when the probe is next awake
 
     @classmethod
@@ -23,3 +26,9 @@ class Observer(Part):
 
     def poll(self, now: float) -> None:
         """Called on the probe's thread, every `interval_s`."""
+
+    def announce_gpu(self, label: str, key: str, ordinal: int | None, **facts: Value) -> None:
+        """With what the monitor needs to find it among NVML's, which jobs often set themselves."""
+        facts["visible"] = os.environ.get("CUDA_VISIBLE_DEVICES")
+        facts["pci_order"] = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+        self.outbox.record("Gpu", standing=label, key=key, label=label, ordinal=ordinal, **facts)

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from sys import _getframe
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..core.context import Context
 from ..core.frames import outward, site_of, user_frame, user_site
 from ..core.patching import Layer, Patches
-from ..core.steps import MAX_RIVALS, MAX_UNSENT, Shortcut
+from ..core.steps import MAX_RIVALS, MAX_UNSENT, Clock, Shortcut
 from ..core.unpatched import get_ident
 from .base import Observer
-
-if TYPE_CHECKING:
-    from ..probe import Probe
 
 
 def _with_shortcut(shortcut: Shortcut, layer: Layer) -> Layer:
@@ -28,17 +26,18 @@ class Clocks(Observer):
     finds_steps = True
     interval_s = 0.25
 
-    def __init__(self, probe: Probe) -> None:
-        super().__init__(probe)
-        self._offers: dict[int, tuple[Patches, Layer, tuple[tuple[Any, str], ...]]] = {}
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._offers: dict[Clock, tuple[Patches, Layer, tuple[tuple[Any, str], ...]]] = {}
 
-    def offer(self, clock: int, layer: Layer, *places: tuple[Any, str]) -> None:
+    def offer(self, clock: Clock, hook: Callable[[Clock], Layer], *places: tuple[Any, str]) -> None:
+        """`hook` is one of the `per_` methods. Each place is an owner and an attribute's name."""
         self.withdraw(clock)
         for owner, name in places:
             getattr(owner, name)  # one that is missing is reported now, not when it is needed
-        self._offers[clock] = Patches(), layer, places
+        self._offers[clock] = Patches(), hook(clock), places
 
-    def withdraw(self, clock: int) -> None:
+    def withdraw(self, clock: Clock) -> None:
         offer = self._offers.pop(clock, None)
         if offer:
             offer[0].remove()
@@ -67,7 +66,7 @@ class Clocks(Observer):
         """What tells calls from one line apart."""
         return None
 
-    def per_object(self, clock: int, *, rivals: bool = True) -> Layer:
+    def per_object(self, clock: Clock, *, rivals: bool = True) -> Layer:
         """For a method that ends a step. With `rivals`, only one object's calls count."""
         shortcut = Shortcut(self.steps.stamps)
 
@@ -77,7 +76,10 @@ class Clocks(Observer):
 
         return _with_shortcut(shortcut, self.following(tick))
 
-    def per_function(self, clock: int) -> Layer:
+    def per_any_object(self, clock: Clock) -> Layer:
+        return self.per_object(clock, rivals=False)
+
+    def per_function(self, clock: Clock) -> Layer:
         """As `per_line`, but a function that only the one line calls is known by itself."""
         shortcut = Shortcut(self.steps.stamps)
         called_elsewhere: set[int] = set()
@@ -94,7 +96,7 @@ class Clocks(Observer):
 
         return _with_shortcut(shortcut, self.outermost(tick))
 
-    def per_line(self, clock: int) -> Layer:
+    def per_line(self, clock: Clock) -> Layer:
         """For calls of which only the outermost count, and of those only one line's."""
         shortcut, stamps = Shortcut(self.steps.stamps), self.steps.stamps
         inside: set[int] = set()
@@ -123,7 +125,7 @@ class Clocks(Observer):
         vars(layer)["inside"] = inside
         return layer
 
-    def _line_ticker(self, clock: int, shortcut: Shortcut) -> Callable[..., None]:
+    def _line_ticker(self, clock: Clock, shortcut: Shortcut) -> Callable[..., None]:
         def tick(subject: Any = None) -> None:
             if not self.counts(subject):
                 return

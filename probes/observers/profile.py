@@ -64,7 +64,7 @@ class Profile(Observer):
     def poll(self, now: float) -> None:
         # An uneven interval cannot lock onto the job's own rhythm.
         self._jitter = (self._jitter + _GOLDEN) % 1
-        is_early, is_focused = now - self._began < EARLY_S, now < self.probe.focus_until
+        is_early, is_focused = now - self._began < EARLY_S, now < self.context.focus_until
         mean = FOCUSED_SAMPLE_S if is_focused else EARLY_SAMPLE_S if is_early else SAMPLE_S
         self.interval_s = mean * (0.5 + self._jitter)
         frames = other_threads()
@@ -74,9 +74,10 @@ class Profile(Observer):
         reading, place = read_stack(frame), (frame.f_code, frame.f_lasti)
         row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
         row.samples += 1
-        row.waiting += reading.waiting
+        if reading.waiting:
+            row.waiting += 1
         self._follow_memory(row)
-        feeder = feeding_site(frames.values()) if reading.in_tensorflow else None
+        feeder = feeding_site(frames.values()) if reading.in_dispatcher else None
         if feeder:
             self._rows.setdefault((feeder, "input", False), _Row()).feeding += 1
         if reading.phase == "forward" and now >= self._input_at:
@@ -84,7 +85,8 @@ class Profile(Observer):
             self._note_input(frame)
         if now - self._since >= (EARLY_SPAN_S if is_early or is_focused else SPAN_S):
             self._send(now, user_stack(frame))
-        row.dispatching += self._is_dispatching(reading, place)
+        if self._is_dispatching(reading, place):
+            row.dispatching += 1
 
     def _stepping_frame(self, frames: dict[int, FrameCopy]) -> FrameCopy | None:
         if self.steps.thread in frames:
@@ -94,7 +96,7 @@ class Profile(Observer):
         return main or next((top for top in frames.values() if user_frame(top)), None)
 
     def _is_dispatching(self, reading: Reading, place: tuple[Any, int]) -> bool:
-        if not reading.in_tensorflow or self.steps.clock not in (OPTIMIZER, GRADIENT):
+        if not reading.in_dispatcher or self.steps.clock not in (OPTIMIZER, GRADIENT):
             return False
         sleep(KERNEL_S)
         frame = self._stepping_frame(other_threads())

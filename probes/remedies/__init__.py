@@ -1,36 +1,22 @@
-"""The remedies in force, and the life of a request for one."""
+"""Preview, apply, cancel and undo remedies."""
 
 from __future__ import annotations
 
-import importlib
+from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING
 
-from ..bootstrap import PACKAGE
 from ..core.component import describe
+from ..core.context import Context, Task
 from ..core.frames import site_json
-from .base import Refusal, Remedy
+from ..core.framework import FRAMEWORKS, load
+from ..core.peers import Request
+from .base import Options, Refusal, Remedy
 
-if TYPE_CHECKING:
-    from ..commands import Request
-    from ..probe import Probe, Task
-
-REGISTRY = {
-    "clear-session": "frameworks.keras.remedies.clear_session.ClearSession",
+# Those that serve several frameworks. Each framework declares its own.
+GENERAL = {
     "chunk": "chunk.Chunk",
-    "reuse-ops": "frameworks.tensorflow.remedies.reuse_ops.ReuseOps",
     "release-tapes": "release_tapes.ReleaseTapes",
-    "compile-step": "frameworks.tensorflow.remedies.compile_step.CompileStep",
     "trim": "trim.Trim",
-}
-_OPTIONS = {
-    "target": str,
-    "budget": int,
-    "once": bool,
-    "force": bool,
-    "holders": list,
-    "checked": list,
-    "standby": bool,
 }
 
 
@@ -39,8 +25,10 @@ class _Cancelled(Exception):
 
 
 class Remedies:
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+    def __init__(
+        self, context: Context, spawn: Callable[[Task], None], send: Callable[[], None]
+    ) -> None:
+        self._context, self._spawn, self._send = context, spawn, send
         self._applied: dict[str, Remedy] = {}
         self._preparing: dict[Remedy, Request] = {}
         self._cancelled: set[Request] = set()
@@ -56,16 +44,15 @@ class Remedies:
             remedy.remove()
 
     def _make(self, request: Request) -> Remedy:
-        module, _, name = REGISTRY[request.text("remedy")].rpartition(".")
-        home = PACKAGE if "." in module else __name__
-        kind = getattr(importlib.import_module(f"{home}.{module}"), name)
-        given = request.message.get("options") or {}
-        options = {key: given[key] for key in _OPTIONS if type(given.get(key)) is _OPTIONS[key]}
-        remedy: Remedy = kind(self._probe, options)
+        name = request.text("remedy")
+        owner = next((each for each in FRAMEWORKS if name in each.remedies), None)
+        kind = owner.load(owner.remedies[name]) if owner else load(GENERAL[name], __name__)
+        options = Options.from_json(request.message.get("options") or {})
+        remedy: Remedy = kind(self._context, name, options)
         return remedy
 
     def preview(self, request: Request) -> None:
-        self._probe.spawn(self._run(self._make(request), request, dry=True))
+        self._spawn(self._run(self._make(request), request, dry=True))
 
     def apply(self, request: Request) -> None:
         remedy = self._make(request)
@@ -75,7 +62,7 @@ class Remedies:
         elif earlier and earlier.active and earlier.options == remedy.options:
             self._answer(request, remedy.name, "applied", f"Already in force. {earlier.detail}")
         else:
-            self._probe.spawn(self._run(remedy, request, dry=False))
+            self._spawn(self._run(remedy, request, dry=False))
 
     def cancel(self, request: Request) -> None:
         self._cancelled |= {
@@ -96,9 +83,9 @@ class Remedies:
 
     def _answer(self, request: Request, name: str, state: str, detail: str) -> None:
         event = {"remedy": name, "state": state, "detail": detail}
-        self._probe.outbox.record("RemedyEvent", **event)
-        self._probe.outbox.record("in_force", remedies=self.in_force())
-        self._probe.send(monotonic())
+        self._context.outbox.record("RemedyEvent", **event)
+        self._context.outbox.record("in_force", remedies=self.in_force())
+        self._send()
         request.reply(**event)
 
     def _run(self, remedy: Remedy, request: Request, *, dry: bool) -> Task:
@@ -134,7 +121,7 @@ class Remedies:
         if dry or remedy.outcome:
             return
         # New options replace the old, except that a single run leaves the standing remedy alone.
-        if not remedy.options.get("once") and remedy.name in self._applied:
+        if not remedy.options.once and remedy.name in self._applied:
             self._applied.pop(remedy.name).remove()
         remedy.install()
         while remedy.waiting_for and not remedy.outcome and monotonic() < remedy.armed_at:

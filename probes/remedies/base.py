@@ -1,29 +1,43 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from ..core.component import Part, describe
+from ..core.component import Component, describe
+from ..core.context import Context, Task
 from ..core.frames import Site
-
-if TYPE_CHECKING:
-    from ..probe import Probe
+from ..core.framework import frameworks_in_use
 
 
 class Refusal(Exception):
     """The remedy does not fit this job, or could change its results."""
 
 
-class Remedy(Part):
+class Options(NamedTuple):
+    target: str | None = None
+    budget: int | None = None
+    once: bool = False
+    force: bool = False
+    standby: bool = False  # other ranks have the fault, and this one may get it later
+    holders: Sequence[list[str]] = ()  # each a scope and a path
+    checked: Sequence[list[str]] = ()  # those whose tapes, by the source, are not used again
+
+    @classmethod
+    def from_json(cls, given: dict[str, Any]) -> Options:
+        """Options that are unknown, or of another type, are left out."""
+        kinds = zip(cls._fields, (str, int, bool, bool, bool, list, list))
+        return cls(**{name: given[name] for name, kind in kinds if type(given.get(name)) is kind})
+
+
+class Remedy(Component):
     """`prepare` changes nothing. `install` hooks the job, whose own thread then does the work."""
 
-    name = ""
     needs_steps = False
 
-    def __init__(self, probe: Probe, options: dict[str, Any]) -> None:
-        super().__init__(probe)
-        self.options = options
+    def __init__(self, context: Context, name: str, options: Options) -> None:
+        super().__init__(context)
+        self.name, self.options = name, options
         self.target: str | None = None
         self.site: Site | None = None
         self.detail = ""
@@ -32,13 +46,18 @@ class Remedy(Part):
         self.outcome: tuple[str, str] | None = None  # why it ended by itself
         self.pending = True
 
-    def prepare(self) -> Iterator[float]:
+    def prepare(self) -> Task:
         """Find the target, or raise Refusal. Yields pauses, since it may have to watch the job."""
-        yield from ()
+        raise NotImplementedError
 
-    def watch_for(
-        self, seen: Callable[[], object], seconds: float, otherwise: str
-    ) -> Iterator[float]:
+    def adapters(self) -> list[Any]:
+        """The adapter class for this remedy of each framework that the job has imported."""
+        frameworks = sorted(frameworks_in_use(), key=lambda each: each.package)
+        return [
+            each.load(each.adapters[self.name]) for each in frameworks if self.name in each.adapters
+        ]
+
+    def watch_for(self, seen: Callable[[], object], seconds: float, otherwise: str) -> Task:
         deadline = monotonic() + seconds
         while not seen() and self.active:
             if monotonic() > deadline:
@@ -65,20 +84,8 @@ class Remedy(Part):
 
     def done_once(self, and_then: str) -> None:
         """The first run is over. With the `once` option, so is the remedy."""
-        if self.options.get("once"):
+        if self.options.once:
             self.finish("applied", self.detail)
         else:
             self.detail += f" {and_then}"
         self.waiting_for = None
-
-
-def is_recent_torch(torch: Any) -> bool:
-    return hasattr(torch.UntypedStorage, "resizable")
-
-
-def require_recent_torch(torch: Any, otherwise: str) -> None:
-    if not is_recent_torch(torch):
-        raise Refusal(
-            f"PyTorch {torch.__version__} does not tell which tensors share memory with NumPy, so "
-            f"this cannot be done safely. {otherwise}"
-        )

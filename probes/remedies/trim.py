@@ -1,27 +1,39 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
 from time import monotonic
+from typing import Protocol
 
 from ..core import memory
+from ..core.context import Task
+from ..core.framework import FRAMEWORKS
 from .base import Refusal, Remedy
 
 SHORTEST_INTERVAL_S = 0.5
 MOST_TIME_SHARE = 0.02
-# Emptying the CUDA cache waits for the GPU, and the next step must fill it again.
-GPU_GROWTH = 1.1
+
+
+class GpuCache(Protocol):
+    """A framework's adapter. It is made with no arguments, even if the job lacks the framework."""
+
+    title: str
+
+    def is_in_use(self) -> bool: ...
+
+    def trim(self) -> int:
+        """Returns the bytes given back."""
 
 
 class Trim(Remedy):
-    name = "trim"
     needs_steps = True
 
-    def prepare(self) -> Iterator[float]:
-        if not (memory.can_trim_heap() and memory.heap()) and not memory.cuda():
-            raise Refusal("The job uses neither glibc's malloc nor PyTorch's CUDA cache.")
+    def prepare(self) -> Task:
+        owners = (each for each in FRAMEWORKS if self.name in each.adapters)
+        self._caches: list[GpuCache] = [each.load(each.adapters[self.name])() for each in owners]
+        has_heap = memory.can_trim_heap() and memory.heap()
+        if not has_heap and not any(cache.is_in_use() for cache in self._caches):
+            titles = " nor ".join(cache.title for cache in self._caches)
+            raise Refusal(f"The job uses neither glibc's malloc nor {titles}.")
         self._due = 0.0
-        self._cache_after_trim: int | None = None
-        self._first = True
         yield from ()
 
     def install(self) -> None:
@@ -35,37 +47,13 @@ class Trim(Remedy):
         before = memory.resident()
         memory.trim_heap()
         returned = max(before - (memory.resident() or 0), 0) if before else 0
-        from_gpu = self._trim_cuda()
-        self._due = monotonic() + max(
-            SHORTEST_INTERVAL_S, (monotonic() - started) / MOST_TIME_SHARE
-        )
+        from_gpus = [cache.trim() for cache in self._caches if cache.is_in_use()]
+        ended = monotonic()
+        self._due = ended + max(SHORTEST_INTERVAL_S, (ended - started) / MOST_TIME_SHARE)
         if self.waiting_for:
-            self.detail = f"Gave back {returned / 2**20:.0f} MiB of host memory"
-            self.detail += (
-                f" and {from_gpu / 2**20:.0f} MiB of GPU memory." if memory.cuda() else "."
-            )
-            if memory.tensorflow_host():
-                self.detail += " What TensorFlow's oneDNN allocator keeps is out of reach."
+            gpu = f" and {sum(from_gpus) / 2**20:.0f} MiB of GPU memory" if from_gpus else ""
+            self.detail = f"Gave back {returned / 2**20:.0f} MiB of host memory{gpu}."
+            for framework in FRAMEWORKS:
+                if framework.host_pool():
+                    self.detail += f" What {framework.host_pool_title} keeps is out of reach."
             self.done_once("It repeats between steps.")
-
-    def _reserved(self) -> int | None:
-        stats = [memory.cuda_stats(index) for index in range(memory.cuda().device_count())]
-        sizes = [each["reserved_bytes"]["all"]["current"] for each in stats if each]
-        return sum(sizes) if len(sizes) == len(stats) else None
-
-    def _trim_cuda(self) -> int:
-        cuda = memory.cuda()
-        if cuda is None or cuda.is_current_stream_capturing():
-            return 0
-        reserved = self._reserved()
-        if reserved is None:
-            return 0
-        if not self._first:
-            # What the cache holds one interval after a trim is what the steps need.
-            self._cache_after_trim = self._cache_after_trim or reserved
-            if reserved <= GPU_GROWTH * self._cache_after_trim:
-                return 0
-        cuda.empty_cache()
-        self._first, self._cache_after_trim = False, None
-        left = self._reserved()
-        return 0 if left is None else reserved - left

@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING
 
-from ..frameworks.torch.backward_trace import BackwardTrace
+from ..core.context import Context, Task
+from ..core.framework import FRAMEWORKS, load
+from ..core.peers import Request
 from .base import Trace
-from .lines import LineTrace
 
-if TYPE_CHECKING:
-    from ..commands import Request
-    from ..probe import Probe, Task
-
-TRACES: dict[str, type[Trace]] = {"lines": LineTrace, "backward": BackwardTrace}
+GENERAL = {"lines": "lines.LineTrace"}
 LONGEST_S = 60.0
-_running = False
 
 
-def run(probe: Probe, request: Request) -> Task:
-    global _running
-    if _running:
-        request.reply(declined="another trace is running")
-        return
-    what, device = request.text("what"), request.text("device") or "cpu"
-    trace, declined, _running = TRACES[what](probe), None, True
-    try:
-        declined = trace.start(device)
-        deadline = monotonic() + LONGEST_S
-        while not declined and trace.active and request.peer.connected and monotonic() < deadline:
-            yield 0.05
-    finally:
-        _running = False
-        trace.stop()
-        if trace.result:
-            probe.outbox.record("Trace", what=what, device=device, **trace.result)
-            probe.send(monotonic())
-        request.reply(declined=declined)
+class Traces:
+    def __init__(self, context: Context, send: Callable[[], None]) -> None:
+        self._context, self._send, self._running = context, send, False
+
+    def run(self, request: Request) -> Task:
+        if self._running:
+            request.reply(declined="another trace is running")
+            return
+        what, device = request.text("what"), request.text("device") or "cpu"
+        owner = next((each for each in FRAMEWORKS if what in each.traces), None)
+        kind = owner.load(owner.traces[what]) if owner else load(GENERAL[what], __name__)
+        trace: Trace = kind(self._context)
+        declined, self._running = None, True
+        try:
+            declined, end_at = trace.start(device), monotonic() + LONGEST_S
+            while not declined and trace.active and request.peer.connected and monotonic() < end_at:
+                yield 0.05
+        finally:
+            self._running = False
+            trace.remove()
+            if trace.result:
+                self._context.outbox.record("Trace", what=what, device=device, **trace.result)
+                self._send()
+            request.reply(declined=declined)

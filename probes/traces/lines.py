@@ -10,15 +10,8 @@ from types import FrameType
 from typing import Any, Optional
 
 from ..core import memory
-from ..core.frames import (
-    Site,
-    is_user_file,
-    own_user_frames,
-    site_json,
-    site_of,
-    user_site,
-)
-from ..frameworks.torch import dynamo
+from ..core.frames import Site, is_user_file, own_user_frames, site_json, site_of, user_site
+from ..core.framework import FRAMEWORKS
 from .base import Trace
 
 LEAST_STEPS, MOST_STEPS = 3, 40
@@ -30,17 +23,14 @@ MAX_LINES = 60
 _Call = tuple[Site, Optional[Site]]  # a line, and the line that called its function
 
 
-def _cuda_level(index: int) -> int:
-    stats = memory.cuda_stats(index)
-    if stats is None:
-        raise RuntimeError("the GPU's counters cannot be read safely at each line")
-    return int(stats["allocated_bytes"]["all"]["current"])
+def _active_compiler() -> str | None:
+    return next(filter(None, (framework.active_compiler() for framework in FRAMEWORKS)), None)
 
 
 def _gauge(device: str) -> Callable[[], int] | None:
     if device != "cpu":
         index = int(device.rpartition(":")[2])
-        return (lambda: _cuda_level(index)) if memory.cuda() else None
+        return next(filter(None, (framework.gpu_gauge(index) for framework in FRAMEWORKS)), None)
     started = monotonic()
     # The heap's own count is exact, but too slow to read where the heap is fragmented.
     if memory.heap() and monotonic() - started < 0.002:
@@ -52,8 +42,8 @@ class LineTrace(Trace):
     title = "lines"
 
     def start(self, device: str) -> str | None:
-        if dynamo.has_compiled():
-            return "tracing would disturb torch.compile"
+        if compiler := _active_compiler():
+            return f"tracing would disturb {compiler}"
         # There, each event copies a function's variables, keeps the copy, and writes it back.
         if sys.version_info < (3, 11):
             return "tracing is not safe before Python 3.11"
@@ -74,7 +64,7 @@ class LineTrace(Trace):
 
     def remove(self) -> None:
         super().remove()
-        self.probe.censuses.turns.tracing = False
+        self.context.turns.tracing = False
 
     def _on_step(self) -> None:
         now = monotonic()
@@ -90,10 +80,10 @@ class LineTrace(Trace):
 
     def _begin_step(self) -> None:
         # A debugger or a coverage tool is at work, or the job has begun to compile.
-        if sys.gettrace() is not None or dynamo.has_compiled():
+        if sys.gettrace() is not None or _active_compiler():
             self.remove()
             return
-        if not self.probe.censuses.turns.begin_traced_step():
+        if not self.context.turns.begin_traced_step():
             return
         self._traced_since, self._own_s, self._events = monotonic(), 0.0, 0
         self._first_level = self._read()
@@ -133,7 +123,7 @@ class LineTrace(Trace):
         for frame in own_user_frames():
             if frame.f_trace is self._tracer:
                 frame.f_trace = None
-        self.probe.censuses.turns.tracing = False
+        self.context.turns.tracing = False
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
         if not self.active or self._events > MOST_EVENTS:

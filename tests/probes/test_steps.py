@@ -13,7 +13,7 @@ def clock(monkeypatch):
         for tick in ticks:
             now[0] += 1
             found.tick(*tick)
-        return [duration for _, duration in found.take()], steps.CLOCKS[found.clock]
+        return [duration for _, duration in found.take()], found.clock.name
 
     return play
 

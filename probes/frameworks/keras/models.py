@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.frames import user_site
 from ...observers.base import Observer
-from ..tensorflow.internals import keras_class
+from .internals import keras_class
 
 MAX_TRACKED = 1000
 

@@ -2,9 +2,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core.steps import FUNCTION, GRADIENT, SESSION
+from ...core.steps import GRADIENT, Clock
 from ...observers.clocks import Clocks
-from .internals import BACKPROP, FUNCTIONS, is_eager, part
+from .internals import BACKPROP, FUNCTIONS, SESSION, is_eager, required
+
+SESSION_RUN, FUNCTION = Clock(30, "Session.run"), Clock(60, "tf.function call")
 
 
 class TensorFlowSteps(Clocks):
@@ -12,18 +14,15 @@ class TensorFlowSteps(Clocks):
     needs = "tensorflow"
 
     def install(self, module: Any) -> None:
-        self._session = part("tensorflow.python.client.session").BaseSession
+        self._session = required(SESSION).BaseSession
         # `run` may have been bound before the attach, but it looks `_run` up each time.
-        self.offer(SESSION, self.per_line(SESSION), (self._session, "_run"))
-        tape = part(BACKPROP).GradientTape
+        self.offer(SESSION_RUN, self.per_line, (self._session, "_run"))
+        tape = required(BACKPROP).GradientTape
         gradients = ((tape, name) for name in ("gradient", "jacobian", "batch_jacobian"))
-        self.offer(GRADIENT, self.per_line(GRADIENT), *gradients)
-        self.offer(
-            FUNCTION,
-            self.per_function(FUNCTION),
-            (part(f"{FUNCTIONS}.polymorphic_function").Function, "__call__"),
-            (part(f"{FUNCTIONS}.concrete_function").ConcreteFunction, "__call__"),
-        )
+        self.offer(GRADIENT, self.per_line, *gradients)
+        function = required(f"{FUNCTIONS}.polymorphic_function").Function
+        concrete = required(f"{FUNCTIONS}.concrete_function").ConcreteFunction
+        self.offer(FUNCTION, self.per_function, (function, "__call__"), (concrete, "__call__"))
 
     def counts(self, subject: Any) -> bool:
         return issubclass(type(subject), self._session) or is_eager()

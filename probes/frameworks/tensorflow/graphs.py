@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.frames import user_site
 from ...observers.base import Observer
-from .internals import OPS, part
+from .internals import OPS, SESSION, required
 
 LOOK_S = 30.0
 
@@ -19,8 +19,8 @@ class Graphs(Observer):
 
     def install(self, module: Any) -> None:
         self._graphs: dict[int, weakref.ref[Any]] = {}
-        self.after(part(OPS).Graph, "_create_op_internal", self._op_added)
-        self._session = part("tensorflow.python.client.session").BaseSession
+        self.after(required(OPS).Graph, "_create_op_internal", self._op_added)
+        self._session = required(SESSION).BaseSession
         self._look_at = 0.0
 
     def _track(self, graph: Any) -> None:
@@ -29,7 +29,7 @@ class Graphs(Observer):
             self._graphs[id(graph)] = weakref.ref(graph)
 
     def _session_ran(self, session: Any, *_: Any) -> None:
-        self.passing_patches.remove()
+        self.temporary_patches.remove()
         self._track(session.graph)
 
     def _op_added(self, graph: Any, op_type: str = "", *_: Any) -> None:
@@ -40,9 +40,9 @@ class Graphs(Observer):
 
     def poll(self, now: float) -> None:
         # A graph that grows is seen anyway, so one run now and then is enough.
-        if now >= self._look_at and not self.passing_patches:
+        if now >= self._look_at and not self.temporary_patches:
             self._look_at = now + LOOK_S
-            self.passing_patches.add(self._session, "_run", self.following(self._session_ran))
+            self.temporary_patches.add(self._session, "_run", self.following(self._session_ran))
         sizes = []
         for key, reference in self._graphs.copy().items():
             graph = reference()

@@ -1,4 +1,4 @@
-"""Where TensorFlow and Keras keep the parts that observers and remedies need."""
+"""Where TensorFlow keeps the parts that observers and remedies need."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from ...core.frames import imported
 
 OPS = "tensorflow.python.framework.ops"
 BACKPROP = "tensorflow.python.eager.backprop"
+SESSION = "tensorflow.python.client.session"
 FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 
 
-def part(name: str) -> Any:
+def required(name: str) -> Any:
     module = imported(name)
     if module is None:
         raise ImportError(f"this version has no {name}")
@@ -26,19 +27,23 @@ def is_eager() -> bool:
     return context is None or bool(context.executing_eagerly())
 
 
-def keras_class(package: str, name: str) -> Any:
-    """`Model`, `CallbackList` or `Optimizer`, in Keras 3 or Keras 2."""
-    homes = {
-        "Model": ("models.model", "engine.training"),
-        "CallbackList": ("callbacks.callback_list", "callbacks"),
-        "Optimizer": ("optimizers.base_optimizer", "optimizers.optimizer"),
-    }[name]
-    for home in homes:
-        module = imported(f"{package}.src.{home}") or imported(f"{package}.{home}")
-        found = getattr(module, f"Base{name}", None) or getattr(module, name, None)
-        if found:
-            return found
-    raise ImportError(f"this version of {package} has no {name}")
+def started_context() -> Any:
+    """The eager context, only if the job has already started it."""
+    module = imported("tensorflow.python.eager.context")
+    context = module and module.context_safe()
+    return context if context is not None and context._initialized else None
+
+
+def host_pool() -> tuple[int, int] | None:
+    """Bytes in use and at the peak in TensorFlow's host allocator, which counts under oneDNN."""
+    context = started_context()
+    if context is None:
+        return None
+    try:
+        info = context.get_memory_info("CPU:0")
+    except ValueError:
+        return None
+    return (info["current"], info["peak"]) if info["peak"] else None
 
 
 def tensor_bytes(tensor: Any) -> int:

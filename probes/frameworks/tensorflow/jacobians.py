@@ -2,10 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core import memory
 from ...core.frames import imported, user_site
 from ...observers.base import Observer
-from .internals import BACKPROP, is_eager, part, tensor_bytes
+from .internals import BACKPROP, host_pool, is_eager, required, started_context, tensor_bytes
 
 
 class Jacobians(Observer):
@@ -16,7 +15,7 @@ class Jacobians(Observer):
 
     def install(self, module: Any) -> None:
         for name in ("jacobian", "batch_jacobian"):
-            self.patches.add(part(BACKPROP).GradientTape, name, self._layer)
+            self.patches.add(required(BACKPROP).GradientTape, name, self._layer)
 
     def _layer(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
         before = self.guarded(self._counters)
@@ -26,10 +25,10 @@ class Jacobians(Observer):
         return result
 
     def _counters(self) -> dict[str, tuple[int, int]] | None:
-        context = memory.tensorflow_context()
+        context = started_context()
         if context is None or not is_eager():
             return None
-        counters = {"cpu": memory.tensorflow_host() or (0, 0)}
+        counters = {"cpu": host_pool() or (0, 0)}
         for index in range(context.num_gpus()):
             info = context.get_memory_info(f"GPU:{index}")
             counters[f"GPU:{index}"] = info["current"], info["peak"]

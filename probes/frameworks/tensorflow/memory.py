@@ -2,9 +2,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core import memory
 from ...observers.base import Observer
-from ...observers.cuda_devices import whereabouts
+from .internals import host_pool, started_context
 
 
 def cuda_ordinals(context: Any) -> list[int]:
@@ -24,26 +23,24 @@ class TensorFlowMemory(Observer):
     interval_s = 0.5
 
     def install(self, module: Any) -> None:
-        self._introduced: set[str] = set()
+        self._announced: set[str] = set()
 
     def poll(self, now: float) -> None:
-        context = memory.tensorflow_context()
+        context = started_context()
         if context is None:
             return
-        host = memory.tensorflow_host()
+        host = host_pool()
         if host:
             self.outbox.point("tf_cpu_live", host[0])
             self.outbox.point("tf_cpu_peak", host[1])
         for index in range(context.num_gpus()):
             # TensorFlow does not tell a device's UUID, so the monitor works it out.
             label = f"GPU:{index}"
-            if label not in self._introduced:
-                self._introduced.add(label)
+            if label not in self._announced:
+                self._announced.add(label)
                 ordinals = cuda_ordinals(context)
-                place = whereabouts(
-                    ordinals[index] if len(ordinals) == context.num_gpus() else None
-                )
-                self.outbox.record("Gpu", standing=label, key=label, label=label, **place)
+                ordinal = ordinals[index] if len(ordinals) == context.num_gpus() else None
+                self.announce_gpu(label, label, ordinal)
             info = context.get_memory_info(label)
             self.outbox.point(f"gpu/{label}/allocated", info["current"])
             self.outbox.point(f"gpu/{label}/peak", info["peak"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...core.frames import Site, site_of, user_frame, user_site
 from ...observers.base import Observer
-from .internals import BACKPROP, is_eager, part
+from .internals import BACKPROP, is_eager, required
 
 OLD_STEPS = 20
 MAX_TRACKED = 10_000
@@ -35,7 +35,7 @@ class Tapes(Observer):
         # Keyed by what a tape records into, which `reset` and a last `gradient` let go of.
         self._lives: dict[int, tuple[weakref.ref[Any], int, _Life]] = {}
         self._seen_any = False
-        self._kind = part(BACKPROP).GradientTape
+        self._kind = required(BACKPROP).GradientTape
         self._begin_spell(monotonic())
 
     def _begin_spell(self, now: float) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.frames import is_probe_file, is_user_file, outward, user_site
 from ...observers.base import Observer
-from .internals import part
+from .internals import required
 
 _PLAIN = (int, float, bool, str, type(None))
 
@@ -54,7 +54,7 @@ class Tracing(Observer):
                 self._started = monotonic()
             return outermost(proceed, *args, **kwargs)
 
-        graphs = part("tensorflow.python.framework.func_graph")
+        graphs = required("tensorflow.python.framework.func_graph")
         self.patches.add(graphs, "func_graph_from_py_func", layer)
 
     def _traced(self, name: str = "", function: Any = None, args: Any = (), *_: Any) -> None:

@@ -24,30 +24,27 @@ class TorchSteps(Clocks):
     def install(self, module: Any) -> None:
         self._torch, self._optimizer = imported("torch"), module.Optimizer
         self._compiled = self._awaits_compiler = False
-        self.offer(MODEL, self.per_line(MODEL), (self._torch.nn.Module, "__call__"))
+        self.offer(MODEL, self.per_line, (self._torch.nn.Module, "__call__"))
         # Every optimizer calls this empty method after a step, however `step` was bound.
         if not dynamo.has_compiled_optimizer():
             place = self._optimizer, "_optimizer_step_code"
-            self.offer(OPTIMIZER, self.per_object(OPTIMIZER), place)
+            self.offer(OPTIMIZER, self.per_object, place)
 
     def poll(self, now: float) -> None:
         if not self._awaits_compiler and (compiler := dynamo.compiler()):
             self._awaits_compiler = True
-            if hasattr(compiler, "_compile"):  # otherwise the next poll makes way
-                self.patches.add(compiler, "_compile", self._before_compiling)
+            if hasattr(compiler, "_compile"):  # otherwise the next poll unhooks
+                self.patches.add(compiler, "_compile", self.preceding(self._unhook))
         if not self._compiled and dynamo.has_compiled():
             self._compiled = True
             dynamo.require_hiding()
             compiled_module = imported("torch._dynamo.eval_frame").OptimizedModule
-            self.offer(MODEL, self.per_line(MODEL), (compiled_module, "__call__"))
-            self.offer(GRADIENT, self.per_line(GRADIENT), dynamo.backward_entry())
+            self.offer(MODEL, self.per_line, (compiled_module, "__call__"))
+            self.offer(GRADIENT, self.per_line, dynamo.backward_entry())
         super().poll(now)
 
-    def _before_compiling(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.guarded(self._make_way, args[0] if args else kwargs.get("code"))
-        return proceed(*args, **kwargs)
-
-    def _make_way(self, code: Any) -> None:
+    def _unhook(self, code: Any, *_: Any, **__: Any) -> None:
+        """Takes the hooks out of what Dynamo is about to compile."""
         dynamo.require_hiding()
         if not self._compiled:
             self.withdraw(MODEL)
@@ -58,7 +55,7 @@ class TorchSteps(Clocks):
         return type(subject).__name__ if issubclass(type(subject), self._torch.nn.Module) else None
 
     def counts(self, subject: Any) -> bool:
-        measured = self.probe.censuses.gradient_bytes
+        measured = self.context.gradient_bytes
         is_new = id(subject) not in measured and len(measured) < MAX_OPTIMIZERS
         if is_new and issubclass(type(subject), self._optimizer):
             measured[id(subject)] = self._gradient_bytes(subject)

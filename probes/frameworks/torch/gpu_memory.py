@@ -2,10 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core import memory
 from ...observers.base import Observer
-from ...observers.cuda_devices import whereabouts
 from . import dynamo
+from .cuda import cuda_stats, started_cuda
 
 MOST_MISSED = 120
 
@@ -26,7 +25,7 @@ class TorchGpu(Observer):
         self._missed = 0
 
     def poll(self, now: float) -> None:
-        if memory.cuda() is None or self._read():
+        if started_cuda() is None or self._read():
             return
         self._missed += 1
         if self._missed > MOST_MISSED and self._missed * self.interval_s > 3 * self.steps.duration:
@@ -35,23 +34,22 @@ class TorchGpu(Observer):
                 "moment at which they could be read safely."
             )
         self.after_next_step(self._read)
-        if not self.passing_patches:
-            self.passing_patches.add(*dynamo.backward_entry(), self._before_backward)
+        if not self.temporary_patches:
+            self.temporary_patches.add(*dynamo.backward_entry(), self.preceding(self._read_once))
 
-    def _before_backward(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.passing_patches.remove()
-        self.guarded(self._read)
-        return proceed(*args, **kwargs)
+    def _read_once(self, *_: Any, **__: Any) -> None:
+        self.temporary_patches.remove()
+        self._read()
 
     def _read(self) -> bool:
-        cuda = memory.cuda()
+        cuda = started_cuda()
         for index in range(cuda.device_count()):
-            stats = memory.cuda_stats(index)
+            stats = cuda_stats(index)
             if stats is None:
                 return False
             if not stats["reserved_bytes"]["all"]["peak"]:
                 continue
-            key = self._keys.get(index) or self._introduce(cuda, index)
+            key = self._keys.get(index) or self._announce(cuda, index)
             self.outbox.point(f"gpu/{key}/allocated", stats["allocated_bytes"]["all"]["current"])
             self.outbox.point(f"gpu/{key}/peak", stats["allocated_bytes"]["all"]["peak"])
             self.outbox.point(f"gpu/{key}/reserved", stats["reserved_bytes"]["all"]["current"])
@@ -59,16 +57,8 @@ class TorchGpu(Observer):
         self._missed = 0
         return True
 
-    def _introduce(self, cuda: Any, index: int) -> str:
+    def _announce(self, cuda: Any, index: int) -> str:
         device, label = cuda.get_device_properties(index), f"cuda:{index}"
         key = self._keys[index] = f"GPU-{device.uuid}" if hasattr(device, "uuid") else label
-        self.outbox.record(
-            "Gpu",
-            standing=label,
-            key=key,
-            label=label,
-            name=device.name,
-            total=device.total_memory,
-            **whereabouts(index),
-        )
+        self.announce_gpu(label, key, index, name=device.name, total=device.total_memory)
         return key

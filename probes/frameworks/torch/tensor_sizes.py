@@ -14,34 +14,28 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from ...census.tally import Tally
-from ...core.atomic import (
-    IT,
-    MOVED_ON,
-    Query,
-    ask,
-    bound,
-    choose,
-    constant,
-    let,
-    read_at,
-    together,
-    type_key,
-)
-from .histories import Heads, Histories
+from ...census.classes import ClassInfo
+from ...census.sizes import Leaf, Measure, Sizer
+from ...census.tally import Array
+from ...core import atomic
+from ...core.atomic import IT, Query, ask, choose, together
+from ...core.frames import imported
+from .histories import Histories
 
 MAX_INSPECTED = 6000
 MAX_HISTORIES = 100
-_STORAGE = bound("storage")
+_STORAGE = atomic.bound("storage")
 
 
-class Sighting:
-    def __init__(self, way: Query, kind: type, tally: Tally, weight: float, role: str) -> None:
-        self.way, self.kind, self.tally, self.weight, self.role = way, kind, tally, weight, role
-        self.size = self.shown = 0
+class _Tensor:
+    """What the first pass has found. It copies the leaf, so the collector has fewer objects."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        self.way, self.info, self.tally, self.weight, self.role, self.is_named = leaf
+        self.size = self.shown = 0  # the bytes of its storage, and of its own elements
         self.shape: list[int] | None = None
         self.dtype = self.device = ""
-        self.has_graph = self.is_named = False
+        self.has_graph = False
 
 
 class _Questions:
@@ -59,62 +53,86 @@ class _Questions:
             get("dtype"),
             get("device"),
             # Asking a view whether it is a leaf takes a lock, and may rebuild its grad_fn.
-            choose(is_view, {False: get("is_leaf")}, constant(True)),
+            choose(is_view, {False: get("is_leaf")}, atomic.constant(True)),
         )
         storage = together(
             ask(getattr, _STORAGE, "_cdata"), ask(operator.methodcaller("nbytes"), _STORAGE)
         )
         self.pointers = together(
-            let("storage", ask(plain.untyped_storage, IT), storage),
+            atomic.let("storage", ask(plain.untyped_storage, IT), storage),
             get("shape"),
             get("grad_fn", choose(is_view, {True: get("_base")}, IT)),
         )
 
 
-class TorchTensors:
-    def __init__(self, torch: Any, earlier: Heads) -> None:
-        self.sightings: list[Sighting] = []
-        self.histories = Histories(earlier)
-        self._torch = torch
+class TorchSizer(Sizer):
+    def __init__(self, by_device: dict[str, dict[str, float]], memo: dict[Any, Any]) -> None:
+        super().__init__(by_device, memo)
+        self._tensors: list[_Tensor] = []
+        self._torch, self._histories = imported("torch"), Histories(memo)
+        for name in ("DisableTorchFunction", "_TensorBase"):
+            if not hasattr(self._torch._C, name):
+                self.problem = f"Stopped watching PyTorch's tensors: it has no {name}"
 
-    def missing_part(self) -> str | None:
-        names = ("_TensorBase", "DisableTorchFunction") if self._torch else ()
-        return next((name for name in names if not hasattr(self._torch._C, name)), None)
+    def measure_for(self, info: ClassInfo) -> Measure | None:
+        # With a dispatcher of its own, even a tensor's size may be the job's code to tell.
+        is_plain = info.modules_defining("__torch_dispatch__") in ([], ["torch"])
+        return self._read_plain_fields if is_plain and "torch.Tensor" in info.lineage else None
 
     @functools.cached_property
     def _questions(self) -> _Questions:
         return _Questions(self._torch._C._TensorBase)
 
-    def _read(self, seen: Sighting, question: Query) -> Any:
+    def _read(self, seen: _Tensor, question: Query) -> Any:
         """Raises TypeError if something of another class has taken the tensor's place."""
-        checked = choose(type_key(IT), {id(seen.kind): question})
+        checked = choose(atomic.type_key(IT), {id(seen.info.kind): question})
         # Subclasses and modes would otherwise run their own code for each of these reads.
         with self._torch._C.DisableTorchFunction():
-            return list(read_at(seen.way, checked))
+            return list(atomic.read_at(seen.way, checked))
 
-    def glance(self, seen: Sighting) -> None:
-        is_odd, count, width, dtype, device, is_leaf = self._read(
-            seen, self._questions.plain_fields
-        )
+    def _read_plain_fields(self, leaf: Leaf) -> None:
+        seen, question = _Tensor(leaf), self._questions.plain_fields
+        is_odd, count, width, dtype, device, is_leaf = self._read(seen, question)
         if not is_odd:
             seen.size = seen.shown = count * width
             seen.dtype, seen.device = str(dtype).removeprefix("torch."), str(device)
             seen.has_graph = not is_leaf
-            self.sightings.append(seen)
+            self._tensors.append(seen)
 
-    def inspect(self) -> Iterator[None]:
-        """The second pass. It yields between tensors, holding nothing of the job's."""
+    def second_pass(self) -> Iterator[None] | None:
+        return self._inspect_all() if self._tensors else None
+
+    def _inspect_all(self) -> Iterator[None]:
+        """Yields between tensors, holding nothing of the job's."""
         storages: set[int] = set()
         # Samples stand for many, so they matter the most.
-        for seen in sorted(self.sightings, key=lambda each: each.weight == 1)[:MAX_INSPECTED]:
+        for seen in sorted(self._tensors, key=lambda each: each.weight == 1)[:MAX_INSPECTED]:
             yield None
-            with contextlib.suppress(*MOVED_ON):
+            with contextlib.suppress(*atomic.MOVED_ON):
                 self._inspect(seen, storages)
 
-    def _inspect(self, seen: Sighting, storages: set[int]) -> None:
+    def _inspect(self, seen: _Tensor, storages: set[int]) -> None:
         (storage, size), shape, node = self._read(seen, self._questions.pointers)
         seen.size, seen.shape = 0 if storage in storages else size, list(shape)
         storages.add(storage)
         seen.has_graph = node is not None
-        if seen.has_graph and seen.is_named and len(self.histories.heads) < MAX_HISTORIES:
-            self.histories.count((seen.tally.scope, seen.tally.path), node)
+        if seen.has_graph and seen.is_named and len(self._histories.heads) < MAX_HISTORIES:
+            self._histories.count((seen.tally.scope, seen.tally.path), node)
+
+    def add_up(self) -> Iterator[None]:
+        for seen in self._tensors:
+            tally, weight = seen.tally, seen.weight
+            role = "parameters" if "torch.Parameter" in seen.info.lineage else seen.role
+            if seen.size > 2 * seen.shown:
+                tally.viewed_bytes += (seen.size - seen.shown) * weight
+            if seen.has_graph:
+                role = "activations"
+                tally.graph_tensors += weight
+                if seen.is_named:
+                    tally.graph_nodes += self._histories.nodes(tally.scope, tally.path)
+            self.add_tensor(
+                tally, weight, role, Array(seen.size, seen.shape, seen.dtype, seen.device)
+            )
+            yield None
+        self.memo.clear()
+        self.memo.update(self._histories.heads)

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
 from ....core import memory
+from ....core.context import Task
 from ....core.frames import imported, other_threads, outward, user_site
 from ....remedies.base import Refusal, Remedy
-from ...tensorflow.internals import is_eager, keras_class
+from ...tensorflow.internals import is_eager
+from ..internals import keras_class
 
 _LOOPS = ("fit", "evaluate", "predict")
 # After this long it is armed, and its first clearing is left for when the present fit ends.
@@ -33,10 +34,9 @@ def _is_mid_fit() -> bool:
 
 
 class ClearSession(Remedy):
-    name = "clear-session"
     needs_steps = True
 
-    def prepare(self) -> Iterator[float]:
+    def prepare(self) -> Task:
         self._package = next((name for name in ("tf_keras", "keras") if imported(name)), "")
         if not self._package:
             raise Refusal("The job does not use Keras, so it has no session to clear.")
@@ -51,21 +51,17 @@ class ClearSession(Remedy):
     def install(self) -> None:
         model = keras_class(self._package, "Model")
         self.waiting_for = "a moment when no model is in fit"
-        if not self.options.get("once"):
+        if not self.options.once:
             self.armed_at = monotonic() + FIRST_CLEARING_S
             self.detail = "No model has finished yet. It clears after each one that does."
         self.after(model, "__init__", self._built)
         # By then the job's variable has let go of the model before.
         for name in _LOOPS:
-            self.patches.add(model, name, self._before_loop)
+            self.patches.add(model, name, self.preceding(lambda *_, **__: self._at_safe_point()))
         self.after_each_step(self._at_safe_point)
 
     def _built(self, *_: Any) -> None:
         self._has_new_model, self.site = True, user_site()
-
-    def _before_loop(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.guarded(self._at_safe_point)
-        return proceed(*args, **kwargs)
 
     def _at_safe_point(self) -> None:
         started = monotonic()

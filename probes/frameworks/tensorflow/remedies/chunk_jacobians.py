@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ....core.frames import imported, user_site
-from ..internals import BACKPROP, is_eager, part, tensor_bytes
-
-if TYPE_CHECKING:
-    from ....remedies.chunk import Chunk
+from ....remedies.chunk import Chunk
+from ..internals import BACKPROP, is_eager, required, tensor_bytes
 
 # Vectorising takes a trace of its own, which fewer columns than this do not repay.
 LEAST_VECTORISED = 16
@@ -33,25 +31,26 @@ def _plain_call(target: Any, sources: Any = None, *args: Any, **kwargs: Any) -> 
 class Jacobians:
     """One column's gradient is traced once, which even a tape that is not persistent allows."""
 
-    def __init__(self, remedy: Chunk, tf: Any) -> None:
-        self._remedy, self._tf = remedy, tf
-        self._record = part("tensorflow.python.eager.record")
+    def __init__(self, remedy: Chunk) -> None:
+        self._remedy, self._tf = remedy, imported("tensorflow")
 
-    def install(self) -> None:
-        tape = part(BACKPROP).GradientTape
+    def install(self) -> list[str]:
+        self._record = required("tensorflow.python.eager.record")
+        tape = required(BACKPROP).GradientTape
         for name in ("jacobian", "batch_jacobian"):
             self._remedy.patches.add(tape, name, self._layer_for(name), innermost=True)
+        return ["eager Jacobians"]
 
     def _layer_for(self, name: str) -> Any:
-        batched = name == "batch_jacobian"
+        batch_dims = 1 if name == "batch_jacobian" else 0
 
         def layer(proceed: Any, tape: Any, /, *args: Any, **kwargs: Any) -> Any:
-            call = self._remedy.guarded(self._accept, name, tape, args, kwargs)
+            call = self._remedy.guarded(self._accept, name, batch_dims, tape, args, kwargs)
             if call is None:
                 return proceed(tape, *args, **kwargs)
             target, sources, unconnected = call
             try:
-                column = self._trace_column(tape, target, sources, unconnected, batched)
+                column = self._trace_column(tape, target, sources, unconnected, batch_dims)
             except Exception as error:
                 # TensorFlow's own path begins with this very trace, so the error is the job's.
                 if tape._tape is None:
@@ -59,15 +58,17 @@ class Jacobians:
                 self._remedy.fail(error)
                 return proceed(tape, *args, **kwargs)
             flat = self._tf.nest.flatten(sources)
-            count = math.prod(target.shape[batched:])
-            parts = self._remedy.guarded(self._in_pieces, column, count, target, flat, batched)
+            count = math.prod(target.shape[batch_dims:])
+            parts = self._remedy.guarded(self._in_pieces, column, count, target, flat, batch_dims)
             if parts is None:
-                parts = self._joined(self._vectorised(column, count)(self._tf.constant(0)), batched)
-            return self._shaped(parts, target, sources, batched)
+                parts = self._joined(
+                    self._vectorised(column, count)(self._tf.constant(0)), batch_dims
+                )
+            return self._shaped(parts, target, sources, batch_dims)
 
         return layer
 
-    def _accept(self, name: str, tape: Any, args: Any, kwargs: Any) -> Any:
+    def _accept(self, name: str, batch_dims: int, tape: Any, args: Any, kwargs: Any) -> Any:
         try:
             call = _plain_call(*args, **kwargs)
         except TypeError:
@@ -75,7 +76,7 @@ class Jacobians:
         site = user_site()
         if call is None or tape._tape is None or not is_eager():
             return None
-        if not self._remedy.is_wanted(name, site[2] if site else ""):
+        if self._remedy.target not in (None, name, site[2] if site else ""):
             return None
         target, sources = call[0], self._tf.nest.flatten(call[1])
         dense = (self._tf.Tensor, self._tf.Variable)
@@ -83,14 +84,13 @@ class Jacobians:
             return None
         if not isinstance(target, self._tf.Tensor) or not target.dtype.is_floating:
             return None
-        batched = name == "batch_jacobian"
-        if batched and (
+        if batch_dims and (
             self._tf.nest.is_nested(call[1])
             or min(len(target.shape), len(sources[0].shape)) < 2
             or not 0 < target.shape[0] == sources[0].shape[0]
         ):
             return None
-        if math.prod(target.shape[batched:]) < 2 or self._is_watched(tape):
+        if math.prod(target.shape[batch_dims:]) < 2 or self._is_watched(tape):
             return None
         return call
 
@@ -102,17 +102,17 @@ class Jacobians:
             return bool(self._record.could_possibly_record())
 
     def _trace_column(
-        self, tape: Any, target: Any, sources: Any, unconnected: Any, batched: bool
+        self, tape: Any, target: Any, sources: Any, unconnected: Any, batch_dims: int
     ) -> Any:
         tf = self._tf
         if tape._recording:
             tape._pop_tape()  # as taking its one gradient would
         with tape._ensure_recording():
-            rows = tf.reshape(target, [target.shape[0], -1] if batched else [-1])
+            rows = tf.reshape(target, [target.shape[0], -1] if batch_dims else [-1])
 
         def column(index: Any) -> Any:
             with tape._ensure_recording():
-                value = tf.gather(rows, index, axis=int(batched))
+                value = tf.gather(rows, index, axis=batch_dims)
             found = tape.gradient(
                 value, tf.nest.flatten(sources), unconnected_gradients=unconnected
             )
@@ -125,18 +125,18 @@ class Jacobians:
         )
 
     def _vectorised(self, column: Any, size: int) -> Any:
-        tf, pfor = self._tf, part("tensorflow.python.ops.parallel_for.control_flow_ops").pfor
+        tf, pfor = self._tf, required("tensorflow.python.ops.parallel_for.control_flow_ops").pfor
         piece = tf.function(lambda start: pfor(lambda i: column(start + i), size), autograph=False)
         return piece.get_concrete_function(tf.TensorSpec([], tf.int32))
 
-    def _joined(self, columns: dict[int, Any], batched: bool) -> dict[int, Any]:
-        if not batched:
+    def _joined(self, columns: dict[int, Any], batch_dims: int) -> dict[int, Any]:
+        if not batch_dims:
             return columns
         swap = self._tf.experimental.numpy.swapaxes
         return {number: swap(each, 0, 1) for number, each in columns.items()}
 
     def _in_pieces(
-        self, column: Any, count: int, target: Any, sources: list[Any], batched: bool
+        self, column: Any, count: int, target: Any, sources: list[Any], batch_dims: int
     ) -> dict[int, Any]:
         tf, on_gpu = self._tf, "GPU" in target.device
         made = [
@@ -153,7 +153,7 @@ class Jacobians:
         else:
             piece = self._vectorised(column, size)
         if size < count:
-            self._remedy.say(f"chunk computes a Jacobian of {count:,} columns in pieces.")
+            self._remedy.announce(f"chunk computes a Jacobian of {count:,} columns in pieces.")
         # The last piece overlaps the one before, so that all have one shape.
         starts = [min(start, count - size) for start in range(0, count, size)]
         types = {n: each.dtype.name for n, each in column.structured_outputs.items()}
@@ -161,27 +161,29 @@ class Jacobians:
             pieces = [piece(tf.constant(start)) for start in starts]
             overlap = len(starts) * size - count
             pieces[-1] = {n: each[overlap:] for n, each in pieces[-1].items()}
-            return self._joined({n: tf.concat([p[n] for p in pieces], 0) for n in types}, batched)
+            return self._joined(
+                {n: tf.concat([p[n] for p in pieces], 0) for n in types}, batch_dims
+            )
         # Filled outside TensorFlow, whose allocator would keep the result's memory for good.
         results = {}
         for number, dtype in types.items():
             shape = list(sources[number].shape)
-            shape.insert(int(batched), count)
+            shape.insert(batch_dims, count)
             results[number] = _aligned(shape, dtype)
         for start in starts:
             for number, values in piece(tf.constant(start)).items():
-                result = results[number].swapaxes(0, 1) if batched else results[number]
+                result = results[number].swapaxes(0, 1) if batch_dims else results[number]
                 result[start : start + size] = values._numpy()
         return {n: tf.experimental.dlpack.from_dlpack(a.__dlpack__()) for n, a in results.items()}
 
-    def _shaped(self, parts: dict[int, Any], target: Any, sources: Any, batched: bool) -> Any:
+    def _shaped(self, parts: dict[int, Any], target: Any, sources: Any, batch_dims: int) -> Any:
         tf, results = self._tf, []
         for number, source in enumerate(tf.nest.flatten(sources)):
-            shape = [*target.shape, *source.shape[batched:]]
+            shape = [*target.shape, *source.shape[batch_dims:]]
             if number in parts:
                 results.append(tf.reshape(parts[number], shape))
             else:
-                results.append(tf.zeros(shape, target.dtype) if batched else None)
+                results.append(tf.zeros(shape, target.dtype) if batch_dims else None)
         return tf.nest.pack_sequence_as(sources, results)
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dis
 import enum
-import os
 import sys
 from types import CodeType
 
 from ....bootstrap import PACKAGE
-from ....core.frames import module_file
+from ....core.frames import STANDARD_LIBRARY, module_file
 
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
 _CALCULATING = (
@@ -17,7 +16,6 @@ _CALCULATING = (
     *("functools", "_functools", "itertools", "collections", "_collections", "contextlib"),
     *("abc", "_abc", "copy", "dataclasses", "enum", "types", "typing"),
 )
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # With one of these, code can reach an attribute that it does not name.
 _REFLECTION = {
     *("getattr", "setattr", "delattr", "hasattr", "vars", "dir", "__dict__", "__getattribute__"),
@@ -42,7 +40,7 @@ def origin_of(module: object) -> Origin:
     if package in (*FRAMEWORKS, *_CALCULATING, PACKAGE):
         return Origin.TRUSTED
     file = module_file(sys.modules.get(package)) or ""
-    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    is_standard = file.startswith(STANDARD_LIBRARY) and "-packages" not in file
     if package in sys.builtin_module_names or (is_standard and package != "__main__"):
         return Origin.OUTSIDE
     return Origin.FOLLOWED

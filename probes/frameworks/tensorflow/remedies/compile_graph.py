@@ -8,7 +8,7 @@ from typing import Any
 from ....core.frames import imported
 from ....core.patching import Patches
 from ....core.unpatched import get_ident
-from ..internals import has_seeded_draw, part
+from ..internals import has_seeded_draw, required
 from .compile_code import Unfit
 from .compile_values import Values
 
@@ -55,7 +55,7 @@ def _check_ops(graph: Any) -> None:
     inner = [node for function in definition.library.function for node in function.node_def]
     if has_seeded_draw([*definition.node, *inner]):
         raise Unfit("it draws from a seeded tf.random, which differs under tf.function")
-    registry = part("tensorflow.python.framework.op_def_registry")
+    registry = required("tensorflow.python.framework.op_def_registry")
     kinds = {node.op for node in definition.node} - set(_DRAWS) | {node.op for node in inner}
     for kind in sorted(kinds):
         is_stateful = getattr(registry.get(kind), "is_stateful", False) or "PyFunc" in kind
@@ -89,7 +89,9 @@ class Graph:
 
     def _find_variables(self) -> list[tuple[Any, Any]]:
         """The handle and the dtype of each."""
-        describe = part("tensorflow.python.ops.resource_variable_ops").get_eager_safe_handle_data
+        describe = required(
+            "tensorflow.python.ops.resource_variable_ops"
+        ).get_eager_safe_handle_data
         handles = [each for each in self._captured if each.dtype == self._tf.resource]
         described = [(handle, describe(handle)) for handle in handles]
         return [
@@ -134,7 +136,7 @@ class Graph:
     def try_on_copies(self, data: list[Any]) -> Trial:
         """The job's own variables are left as they are, so no other thread can tell."""
         copies = {}
-        variable = part("tensorflow.python.ops.resource_variable_ops").ResourceVariable
+        variable = required("tensorflow.python.ops.resource_variable_ops").ResourceVariable
         for (handle, _), value in zip(self._variables, self.read_variables()):
             with self._tf.device(handle.device):
                 copies[id(handle)] = variable(value, trainable=False)
@@ -156,7 +158,7 @@ class Trial:
         self._graph, self._result, self._variables = graph, result, variables
         self._draws, self._rounding = draws, rounding
         self._thread, self._patches = get_ident(), Patches()
-        self._generators = part("tensorflow.python.ops.gen_random_ops")
+        self._generators = required("tensorflow.python.ops.gen_random_ops")
 
     def __enter__(self) -> None:
         for name in _DRAWS.values() if self._draws else ():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ....core.frames import imported, namespace
-from ..internals import part
+from ..internals import required
 from .compile_snapshot import Snapshot, contents_of
 
 _KERAS_STATE = "keras.src.backend.common.global_state"
@@ -27,7 +27,7 @@ def _keras_settings() -> list[Any]:
 
 def add_settings(snapshot: Snapshot) -> None:
     """What any trace freezes."""
-    context = part("tensorflow.python.eager.context").context()
+    context = required("tensorflow.python.eager.context").context()
     tf = imported("tensorflow")
     snapshot.add_computed(
         "TensorFlow's seed, device or mode",

@@ -1,14 +1,15 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Iterator
 from typing import Any
 
+from ....core.context import Task
 from ....core.frames import imported, outward, own_user_frames
+from ....core.framework import frameworks_in_use
 from ....core.steps import GRADIENT, OPTIMIZER
 from ....core.variables import locals_of
 from ....remedies.base import Refusal, Remedy
-from ..internals import BACKPROP, is_eager, keras_class, part
+from ..internals import BACKPROP, is_eager, required
 from .compile_cases import CompiledStep, Done, check_names
 from .compile_code import Unfit
 from .redirection import Redirection
@@ -33,26 +34,21 @@ def _function_of(frame: types.FrameType) -> Any:
 
 
 class CompileStep(Remedy):
-    name = "compile-step"
     _redirection: Redirection | None = None
     _step: CompiledStep | None = None
     _function: Any = None
 
-    def prepare(self) -> Iterator[float]:
+    def prepare(self) -> Task:
         if not imported("tensorflow"):
             raise Refusal("The job does not use TensorFlow.")
         self._stack_at_tape: list[tuple[int, Any]] = []
         self._clock, self._gradients = GRADIENT, 0
-        tape = part(BACKPROP).GradientTape
+        tape = required(BACKPROP).GradientTape
         self.after(tape, "__enter__", self._tape_opened)
         self.after(tape, "gradient", self._differentiated)
-        for package in filter(imported, ("keras", "tf_keras")):
-            optimizer = keras_class(package, "Optimizer")
-            self.after(
-                optimizer,
-                "apply" if hasattr(optimizer, "apply") else "apply_gradients",
-                self._applied,
-            )
+        for framework in frameworks_in_use():
+            if update := framework.optimizer_update():
+                self.after(*update, self._applied)
         yield from self.watch_for(
             lambda: self._function and self._gradients > 2,
             LOOK_S,
@@ -87,7 +83,7 @@ class CompileStep(Remedy):
 
     def _find_step(self) -> None:
         """The innermost function that both opens the tape and makes the update."""
-        wanted = self.options.get("target")
+        wanted = self.options.target
         for frame in own_user_frames():
             code = frame.f_code
             if code.co_name == wanted or (not wanted and (id(frame), code) in self._stack_at_tape):
@@ -98,7 +94,7 @@ class CompileStep(Remedy):
         self.waiting_for = f"the job to call {self.target} again (its loop may be inside it)"
         self._original = Redirection.copy_of(self._function)
         self._step = CompiledStep(self._original)
-        self._record = part("tensorflow.python.eager.record")
+        self._record = required("tensorflow.python.eager.record")
         self._callers: list[None] = []  # appending is atomic, unlike counting
         self._redirection = Redirection(self._function, self._call)
 

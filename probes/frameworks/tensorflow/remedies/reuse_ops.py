@@ -4,12 +4,12 @@ import hashlib
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import Any
 
+from ....core.context import Task
 from ....core.frames import imported, is_probe_file, is_user_file, outward, user_site
 from ....remedies.base import Refusal, Remedy
-from ..internals import OPS, part
+from ..internals import OPS, SESSION, required
 from .reuse_pool import Pool
 
 MAX_NAMES = 2000
@@ -27,13 +27,11 @@ _HARMLESS = ("ReadVariableOp",)
 class ReuseOps(Remedy):
     """An op is reused only for the same place in the code, once the job has let go of it."""
 
-    name = "reuse-ops"
-
-    def prepare(self) -> Iterator[float]:
+    def prepare(self) -> Task:
         if not imported("tensorflow"):
             raise Refusal("The job does not use TensorFlow.")
-        self._graph_class = part(OPS).Graph
-        self._session_class = part("tensorflow.python.client.session").BaseSession
+        self._graph_class = required(OPS).Graph
+        self._session_class = required(SESSION).BaseSession
         self._graph: Any = None  # a weak reference, once one is seen to grow
         self._runs = 0
         self._pool, self._has_run = Pool(), False

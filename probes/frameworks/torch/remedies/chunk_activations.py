@@ -6,16 +6,15 @@ import contextlib
 import sys
 import weakref
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ....core import memory
 from ....core.frames import imported, outward
 from ....remedies.base import Refusal
+from ....remedies.chunk import Chunk
+from ..cuda import started_cuda
 from .chunk_replay import Recomputation, Stretch, fingerprint, storages_written, tensors_in
 from .saved_tensors import Buffer, Buffers, is_plain, nodes_behind, unseen
-
-if TYPE_CHECKING:
-    from ....remedies.chunk import Chunk
 
 torch = imported("torch")
 LEAST_BYTES = 2**14
@@ -161,13 +160,15 @@ class Recorder(QuietMode):
             if sum(buffer.size for buffer in buffers.values()) > stretch.copied_bytes:
                 self._offer(stretch, buffers)
             self._evict()
-        if not memory.cuda():
+        if not started_cuda():
             # Or the next stretch would not fit into the holes that this one leaves.
             memory.trim_heap()
 
     def _offer(self, stretch: Stretch, buffers: dict[int, Buffer]) -> None:
         if not self._trials.passes(stretch, {n: each.storage() for n, each in buffers.items()}):
-            self._remedy.say(f"chunk keeps a part of {self._model} that does not replay exactly.")
+            self._remedy.announce(
+                f"chunk keeps a part of {self._model} that does not replay exactly."
+            )
             return
         recomputation = Recomputation(stretch, _Checker(self._remedy))
         for number, buffer in buffers.items():
@@ -180,7 +181,9 @@ class Recorder(QuietMode):
                 del self._leftovers[key]
                 if restore := recomputation.claim(number, buffer.storage()):
                     buffer.evict(restore)
-                    self._remedy.say(f"chunk recomputes {self._model}'s activations for backward.")
+                    self._remedy.announce(
+                        f"chunk recomputes {self._model}'s activations for backward."
+                    )
 
 
 class _Checker:
@@ -190,7 +193,7 @@ class _Checker:
         self._remedy = remedy
 
     def __call__(self, is_exact: bool) -> None:
-        if not memory.cuda():
+        if not started_cuda():
             memory.trim_heap()
         if not is_exact and self._remedy.active:
             self._remedy.fail(

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ....core.frames import imported
 from ....core.unpatched import get_ident
 from ....remedies.base import Refusal
+from ....remedies.chunk import Chunk
 from .. import dynamo
 from .chunk_activations import LEAST_BYTES, Recorder, Trials
-from .chunk_products import Broadcasts, expanded_operands
+from .chunk_products import Broadcasts, Products, expanded_operands
 from .saved_tensors import Buffers, nodes_behind, unseen
-
-if TYPE_CHECKING:
-    from ....remedies.chunk import Chunk
 
 torch = imported("torch")
 # A small model is measured again now and then, as its inputs may grow.
@@ -52,7 +50,7 @@ def _is_ordinary_pass() -> bool:
 
 class Models:
     def __init__(self, remedy: Chunk) -> None:
-        self._remedy, self._trials = remedy, Trials()
+        self._remedy, self._trials, self._products = remedy, Trials(), Products(remedy)
         # By id. A plan that passes to another model only makes it slower or larger.
         self._plans: dict[int, _Plan] = {}
         self._inside: set[int] = set()
@@ -75,6 +73,7 @@ class Models:
 
         vars(layer)["inside"] = self._inside
         self._remedy.patches.add(torch.nn.Module, "_call_impl", layer)
+        self._remedy.patches.add(*dynamo.backward_entry(), self._products.backward)
 
     def _begin(self, model: Any, modes: contextlib.ExitStack) -> Any:
         """Returns what is to be done with the model's result."""
@@ -101,14 +100,15 @@ class Models:
     def _measure(self, model: Any, plan: _Plan, first_node: int, outputs: list[Any]) -> None:
         remedy, buffers, saved, broadcasts = self._remedy, Buffers(LEAST_BYTES), 0, False
         named = [each for each in model.modules() if type(each).__name__ == remedy.target]
-        remedy.has_seen_target = remedy.has_seen_target or bool(named)
+        if named:
+            self._products.is_target_a_module = True
         with unseen():
             budget = remedy.budget(any(each.is_cuda for each in outputs))
             heads = [each.grad_fn for each in outputs]
             for node in nodes_behind(heads, lambda node: node._sequence_nr() < first_node):
                 saved += sum(buffer.size for buffer in buffers.adopt(node))
                 broadcasts = broadcasts or any(c for _, c in expanded_operands(node, budget))
-        if broadcasts and not plan.broadcasts and remedy.may_fold_products():
+        if broadcasts and not plan.broadcasts and self._products.may_fold():
             plan.broadcasts, plan.calls = True, 0  # and what is left is measured anew
         elif named or (remedy.target is None and saved >= 2 * budget):
             least = min(budget // 2, saved // 8)

@@ -12,14 +12,13 @@ import re
 import string
 from collections.abc import Iterator
 from itertools import islice, zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ....core.frames import imported
+from ....remedies.chunk import Chunk
+from .. import dynamo
 from .chunk_activations import QuietMode
 from .saved_tensors import is_plain, nodes_behind, unseen
-
-if TYPE_CHECKING:
-    from ....remedies.chunk import Chunk
 
 torch = imported("torch")
 aten, _pytree = torch.ops.aten, imported("torch.utils._pytree")
@@ -159,7 +158,7 @@ class _Deferring(QuietMode):
         is_large = math.prod(shape) * left.element_size() > self._remedy.budget(left.is_cuda)
         if not is_large or math.prod(shape) < left.numel() + right.numel():
             return None
-        self._remedy.say("chunk sums an expanded operand's gradient without its expansion.")
+        self._remedy.announce("chunk sums an expanded operand's gradient without its expansion.")
         product = _Product(left.clone(), right.clone(), left.dtype)
         return _Deferred(product, torch.empty(shape, device="meta"))
 
@@ -167,6 +166,14 @@ class _Deferring(QuietMode):
 class Products:
     def __init__(self, remedy: Chunk) -> None:
         self._remedy, self._fruitless = remedy, 0
+        self.is_target_a_module = False
+
+    def may_fold(self) -> bool:
+        """A backward pass cannot tell which function made a product, so any such target will do."""
+        is_transformed = (
+            torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
+        )
+        return not (is_transformed or self.is_target_a_module or dynamo.has_compiled())
 
     def backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
         handles: list[Any] = []
@@ -180,7 +187,7 @@ class Products:
 
     def _hook_products(self, outputs: Any, handles: list[Any]) -> None:
         self._fruitless += 1
-        if self._fruitless % PASSES_BETWEEN > SEARCHES or not self._remedy.may_fold_products():
+        if self._fruitless % PASSES_BETWEEN > SEARCHES or not self.may_fold():
             return
         with unseen():
             heads = [getattr(each, "grad_fn", None) for each in _pytree.tree_flatten(outputs)[0]]
@@ -227,7 +234,7 @@ class Broadcasts(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-d
         )
         if max(copies, default=0) <= self._remedy.budget(left.is_cuda):
             return None
-        self._remedy.say("chunk multiplies by a broadcast operand without its expansion.")
+        self._remedy.announce("chunk multiplies by a broadcast operand without its expansion.")
         result = torch.einsum("...ij,...jk->...ik", left, right)
         # A fresh tensor, as the job's own call gives, which it may view or change in place.
         return result.clone(memory_format=torch.contiguous_format)

@@ -84,17 +84,13 @@ def _restore(extent: Extent, device: Any) -> Any:
 class Graphs:
     """Its methods run in the job's thread, between steps."""
 
-    def __init__(self, files: SpillFiles) -> None:
+    def __init__(self, budget: int | None) -> None:
         self.moved_bytes = self.dropped = self._trimmed_at = 0
-        self._files, self._buffers = files, Buffers(LEAST_BYTES)
+        self.files, self._buffers = SpillFiles(budget), Buffers(LEAST_BYTES)
         self._unvisited: list[Any] = []
         # Those that the job could still reach when they were last looked at.
         self._waiting: deque[weakref.ref[Buffer]] = deque()
-        self._long_search: Iterator[None] | None = None
-
-    @property
-    def is_searching(self) -> bool:
-        return self._long_search is not None
+        self.long_search: Iterator[None] | None = None
 
     def take(self, tensor: Any, deadline: float) -> None:
         with unseen():
@@ -113,7 +109,7 @@ class Graphs:
         for _ in search:
             if monotonic() > deadline:
                 # It goes on at later steps, and the search from a later head stops at its mark.
-                self._long_search = self._long_search or search
+                self.long_search = self.long_search or search
                 break
         return _LEAVES in node.metadata
 
@@ -130,11 +126,11 @@ class Graphs:
     def work(self, seconds: float) -> None:
         deadline = monotonic() + seconds
         with unseen():
-            while (self._unvisited or self._long_search) and monotonic() < deadline - seconds / 2:
+            while (self._unvisited or self.long_search) and monotonic() < deadline - seconds / 2:
                 if self._unvisited:
                     self._visit(self._unvisited.pop())
-                if self._long_search and next(self._long_search, True):
-                    self._long_search = None
+                if self.long_search and next(self.long_search, True):
+                    self.long_search = None
             refusals = 0
             for _ in range(len(self._waiting)):
                 if refusals > MOST_REFUSALS or monotonic() > deadline:
@@ -161,7 +157,7 @@ class Graphs:
         if raw.is_cuda:
             torch.cuda.synchronize(raw.device)  # another stream may still be writing it
         on_host = raw.cpu()
-        extent = self._files.write(on_host.data_ptr(), buffer.size)
+        extent = self.files.write(on_host.data_ptr(), buffer.size)
         buffer.evict(functools.partial(_restore, extent, raw.device))
         self.moved_bytes += buffer.size
         return True

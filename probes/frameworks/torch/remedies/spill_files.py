@@ -17,7 +17,8 @@ _UNFIT = ("tmpfs", "ramfs", "devtmpfs", "nfs", "nfs4", "cifs", "smb3")
 
 
 class DiskFull(Refusal):
-    pass
+    def __init__(self, why: str) -> None:
+        super().__init__(f"{why} It has stopped, and what it has moved can still be read.")
 
 
 def _free(folder: str) -> int:
@@ -35,7 +36,7 @@ def _file_system(folder: str) -> str:
         return next(kinds, "")
 
 
-def choose_folder() -> str:
+def _choose_folder() -> str:
     """The job's folder for temporary files, or else the first other one that is on a local disk."""
     candidates = [*filter(None, [os.environ.get("TMPDIR")]), "/var/tmp", "/tmp", os.curdir]
     for folder in map(os.path.abspath, candidates if hasattr(os, "preadv") else ()):
@@ -84,8 +85,9 @@ class Extent:
 
 
 class SpillFiles:
-    def __init__(self, folder: str, budget: int | None) -> None:
-        self.folder, self.budget = folder, budget or _free(folder) // 2
+    def __init__(self, budget: int | None) -> None:
+        self.folder = _choose_folder()
+        self.budget = budget or _free(self.folder) // 2
         self._files: list[weakref.ref[_File]] = []
 
     def write(self, address: int, size: int) -> Extent:

@@ -1,0 +1,43 @@
+"""All that a component can reach of the probe."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from time import monotonic
+
+from .atomic import Query
+from .outbox import Outbox
+from .steps import Steps
+
+# Long work: each `yield` gives the GIL back to the job, for at least that many seconds.
+Task = Iterator[float]
+
+
+class Turns:
+    """A census and a line trace take turns, or the job's lines would be blamed for the census."""
+
+    def __init__(self) -> None:
+        self.counting = self.tracing = False
+
+    def begin_traced_step(self) -> bool:
+        """For the job's thread, which never waits. Returns whether the step may be traced."""
+        # Each side claims its turn before it looks at the other's, so both cannot go ahead.
+        self.tracing = True
+        self.tracing = not self.counting
+        return self.tracing
+
+    def begin_census(self, timeout_s: float) -> Task:
+        """For the probe's thread: yields until the traced step has ended, or time is up."""
+        self.counting, deadline = True, monotonic() + timeout_s
+        while self.tracing and monotonic() < deadline:
+            yield 0.01
+
+
+class Context:
+    def __init__(self) -> None:
+        self.outbox, self.steps, self.turns = Outbox(), Steps(), Turns()
+        self.focus_until = 0.0  # until then, stacks are sampled more often
+        # For the next census: measured by the job's thread, right after an optimizer's step.
+        self.gradient_bytes: dict[int, dict[str, int]] = {}  # by optimizer, then by device
+        # From the last census, by a holder's scope and path: the way to each object on that path.
+        self.holder_ways: dict[tuple[str, str], list[Query]] = {}
