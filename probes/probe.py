@@ -40,7 +40,7 @@ framework.register(*SUPPORTED)
 
 
 def _start_without_signals(work: Callable[[], None]) -> None:
-    """A signal that the job blocks, to wait for it, would otherwise go to the new thread."""
+    """Starts a thread with signals blocked, or it would take those that the job waits for."""
     if not hasattr(signal, "pthread_sigmask"):
         start_new_thread(work, ())
         return

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.context import Context, Task
 from ..core.peers import Request
-from .module_index import ModuleIndex
+from ..core.sources import ModuleIndex
 
 if TYPE_CHECKING:  # loaded at the first census, so that attaching is quick
     from .tally import Tally
@@ -30,6 +30,7 @@ class Censuses:
         self, context: Context, spawn: Callable[[Task], None], send: Callable[[], None]
     ) -> None:
         self._context, self._spawn, self._send = context, spawn, send
+        self._steps, self._turns = context.steps, context.turns
         self._waiting: list[Request] = []
         self._memos: dict[str, dict[Any, Any]] = {}  # each framework's, for its sizer
         self._modules = ModuleIndex()
@@ -47,12 +48,10 @@ class Censuses:
         from .between_steps import step_timeout_s
 
         try:
-            yield from self._context.turns.begin_census(
-                step_timeout_s(self._context.steps.duration)
-            )
+            yield from self._turns.begin_census(step_timeout_s(self._steps.duration))
             yield from self.take([], libraries=libraries)
         finally:
-            self._context.turns.counting = False
+            self._turns.counting = False
             # The census itself goes to every monitor, ahead of the replies.
             self._send()
             while self._waiting:
@@ -70,8 +69,8 @@ class Censuses:
             self._context.outbox.notice(problem)
         yield from _in_slices(self._walk(walk, last_frames, libraries), result)
         # Slow steps would all end within one second pass or another, and none would be traced.
-        if self._context.steps.duration > SLOW_STEP_S:
-            self._context.turns.counting = False
+        if self._steps.duration > SLOW_STEP_S:
+            self._turns.counting = False
         for work in () if last_frames else filter(None, (s.second_pass() for s in walk.sizers)):
             second_pass = BetweenSteps(self._context, work)
             yield from second_pass.run()
@@ -98,7 +97,7 @@ class Censuses:
             for device, roles in walk.by_device.items()
         }
         gradients, self._context.gradient_bytes = self._context.gradient_bytes, {}
-        self._context.steps.close_shortcut()  # so that the next step measures them again
+        self._steps.close_shortcut()  # so that the next step measures them again
         for sizes in list(gradients.values()):
             for device, size in sizes.items():
                 roles = result["tensor_bytes"].setdefault(device, {})

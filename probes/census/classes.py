@@ -60,7 +60,7 @@ class ClassInfo:
             if type(member) is types.MemberDescriptorType and name not in _UNFOLLOWED
         ]
         # Compiled classes with a few fields that only the garbage collector can list.
-        self.hides_parts = "ObjectProxy" in self.classes or bool(self.lineage & _COMPILED)
+        self.hides_referents = "ObjectProxy" in self.classes or bool(self.lineage & _COMPILED)
         self.basic_size: int = type.__dict__["__basicsize__"].__get__(kind)
         self.is_users = is_users_class(kind)
         self.member_tables = [table for name in self.lineage for table in _TABLES.get(name, ())]

@@ -58,11 +58,11 @@ _EXTENTS = {
     id(int): ask(int.bit_length, _PART),
 }
 _EXTENT = choose(type_key(_PART), _EXTENTS)
-_GLANCE = together(ask(id, _PART), ask(type, _PART), _EXTENT)
+_SUMMARY = together(ask(id, _PART), ask(type, _PART), _EXTENT)
 _PLAIN_KEY = choose(type_key(_PART), {id(str): _PART, id(int): _PART})
 
 
-def _glances(values: Query) -> Query:
+def _summaries(values: Query) -> Query:
     """In columns, which is quicker: the ids, the classes and the extents."""
     columns = (ask(list, ask(map, function, _PARTS)) for function in (id, type))
     return let("parts", ask(list, values), together(*columns, each("part", _PARTS, _EXTENT)))
@@ -71,10 +71,10 @@ def _glances(values: Query) -> Query:
 @functools.cache
 def _first_entries(order: Any, count: int) -> Query:
     keys, values = (ask(islice, ask(order, ask(v, IT)), count) for v in (dict.keys, dict.values))
-    return together(each("part", keys, _PLAIN_KEY), _glances(values))
+    return together(each("part", keys, _PLAIN_KEY), _summaries(values))
 
 
-_GLANCE_AT_IT, _GLANCES_AT_IT = let("part", IT, _GLANCE), _glances(IT)
+_SUMMARY_AT_IT, _SUMMARIES_AT_IT = let("part", IT, _SUMMARY), _summaries(IT)
 
 
 def field(kind: type, name: str, way: Query) -> Query:
@@ -82,25 +82,25 @@ def field(kind: type, name: str, way: Query) -> Query:
     return ask(vars(kind)[name].__get__, way)
 
 
-def part_at(label: str | None, way: Query) -> list[Referent]:
+def referent_at(label: str | None, way: Query) -> list[Referent]:
     """Empty if the way leads nowhere."""
     try:
-        return [Referent(label, way, *read_at(way, _GLANCE_AT_IT))]
+        return [Referent(label, way, *read_at(way, _SUMMARY_AT_IT))]
     except MOVED_ON:
         return []
 
 
 def variables_of(frame: Query, code: types.CodeType, prefix: str = "") -> list[Referent]:
     variables = Variables(frame, code)
-    glances = read(variables.for_all(lambda value: let("part", value, _GLANCE)))
-    pairs = zip(variables.names, glances)
-    return [Referent(prefix + name, variables[name], *glance) for name, glance in pairs]
+    summaries = read(variables.for_all(lambda value: let("part", value, _SUMMARY)))
+    pairs = zip(variables.names, summaries)
+    return [Referent(prefix + name, variables[name], *summary) for name, summary in pairs]
 
 
 def names_in(
     space: Query, prefix: str, most: int = MAX_ATTRIBUTES, left_out: tuple[type, ...] = _NOTHING
 ) -> list[Referent]:
-    """Without those that are empty, or of a class that is left out."""
+    """The entries of a namespace, but for those that are empty or of a class in `left_out`."""
     names, columns = read_at(space, _first_entries(iter, most))
     return [
         Referent(prefix + name, map(dict.get, space, repeat(name)), identity, kind, extent)
@@ -114,20 +114,22 @@ def _nth(iterable: Query, index: int) -> Query:
 
 
 def _unnamed(iterable: Query, label: str | None, most: int = SAMPLE) -> list[Referent]:
-    glances = zip(*read_at(ask(islice, iterable, most), _GLANCES_AT_IT))
-    return [Referent(label, _nth(iterable, index), *glance) for index, glance in enumerate(glances)]
+    summaries = zip(*read_at(ask(islice, iterable, most), _SUMMARIES_AT_IT))
+    return [
+        Referent(label, _nth(iterable, index), *summary) for index, summary in enumerate(summaries)
+    ]
 
 
 def _entries(way: Query, order: Any, count: int) -> list[Referent]:
     keys, columns = read_at(way, _first_entries(order, count))
     parts = []
-    for index, (key, *glance) in enumerate(zip(keys, *columns)):
+    for index, (key, *summary) in enumerate(zip(keys, *columns)):
         if key is None:  # an object, which may hold memory too
             pair = _nth(ask(order, ask(dict.items, way)), index)
             parts.append(Referent(None, pair, None, tuple, 2))
         else:
             label = f"[{key!r}]" if type(key) is int or len(key) <= 60 else None
-            parts.append(Referent(label, map(dict.get, way, repeat(key)), *glance))
+            parts.append(Referent(label, map(dict.get, way, repeat(key)), *summary))
     return parts
 
 
@@ -147,8 +149,8 @@ def items_of(way: Query, base: Any, length: int) -> list[Referent]:
         indices = [*range(0, length, 1 if length <= SAMPLE else length // SAMPLE | 1)]
     values = ask(map, base.__getitem__, ask(repeat, way), indices)
     return [
-        Referent(f"[{index}]", map(base.__getitem__, way, repeat(index)), *glance)
-        for index, *glance in zip(indices, *read_at(values, _GLANCES_AT_IT))
+        Referent(f"[{index}]", map(base.__getitem__, way, repeat(index)), *summary)
+        for index, *summary in zip(indices, *read_at(values, _SUMMARIES_AT_IT))
     ]
 
 
@@ -170,11 +172,11 @@ def _instance_attributes(way: Query, info: ClassInfo) -> list[Referent]:
 
 
 def _closure(way: Query) -> list[Referent]:
-    parts = part_at(".__defaults__", field(types.FunctionType, "__defaults__", way))
+    parts = referent_at(".__defaults__", field(types.FunctionType, "__defaults__", way))
     cells = field(types.FunctionType, "__closure__", way)
     for index, name in enumerate(read(field(types.FunctionType, "__code__", way)).co_freevars):
         contents = field(types.CellType, "cell_contents", item(cells, index))
-        parts += part_at(f".<closure>.{name}", contents)
+        parts += referent_at(f".<closure>.{name}", contents)
     return parts
 
 
@@ -199,8 +201,8 @@ def _cache_of(way: Query, info: ClassInfo) -> list[Referent]:
     return [Referent(".<cache>", referents, None, list, entries, capacity)]
 
 
-def _hidden_parts(way: Query, info: ClassInfo) -> list[Referent]:
-    """Those that are neither in an object's dict nor in its slots."""
+def _hidden_referents(way: Query, info: ClassInfo) -> list[Referent]:
+    """The referents that are neither in an object's dict nor in its slots."""
     if info.kind is types.FunctionType:
         return _closure(way)
     if info.kind is types.GeneratorType:
@@ -208,15 +210,15 @@ def _hidden_parts(way: Query, info: ClassInfo) -> list[Referent]:
     if "functools._lru_cache_wrapper" in info.lineage:
         return _cache_of(way, info)
     if info.kind is types.BuiltinMethodType:
-        return part_at(".__self__", field(types.BuiltinMethodType, "__self__", way))
+        return referent_at(".__self__", field(types.BuiltinMethodType, "__self__", way))
     if issubclass(info.kind, BaseException):
-        return part_at(".__traceback__", field(BaseException, "__traceback__", way))
+        return referent_at(".__traceback__", field(BaseException, "__traceback__", way))
     if info.kind is types.TracebackType:
-        return part_at(".tb_next", field(types.TracebackType, "tb_next", way))
-    if info.kind is types.FrameType or info.hides_parts:
+        return referent_at(".tb_next", field(types.TracebackType, "tb_next", way))
+    if info.kind is types.FrameType or info.hides_referents:
         # The type is checked at each read, since a container may have very many referents.
         referents = choose(type_key(way), {id(info.kind): ask(gc.get_referents, way)})
-        return _unnamed(referents, "" if info.hides_parts else ".<locals>", MAX_ATTRIBUTES)
+        return _unnamed(referents, "" if info.hides_referents else ".<locals>", MAX_ATTRIBUTES)
     return []
 
 
@@ -227,7 +229,7 @@ def attributes_of(way: Query, info: ClassInfo) -> list[Referent]:
         return names_in(ask(types.MappingProxyType.copy, field(type, "__dict__", way)), ".")
     parts = _instance_attributes(way, info)
     for name, member in info.slots:
-        parts += part_at(f".{name}", ask(member.__get__, way))
+        parts += referent_at(f".{name}", ask(member.__get__, way))
     with contextlib.suppress(*MOVED_ON):
-        parts += _hidden_parts(way, info)
+        parts += _hidden_referents(way, info)
     return parts

@@ -30,7 +30,7 @@ _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType, str, int, tuple, f
 
 
 def _frames(last_frames: list[FrameType]) -> list[tuple[Query, CodeType]]:
-    """The user's before the libraries', and the outermost first."""
+    """The job's frames: the user's before the libraries', and the outermost first."""
     stacks = [
         [(live_frame(frame), frame.f_code) for frame in outward(top)][::-1]
         for top in reversed(other_threads().values())

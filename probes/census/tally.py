@@ -45,7 +45,7 @@ class Tally:
         self.path, self.scope = self.kind, UNNAMED
 
     def ways(self) -> list[Query]:
-        """To each object on the path, the holder last."""
+        """The query for each object on the path, the holder last."""
         return [*self.parent.ways(), self.way] if self.parent else [self.way]
 
     def figures(self) -> dict[str, int]:

@@ -21,7 +21,7 @@ from typing import Any
 Query = Iterator[Any]
 _bound: dict[str, Any] = {}
 _call = getattr(operator, "call", operator.methodcaller("__call__"))
-_second = dict[Any, Any]().get
+_second = dict[Any, Any]().get  # returns its second argument, without leaving C
 
 
 def _as_query(value: Any) -> Query:

@@ -10,7 +10,7 @@ _STANDARD_STREAMS = 3
 
 
 def above_standard_streams(descriptor: int) -> int:
-    """A job that has closed one of them may still write to its number."""
+    """Moves it above 2, since a job that has closed a stream may still write to its number."""
     if descriptor >= _STANDARD_STREAMS:
         return descriptor
     try:
@@ -20,7 +20,7 @@ def above_standard_streams(descriptor: int) -> int:
 
 
 class OwnFile:
-    """The job may close its descriptor, and be given the number for a file of its own."""
+    """A file of the probe's. The job may close it, and be given its number for another."""
 
     def __init__(self, path: str, flags: int) -> None:
         self.number = above_standard_streams(os.open(path, flags, 0o600))

@@ -19,9 +19,9 @@ from .unpatched import get_ident
 Site = tuple[str, int, str]  # file, line, function
 _MODULE_GLOBALS = vars(ModuleType)["__dict__"]
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_LIBRARY_MARKS = ("site-packages", "dist-packages", "__autograph_generated", "torchinductor_")
-# These count as libraries even when run from a checkout. Each framework adds its own.
-LIBRARIES = ["numpy", "mlwatch"]
+# Each framework adds its own to both.
+LIBRARY_PATH_PARTS = ["site-packages", "dist-packages"]
+LIBRARIES = ["numpy", "mlwatch"]  # packages that count even when run from a checkout
 _is_user_file: dict[str, bool] = {}
 
 
@@ -46,7 +46,7 @@ def _classify(file: str) -> bool:
         return typed_in or file.startswith(("<stdin", "<ipython-input", "<python-input"))
     if file == module_file(sys.modules.get("__main__")):
         return True
-    if file.startswith(STANDARD_LIBRARY) or any(mark in file for mark in _LIBRARY_MARKS):
+    if file.startswith(STANDARD_LIBRARY) or any(mark in file for mark in LIBRARY_PATH_PARTS):
         return False
     homes = (module_file(sys.modules.get(name)) for name in LIBRARIES)
     return not any(home and file.startswith(os.path.dirname(home) + os.sep) for home in homes)
@@ -121,7 +121,7 @@ def own_user_frames() -> list[FrameType]:
 
 
 def user_stack(frame: FrameCopy | None) -> list[Site]:
-    """Outermost first."""
+    """The user's lines on that stack, outermost first."""
     return [site_of(f) for f in outward(frame) if is_user_file(f.f_code.co_filename)][::-1]
 
 
@@ -140,7 +140,7 @@ def site_json(site: Site | None) -> dict[str, Any] | None:
 
 
 def _frames_from(top: Query) -> Query:
-    """Innermost first."""
+    """The frames of a stack, innermost first."""
     callers = ask(accumulate, ask(chain, together(top), repeat("f_back")), getattr)
     return ask(list, ask(takewhile, bool, callers))
 

@@ -5,82 +5,70 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from .atomic import Query
-from .frames import LIBRARIES, imported
+from .frames import LIBRARIES, LIBRARY_PATH_PARTS, imported
 
 # The functions in each file, by a part of its path. No functions means all of them.
 Places = Mapping[str, tuple[str, ...]]
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
-class Framework:
-    """Each folder in `frameworks/` subclasses this, and overrides what it has.
+class Framework(NamedTuple):
+    """Each folder in `frameworks/` fills in what it has.
 
-    Components are named as "module.Class" within the folder, and loaded only when needed.
+    Classes of the probe are named as "module.Class" within that folder, and loaded when needed.
     """
 
-    package = title = ""
+    folder: str  # its `__name__`
+    package: str
+    title: str
     libraries: tuple[str, ...] = ()  # packages built on it, which are never the user's code
+    generated_code: tuple[str, ...] = ()  # a part of the path of each file that it writes
 
     observers: tuple[str, ...] = ()
-    traces: Mapping[str, str] = {}
-    remedies: Mapping[str, str] = {}
+    traces: Mapping[str, str] = _EMPTY
+    remedies: Mapping[str, str] = _EMPTY
     # Its side of the remedies that serve several frameworks, each of which defines the interface.
-    adapters: Mapping[str, str] = {}
+    adapters: Mapping[str, str] = _EMPTY
 
-    # For stack samples. All but `phases` and `collectives` are parts of file paths.
-    phases: Mapping[str, Places] = {}
-    collectives: Places = {}  # where a rank waits for the others
+    # For stack samples. Files are given by a part of their path.
+    phases: Mapping[str, Places] = _EMPTY
+    collectives: Places = _EMPTY  # where a rank waits for the others
     model_runners: tuple[str, ...] = ()  # where a memory peak is a whole model's, not one call's
     op_dispatchers: tuple[str, ...] = ()  # where Python's time for each op may outweigh the op
     input_threads: tuple[str, ...] = ()  # the first frame of a thread that makes input
+    # How to read a value's shape, by the id of each plain tensor class.
+    shape_queries: Callable[[Query], dict[int, Query]] = lambda value: {}
 
     # For the census. Classes are named as "package.Class", and their subclasses count too.
     sizer: str | None = None
     model_classes: tuple[str, ...] = ()
     optimizer_classes: tuple[str, ...] = ()
     opaque_classes: tuple[str, ...] = ()  # large, and with nothing of the user's inside
-    member_tables: Mapping[str, tuple[str, ...]] = {}  # dicts whose entries act as attributes
+    member_tables: Mapping[str, tuple[str, ...]] = _EMPTY  # dicts whose entries act as attributes
 
-    host_pool_title = ""
-    stand_in_marks: Mapping[str, object] = {}  # attributes to set on every wrapper of ours
+    runtime_facts: Callable[[], dict[str, bool]] = dict
+    rank_and_world_size: Callable[[], tuple[int, int] | None] = lambda: None
+    # The class and method that update the weights, where another framework takes the gradients.
+    optimizer_update: Callable[[], tuple[Any, str] | None] = lambda: None
+    # Bytes in use and at the peak, in a host allocator that never gives memory back.
+    host_pool: Callable[[], tuple[int, int] | None] = lambda: None
+    host_pool_title: str = ""
+    # For a GPU's index: a function with which the job's own thread reads the bytes in use there.
+    gpu_gauge: Callable[[int], Callable[[], int] | None] = lambda index: None
+
+    # For a compiler of the job's Python code, which must never compile the probe's.
+    active_compiler: Callable[[], str | None] = lambda: None  # its name, once the job has used it
+    hide_probe_code: Callable[[], None] = lambda: None
+    stand_in_marks: Mapping[str, object] = _EMPTY  # attributes to set on every wrapper
+    # For a function that it may inline: a function that tells whether it is doing so now.
+    compiling_check: Callable[[Any], Callable[[], bool] | None] = lambda function: None
 
     def load(self, entry: str) -> Any:
-        return load(entry, type(self).__module__)
-
-    def runtime_facts(self) -> dict[str, bool]:
-        return {}
-
-    def rank_and_world_size(self) -> tuple[int, int] | None:
-        return None
-
-    def shape_queries(self, value: Query) -> dict[int, Query]:
-        """How to read the shape of `value`, by the id of each plain tensor class."""
-        return {}
-
-    def optimizer_update(self) -> tuple[Any, str] | None:
-        """The class and method through which another framework's step updates the weights."""
-        return None
-
-    def host_pool(self) -> tuple[int, int] | None:
-        """Bytes in use and at the peak, in a host allocator that never gives memory back."""
-        return None
-
-    def gpu_gauge(self, index: int) -> Callable[[], int] | None:
-        """Reads the bytes in use on that GPU, from the job's own thread."""
-        return None
-
-    def active_compiler(self) -> str | None:
-        """The name of a compiler of Python frames, once the job has used it."""
-        return None
-
-    def hide_probe_code(self) -> None:
-        """Keep that compiler from compiling the probe's functions."""
-
-    def compiling_check(self, function: Any) -> Callable[[], bool] | None:
-        """For a function that the compiler may inline: tells whether it is doing so now."""
-        return None
+        return load(entry, self.folder)
 
 
 FRAMEWORKS: list[Framework] = []
@@ -89,6 +77,7 @@ FRAMEWORKS: list[Framework] = []
 def register(*frameworks: Framework) -> None:
     FRAMEWORKS.extend(frameworks)
     LIBRARIES.extend(name for each in frameworks for name in (each.package, *each.libraries))
+    LIBRARY_PATH_PARTS.extend(part for each in frameworks for part in each.generated_code)
 
 
 def frameworks_in_use() -> list[Framework]:

@@ -26,21 +26,13 @@ _CLOSED = Shortcut([])
 
 
 def _stand_in(slot: _Slot, original: Any) -> Any:
-    # Both take the shortcut themselves, since one more call would cost as much again.
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
-        shortcut = slot.shortcut
-        if args and id(args[0]) == shortcut.subject and len(shortcut.stamps) < MAX_UNSENT:
-            result = slot.original(*args, **kwargs)
-            shortcut.stamps.append(monotonic())
-            return result
-        return slot.call(*args, **kwargs)
-
     checks = (framework.compiling_check(original) for framework in FRAMEWORKS)
-    is_compiling: Any = next(filter(None, checks), None)
+    is_compiling = next(filter(None, checks), None)
 
-    def inlinable_stand_in(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling is not None and is_compiling():
             return original(*args, **kwargs)
+        # It takes the shortcut itself, since one more call would cost as much again.
         shortcut = slot.shortcut
         if args and id(args[0]) == shortcut.subject and len(shortcut.stamps) < MAX_UNSENT:
             result = slot.original(*args, **kwargs)
@@ -48,10 +40,10 @@ def _stand_in(slot: _Slot, original: Any) -> Any:
             return result
         return slot.call(*args, **kwargs)
 
-    chosen = functools.update_wrapper(inlinable_stand_in if is_compiling else stand_in, original)
+    functools.update_wrapper(stand_in, original)
     for framework in FRAMEWORKS:
-        vars(chosen).update(framework.stand_in_marks)
-    return chosen
+        vars(stand_in).update(framework.stand_in_marks)
+    return stand_in
 
 
 class _OutermostOnly:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tokenize
+from collections.abc import Iterator
 from typing import Any
 
 from .frames import imported, is_user_file, module_file, namespace, other_threads, outward
@@ -14,7 +15,7 @@ MAX_SOURCE = 2**19
 
 
 def user_modules() -> dict[str, dict[str, Any]]:
-    """Their globals by module name, `__main__` first."""
+    """The globals of each of the user's modules, by name, `__main__` first."""
     found = {"__main__": namespace(sys.modules.get("__main__"))}
     for name, module in sys.modules.copy().items():
         file = module_file(module)
@@ -33,7 +34,7 @@ def _cells() -> dict[str, int]:
 
 
 def user_files() -> list[str]:
-    """Those that are running first."""
+    """The files of the user's code, starting with those that are running."""
     running = (f.f_code.co_filename for top in other_threads().values() for f in outward(top))
     loaded = (names.get("__file__") for names in user_modules().values())
     every = (*running, *loaded, *reversed(_cells()))
@@ -56,3 +57,27 @@ def read(file: str) -> dict[str, Any]:
             return {"text": source.read(MAX_SOURCE), "modified": os.fstat(source.fileno()).st_mtime}
     except (OSError, SyntaxError, ValueError, LookupError):  # Python could not read it either
         return {"text": None}
+
+
+class ModuleIndex:
+    """What a census needs of `sys.modules`. Going through thousands is most of a small census.
+
+    It holds names and numbers only, so that it keeps no module alive.
+    """
+
+    def __init__(self) -> None:
+        self.users: list[str] = []
+        self.namespaces: set[int] = set()
+        self._signature = 0
+
+    def refresh(self) -> Iterator[None]:
+        modules = sys.modules.copy()
+        signature = hash((*modules, *map(id, modules.values())))
+        if signature == self._signature:
+            return
+        self._signature, self.namespaces = signature, set()
+        names, modules = list(modules), {}
+        for name in names:
+            self.namespaces.add(id(namespace(sys.modules.get(name))))
+            yield None
+        self.users = list(user_modules())

@@ -137,7 +137,7 @@ class Steps:
         self.after_step = tuple(each for each in self.after_step if each != action)
 
     def forget(self) -> None:
-        """The hooks are gone, so the time until the next tick would not be one step."""
+        """Drop the clock. Its hooks are gone, so the next tick would not end a whole step."""
         self.close_shortcut()
         self.clock, self.thread = NO_CLOCK, None
         self.take()

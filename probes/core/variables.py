@@ -77,7 +77,7 @@ def _queries(plain: tuple[str, ...], cells: tuple[str, ...]) -> dict[str, Query]
 
 
 class Variables:
-    """Those of the frame that a query leads to. They raise once it no longer runs `code`."""
+    """Queries for the variables of `frame`. They raise once it no longer runs `code`."""
 
     def __init__(self, frame: Query, code: CodeType) -> None:
         is_function = code.co_flags & _OPTIMIZED

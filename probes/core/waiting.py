@@ -34,20 +34,20 @@ def _is_waiting(top: FrameCopy) -> bool:
     )
 
 
-def _is_probes(top: FrameCopy) -> bool:
+def _is_probe_thread(top: FrameCopy) -> bool:
     *_, first = outward(top)
     return is_probe_file(first.f_code.co_filename)
 
 
 def users_threads_wait() -> bool:
-    """Those, other than the caller, that run the user's code."""
+    """Whether every other thread that runs the user's code is waiting."""
     return all(user_frame(top) is None or _is_waiting(top) for top in other_threads().values())
 
 
 def read_while_others_wait(query: Query) -> Any:
     """The answer, if at that very instant every other thread of the job waits. Otherwise None."""
     tops = other_threads()
-    jobs = {thread: top for thread, top in tops.items() if not _is_probes(top)}
+    jobs = {thread: top for thread, top in tops.items() if not _is_probe_thread(top)}
     if not all(map(_is_waiting, jobs.values())):
         return None
     expected = [len(tops) + 1, [(top.f_code, top.f_lasti) for top in jobs.values()]]

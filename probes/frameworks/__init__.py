@@ -1,7 +1,7 @@
 """One folder for each framework, whose `__init__.py` declares all that the probe knows of it."""
 
-from .keras import Keras, LegacyKeras
-from .tensorflow import TensorFlow
-from .torch import Torch
+from .keras import KERAS, LEGACY_KERAS
+from .tensorflow import TENSORFLOW
+from .torch import TORCH
 
-SUPPORTED = Torch(), TensorFlow(), Keras(), LegacyKeras()
+SUPPORTED = TORCH, TENSORFLOW, KERAS, LEGACY_KERAS

@@ -8,14 +8,14 @@ from ..core.context import Context
 from ..core.framework import frameworks_in_use, load
 from .base import Observer
 
-GENERAL = ("runtime.Runtime", "heap.Heap", "profile.Profile")
+GENERAL = ("process.Runtime", "process.Heap", "profile.Profile")
 DISCOVER_S = 0.5
 
 
 class Observers:
     def __init__(self, context: Context, forget_steps: Callable[[], None]) -> None:
         self._context, self._forget_steps = context, forget_steps
-        self._installed: dict[type[Observer], Observer] = {}
+        self._installed: dict[tuple[str, type[Observer]], Observer] = {}
         self._discover_at = 0.0
         self._demand = (False, False)
 
@@ -43,17 +43,19 @@ class Observers:
         return wake_at
 
     def _discover(self, watched: bool) -> None:
-        kinds = [load(entry, __name__) for entry in GENERAL]
-        kinds += [each.load(entry) for each in frameworks_in_use() for entry in each.observers]
-        for kind in kinds:
-            is_wanted = kind not in self._installed and (watched or kind.finds_steps)
-            if is_wanted and (module := kind.module()) is not None:
-                observer = self._installed[kind] = kind(self._context)
+        kinds = [("sys", load(entry, __name__)) for entry in GENERAL]
+        for framework in frameworks_in_use():
+            kinds += [(framework.package, framework.load(entry)) for entry in framework.observers]
+        for package, kind in kinds:
+            is_wanted = (package, kind) not in self._installed and (watched or kind.finds_steps)
+            if is_wanted and (module := kind.module(package)) is not None:
+                observer = self._installed[package, kind] = kind(self._context)
                 observer.guarded(observer.install, module)
 
     def remove(self, *, keep_steps: bool = False) -> None:
-        for kind in list(self._installed):
-            if not (keep_steps and kind.finds_steps):
-                self._installed.pop(kind).remove()
+        for key, observer in list(self._installed.items()):
+            if not (keep_steps and observer.finds_steps):
+                observer.remove()
+                del self._installed[key]
         if not keep_steps:
             self._forget_steps()

@@ -9,17 +9,17 @@ from ..wire import Value
 
 
 class Observer(Component):
-    """Installed once the job has imported `needs`, and removed when the last monitor leaves."""
+    """Installed once the job has imported what it needs, and removed with the last monitor."""
 
-    needs = "sys"
+    needs = ""  # a module, where its framework's package is not enough
     finds_steps = False  # kept while a remedy depends on steps, monitor or not
     interval_s = float("inf")
     due_at = 0.0
     wakes_probe = False  # otherwise it is polled when the probe is next awake
 
     @classmethod
-    def module(cls) -> Any:
-        return imported(cls.needs)
+    def module(cls, package: str) -> Any:
+        return imported(cls.needs or package)
 
     def install(self, module: Any) -> None:
         pass

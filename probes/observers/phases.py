@@ -50,10 +50,8 @@ def read_stack(top: FrameCopy) -> Reading:
         code = frame.f_code
         if frames.is_user_file(code.co_filename):
             site = site or frames.site_of(frame)
-            in_generator = in_generator or (
-                bool(code.co_flags & _GENERATOR) and code.co_name != "<genexpr>"
-            )
-            if code.co_name in ("__getitem__", "__next__") and phase is None:
+            is_generator = code.co_flags & _GENERATOR and code.co_name != "<genexpr>"
+            if is_generator or (code.co_name in ("__getitem__", "__next__") and phase is None):
                 in_generator = True
             continue
         if frames.is_probe_file(code.co_filename):  # its folders are named after the frameworks

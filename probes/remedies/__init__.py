@@ -117,7 +117,7 @@ class Remedies:
             self._answer(request, remedy.name, state, detail)
 
     def _stages(self, remedy: Remedy, dry: bool) -> Task:
-        yield from remedy.prepare()
+        yield from remedy.prepare() or ()
         if dry or remedy.outcome:
             return
         # New options replace the old, except that a single run leaves the standing remedy alone.

@@ -46,8 +46,8 @@ class Remedy(Component):
         self.outcome: tuple[str, str] | None = None  # why it ended by itself
         self.pending = True
 
-    def prepare(self) -> Task:
-        """Find the target, or raise Refusal. Yields pauses, since it may have to watch the job."""
+    def prepare(self) -> Task | None:
+        """Find the target, or raise Refusal. Where it must watch the job, it yields pauses."""
         raise NotImplementedError
 
     def adapters(self) -> list[Any]:
@@ -83,7 +83,7 @@ class Remedy(Component):
             self.finish("failed", f"{describe(error)}. The job went back to its original path.")
 
     def done_once(self, and_then: str) -> None:
-        """The first run is over. With the `once` option, so is the remedy."""
+        """Call after the first run, which ends the remedy if it has the `once` option."""
         if self.options.once:
             self.finish("applied", self.detail)
         else:

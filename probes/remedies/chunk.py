@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from ..core.context import Task
 from ..core.framework import FRAMEWORKS
 from .base import Refusal, Remedy
 
@@ -22,7 +21,7 @@ class Chunk(Remedy):
     def budget(self, on_gpu: bool) -> int:
         return self.options.budget or (GPU_BUDGET if on_gpu else HOST_BUDGET)
 
-    def prepare(self) -> Task:
+    def prepare(self) -> None:
         self._announced: set[str] = set()
         self._chunkers: list[Chunker] = []
         self.target = self.options.target
@@ -37,7 +36,6 @@ class Chunk(Remedy):
                 reason = str(refusal)
         if not self._chunkers:
             raise Refusal(reason)
-        yield from ()
 
     def install(self) -> None:
         covered = [kind for chunker in self._chunkers for kind in chunker.install()]

@@ -12,7 +12,6 @@ from typing import Any
 from ..census.classes import ClassInfo
 from ..census.referents import attributes_of
 from ..core.atomic import MOVED_ON, Query, ask, constant, read
-from ..core.context import Task
 from ..core.waiting import users_threads_wait
 from .base import Refusal, Remedy
 
@@ -28,8 +27,9 @@ _CONTAINERS = (list, deque, tuple, dict)
 class Releaser:
     """A framework's adapter. It is made from the remedy, and may then raise Refusal."""
 
-    kind: type  # of the objects that it releases
-    needs_other_threads_waiting = False
+    def __init__(self, remedy: ReleaseTapes, kind: type, *, is_thread_safe: bool) -> None:
+        """It releases objects of `kind`; if not thread-safe, only while the other threads wait."""
+        self.remedy, self.kind, self.is_thread_safe = remedy, kind, is_thread_safe
 
     def release(self, thing: Any, container: Any, is_unused: bool) -> None:
         """`container` holds `thing`, or is None. `is_unused`: the job never uses it again."""
@@ -75,7 +75,7 @@ class _Holder:
         self._older = 0
 
     def has_second_name(self) -> bool:
-        """Of any container on its path. Other objects are followed by attribute, in the source."""
+        """Whether a container on its path has one. Other objects are checked in the source."""
         # One reference is its owner's, and one the query's.
         ways = (way for way in self.ways if issubclass(read(ask(type, way)), _CONTAINERS))
         return any(read(ask(sys.getrefcount, way)) > 2 for way in ways)
@@ -87,20 +87,19 @@ class _Holder:
         if kind is None:
             return [holder]
         length = kind.__len__(holder)
-        added = length - self._length if self._length is not None else 0
-        fresh, self._length = max(added, 0) + RECHECKED, length
-        start = max(self._older + max(added, 0), fresh)
-        self._older = start + OLDER_PER_STEP if start + OLDER_PER_STEP < length else 0
-        return _newest_first(holder, 0, fresh) + _newest_first(
-            holder, start, start + OLDER_PER_STEP
-        )
+        added = 0 if self._length is None else max(length - self._length, 0)
+        fresh, self._length = added + RECHECKED, length
+        start = max(self._older + added, fresh)
+        stop = start + OLDER_PER_STEP
+        self._older = stop if stop < length else 0
+        return _newest_first(holder, 0, fresh) + _newest_first(holder, start, stop)
 
 
 class ReleaseTapes(Remedy):
     needs_steps = True
     _releasers: Sequence[Releaser] = ()
 
-    def prepare(self) -> Task:
+    def prepare(self) -> None:
         self._unseen = [(scope, path) for scope, path in self.options.holders]
         self._checked = {(scope, path) for scope, path in self.options.checked}
         self.has_unchecked_holders = not self._checked.issuperset(self._unseen)
@@ -110,11 +109,10 @@ class ReleaseTapes(Remedy):
         if not self._holders and not self.options.standby:
             raise Refusal("The holder is no longer there.")
         self._classes: dict[int, ClassInfo] = {}
-        self._idle_steps, self._due = 0, 0.0
+        self._idle_steps, self._due, self.deadline = 0, 0.0, 0.0
         # Set by the releasers: whether one has discarded something for good, or why it could not.
         self.has_discarded, self.obstacle = False, ""
         self._releasers = [adapter(self) for adapter in self.adapters()]
-        yield from ()
 
     def _look_up(self) -> None:
         known = self.context.holder_ways.copy()
@@ -139,7 +137,7 @@ class ReleaseTapes(Remedy):
             return
         if self._unseen and self.options.standby:
             self._look_up()
-        if any(each.needs_other_threads_waiting for each in releasers) and not users_threads_wait():
+        if not all(each.is_thread_safe for each in releasers) and not users_threads_wait():
             self.obstacle = "Another of the job's threads is always at work, and may be using it."
         else:
             slice_s = max(SHORTEST_SLICE_S, SHARE_OF_STEP * self.steps.duration)
@@ -150,9 +148,9 @@ class ReleaseTapes(Remedy):
                 releaser.work(slice_s)
         self._due = monotonic() + INTERVAL_S
         if self.waiting_for:
-            self._answer(releasers)
+            self._report_progress(releasers)
 
-    def _answer(self, releasers: Sequence[Releaser]) -> None:
+    def _report_progress(self, releasers: Sequence[Releaser]) -> None:
         if progress := next(filter(None, (each.progress() for each in releasers)), None):
             self.detail = progress
         elif self.has_discarded:
@@ -186,9 +184,9 @@ class ReleaseTapes(Remedy):
             if releaser := next((r for r in self._releasers if issubclass(kind, r.kind)), None):
                 releaser.release(thing, container, may_empty and is_alone)
             elif depth < MAX_DEPTH:
-                self._release(self._parts(thing), thing, may_empty and is_alone, depth + 1)
+                self._release(self._contents(thing), thing, may_empty and is_alone, depth + 1)
 
-    def _parts(self, thing: Any) -> list[Any]:
+    def _contents(self, thing: Any) -> list[Any]:
         if _container_kind(thing):
             return _newest_first(thing, 0, MAX_PARTS)
         info = self._classes.get(id(type(thing)))

@@ -4,7 +4,6 @@ from time import monotonic
 from typing import Protocol
 
 from ..core import memory
-from ..core.context import Task
 from ..core.framework import FRAMEWORKS
 from .base import Refusal, Remedy
 
@@ -26,7 +25,7 @@ class GpuCache(Protocol):
 class Trim(Remedy):
     needs_steps = True
 
-    def prepare(self) -> Task:
+    def prepare(self) -> None:
         owners = (each for each in FRAMEWORKS if self.name in each.adapters)
         self._caches: list[GpuCache] = [each.load(each.adapters[self.name])() for each in owners]
         has_heap = memory.can_trim_heap() and memory.heap()
@@ -34,7 +33,6 @@ class Trim(Remedy):
             titles = " nor ".join(cache.title for cache in self._caches)
             raise Refusal(f"The job uses neither glibc's malloc nor {titles}.")
         self._due = 0.0
-        yield from ()
 
     def install(self) -> None:
         self.waiting_for = "the end of a step"

@@ -33,19 +33,6 @@ def _ctrl_c_ends_the_process() -> Iterator[None]:
         _signal.signal(_signal.SIGINT, handler)
 
 
-@contextlib.contextmanager
-def _closed_streams_held() -> Iterator[None]:
-    """Or the probe's sockets would take their numbers, and get what the job writes there."""
-    held = [os.open(os.devnull, os.O_RDONLY)]
-    try:
-        while held[-1] <= 2:
-            held.append(os.open(os.devnull, os.O_RDONLY))
-        yield
-    finally:
-        for descriptor in held:
-            os.close(descriptor)
-
-
 def _start_probe(folder: str, ticket: str) -> None:
     names: dict[str, Any] = {"__name__": "_mlwatch_bootstrap"}
     with open(os.path.join(folder, "bootstrap.py"), "rb") as file:
@@ -67,7 +54,7 @@ def _main() -> None:
     ticket = os.environ.pop("MLWATCH_TICKET", "")
     _restore_environment(here)
     # On failure the monitor says why, and measures from outside.
-    with contextlib.suppress(Exception), _ctrl_c_ends_the_process(), _closed_streams_held():
+    with contextlib.suppress(Exception), _ctrl_c_ends_the_process():
         _start_probe(os.path.dirname(here), ticket)
     # Run the sitecustomize that this one hides, if there is one.
     ours = sys.modules.pop("sitecustomize")

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from time import monotonic
+from typing import Any
 
+from ..core.component import Component
 from ..core.context import Context, Task
 from ..core.framework import FRAMEWORKS, load
 from ..core.peers import Request
-from .base import Trace
 
 GENERAL = {"lines": "lines.LineTrace"}
 LONGEST_S = 60.0
+
+
+class Trace(Component):
+    """Starts and stops itself in the job's own thread, between steps."""
+
+    result: dict[str, Any] | None = None
+
+    def start(self, device: str) -> str | None:
+        """Returns the reason why it cannot run in this job, if there is one."""
+        raise NotImplementedError
 
 
 class Traces:

@@ -12,7 +12,7 @@ from typing import Any, Optional
 from ..core import memory
 from ..core.frames import Site, is_user_file, own_user_frames, site_json, site_of, user_site
 from ..core.framework import FRAMEWORKS
-from .base import Trace
+from . import Trace
 
 LEAST_STEPS, MOST_STEPS = 3, 40
 ENOUGH_S = 3.0

@@ -11,7 +11,6 @@ SESSION_RUN, FUNCTION = Clock(30, "Session.run"), Clock(60, "tf.function call")
 
 class TensorFlowSteps(Clocks):
     title = "TensorFlow steps"
-    needs = "tensorflow"
 
     def install(self, module: Any) -> None:
         self._session = required(SESSION).BaseSession

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from ...core.atomic import Query, ask
 from ...core.frames import imported
 
 OPS = "tensorflow.python.framework.ops"
@@ -46,12 +47,15 @@ def host_pool() -> tuple[int, int] | None:
     return (info["current"], info["peak"]) if info["peak"] else None
 
 
+def uses_onednn() -> bool:
+    port = imported("tensorflow.python.util._pywrap_util_port")
+    return bool(port and port.IsMklEnabled())
+
+
+def shape_queries(value: Query) -> dict[int, Query]:
+    eager = imported(OPS).EagerTensor
+    return {id(eager): ask(eager._shape_tuple, value)}
+
+
 def tensor_bytes(tensor: Any) -> int:
     return int((tensor.shape.num_elements() or 0) * tensor.dtype.size)
-
-
-def has_seeded_draw(nodes: Any) -> bool:
-    """Whether one of these NodeDefs draws from a seeded generator that its kernel keeps."""
-    return any(
-        "seed2" in node.attr and (node.attr["seed"].i or node.attr["seed2"].i) for node in nodes
-    )

@@ -1,13 +1,16 @@
+"""What TensorFlow's allocators count."""
+
 from __future__ import annotations
 
 from typing import Any
 
+from ...core.frames import imported, user_site
 from ...observers.base import Observer
-from .internals import host_pool, started_context
+from .internals import BACKPROP, host_pool, is_eager, required, started_context, tensor_bytes
 
 
 def cuda_ordinals(context: Any) -> list[int]:
-    """Of GPU:0, GPU:1 and so on. The job may have hidden some devices, and split others."""
+    """CUDA's number for GPU:0, GPU:1 and so on. The job may have hidden or split devices."""
     ordinals = []
     for device in context.get_visible_devices("GPU"):
         pieces = context.get_logical_device_configuration(device) or [device]
@@ -19,7 +22,6 @@ class TensorFlowMemory(Observer):
     """The counters of TensorFlow's own allocators, on the host and on each GPU."""
 
     title = "TensorFlow's memory"
-    needs = "tensorflow"
     interval_s = 0.5
 
     def install(self, module: Any) -> None:
@@ -44,3 +46,39 @@ class TensorFlowMemory(Observer):
             info = context.get_memory_info(label)
             self.outbox.point(f"gpu/{label}/allocated", info["current"])
             self.outbox.point(f"gpu/{label}/peak", info["peak"])
+
+
+class Jacobians(Observer):
+    """The size of what goes into and comes out of each Jacobian, and the peak that it set."""
+
+    title = "Jacobians"
+
+    def install(self, module: Any) -> None:
+        for name in ("jacobian", "batch_jacobian"):
+            self.patches.add(required(BACKPROP).GradientTape, name, self._layer)
+
+    def _layer(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before = self.guarded(self._counters)
+        result = proceed(*args, **kwargs)
+        if before is not None:
+            self.guarded(self._report, before, [args[1:3], result])
+        return result
+
+    def _counters(self) -> dict[str, tuple[int, int]] | None:
+        context = started_context()
+        if context is None or not is_eager():
+            return None
+        counters = {"cpu": host_pool() or (0, 0)}
+        for index in range(context.num_gpus()):
+            info = context.get_memory_info(f"GPU:{index}")
+            counters[f"GPU:{index}"] = info["current"], info["peak"]
+        return counters
+
+    def _report(self, before: dict[str, tuple[int, int]], values: list[Any]) -> None:
+        tensors = imported("tensorflow").nest.flatten(values)
+        size = sum(tensor_bytes(tensor) for tensor in tensors if hasattr(tensor, "dtype"))
+        for device, (_, peak) in (self._counters() or {}).items():
+            live, earlier_peak = before[device]
+            # Peak counters are never reset, so a call's own peak is known only when it is a record.
+            needed = peak - live if peak > earlier_peak else 0
+            self.outbox.activity("jacobian", user_site(), device, size=size, needed=needed)

@@ -12,42 +12,41 @@ from .internals import BACKPROP, is_eager, required
 OLD_STEPS = 20
 MAX_TRACKED = 10_000
 FEW = 3
-SPELLS_OF_REST = 15
-LONGEST_REST_S = 60.0
+PAUSE_FACTOR = 15
+LONGEST_PAUSE_S = 60.0
 
 
-class _Life:
+class _TapeUse:
     def __init__(self, site: Site | None, step: int) -> None:
-        self.site, self.born, self.used = site, step, step
+        self.site, self.created, self.last_used = site, step, step
 
 
 class Tapes(Observer):
     """Counts live tapes, finds those that record step after step, and notes eager gradients.
 
-    While every tape is short-lived, only one spell of steps in many is looked at.
+    While every tape is short-lived, the hooks are taken out for long pauses.
     """
 
     title = "gradient tapes"
-    needs = "tensorflow"
     interval_s = 0.5
 
     def install(self, module: Any) -> None:
         # Keyed by what a tape records into, which `reset` and a last `gradient` let go of.
-        self._lives: dict[int, tuple[weakref.ref[Any], int, _Life]] = {}
+        self._live_tapes: dict[int, tuple[weakref.ref[Any], int, _TapeUse]] = {}
         self._seen_any = False
         self._kind = required(BACKPROP).GradientTape
-        self._begin_spell(monotonic())
+        self._resume(monotonic())
 
-    def _begin_spell(self, now: float) -> None:
+    def _resume(self, now: float) -> None:
         self._began, self._first_step, self._calls = now, self.steps.count, 0
         self.after(self._kind, "_push_tape", self._used)
         self.after(self._kind, "gradient", self._differentiated)
         self.after(self._kind, "reset", self._reset)
 
-    def _rest(self, now: float) -> None:
+    def _pause(self, now: float) -> None:
         self.patches.remove()
-        self._lives = {}
-        self._wake_at = now + min(SPELLS_OF_REST * (now - self._began), LONGEST_REST_S)
+        self._live_tapes = {}
+        self._wake_at = now + min(PAUSE_FACTOR * (now - self._began), LONGEST_PAUSE_S)
         self._references = sys.getrefcount(self._kind)
 
     def _used(self, tape: Any) -> None:
@@ -55,19 +54,19 @@ class Tapes(Observer):
         if record is None or not is_eager():
             return
         self._seen_any, self._calls = True, self._calls + 1
-        known = self._lives.get(id(tape))
+        known = self._live_tapes.get(id(tape))
         if known and known[0]() is tape and known[1] == id(record):
-            known[2].used = self.steps.count
-        elif len(self._lives) < MAX_TRACKED:
-            life = _Life(user_site(), self.steps.count)
-            self._lives[id(tape)] = (weakref.ref(tape), id(record), life)
+            known[2].last_used = self.steps.count
+        elif len(self._live_tapes) < MAX_TRACKED:
+            use = _TapeUse(user_site(), self.steps.count)
+            self._live_tapes[id(tape)] = (weakref.ref(tape), id(record), use)
 
     def _reset(self, tape: Any) -> None:
-        self._lives.pop(id(tape), None)
+        self._live_tapes.pop(id(tape), None)
 
     def _differentiated(self, tape: Any, *_: Any) -> None:
         if tape._tape is None:
-            self._lives.pop(id(tape), None)
+            self._live_tapes.pop(id(tape), None)
         elif tape._recording:
             self._used(tape)
         frame = user_frame() if is_eager() else None
@@ -80,20 +79,20 @@ class Tapes(Observer):
         if not self.patches:
             # Each instance holds a reference to its class, so a pile of them shows at once.
             if now >= self._wake_at or sys.getrefcount(self._kind) > self._references + FEW:
-                self._begin_spell(now)
+                self._resume(now)
             return
         step, oldest = self.steps.count, 0
-        for key, (reference, _, life) in self._lives.copy().items():
+        for key, (reference, _, use) in self._live_tapes.copy().items():
             tape = reference()
             if tape is None or not tape._tape:
-                self._lives.pop(key, None)
-            elif tape._recording or step - life.used <= 2:
-                oldest = max(oldest, step - life.born)
-                if step - life.born >= OLD_STEPS:
-                    self.outbox.activity("old-tape", life.site, steps=step - life.born)
-        self.interval_s = 0.5 + len(self._lives) / 2000
+                self._live_tapes.pop(key, None)
+            elif tape._recording or step - use.last_used <= 2:
+                oldest = max(oldest, step - use.created)
+                if step - use.created >= OLD_STEPS:
+                    self.outbox.activity("old-tape", use.site, steps=step - use.created)
+        self.interval_s = 0.5 + len(self._live_tapes) / 2000
         if self._seen_any:
-            self.outbox.point("tapes", len(self._lives))
+            self.outbox.point("tapes", len(self._live_tapes))
         has_seen_enough = min(self._calls, step - self._first_step) > OLD_STEPS
-        if has_seen_enough and oldest <= FEW and len(self._lives) <= FEW:
-            self._rest(now)
+        if has_seen_enough and oldest <= FEW and len(self._live_tapes) <= FEW:
+            self._pause(now)

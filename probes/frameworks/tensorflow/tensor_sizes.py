@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...census.classes import ClassInfo
-from ...census.referents import Referent, part_at
+from ...census.referents import Referent, referent_at
 from ...census.sizes import Leaf, Measure, Sizer
 from ...census.tally import Array, Root
 from ...core.atomic import IT, ask, choose, constant, read, read_at, together, type_key
@@ -34,7 +34,7 @@ class TensorFlowSizer(Sizer):
     def roots(self) -> Iterator[tuple[Root, list[Referent]]]:
         if ops := imported(OPS):
             graph = ask(getattr, ops._default_graph_stack, "_global_default_graph")
-            yield Root("tensorflow", None), part_at("tf.get_default_graph()", graph)
+            yield Root("tensorflow", None), referent_at("tf.get_default_graph()", graph)
 
     def _eager(self, leaf: Leaf) -> None:
         eager = imported(OPS).EagerTensor

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 from typing import Any
 
 from ...core.frames import Site, imported, is_user_file, site_json
-from ...traces.base import Trace
+from ...traces import Trace
 from . import dynamo
+from .internals import backward_entry, nodes_behind
 
 MAX_NODES = 20_000
 _VIEW = re.compile(r"(T|Transpose|Permute|View|ReshapeAlias|Unsqueeze|Squeeze)Backward")
@@ -59,7 +61,7 @@ class BackwardTrace(Trace):
             self.remove()
             return
         self._began = True
-        self.patches.add(*dynamo.backward_entry(), self._backward)
+        self.patches.add(*backward_entry(), self._backward)
         if not self._torch.is_anomaly_enabled():
             self._checked_nan = self._torch.is_anomaly_check_nan_enabled()
             self._switched_on = True
@@ -82,15 +84,8 @@ class BackwardTrace(Trace):
 
     def _hook_nodes(self, outputs: Any, handles: list[Any]) -> None:
         outputs = outputs if type(outputs) in (tuple, list) else (outputs,)
-        waiting = [getattr(output, "grad_fn", None) for output in outputs]
-        seen: set[Any] = set()
-        while waiting and len(seen) < MAX_NODES:
-            node = waiting.pop()
-            # A node with nothing behind it stores a parameter's gradient, and is left alone.
-            if node is None or node in seen or not node.next_functions:
-                continue
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
+        heads = [getattr(output, "grad_fn", None) for output in outputs]
+        for node in islice(nodes_behind(heads), MAX_NODES):
             site = _forward_site(node)
             if site:
                 handles.append(node.register_hook(self._hook_for(site, node)))

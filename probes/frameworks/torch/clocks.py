@@ -7,6 +7,7 @@ from ...core.frames import imported
 from ...core.steps import GRADIENT, MODEL, OPTIMIZER
 from ...observers.clocks import Clocks
 from . import dynamo
+from .internals import backward_entry
 
 MAX_OPTIMIZERS = 4
 
@@ -40,7 +41,7 @@ class TorchSteps(Clocks):
             dynamo.require_hiding()
             compiled_module = imported("torch._dynamo.eval_frame").OptimizedModule
             self.offer(MODEL, self.per_line, (compiled_module, "__call__"))
-            self.offer(GRADIENT, self.per_line, dynamo.backward_entry())
+            self.offer(GRADIENT, self.per_line, backward_entry())
         super().poll(now)
 
     def _unhook(self, code: Any, *_: Any, **__: Any) -> None:

@@ -1,4 +1,4 @@
-"""Stay out of the way of torch.compile."""
+"""Stay out of the way of torch.compile, and count its recompiles."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from ...core.frames import imported, namespace
+from ...core.frames import imported, is_user_file, namespace, user_site
+from ...observers.base import Observer
 
 _hidden_modules = 0
 
@@ -15,13 +16,6 @@ _hidden_modules = 0
 def compiler() -> Any:
     """The module that compiles frames, once the job has imported all of Dynamo."""
     return imported("torch._dynamo") and imported("torch._dynamo.convert_frame")
-
-
-def backward_entry() -> tuple[Any, str]:
-    """The function that every backward pass goes through. Before PyTorch 2.3, most do."""
-    autograd = imported("torch").autograd
-    is_recent = hasattr(autograd, "_engine_run_backward")
-    return autograd, "_engine_run_backward" if is_recent else "backward"
 
 
 def has_compiled() -> bool:
@@ -64,6 +58,12 @@ def hide_probe_code() -> None:
         skip(code)
 
 
+def compiling_check(function: Any) -> Callable[[], bool] | None:
+    is_torchs = str(getattr(function, "__module__", "")).startswith("torch")
+    api = getattr(imported("torch"), "compiler", None) if is_torchs else None
+    return getattr(api, "is_dynamo_compiling", None)
+
+
 def is_optimizer_code(code: CodeType) -> bool:
     return "/torch/optim/" in code.co_filename
 
@@ -72,3 +72,37 @@ def has_compiled_optimizer() -> bool:
     tracker = namespace(sys.modules.get("torch._dynamo.convert_frame")).get("input_codes")
     codes = (reference() for reference in list(getattr(tracker, "seen", ())))
     return any(code is not None and is_optimizer_code(code) for code in codes)
+
+
+class Recompiles(Observer):
+    """Counts each time that torch.compile compiles a frame that it has compiled before."""
+
+    title = "torch.compile"
+
+    @classmethod
+    def module(cls, package: str) -> Any:
+        return compiler()
+
+    def install(self, module: Any) -> None:
+        self._config = module.config
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return proceed(*args, **kwargs)
+            finally:
+                self.guarded(self._compiled, args[0] if args else kwargs.get("code"))
+
+        self.patches.add(module, "_compile", layer)
+
+    def _compiled(self, code: Any) -> None:
+        failures = imported("torch._dynamo.utils").guard_failures.get(code, ())
+        if not failures:
+            return
+        site = user_site()
+        if site is None and is_user_file(code.co_filename):
+            site = (code.co_filename, code.co_firstlineno, code.co_name)
+        versions = imported("torch._dynamo.eval_frame")._debug_get_cache_entry_list(code)
+        reason = str(getattr(failures[-1], "reason", failures[-1])).splitlines()[0]
+        reason = reason.partition("  #")[0][:200]
+        figures = {"compiled": len(versions), "limit": self._config.cache_size_limit}
+        self.outbox.activity("compile", site, code.co_name, reason, **figures)

@@ -12,7 +12,6 @@ from time import monotonic
 from typing import Any
 
 from ....core import memory
-from ....core.context import Task
 from ....core.frames import imported, other_threads, outward, user_site
 from ....remedies.base import Refusal, Remedy
 from ...tensorflow.internals import is_eager
@@ -36,7 +35,7 @@ def _is_mid_fit() -> bool:
 class ClearSession(Remedy):
     needs_steps = True
 
-    def prepare(self) -> Task:
+    def prepare(self) -> None:
         self._package = next((name for name in ("tf_keras", "keras") if imported(name)), "")
         if not self._package:
             raise Refusal("The job does not use Keras, so it has no session to clear.")
@@ -46,7 +45,6 @@ class ClearSession(Remedy):
                 "If that graph is growing, use reuse-ops."
             )
         self._has_new_model, self._due = True, 0.0
-        yield from ()
 
     def install(self) -> None:
         model = keras_class(self._package, "Model")

@@ -21,11 +21,8 @@ def _plain_call(target: Any, sources: Any = None, *args: Any, **kwargs: Any) -> 
     sources = kwargs.pop("source", sources)
     unconnected = kwargs.pop("unconnected_gradients", args[0] if args else "none")
     chooses = len(args) > 1 or kwargs.get("parallel_iterations") is not None
-    return (
-        None
-        if chooses or not kwargs.get("experimental_use_pfor", True)
-        else (target, sources, unconnected)
-    )
+    is_plain = not chooses and kwargs.get("experimental_use_pfor", True)
+    return (target, sources, unconnected) if is_plain else None
 
 
 class Jacobians:
@@ -113,21 +110,20 @@ class Jacobians:
         def column(index: Any) -> Any:
             with tape._ensure_recording():
                 value = tf.gather(rows, index, axis=batch_dims)
-            found = tape.gradient(
-                value, tf.nest.flatten(sources), unconnected_gradients=unconnected
-            )
-            return {
-                n: tf.convert_to_tensor(each) for n, each in enumerate(found) if each is not None
-            }
+            flat = tf.nest.flatten(sources)
+            found = enumerate(tape.gradient(value, flat, unconnected_gradients=unconnected))
+            return {n: tf.convert_to_tensor(each) for n, each in found if each is not None}
 
-        return tf.function(column, autograph=False).get_concrete_function(
-            tf.TensorSpec([], tf.int32)
-        )
+        return self._traced(column)
+
+    def _traced(self, function: Callable[[Any], Any]) -> Any:
+        """For a function of one index."""
+        index = self._tf.TensorSpec([], self._tf.int32)
+        return self._tf.function(function, autograph=False).get_concrete_function(index)
 
     def _vectorised(self, column: Any, size: int) -> Any:
-        tf, pfor = self._tf, required("tensorflow.python.ops.parallel_for.control_flow_ops").pfor
-        piece = tf.function(lambda start: pfor(lambda i: column(start + i), size), autograph=False)
-        return piece.get_concrete_function(tf.TensorSpec([], tf.int32))
+        pfor = required("tensorflow.python.ops.parallel_for.control_flow_ops").pfor
+        return self._traced(lambda start: pfor(lambda i: column(start + i), size))
 
     def _joined(self, columns: dict[int, Any], batch_dims: int) -> dict[int, Any]:
         if not batch_dims:
@@ -139,12 +135,8 @@ class Jacobians:
         self, column: Any, count: int, target: Any, sources: list[Any], batch_dims: int
     ) -> dict[int, Any]:
         tf, on_gpu = self._tf, "GPU" in target.device
-        made = [
-            out
-            for op in column.graph.get_operations()
-            if op.type != "Placeholder"
-            for out in op.outputs
-        ]
+        ops = (op for op in column.graph.get_operations() if op.type != "Placeholder")
+        made = [out for op in ops for out in op.outputs]
         per_column = sum(tensor_bytes(out) for out in made if out.dtype.is_floating)
         size = min(max(self._remedy.budget(on_gpu) // max(per_column, 1), 1), count)
         piece: Callable[[Any], dict[int, Any]]

@@ -8,7 +8,7 @@ from typing import Any
 from ....core.frames import imported
 from ....core.patching import Patches
 from ....core.unpatched import get_ident
-from ..internals import has_seeded_draw, required
+from ..internals import required
 from .compile_code import Unfit
 from .compile_values import Values
 
@@ -53,7 +53,9 @@ def _stand_for_array(tensor: Any) -> None:
 def _check_ops(graph: Any) -> None:
     definition = graph.as_graph_def()
     inner = [node for function in definition.library.function for node in function.node_def]
-    if has_seeded_draw([*definition.node, *inner]):
+    # A seeded generator is kept by the op's kernel.
+    seeds = (node.attr for node in (*definition.node, *inner) if "seed2" in node.attr)
+    if any(attr["seed"].i or attr["seed2"].i for attr in seeds):
         raise Unfit("it draws from a seeded tf.random, which differs under tf.function")
     registry = required("tensorflow.python.framework.op_def_registry")
     kinds = {node.op for node in definition.node} - set(_DRAWS) | {node.op for node in inner}
@@ -176,9 +178,8 @@ class Trial:
         return draw if (draw.shape, draw.dtype) == (own.shape, own.dtype) else own
 
     def compare(self, eager: Values) -> None:
-        if eager.key != self._result.key or not all(
-            map(self._agree, eager.data, self._result.data)
-        ):
+        compiled = self._result
+        if eager.key != compiled.key or not all(map(self._agree, eager.data, compiled.data)):
             raise Unfit("it gave another result under tf.function, in a trial")
         if not all(map(self._agree, self._graph.read_variables(), self._variables)):
             raise Unfit("it left other values in the variables under tf.function, in a trial")

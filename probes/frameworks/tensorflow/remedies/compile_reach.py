@@ -70,7 +70,7 @@ def _attributes(thing: Any) -> Any:
 
 
 def _content(holder: Any, *owner: Any) -> Any:
-    """Of a cell, or of a slot of `owner`."""
+    """The value in a cell, or in a slot of `owner`."""
     try:
         return holder.__get__(*owner) if owner else holder.cell_contents
     except (AttributeError, ValueError):

@@ -26,7 +26,7 @@ def _keras_settings() -> list[Any]:
 
 
 def add_settings(snapshot: Snapshot) -> None:
-    """What any trace freezes."""
+    """Adds the settings that any trace freezes."""
     context = required("tensorflow.python.eager.context").context()
     tf = imported("tensorflow")
     snapshot.add_computed(

@@ -71,7 +71,9 @@ class Watch:
         self._ordinary: dict[int, CodeType] = {}  # code whose calls need no second look
         self._calls = 0
         self._is_collecting = False
-        self._aside: FrameType | None = None  # a signal handler or an import, until it returns
+        self._ignored_frame: FrameType | None = (
+            None  # a signal handler or an import, until it returns
+        )
         if sys.getprofile() is not None:
             raise Unfit("it cannot be watched while a profiler is running")
 
@@ -85,7 +87,7 @@ class Watch:
         else:
             self.problem = self.problem or "it could not be watched to its end"
         gc.callbacks.remove(self._collecting)
-        self._aside = None
+        self._ignored_frame = None
 
     def _collecting(self, phase: str, _: object) -> None:
         """Finalizers that the collector happens to run are no part of the step."""
@@ -93,9 +95,9 @@ class Watch:
             self._is_collecting = phase == "start"
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self._aside or self._is_collecting:
-            if frame is self._aside and event == "return":
-                self._aside = None
+        if self._ignored_frame or self._is_collecting:
+            if frame is self._ignored_frame and event == "return":
+                self._ignored_frame = None
             return
         try:
             if event == "call":
@@ -126,7 +128,7 @@ class Watch:
         if self._calls > MAX_CALLS:
             raise Unfit("it is too long to be one step")
         if code in self._handlers or _package(frame) in _LOADING_CODE:
-            self._aside = frame
+            self._ignored_frame = frame
             return
         if _package(frame) in (*FRAMEWORKS, "tensorboard"):
             self._called_framework(frame)

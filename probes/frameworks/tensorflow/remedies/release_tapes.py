@@ -26,13 +26,13 @@ class _EmptiedTape:
 
 class TapeReleaser(Releaser):
     def __init__(self, remedy: ReleaseTapes) -> None:
-        self._remedy, self.kind = remedy, imported("tensorflow").GradientTape
+        super().__init__(remedy, imported("tensorflow").GradientTape, is_thread_safe=True)
 
     def release(self, thing: Any, container: Any, is_unused: bool) -> None:
         if not thing._tape or thing._recording:
             return
-        if is_unused or self._remedy.options.force:
+        if is_unused or self.remedy.options.force:
             thing._tape = _EmptiedTape(thing._tape.watched_variables())
-            self._remedy.has_discarded = True
+            self.remedy.has_discarded = True
         else:
-            self._remedy.obstacle = "Its tapes, or what they are in, have a second name."
+            self.remedy.obstacle = "Its tapes, or what they are in, have a second name."

@@ -7,7 +7,15 @@ from collections import OrderedDict
 from typing import Any
 
 from ....core.context import Task
-from ....core.frames import imported, is_probe_file, is_user_file, outward, user_site
+from ....core.frames import (
+    imported,
+    is_probe_file,
+    is_user_file,
+    outward,
+    own_user_frames,
+    site_of,
+    user_site,
+)
 from ....remedies.base import Refusal, Remedy
 from ..internals import OPS, SESSION, required
 from .reuse_pool import Pool
@@ -48,17 +56,17 @@ class ReuseOps(Remedy):
         self.waiting_for = "the loop to build an op again"
         self.patches.add(self._graph_class, "_create_op_internal", self._create)
         self.patches.add(self._graph_class, "unique_name", self._name)
-        self.after(self._session_class, "_run", self._ran)
-        self.after(imported("tensorflow").Tensor, "set_shape", self._shaped)
+        self.after(self._session_class, "_run", self._session_ran)
+        self.after(imported("tensorflow").Tensor, "set_shape", self._shape_was_set)
 
-    def _shaped(self, tensor: Any, *_: Any) -> None:
+    def _shape_was_set(self, tensor: Any, *_: Any) -> None:
         """The shape would stay with the op, and a later step may want to give it another."""
         files = (frame.f_code.co_filename for frame in outward(sys._getframe()))
         caller = next((file for file in files if not is_probe_file(file)), "")
         if is_user_file(caller) and self._is_ours(tensor.graph):
-            self._pool.spoil(tensor.op._id)
+            self._pool.never_reuse(tensor.op._id)
 
-    def _ran(self, *_: Any) -> None:
+    def _session_ran(self, *_: Any) -> None:
         self._has_run = True
         self._runs += 1
         if self.waiting_for and self._runs > GIVE_UP_RUNS:
@@ -105,7 +113,7 @@ class ReuseOps(Remedy):
         if self._has_run:
             self._has_run = False
             self._pool.take_back(graph)
-            if self._pool.is_overdrawn:
+            if self._pool.is_over_limit:
                 raise Refusal("The job keeps the ops that it builds, so they cannot be reused.")
         return self._pool.take(graph, key)
 
@@ -146,26 +154,22 @@ class ReuseOps(Remedy):
             or None in devices  # a device function may place each op elsewhere
         ):
             return None
-        scoped = name and name.endswith("/")
+        if name and name.endswith("/"):
+            asked: object = self._asked_for(name[:-1])
+        else:
+            asked = self._asked_for(graph._name_stack), name
+        controls = (op for each in graph._control_dependencies_stack for op in each.control_inputs)
         facts = (
             op_type,
             [(tensor.op._id, tensor.value_index) for tensor in inputs],
             str(dtypes),
-            self._asked_for(name[:-1])
-            if name and scoped
-            else (self._asked_for(graph._name_stack), name),
+            asked,
             sorted((k, v.SerializeToString(deterministic=True)) for k, v in (attrs or {}).items()),
-            sorted(
-                op._id for each in graph._control_dependencies_stack for op in each.control_inputs
-            ),
+            sorted(op._id for op in controls),
             [op._id for op in graph._colocation_stack.peek_objs()],
             devices,
             sorted(graph._gradient_override_map.items()),
             sorted(graph._op_to_kernel_label_map.items()),
-            [
-                (frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lineno)
-                for frame in outward(sys._getframe())
-                if is_user_file(frame.f_code.co_filename)
-            ],
+            [(site_of(frame), frame.f_code.co_firstlineno) for frame in own_user_frames()],
         )
         return hashlib.blake2b(repr(facts).encode(), digest_size=16).digest()

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 MAX_OPS = 20_000
 
 
-class _Lent(NamedTuple):
+class _Op(NamedTuple):
     key: bytes | None  # None for an op that is never reused
     needs: list[int]
     references: int  # when only TensorFlow has it
 
 
 def _references(graph: Any, number: int) -> int:
-    """To the op and its outputs, apart from those that TensorFlow adds as the graph is built."""
+    """Counts references to an op and its outputs, less those that building the graph adds."""
     op = graph._nodes_by_id[number]
     count = sys.getrefcount(op)
     for output in op.outputs:
@@ -36,8 +36,8 @@ class Pool:
     """Ops are known by their numbers, since a reference would count as the job's."""
 
     def __init__(self) -> None:
-        self._lent: dict[int, _Lent] = {}
-        self._free: dict[bytes, list[tuple[int, _Lent]]] = {}
+        self._in_use: dict[int, _Op] = {}
+        self._free: dict[bytes, list[tuple[int, _Op]]] = {}
         self._size = 0
 
     def add(self, graph: Any, number: int, key: bytes | None) -> None:
@@ -49,34 +49,34 @@ class Pool:
             self._size += 1
         else:
             key = None
-        self._lent[number] = _Lent(key, needs, references)
+        self._in_use[number] = _Op(key, needs, references)
 
     def take(self, graph: Any, key: bytes | None) -> Any:
         free = self._free.get(key) if key else None
         if not free:
             return None
-        number, lent = free.pop()
+        number, entry = free.pop()
         op = graph._nodes_by_id[number]
-        self._lent[number] = lent
+        self._in_use[number] = entry
         for output in op.outputs:
             graph._unfeedable_tensors.discard(output)  # as a new op's would be
         return op
 
-    def spoil(self, number: int) -> None:
-        if number in self._lent:
-            self._lent[number] = self._lent[number]._replace(key=None)
+    def never_reuse(self, number: int) -> None:
+        if number in self._in_use:
+            self._in_use[number] = self._in_use[number]._replace(key=None)
 
     @property
-    def is_overdrawn(self) -> bool:
-        return len(self._lent) > MAX_OPS
+    def is_over_limit(self) -> bool:
+        return len(self._in_use) > MAX_OPS
 
     def take_back(self, graph: Any) -> None:
         needed: set[int] = set()
-        for number in sorted(self._lent, reverse=True):
-            lent = self._lent[number]
-            if number in needed or _references(graph, number) > lent.references:
-                needed.update(lent.needs)
+        for number in sorted(self._in_use, reverse=True):
+            entry = self._in_use[number]
+            if number in needed or _references(graph, number) > entry.references:
+                needed.update(entry.needs)
                 continue
-            del self._lent[number]
-            if lent.key:
-                self._free.setdefault(lent.key, []).append((number, lent))
+            del self._in_use[number]
+            if entry.key:
+                self._free.setdefault(entry.key, []).append((number, entry))

@@ -34,50 +34,29 @@ class TorchChunker:
         return ["products with an expanded operand", "large activations"]
 
 
-class GraphReleaser(Releaser):
-    needs_other_threads_waiting = True
-
-    def __init__(self, remedy: ReleaseTapes) -> None:
-        self._remedy, self.kind, self._graphs = remedy, imported("torch").Tensor, None
-        # A job that keeps tapes may have imported PyTorch for its data alone.
-        if remedy.has_unchecked_holders and not remedy.options.force:
-            _require_recent_torch("--force drops the graphs for good instead.")
-            from .release_graphs import Graphs
-
-            self._graphs = Graphs(remedy.options.budget)
+class _Detacher(Releaser):
+    """Drops graphs for good if the remedy is forced, and otherwise leaves them alone."""
 
     def release(self, thing: Any, container: Any, is_unused: bool) -> None:
-        if self._graphs:
-            self._graphs.take(thing, self._remedy.deadline)
-        elif self._remedy.options.force and thing.grad_fn is not None:
-            self._detach(thing, container)
-
-    def _detach(self, tensor: Any, container: Any) -> None:
-        if not tensor._is_view():
-            tensor.detach_()
+        if not self.remedy.options.force or thing.grad_fn is None:
+            return
+        if not thing._is_view():
+            thing.detach_()
         elif type(container) in (list, dict):
             # A view cannot be detached in place, so its slot gets a detached twin.
             keys = range(len(container)) if type(container) is list else container
-            key = next(key for key in reversed(keys) if container[key] is tensor)
-            container[key] = tensor.detach()
+            key = next(key for key in reversed(keys) if container[key] is thing)
+            container[key] = thing.detach()
         else:
             return
-        self._remedy.has_discarded = True
+        self.remedy.has_discarded = True
 
-    def work(self, seconds: float) -> None:
-        if self._graphs:
-            self._graphs.work(seconds)
 
-    def is_searching(self) -> bool:
-        return bool(self._graphs and self._graphs.long_search)
+def releaser(remedy: ReleaseTapes) -> Releaser:
+    # A job that keeps tapes may have imported PyTorch for its data alone.
+    if remedy.options.force or not remedy.has_unchecked_holders:
+        return _Detacher(remedy, imported("torch").Tensor, is_thread_safe=False)
+    _require_recent_torch("--force drops the graphs for good instead.")
+    from .release_graphs import Graphs
 
-    def progress(self) -> str | None:
-        graphs, target = self._graphs, self._remedy.target
-        if graphs and graphs.moved_bytes:
-            return (
-                f"Moving what the graphs in {target} have saved to {graphs.files.folder}, "
-                f"up to {graphs.files.budget / 2**20:,.0f} MiB. The graphs stay whole."
-            )
-        if graphs and graphs.dropped:
-            return f"Dropping the graphs in {target} that backward has used up."
-        return None
+    return Graphs(remedy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import weakref
 from collections import Counter
@@ -13,8 +14,9 @@ from ....core.frames import imported, outward
 from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
 from ..cuda import started_cuda
+from ..internals import nodes_behind
 from .chunk_replay import Recomputation, Stretch, fingerprint, storages_written, tensors_in
-from .saved_tensors import Buffer, Buffers, is_plain, nodes_behind, unseen
+from .saved_tensors import Buffer, Buffers, bypassing_modes, is_plain
 
 torch = imported("torch")
 LEAST_BYTES = 2**14
@@ -121,7 +123,7 @@ class Recorder(QuietMode):
             self._stretch.note(operator, args, kwargs, result, written)
 
     def finish(self, outputs: list[Any]) -> None:
-        with unseen():
+        with bypassing_modes():
             self._adopt(outputs)
             self._cut()
 
@@ -156,13 +158,11 @@ class Recorder(QuietMode):
         stretch, buffers = self._stretch, self._replayable()
         self._stretch, self._adopted, self._adopted_bytes = Stretch(), [], 0
         stretch.end()
-        with unseen():
+        with bypassing_modes():
             if sum(buffer.size for buffer in buffers.values()) > stretch.copied_bytes:
                 self._offer(stretch, buffers)
             self._evict()
-        if not started_cuda():
-            # Or the next stretch would not fit into the holes that this one leaves.
-            memory.trim_heap()
+        _trim_host()
 
     def _offer(self, stretch: Stretch, buffers: dict[int, Buffer]) -> None:
         if not self._trials.passes(stretch, {n: each.storage() for n, each in buffers.items()}):
@@ -170,7 +170,7 @@ class Recorder(QuietMode):
                 f"chunk keeps a part of {self._model} that does not replay exactly."
             )
             return
-        recomputation = Recomputation(stretch, _Checker(self._remedy))
+        recomputation = Recomputation(stretch, functools.partial(_after_replay, self._remedy))
         for number, buffer in buffers.items():
             self._leftovers[buffer.key] = weakref.ref(buffer), recomputation, number
 
@@ -186,20 +186,19 @@ class Recorder(QuietMode):
                     )
 
 
-class _Checker:
-    """Outlives the recorder, without keeping what that has."""
+def _trim_host() -> None:
+    """Or the next stretch would not fit into the holes that this one leaves."""
+    if not started_cuda():
+        memory.trim_heap()
 
-    def __init__(self, remedy: Chunk) -> None:
-        self._remedy = remedy
 
-    def __call__(self, is_exact: bool) -> None:
-        if not started_cuda():
-            memory.trim_heap()
-        if not is_exact and self._remedy.active:
-            self._remedy.fail(
-                Refusal(
-                    "A recomputation differed from its forward pass, as it does when the job "
-                    "changes its number of threads in between. That one gradient used it; the job "
-                    "is back on its original path."
-                )
-            )
+def _after_replay(remedy: Chunk, is_exact: bool) -> None:
+    """Not the recorder's method, since a recomputation must not keep the recorder alive."""
+    _trim_host()
+    if not is_exact and remedy.active:
+        reason = (
+            "A recomputation differed from its forward pass, as it does when the job changes its "
+            "number of threads in between. That one gradient used it; the job is back on its "
+            "original path."
+        )
+        remedy.fail(Refusal(reason))

@@ -11,9 +11,10 @@ from ....core.unpatched import get_ident
 from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
 from .. import dynamo
+from ..internals import backward_entry, nodes_behind
 from .chunk_activations import LEAST_BYTES, Recorder, Trials
-from .chunk_products import Broadcasts, Products, expanded_operands
-from .saved_tensors import Buffers, nodes_behind, unseen
+from .chunk_products import Broadcasts, Products, expanded_operands, is_transformed
+from .saved_tensors import Buffers, bypassing_modes
 
 torch = imported("torch")
 # A small model is measured again now and then, as its inputs may grow.
@@ -30,18 +31,17 @@ class _Plan:
 
 
 def _tensors(result: Any) -> list[Any]:
-    """Those that a model returns, also as the fields of a record."""
+    """The tensors that a model returns, including the fields of a record."""
     leaves = imported("torch.utils._pytree").tree_flatten(result)[0]
     fields = vars(result).values() if type(result).__dictoffset__ else ()
     return [each for each in (*leaves, *fields) if issubclass(type(each), torch.Tensor)]
 
 
 def _is_ordinary_pass() -> bool:
-    """With gradients, and with nothing that traces or transforms it, or saves for it."""
+    """Whether this forward pass has gradients, and nothing traces or transforms it."""
     return bool(
         torch.is_grad_enabled()
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._are_functorch_transforms_active()
+        and not is_transformed()
         and not torch._C._get_tracing_state()
         and torch.autograd.forward_ad._current_level < 0
         and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
@@ -73,7 +73,7 @@ class Models:
 
         vars(layer)["inside"] = self._inside
         self._remedy.patches.add(torch.nn.Module, "_call_impl", layer)
-        self._remedy.patches.add(*dynamo.backward_entry(), self._products.backward)
+        self._remedy.patches.add(*backward_entry(), self._products.backward)
 
     def _begin(self, model: Any, modes: contextlib.ExitStack) -> Any:
         """Returns what is to be done with the model's result."""
@@ -102,7 +102,7 @@ class Models:
         named = [each for each in model.modules() if type(each).__name__ == remedy.target]
         if named:
             self._products.is_target_a_module = True
-        with unseen():
+        with bypassing_modes():
             budget = remedy.budget(any(each.is_cuda for each in outputs))
             heads = [each.grad_fn for each in outputs]
             for node in nodes_behind(heads, lambda node: node._sequence_nr() < first_node):

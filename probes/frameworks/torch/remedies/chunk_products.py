@@ -17,8 +17,9 @@ from typing import Any
 from ....core.frames import imported
 from ....remedies.chunk import Chunk
 from .. import dynamo
+from ..internals import nodes_behind
 from .chunk_activations import QuietMode
-from .saved_tensors import is_plain, nodes_behind, unseen
+from .saved_tensors import bypassing_modes, is_plain
 
 torch = imported("torch")
 aten, _pytree = torch.ops.aten, imported("torch.utils._pytree")
@@ -30,6 +31,11 @@ _REARRANGING = re.compile(
 )
 _VIEWS = {aten.view, aten._unsafe_view, aten._reshape_alias, aten.permute, aten.transpose}
 _VIEWS |= {aten.squeeze, aten.unsqueeze, aten.t}
+
+
+def is_transformed() -> bool:
+    """Whether a dispatch mode or a functorch transform sees the operators that run now."""
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
 
 
 class _Product:
@@ -74,7 +80,7 @@ def _computed(values: Any) -> Any:
         if type(value) is not _Deferred:
             return value
         product = value.product
-        with unseen():
+        with bypassing_modes():
             if product.whole is None:  # kept, since a hook may change it in place
                 product.whole = torch.bmm(product.left, product.right).to(product.dtype)
             return product.whole.as_strided(value.form.shape, value.form.stride())
@@ -94,7 +100,7 @@ def _folded(product: _Product, form: Any, dims: list[int], keepdim: bool = False
     kept, letters = [dim for dim in batch if dim not in dims], string.ascii_uppercase
     before, after = ("".join(letters[dim] for dim in each) for each in (batch, kept))
     operands = (each.reshape(*sizes, *each.shape[1:]) for each in (left, right))
-    with unseen():
+    with bypassing_modes():
         result = torch.einsum(f"{before}ij,{before}jk->{after}ik", *operands)
         result = result.to(product.dtype).contiguous()
         for position, dim in enumerate(kept):
@@ -121,7 +127,7 @@ def _expansion_behind(node: Any) -> tuple[Any, bool]:
 
 
 def expanded_operands(node: Any, budget: int) -> Iterator[tuple[int, bool]]:
-    """Of a product: each one's position, and whether the forward pass copied it."""
+    """The position of each large expanded operand of a product, and whether it was copied."""
     for position, (earlier, _) in enumerate(node.next_functions):
         if node.name() == "BmmBackward0":
             expansion, is_copied = _expansion_behind(earlier)
@@ -170,10 +176,7 @@ class Products:
 
     def may_fold(self) -> bool:
         """A backward pass cannot tell which function made a product, so any such target will do."""
-        is_transformed = (
-            torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
-        )
-        return not (is_transformed or self.is_target_a_module or dynamo.has_compiled())
+        return not (is_transformed() or self.is_target_a_module or dynamo.has_compiled())
 
     def backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
         handles: list[Any] = []
@@ -189,12 +192,11 @@ class Products:
         self._fruitless += 1
         if self._fruitless % PASSES_BETWEEN > SEARCHES or not self.may_fold():
             return
-        with unseen():
+        with bypassing_modes():
             heads = [getattr(each, "grad_fn", None) for each in _pytree.tree_flatten(outputs)[0]]
-        for node in islice(nodes_behind(heads, lambda _: False), MAX_NODES):
-            found = [
-                position for position, _ in expanded_operands(node, self._remedy.budget(False))
-            ]
+        budget = self._remedy.budget(False)
+        for node in islice(nodes_behind(heads), MAX_NODES):
+            found = [position for position, _ in expanded_operands(node, budget)]
             if found:
                 mode, self._fruitless = _Deferring(self._remedy, found), 0
                 handles.append(node.register_prehook(mode.before_node))

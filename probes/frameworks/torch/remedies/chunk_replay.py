@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from ....core.frames import imported
 from ....core.unpatched import allocate_lock
-from .saved_tensors import Layout, bytes_of, is_plain, unseen
+from .saved_tensors import Layout, bypassing_modes, bytes_of, is_plain
 
 torch = imported("torch")
 # Smaller tensors are copied at each use: batch normalisation changes its own without saying so.
@@ -69,9 +69,9 @@ def _facts(operator: Any) -> _Facts:
 def _leaves(value: Any, kind: Any) -> list[Any]:
     if isinstance(value, kind):
         return [value]
-    values = (
-        value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
-    )
+    if type(value) not in (dict, list, tuple):
+        return []
+    values = value.values() if type(value) is dict else value
     return [leaf for each in values for leaf in _leaves(each, kind)]
 
 
@@ -108,7 +108,7 @@ def fingerprint(storage: Any) -> Any:
 
 
 class Stretch:
-    """Its methods, other than `replay`, are called within `unseen`."""
+    """Its methods, other than `replay`, are called within `bypassing_modes`."""
 
     def __init__(self) -> None:
         self.steps: list[_Step] = []
@@ -124,7 +124,7 @@ class Stretch:
         return self._made[key][0] if key in self._made else None
 
     def live_storages(self) -> dict[int, int]:
-        """The size of each that it has made and that still exists."""
+        """The size of each storage that it has made and that still exists."""
         self._made = {key: made for key, made in self._made.items() if not made[2].expired()}
         return {key: made[1] for key, made in self._made.items()}
 
@@ -139,11 +139,11 @@ class Stretch:
 
     def _is_made(self, tensor: Any) -> bool:
         storage = tensor.untyped_storage()
-        # Once NumPy has an alias, it may be written to unseen.
+        # Once NumPy has an alias, it may be written to bypassing_modes.
         return storage._cdata in self._made and storage.resizable()
 
     def note(self, operator: Any, args: Any, kwargs: Any, result: Any, written: list[int]) -> None:
-        """The operator has just run."""
+        """Writes down an operator that has just run."""
         inputs, outputs = tensors_in((args, kwargs)), tensors_in(result)
         if not hasattr(operator, "_schema") or not all(map(is_plain, inputs + outputs)):
             self.forget(written)
@@ -170,17 +170,14 @@ class Stretch:
         return 3 * sum(map(_span, outside)) <= 2 * involved + SMALL_BYTES
 
     def _note_mask(self, mask: Any) -> None:
-        """Dropout's. It is kept as one byte for each element."""
+        """Keeps a dropout mask, as one byte for each element."""
         storage = mask.untyped_storage()
         self.forget([storage._cdata])
         if mask.numel() * mask.element_size() == storage.nbytes() == _span(mask):
             flags = mask.as_strided([mask.numel()], [1]).to(torch.bool, copy=True)
             self.copied_bytes += flags.numel()
-            args, kwargs = (
-                (_Copied(flags.untyped_storage(), Layout.of(flags)),),
-                {"dtype": mask.dtype},
-            )
-            to_copy = torch.ops.aten._to_copy.default
+            args = (_Copied(flags.untyped_storage(), Layout.of(flags)),)
+            to_copy, kwargs = torch.ops.aten._to_copy.default, {"dtype": mask.dtype}
             self.steps.append(_Step(to_copy, args, kwargs, [self._add(storage)], False))
 
     def _add(self, storage: Any) -> int:
@@ -264,15 +261,14 @@ class Recomputation:
         return claim
 
     def run(self) -> None:
-        with self._lock, unseen():
+        with self._lock, bypassing_modes():
             if self._stretch is not None:
                 claims = dict(self._claims)
                 for number, storage in self._stretch.replay(set(claims)).items():
                     claims[number].storage = storage
                 self._stretch = None
-                self._after_replay(
-                    all(fingerprint(c.storage) == c.expected for c in claims.values())
-                )
+                is_exact = all(fingerprint(c.storage) == c.expected for c in claims.values())
+                self._after_replay(is_exact)
 
 
 class _Claim:

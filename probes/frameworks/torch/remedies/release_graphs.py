@@ -15,7 +15,8 @@ from typing import Any
 
 from ....core import memory
 from ....core.frames import imported
-from .saved_tensors import Buffer, Buffers, bytes_of, is_plain, is_released, unseen
+from ....remedies.release_tapes import Releaser, ReleaseTapes
+from .saved_tensors import Buffer, Buffers, bypassing_modes, bytes_of, is_plain, is_released
 from .spill_files import Extent, SpillFiles
 
 torch = imported("torch")
@@ -81,26 +82,39 @@ def _restore(extent: Extent, device: Any) -> Any:
     return raw.to(device).untyped_storage()
 
 
-class Graphs:
+class Graphs(Releaser):
     """Its methods run in the job's thread, between steps."""
 
-    def __init__(self, budget: int | None) -> None:
-        self.moved_bytes = self.dropped = self._trimmed_at = 0
-        self.files, self._buffers = SpillFiles(budget), Buffers(LEAST_BYTES)
+    def __init__(self, remedy: ReleaseTapes) -> None:
+        super().__init__(remedy, torch.Tensor, is_thread_safe=False)
+        self._moved_bytes = self._dropped = self._trimmed_at = 0
+        self._files, self._buffers = SpillFiles(remedy.options.budget), Buffers(LEAST_BYTES)
         self._unvisited: list[Any] = []
         # Those that the job could still reach when they were last looked at.
         self._waiting: deque[weakref.ref[Buffer]] = deque()
-        self.long_search: Iterator[None] | None = None
+        self._long_search: Iterator[None] | None = None
 
-    def take(self, tensor: Any, deadline: float) -> None:
-        with unseen():
-            node = tensor.grad_fn if is_plain(tensor) else None
+    def is_searching(self) -> bool:
+        return self._long_search is not None
+
+    def progress(self) -> str | None:
+        where = f"the graphs in {self.remedy.target}"
+        if self._moved_bytes:
+            return (
+                f"Moving what {where} have saved to {self._files.folder}, "
+                f"up to {self._files.budget / 2**20:,.0f} MiB. The graphs stay whole."
+            )
+        return f"Dropping {where} that backward has used up." if self._dropped else None
+
+    def release(self, thing: Any, container: Any, is_unused: bool) -> None:
+        with bypassing_modes():
+            node = thing.grad_fn if is_plain(thing) else None
             if node is None or node.metadata.get(_MARK) == _STAND_IN:
                 return
-            is_observed = tensor._backward_hooks or tensor.retains_grad
-            may_drop = not (is_observed or tensor._is_view() or torch.is_inference_mode_enabled())
-            if may_drop and self._is_spent(node, deadline):
-                self._drop(tensor)
+            is_observed = thing._backward_hooks or thing.retains_grad
+            may_drop = not (is_observed or thing._is_view() or torch.is_inference_mode_enabled())
+            if may_drop and self._is_spent(node, self.remedy.deadline):
+                self._drop(thing)
             elif _MARK not in node.metadata:
                 self._unvisited.append(node)
 
@@ -109,7 +123,7 @@ class Graphs:
         for _ in search:
             if monotonic() > deadline:
                 # It goes on at later steps, and the search from a later head stops at its mark.
-                self.long_search = self.long_search or search
+                self._long_search = self._long_search or search
                 break
         return _LEAVES in node.metadata
 
@@ -121,16 +135,16 @@ class Graphs:
             with torch.enable_grad(), torch.autograd._unsafe_preserve_version_counter(tensor):
                 stand_in.apply(tensor.detach_(), *leaves.values())
             tensor.grad_fn.metadata.update({_MARK: _STAND_IN, _LEAVES: leaves})
-            self.dropped += 1
+            self._dropped += 1
 
     def work(self, seconds: float) -> None:
         deadline = monotonic() + seconds
-        with unseen():
-            while (self._unvisited or self.long_search) and monotonic() < deadline - seconds / 2:
+        with bypassing_modes():
+            while (self._unvisited or self._long_search) and monotonic() < deadline - seconds / 2:
                 if self._unvisited:
                     self._visit(self._unvisited.pop())
-                if self.long_search and next(self.long_search, True):
-                    self.long_search = None
+                if self._long_search and next(self._long_search, True):
+                    self._long_search = None
             refusals = 0
             for _ in range(len(self._waiting)):
                 if refusals > MOST_REFUSALS or monotonic() > deadline:
@@ -140,8 +154,8 @@ class Graphs:
                     self._waiting.append(weakref.ref(buffer))
                     refusals += 1
         # The nodes that stay lie between the holes, so malloc would keep these for ever.
-        if self.moved_bytes - self._trimmed_at > TRIM_EVERY_BYTES:
-            self._trimmed_at = self.moved_bytes
+        if self._moved_bytes - self._trimmed_at > TRIM_EVERY_BYTES:
+            self._trimmed_at = self._moved_bytes
             memory.trim_heap()
 
     def _visit(self, node: Any) -> None:
@@ -157,7 +171,7 @@ class Graphs:
         if raw.is_cuda:
             torch.cuda.synchronize(raw.device)  # another stream may still be writing it
         on_host = raw.cpu()
-        extent = self.files.write(on_host.data_ptr(), buffer.size)
+        extent = self._files.write(on_host.data_ptr(), buffer.size)
         buffer.evict(functools.partial(_restore, extent, raw.device))
-        self.moved_bytes += buffer.size
+        self._moved_bytes += buffer.size
         return True

@@ -24,7 +24,7 @@ _RELEASED = "Trying to backward through the graph a second time"
 
 
 @contextlib.contextmanager
-def unseen() -> Iterator[None]:
+def bypassing_modes() -> Iterator[None]:
     """Our own operators run as written, past the job's modes, autocast and transforms."""
     switches = "DisableTorchFunction", "_DisableTorchDispatch", "_DisableAutocast"
     with contextlib.ExitStack() as stack:
@@ -84,7 +84,7 @@ class _Saved:
 
     def unpack(self) -> Any:
         tensor = self.tensor
-        with unseen():
+        with bypassing_modes():
             if tensor is None:
                 assert self.layout and self.buffer and self.buffer.restore
                 return self.layout.over(self.buffer.restore())
@@ -246,7 +246,7 @@ class Buffers:
         return not is_weight and storage.resizable() and storage.nbytes() >= self._least_bytes
 
     def adopt(self, node: Any) -> list[Buffer]:
-        """Returns the buffers that are new. Call it within `unseen`."""
+        """Returns the buffers that are new. Call it within `bypassing_modes`."""
         new = []
         for name, slot in _slots(node):
             # Older versions cannot be asked, but refuse a tensor that is gone or has hooks.
@@ -262,20 +262,5 @@ class Buffers:
         return new
 
     def _may_adopt(self, node: Any, name: str, slot: Any) -> bool:
-        return (
-            slot.unpack_hook is None
-            and self._is_wanted(slot.data)
-            and not _unpack_error(node, name)
-        )
-
-
-def nodes_behind(heads: list[Any], is_known: Callable[[Any], bool]) -> Iterator[Any]:
-    """Each node once, short of those that are known and those that store a leaf's gradient."""
-    seen: set[Any] = set()
-    waiting = list(heads)
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen and node.next_functions and not is_known(node):
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-            yield node
+        is_free = slot.unpack_hook is None
+        return is_free and self._is_wanted(slot.data) and not _unpack_error(node, name)

@@ -1,12 +1,19 @@
+"""Facts and gauges of the whole process."""
+
 from __future__ import annotations
 
 import os
 import sys
+from time import thread_time
 from typing import Any
 
+from ..core import memory
 from ..core.frames import imported, namespace
 from ..core.framework import FRAMEWORKS, frameworks_in_use
 from .base import Observer
+
+SHORTEST_INTERVAL_S = 0.5
+MOST_CPU_SHARE = 0.001
 
 
 class Runtime(Observer):
@@ -32,3 +39,16 @@ class Runtime(Observer):
         if facts != self._reported:
             self._reported = facts
             self.outbox.record("Runtime", standing="runtime", **facts)
+
+
+class Heap(Observer):
+    title = "the malloc heap"
+
+    def poll(self, now: float) -> None:
+        started = thread_time()
+        heap = memory.heap()
+        # The cost grows with the number of free chunks, and malloc waits meanwhile.
+        self.interval_s = max(SHORTEST_INTERVAL_S, (thread_time() - started) / MOST_CPU_SHARE)
+        if heap:
+            self.outbox.point("heap_live", heap[0])
+            self.outbox.point("heap_free", heap[1])

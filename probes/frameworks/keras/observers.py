@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from ...core.frames import user_site
+from ...core.steps import MODEL, OPTIMIZER, Clock
+from ...observers.base import Observer
+from ...observers.clocks import Clocks
+from ..tensorflow.internals import is_eager
+from .internals import keras_class, optimizer_update
+
+BATCH, INFERENCE = Clock(10, "Keras batch"), Clock(50, "Keras inference batch")
+MAX_TRACKED = 1000
+
+
+class KerasSteps(Clocks):
+    title = "Keras steps"
+
+    def install(self, module: Any) -> None:
+        self._callbacks = callbacks = keras_class(module.__name__, "CallbackList")
+        self.offer(BATCH, self.per_any_object, (callbacks, "on_train_batch_end"))
+        ends = (callbacks, "on_test_batch_end"), (callbacks, "on_predict_batch_end")
+        self.offer(INFERENCE, self.per_any_object, *ends)
+        # On other back ends, that framework's observer sees custom loops.
+        if module.backend.backend() == "tensorflow":
+            self.offer(OPTIMIZER, self.per_object, optimizer_update(module.__name__))
+            self.offer(MODEL, self.per_line, (keras_class(module.__name__, "Model"), "__call__"))
+
+    def counts(self, subject: Any) -> bool:
+        return issubclass(type(subject), self._callbacks) or is_eager()
+
+
+class KerasModels(Observer):
+    """Counts the models that each line builds or loads, and how many of them are alive."""
+
+    title = "Keras models"
+
+    def install(self, module: Any) -> None:
+        self._alive: list[weakref.ref[Any]] = []
+        self.after(keras_class(module.__name__, "Model"), "__init__", self._built)
+
+    def _built(self, model: Any, *_: Any) -> None:
+        others = [each for each in self._alive[-MAX_TRACKED:] if each() is not None]
+        self._alive = [*others, weakref.ref(model)]
+        self.outbox.activity("model", user_site(), type(model).__name__, alive=len(self._alive))

@@ -1,0 +1,44 @@
+"""Ways into PyTorch that observers, traces and remedies share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...core.atomic import Query, ask, choose
+from ...core.frames import imported, namespace
+
+
+def rank_and_world_size() -> tuple[int, int] | None:
+    world = namespace(imported("torch.distributed.distributed_c10d")).get("_world")
+    group = getattr(world, "default_pg", None)
+    return None if group is None else (group.rank(), group.size())
+
+
+def shape_queries(value: Query) -> dict[int, Query]:
+    tensor = imported("torch").Tensor
+    # Up to five sizes are kept in the tensor itself, where reading them follows no pointer.
+    shape = ask(list, ask(getattr, value, "shape"))
+    if_few = choose(ask(tensor.dim, value), dict.fromkeys(range(6), shape))
+    return {id(tensor): choose(ask(getattr, value, "is_nested"), {False: if_few})}
+
+
+def backward_entry() -> tuple[Any, str]:
+    """The function that every backward pass goes through. Before PyTorch 2.3, most do."""
+    autograd = imported("torch").autograd
+    is_recent = hasattr(autograd, "_engine_run_backward")
+    return autograd, "_engine_run_backward" if is_recent else "backward"
+
+
+def nodes_behind(
+    heads: list[Any], is_known: Callable[[Any], bool] = lambda _: False
+) -> Iterator[Any]:
+    """Each node once, short of those that are known and those that store a leaf's gradient."""
+    seen: set[Any] = set()
+    waiting = list(heads)
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen and node.next_functions and not is_known(node):
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+            yield node
