@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mlwatch.errors import AttachError
 
+_LIST_JOBS = "Run `mlwatch ps` to list the running jobs."
 _WITHOUT_PTRACE = "Start the job with `mlwatch run`, or add `import mlwatch; mlwatch.listen()`."
 
 
@@ -23,34 +24,30 @@ def inject_command(pid: int) -> list[str]:
     return [*program, "inject", str(pid)]
 
 
-class NoSuchProcess(AttachError):
+class _CannotAttach(AttachError):
+    def __init__(self, pid: int, cause: str, hint: str, command: str | None = None) -> None:
+        super().__init__(f"Cannot attach to process {pid}: {cause}.", hint=hint, command=command)
+
+
+class NoSuchProcess(_CannotAttach):
     def __init__(self, pid: int) -> None:
-        super().__init__(
-            f"Cannot attach to process {pid}: there is no such process.",
-            hint="Run `mlwatch ps` to list the running jobs.",
-        )
+        super().__init__(pid, "there is no such process", _LIST_JOBS)
 
 
-class NotPython(AttachError):
+class NotPython(_CannotAttach):
     def __init__(self, pid: int, program: str, python_children: list[int]) -> None:
         children = ", ".join(map(str, python_children))
-        super().__init__(
-            f"Cannot attach to process {pid}: it is {program}, not a Python process.",
-            hint=f"It has started Python as process {children}; attach to that."
-            if children
-            else "Run `mlwatch ps` to list the running jobs.",
-        )
+        there = f"It has started Python as process {children}; attach to that."
+        hint = there if children else _LIST_JOBS
+        super().__init__(pid, f"it is {program}, not a Python process", hint)
 
 
-class OwnedByAnotherUser(AttachError):
+class OwnedByAnotherUser(_CannotAttach):
     def __init__(self, pid: int, owner: str) -> None:
-        super().__init__(
-            f"Cannot attach to process {pid}: it belongs to {owner}.",
-            hint=f"Run mlwatch as {owner}.",
-        )
+        super().__init__(pid, f"it belongs to {owner}", f"Run mlwatch as {owner}.")
 
 
-class PtraceDenied(AttachError):
+class PtraceDenied(_CannotAttach):
     def __init__(self, pid: int, cause: str, *, root_can: bool) -> None:
         command = shlex.join(["sudo", *inject_command(pid)])
         if root_can and not is_root():
@@ -60,36 +57,31 @@ class PtraceDenied(AttachError):
         else:
             hint = f"In Docker, start the container with --cap-add SYS_PTRACE. {_WITHOUT_PTRACE}"
             offered = None
-        super().__init__(f"Cannot attach to process {pid}: {cause}.", hint=hint, command=offered)
+        super().__init__(pid, cause, hint, offered)
 
 
-class Suspended(AttachError):
+class Suspended(_CannotAttach):
     def __init__(self, pid: int) -> None:
-        super().__init__(
-            f"Cannot attach to process {pid}: it is suspended.",
-            hint=f"Resume it with `fg` or `kill -CONT {pid}`.",
-        )
+        super().__init__(pid, "it is suspended", f"Resume it with `fg` or `kill -CONT {pid}`.")
 
 
-class AlreadyTraced(AttachError):
+class AlreadyTraced(_CannotAttach):
     def __init__(self, pid: int, tracer: str) -> None:
         super().__init__(
-            f"Cannot attach to process {pid}: it is already traced by {tracer}.",
-            hint="Detach that debugger or tracer first.",
+            pid, f"it is already traced by {tracer}", "Detach that debugger or tracer first."
         )
 
 
-class UnsupportedPython(AttachError):
+class UnsupportedPython(_CannotAttach):
     def __init__(self, pid: int, what: str) -> None:
         super().__init__(
-            f"Cannot attach to process {pid}: it runs {what}.",
-            hint="Run the job under a standard build of CPython 3.9 to 3.14.",
+            pid, f"it runs {what}", "Run the job under a standard build of CPython 3.9 to 3.14."
         )
 
 
-class CannotInject(AttachError):
+class CannotInject(_CannotAttach):
     def __init__(self, pid: int, cause: str) -> None:
-        super().__init__(f"Cannot attach to process {pid}: {cause}.", hint=_WITHOUT_PTRACE)
+        super().__init__(pid, cause, _WITHOUT_PTRACE)
 
 
 class ProbeSilent(AttachError):

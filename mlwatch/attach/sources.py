@@ -27,10 +27,8 @@ class Sources:
     def _fetch(self, link: Link, file: str) -> tuple[str, bool] | None:
         if file not in self._texts:
             reply = link.ask("source", ANSWER_S, file=file)
-            started, modified = (
-                self._journal.recording.header.process_started_at,
-                reply.get("modified"),
-            )
+            started = self._journal.recording.header.process_started_at
+            modified = reply.get("modified")
             # A process's start time is known only to the second.
             edited = bool(started and modified and modified > started + 2)
             self._texts[file] = None if reply["text"] is None else (reply["text"], edited)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mlwatch.cli.options import seconds, signals
+from mlwatch.cli.options import seconds
 from mlwatch.cli.output import Commands, plain, progress
+from mlwatch.cli.signals import handling
 from mlwatch.errors import ExitCode
 from mlwatch.export import FORMATS, export
 from mlwatch.units import format_bytes
@@ -48,26 +48,13 @@ def _progress_bar(label: str) -> Iterator[Callable[[float], None] | None]:
         yield lambda fraction: bar.update(task, completed=fraction)
 
 
-@contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
-    """So that a cancelled CI step or a closed terminal leaves no draft behind."""
-    before = {
-        number: signal.signal(number, lambda received, _: sys.exit(128 + received))
-        for number in signals("SIGTERM", "SIGHUP")
-        if signal.getsignal(number) == signal.SIG_DFL
-    }
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 def run(args: argparse.Namespace) -> int:
     from mlwatch.recording import open_recording
 
     recording = open_recording(args.file, verify=True)
-    with _unwinding_on_signals(), _progress_bar(f"Writing {args.output}") as advance:
+    # So that a cancelled CI step or a closed terminal leaves no draft behind.
+    unwinding = handling(lambda number: sys.exit(128 + number), "SIGTERM", "SIGHUP")
+    with unwinding, _progress_bar(f"Writing {args.output}") as advance:
         export(recording, args.output, args.format, args.start, args.end, args.overwrite, advance)
     for text in recording.damage:
         progress(f"mlwatch: {text}")

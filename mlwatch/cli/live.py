@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from mlwatch.cli.output import plain, progress
+from mlwatch.cli.signals import handling
 from mlwatch.diagnosis import Diagnosis, Finding
 from mlwatch.recording import Recording, Series
 from mlwatch.recording.records import End
@@ -46,7 +45,8 @@ def watch(session: Session, duration_s: float | None = None, *, quiet: bool = Fa
     console = Console(stderr=True, highlight=False)
     deadline = time.monotonic() + (float("inf") if duration_s is None else duration_s)
     with ExitStack() as stack:
-        stopped = stack.enter_context(_stop_signals())
+        stopped: list[int] = []
+        stack.enter_context(handling(stopped.append, "SIGINT", "SIGTERM"))
         live = None
         if console.is_terminal and not console.is_dumb_terminal and not quiet:
             live = stack.enter_context(
@@ -69,19 +69,6 @@ def watch(session: Session, duration_s: float | None = None, *, quiet: bool = Fa
             if done:
                 return
             session.wait(min(POLL_S, deadline - now))
-
-
-@contextmanager
-def _stop_signals() -> Iterator[list[int]]:
-    """Collect the signals that end the view. One that the caller handles stays the caller's."""
-    received: list[int] = []
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
-                    previous = signal.signal(number, lambda caught, _: received.append(caught))
-                    stack.callback(signal.signal, number, previous)
-        yield received
 
 
 class _EventLog:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-import signal
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from mlwatch.errors import InputError
 from mlwatch.remedies import REMEDIES
@@ -16,16 +16,20 @@ if TYPE_CHECKING:
     from mlwatch.session.automation import Automation
 
 
-def signals(*names: str) -> list[int]:
-    """Those of them that this system has."""
-    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+T = TypeVar("T")
 
 
-def seconds(text: str) -> float:
-    try:
-        return parse_duration(text)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(f"{error.message} {error.hint}") from None
+def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(f"{error.message} {error.hint}") from None
+
+    return convert
+
+
+seconds = argument_type(parse_duration)
 
 
 def positive_seconds(text: str) -> float:

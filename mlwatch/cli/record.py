@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from mlwatch.cli import options, targets
 from mlwatch.cli.output import Commands, progress
+from mlwatch.cli.signals import numbers_of
 from mlwatch.errors import ExitCode, InputError
 from mlwatch.recording.records import Runtime
 
@@ -89,7 +90,8 @@ def _record_process(args: argparse.Namespace, show: Callable[[Session], None]) -
     )
     show(session)
     _watch(session, args, quiet=False)
-    targets.check_connection_held(session)
+    if session.failure:
+        raise session.failure
     return ExitCode.BAD_INPUT if session.write_problem else ExitCode.DONE
 
 
@@ -99,7 +101,7 @@ def _record_command(
     from mlwatch.session.local import LocalSession
 
     early: list[int] = []
-    numbers = options.signals(*_FORWARDED)
+    numbers = numbers_of(*_FORWARDED)
     # One that is ignored, as under nohup, must stay ignored for the job too.
     numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     for number in numbers:
@@ -111,7 +113,7 @@ def _record_command(
 
     def forward(number: int, _: object = None) -> None:
         # The terminal sends its keys to the job as well.
-        if number not in options.signals("SIGINT", "SIGQUIT") or not _owns_terminal():
+        if number not in numbers_of("SIGINT", "SIGQUIT") or not _owns_terminal():
             child.send_signal(number)
 
     for number in numbers:

@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mlwatch.cli.options import argument_type
 from mlwatch.cli.output import progress
 from mlwatch.errors import InputError
-from mlwatch.session.remote.hosts import Target, parse_target
+from mlwatch.session.remote.hosts import parse_target
 
 if TYPE_CHECKING:
     from mlwatch.session.automation import Automation
@@ -18,11 +19,7 @@ if TYPE_CHECKING:
     from mlwatch.system.processes import JobInfo
 
 
-def _target(text: str) -> Target:
-    try:
-        return parse_target(text)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(f"{error.message} {error.hint}") from None
+_TARGET = argument_type(parse_target)
 
 
 def _add_remote_command(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +32,7 @@ def _add_remote_command(parser: argparse.ArgumentParser) -> None:
 
 def add_target(parser: argparse.ArgumentParser, name: str = "pid") -> None:
     parser.add_argument(
-        name, type=_target, metavar="[HOST:]PID", help="the running job; HOST is as for ssh"
+        name, type=_TARGET, metavar="[HOST:]PID", help="the running job; HOST is as for ssh"
     )
     _add_remote_command(parser)
 
@@ -89,15 +86,6 @@ def attach_to(
         for process in processes_to_probe(pid) if require_probe else ():
             links.enter_context(closing(connect(process)))
         return LocalSession.attach(pid, output, overwrite, automation, investigate=investigate)
-
-
-def check_connection_held(session: Session) -> None:
-    """For a session that has been closed."""
-    if session.recording.header.host:
-        from mlwatch.session.remote.session import RemoteSession
-
-        if isinstance(session, RemoteSession) and session.failure:
-            raise session.failure
 
 
 def jobs_of(args: argparse.Namespace) -> list[JobInfo]:

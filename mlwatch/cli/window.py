@@ -10,15 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlwatch.cli.demo import DEMOS, running_demo
-from mlwatch.cli.options import (
-    add_automation,
-    add_job_command,
-    automation_of,
-    job_command_of,
-    signals,
-)
+from mlwatch.cli.options import add_automation, add_job_command, automation_of, job_command_of
 from mlwatch.cli.output import Commands, plain, print_json, progress
-from mlwatch.cli.targets import add_target, attach_to, check_connection_held
+from mlwatch.cli.signals import numbers_of
+from mlwatch.cli.targets import add_target, attach_to
 from mlwatch.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
@@ -69,7 +64,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
 def _window(fill: Callable[[MainWindow], object]) -> None:
     # Only noted, since an exception raised inside Qt's import or its event loop gets lost.
     received: list[int] = []
-    for number in signals("SIGINT", "SIGTERM", "SIGHUP"):
+    for number in numbers_of("SIGINT", "SIGTERM", "SIGHUP"):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda caught, _: received.append(caught))
     from mlwatch.ui.app import run_window
@@ -87,7 +82,7 @@ def _can_open_window(instead: str) -> bool:
 
 def _unwind_on_signals() -> None:
     """As on Ctrl-C, so that the recording gets its end and a demo's job is stopped."""
-    for number in signals("SIGTERM", "SIGHUP"):
+    for number in numbers_of("SIGTERM", "SIGHUP"):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
@@ -112,7 +107,8 @@ def _attach(args: argparse.Namespace) -> int:
     # Before Qt loads, so that there are points to plot by the time the window is up.
     session = attach_to(args, automation=automation_of(args))
     _watch(session, args)
-    check_connection_held(session)
+    if session.failure:
+        raise session.failure
     return ExitCode.DONE
 
 

@@ -146,9 +146,5 @@ def _findings(diagnosis: Diagnosis) -> Iterator[Reading]:
                 rate, forecast = finding.bytes_per_hour, finding.forecast
                 yield "leak_bytes_per_second", "A finding's growth.", labels, rate and rate / 3600
                 meaning = "The forecast time until memory runs out."
-                yield (
-                    "out_of_memory_seconds",
-                    meaning,
-                    labels,
-                    forecast.seconds if forecast else None,
-                )
+                seconds = forecast.seconds if forecast else None
+                yield "out_of_memory_seconds", meaning, labels, seconds

@@ -6,7 +6,9 @@ These are observations, never conclusions, so that old recordings gain from new 
 
 from __future__ import annotations
 
-from typing import Literal
+import functools
+import operator
+from typing import Any, Literal
 
 import msgspec
 
@@ -281,25 +283,4 @@ class End(Record, frozen=True, kw_only=True):
     failed_allocation: int | None = None
 
 
-AnyRecord = (
-    Header
-    | Launcher
-    | Rank
-    | Program
-    | Runtime
-    | ProbeStatus
-    | Gpu
-    | NoGpu
-    | Clock
-    | Children
-    | Source
-    | Census
-    | Blame
-    | Activity
-    | Profile
-    | Trace
-    | RemedyEvent
-    | Note
-    | Notice
-    | End
-)
+AnyRecord: Any = functools.reduce(operator.or_, Record.__subclasses__())

@@ -249,7 +249,7 @@ def _reflective_reads(program: Program, holder: Holder) -> list[ast.AST]:
             case ast.Call(func=ast.Name(id=name)) if name in _REFLECTION:
                 found.append(node)
             case ast.Call(func=ast.Name(id="getattr"), args=[_, ast.Constant(value=key), *_]):
-                found += [node] * (key == last)
+                found += [node] if key == last else []
             case (
                 ast.Call(func=ast.Name(id="getattr" | "vars"), args=[subject, *_])
                 | ast.Attribute(value=subject, attr="__dict__")

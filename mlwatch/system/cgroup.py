@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 _UNLIMITED = 2**60
+_TOTALS = {2: "", 1: "total_"}  # the prefix of the counters that include the groups below
 # The limit, the usage, and the file with the count of kills, in cgroup v2 and v1.
 _FILES = {
     2: ("memory.max", "memory.current", "memory.events"),
@@ -57,7 +58,7 @@ class MemoryCgroup:
         for folder in self._folders:
             limit, usage = _read(folder / limit_file).strip(), _read(folder / usage_file).strip()
             if limit.isdigit() and usage.isdigit() and int(limit) < _UNLIMITED:
-                stat, prefix = _counters(folder / "memory.stat"), "total_" * (self._version == 1)
+                stat, prefix = _counters(folder / "memory.stat"), _TOTALS[self._version]
                 cached = sum(stat.get(f"{prefix}{name}_file", 0) for name in ("active", "inactive"))
                 rooms.append(max(int(limit) - int(usage) + cached, 0))
         return min(rooms, default=None)

@@ -55,12 +55,6 @@ def threads(pid: int) -> list[int]:
     return sorted(int(entry.name) for entry in Path(f"/proc/{pid}/task").iterdir())
 
 
-def read_memory(pid: int, address: int, size: int) -> bytes:
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        memory.seek(address)
-        return memory.read(size)
-
-
 def yama_scope() -> int | None:
     try:
         return int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from mlwatch.report import GpuUse, Memory, ProgramUse, RankUse, Report
 from mlwatch.units import format_bytes, format_seconds
+from mlwatch.views.gpus import by_reason
 from mlwatch.views.verdict import ENDINGS, describe_end
 from mlwatch.views.wording import Facts, command, size
 
@@ -144,13 +145,6 @@ def _gpu_load(gpu: GpuUse) -> str:
         gpu.temperature_peak_c is not None and f"up to {gpu.temperature_peak_c:.0f} °C",
         bool(gpu.throttled_by) and f"{throttling} ({', '.join(gpu.throttled_by)})",
         gpu.retries and f"allocator retries: {gpu.retries:,}",
-        *(f"no {figure} figure: {reason}" for figure, reason in _by_reason(gpu)),
+        *(f"no {' or '.join(same)} figure: {why}" for why, same in by_reason(gpu.unavailable)),
     )
     return "".join(f"; {part}" for part in parts if part)
-
-
-def _by_reason(gpu: GpuUse) -> list[tuple[str, str]]:
-    return [
-        (" or ".join(figure for figure, why in gpu.unavailable.items() if why == reason), reason)
-        for reason in dict.fromkeys(gpu.unavailable.values())
-    ]

@@ -39,17 +39,19 @@ def why_no_gpu(recording: Recording) -> str:
     return absence.reason if absence else "No GPU readings."
 
 
+def by_reason(unavailable: dict[str, str]) -> list[tuple[str, list[str]]]:
+    reasons = dict.fromkeys(unavailable.values())
+    return [(why, [each for each in unavailable if unavailable[each] == why]) for why in reasons]
+
+
 def why_unavailable(gpu: Gpu) -> str:
     """The figures that NVML does not tell, by reason. Empty if it tells them all."""
-    by_reason: dict[str, list[str]] = {}
-    for figure, reason in gpu.unavailable.items():
-        entry = BY_GPU_FIGURE.get(figure)
-        by_reason.setdefault(reason, []).append(entry.label if entry else figure)
-    return " ".join(
-        f"No {'NVML figures' if len(same) == len(names.NVML_FIGURES) else ', '.join(same)}: "
-        f"{reason}."
-        for reason, same in by_reason.items()
-    )
+    sentences = []
+    for reason, same in by_reason(gpu.unavailable):
+        labels = ", ".join(BY_GPU_FIGURE[f].label if f in BY_GPU_FIGURE else f for f in same)
+        is_all = len(same) == len(names.NVML_FIGURES)
+        sentences.append(f"No {'NVML figures' if is_all else labels}: {reason}.")
+    return " ".join(sentences)
 
 
 def load_at(recording: Recording, gpu: Gpu, t: float = math.inf) -> GpuLoad:

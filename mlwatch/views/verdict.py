@@ -68,11 +68,11 @@ def _failure(death: PostMortem | None) -> str | None:
 def describe_end(end: End | PostMortem) -> str:
     text = ENDINGS[end.how]
     if end.signal:
-        return f"{text} ({_signal_name(end.signal)})"
+        return f"{text} ({signal_name(end.signal)})"
     return text if end.exit_code is None else f"{text} (exit code {end.exit_code})"
 
 
-def _signal_name(number: int) -> str:
+def signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name
     except ValueError:

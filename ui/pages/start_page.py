@@ -184,8 +184,8 @@ class StartPage(QWidget):
     def _filter(self) -> None:
         words, typed = self.search.text().casefold().split(), self._typed()
         rows = [_job_row(job) for job in self._jobs or () if _matches(job, words)]
-        is_remote = self._lister and self._jobs is not None
-        self.heading.setText("Running jobs" + f" on {self.machine.named()}" * bool(is_remote))
+        where = f" on {self.machine.named()}" if self._lister and self._jobs is not None else ""
+        self.heading.setText(f"Running jobs{where}")
         self.jobs.fill(rows, self._why_no_rows(typed))
         if typed and any(row.key == typed.pid for row in rows):
             self.jobs.select(typed.pid)

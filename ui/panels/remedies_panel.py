@@ -27,7 +27,7 @@ from mlwatch.ui.widgets import (
 )
 from mlwatch.ui.widgets.table import Cell, Row, Table, figure_cell
 from mlwatch.units import format_clock
-from mlwatch.views.effects import before_and_after
+from mlwatch.views.effects import Effect, before_and_after
 from mlwatch.views.events import event_of
 from mlwatch.views.remedy_text import remedy_for
 
@@ -102,18 +102,7 @@ class RemediesPanel(Panel):
         self.undo_button.setVisible(job.live)
         self.apply_button.setEnabled(not self._working)
         self.undo_button.setEnabled(name in job.in_force and not self._working)
-        rows = [
-            Row(
-                label,
-                (
-                    label,
-                    figure_cell(before, unit),
-                    figure_cell(after, unit),
-                    figure_cell(change, unit, signed=True),
-                ),
-            )
-            for label, unit, before, after, change in before_and_after(event)
-        ]
+        rows = [_effect_row(effect) for effect in before_and_after(event)]
         self.effect.fill(rows, "Memory and step time, before and after a remedy, appear here.")
 
     def _offer_current(self) -> None:
@@ -152,3 +141,9 @@ class RemediesPanel(Panel):
     def _fail(self, error: MlwatchError) -> None:
         self._finish(None)
         self.job.failed.emit(error)
+
+
+def _effect_row(effect: Effect) -> Row:
+    label, unit, before, after, change = effect
+    sides = figure_cell(before, unit), figure_cell(after, unit)
+    return Row(label, (label, *sides, figure_cell(change, unit, signed=True)))

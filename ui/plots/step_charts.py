@@ -38,7 +38,8 @@ class Histogram(QWidget):
             floor = self.height() - painter.fontMetrics().height() - 3
             width = self.width() / len(times.counts)
             # A bin with one step in a million still shows.
-            heights = np.maximum(times.counts / times.counts.max() * floor, 2) * (times.counts > 0)
+            heights = np.maximum(times.counts / times.counts.max() * floor, 2)
+            heights[times.counts == 0] = 0
             for index, height in enumerate(heights):
                 bar = QRectF(index * width, floor - height, max(width - 1, 1), height)
                 painter.fillRect(bar, colour("step"))

@@ -188,7 +188,7 @@ def _runs(stored: Integers, ends: list[int]) -> list[tuple[int, ...]]:
     runs: list[tuple[int, ...]] = []
     numbers, chain = stored.data, 0
     for block, (at, end) in enumerate(pairwise([0, *ends])):
-        chain += not numbers[at]
+        chain += 0 if numbers[at] else 1
         at, series, count, total = at + 1, -1, 0, 0
         times = values = _UNCHANGED, 0
         while at < end:

@@ -64,7 +64,7 @@ class BatchWriter:
             if len(body) <= WORTHWHILE_SHARE * len(alone):
                 model.uses += 1
                 self._models.remove(model)
-                self._models += [model] * (model.uses < MOST_USES)
+                self._models += [model] if model.uses < MOST_USES else []
                 return self._log.append(frame(Kind.SIMILAR_RECORDS, body))
         if len(payload) < 2**-RAW_DEFLATE:  # deflate looks no further back
             self._models = [*self._models, _Model(at, payload)][-MOST_MODELS:]

@@ -62,15 +62,8 @@ class Connection:
 
     def _give_up(self, error: AttachError) -> None:
         self.error = error
-        self._say(
-            ProbeStatus(
-                t=0.0,
-                state="unavailable",
-                reason=error.message,
-                hint=error.hint,
-                command=error.command,
-            )
-        )
+        reason, hint, command = error.message, error.hint, error.command
+        self._say(ProbeStatus(t=0, state="unavailable", reason=reason, hint=hint, command=command))
         self.settled.set()
 
     def _serve(self, link: Link, turn: Callable[[Link], None]) -> None:

@@ -10,6 +10,7 @@ import signal
 import struct
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,7 @@ import psutil
 
 from mlwatch.recording.records import End, Site
 from mlwatch.system.cgroup import MemoryCgroup
+from mlwatch.views.verdict import signal_name
 
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8  # Linux 6.15
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
@@ -119,59 +121,36 @@ class Ending:
         return None if status is None else os.waitstatus_to_exitcode(status)
 
     def describe(self, t: float) -> End:
-        code, exit_report = self._exit_code(), self.exit_report
-        if (
-            exit_report
-            and exit_report.exception
-            and exit_report.exception.startswith("KeyboardInterrupt")
-        ):
-            detail = f"{self._subject} was interrupted, as by Ctrl-C."
-            return End(
-                t=t,
-                how="killed",
-                signal=signal.SIGINT.value,
-                detail=detail,
-                stack=exit_report.stack,
-            )
+        code, report, subject = self._exit_code(), self.exit_report, self._subject
+        end = partial(End, t=t)
+        if report and (report.exception or "").startswith("KeyboardInterrupt"):
+            detail = f"{subject} was interrupted, as by Ctrl-C."
+            return end(how="killed", signal=signal.SIGINT.value, detail=detail, stack=report.stack)
         # A library may have left an exception that it handled where the interpreter puts its own.
-        if exit_report and exit_report.exception and code != 0:
-            return End(
-                t=t,
-                how="out-of-memory" if exit_report.out_of_memory else "crashed",
-                detail=f"{self._subject} raised {_gist(exit_report.exception)}",
+        if report and report.exception and code != 0:
+            return end(
+                how="out-of-memory" if report.out_of_memory else "crashed",
+                detail=f"{subject} raised {_gist(report.exception)}",
                 exit_code=code if code is not None and code >= 0 else None,
                 signal=-code if code is not None and code < 0 else None,
-                exception=exit_report.exception,
-                stack=exit_report.stack,
-                failed_allocation=_failed_allocation(exit_report.exception),
+                exception=report.exception,
+                stack=report.stack,
+                failed_allocation=_failed_allocation(report.exception),
             )
-        if code is None and exit_report:
-            return End(
-                t=t, how="exited", detail=f"{self._subject} exited; its exit code is not known."
-            )
+        if code is None and report:
+            return end(how="exited", detail=f"{subject} exited; its exit code is not known.")
         if code is None:
-            return End(
-                t=t, how="gone", detail=f"{self._subject} ended, and the system did not say how."
-            )
+            return end(how="gone", detail=f"{subject} ended, and the system did not say how.")
         if code >= 0:
-            return End(
-                t=t,
-                how="exited",
-                exit_code=code,
-                detail=f"{self._subject} exited with code {code}.",
-            )
+            return end(how="exited", exit_code=code, detail=f"{subject} exited with code {code}.")
         return self._signalled(t, -code)
 
     def _signalled(self, t: float, number: int) -> End:
-        name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+        name, end = signal_name(number), partial(End, t=t, signal=number)
         before, now = self._earlier_oom_kills, self._cgroup.oom_kills()
         if name == "SIGKILL" and before is not None and now is not None and now > before:
             detail = f"The kernel killed {self._subject.lower()} for lack of memory."
-            return End(t=t, how="out-of-memory", signal=number, detail=detail)
+            return end(how="out-of-memory", detail=detail)
         if name in _CRASHES:
-            return End(
-                t=t, how="crashed", signal=number, detail=f"{self._subject} crashed with {name}."
-            )
-        return End(
-            t=t, how="killed", signal=number, detail=f"{self._subject} was killed by {name}."
-        )
+            return end(how="crashed", detail=f"{self._subject} crashed with {name}.")
+        return end(how="killed", detail=f"{self._subject} was killed by {name}.")
