@@ -129,7 +129,7 @@ def plant_altered(job, monkeypatch, file, old, new):
 
 def test_an_older_probe_is_reused_for_what_it_can_do(start_job, watch, monkeypatch):
     job = start_job("plain_python")
-    plant_altered(job, monkeypatch, "commands.py", '"apply":', '"not yet":')
+    plant_altered(job, monkeypatch, "probe.py", '"apply":', '"not yet":')
     session = watch(job)
     wait_until(lambda: job.ask("mark_steps(3)") and len(session.recording.series(names.STEP)))
     wait_until(lambda: session.recording.records(Census), "a census")

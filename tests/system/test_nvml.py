@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -204,7 +205,8 @@ def test_load_and_retries_are_in_the_window_the_terminal_and_the_report(record, 
     console = Console(width=160)
     with console.capture() as shown:
         console.print(render(recording, diagnose(recording), console))
-    assert f"87% busy · {said}" in shown.get()
+    assert re.search(r"GPU load cuda:0 +87%", shown.get())
+    assert said in " ".join(shown.get().split())
     (gpu,) = build_report(recording).gpus
     assert (gpu.utilisation_mean, gpu.power_peak_w, gpu.temperature_peak_c) == (87, 312, 71)
     assert (gpu.throttled_share, gpu.throttled_by, gpu.retries) == (1, ["heat", "power cap"], 3)
