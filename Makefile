@@ -9,17 +9,25 @@ FUZZ_S ?= 300
 PROGRAMS ?= 1000
 FIRST_SEED ?= 0
 
-.PHONY: demo test test-slow test-older soak fuzz generated lint cost benchmarks clean
+# The tests start hundreds of Pythons, each of which would compile mlwatch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo check test test-tools test-slow test-older soak fuzz generated lint cost benchmarks clean
 
 demo: $(VENV)/.demo
 	@scripts/system-packages.sh $(BIN)/python window
 	$(BIN)/mlwatch demo $(DEMO)
 
-test: lint
+check: lint test-tools
+	$(PYTEST) -n 6 -m 'not slow and not framework'
+
+test: lint test-tools
+	$(PYTEST)
+
+test-tools: $(VENV)/.dev
 	@scripts/system-packages.sh $(BIN)/python tests
 	@scripts/other-pythons.sh
 	@scripts/test-servers.sh
-	$(PYTEST)
 
 test-slow: $(VENV)/.libraries
 	@scripts/system-packages.sh $(BIN)/python tests

@@ -24,6 +24,7 @@ sys.exit(main(["open", "run.mlwatch"]))
 """
 
 
+@pytest.mark.framework
 @pytest.mark.timeout(900)
 def test_the_wheel_attaches_diagnoses_repairs_and_exports(start_job, tmp_path):
     def run(*command):

@@ -67,6 +67,7 @@ def test_signals_reach_the_job(record, path, number):
     assert load(path).report.post_mortem.signal == number
 
 
+@pytest.mark.framework
 def test_a_healthy_job_passes_and_a_leaking_one_trips_the_gate(record, path, tmp_path):
     script, leak = tmp_path / "train.py", tmp_path / "leak.mlwatch"
     lines = script_path("running_loss").read_text().splitlines()

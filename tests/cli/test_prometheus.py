@@ -55,6 +55,7 @@ def prometheus(folder, target):
         yield query
 
 
+@pytest.mark.framework
 def test_prometheus_scrapes_the_figures_and_the_finding_of_a_leaking_job(start_job, tmp_path):
     job = start_job("running_loss")
     command = [*MLWATCH, "record", "--pid", str(job.pid), "-o", tmp_path / "run", "--prometheus=0"]

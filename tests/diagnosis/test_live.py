@@ -6,6 +6,8 @@ from mlwatch.recording import names
 from mlwatch.recording.records import Clock, Notice
 from tests.helpers import alarms_of, line_of, wait_for_alarms, wait_until
 
+pytestmark = pytest.mark.framework
+
 slow = pytest.mark.slow
 
 

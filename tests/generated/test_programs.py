@@ -4,6 +4,7 @@ from tests.generated.bench import Tally, open_bench
 from tests.generated.program import GENERATORS, load_generator
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("name", GENERATORS)
 def test_generated_programs_give_the_same_results_under_the_remedy(name):
     tally = Tally(name)

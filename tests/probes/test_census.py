@@ -34,6 +34,7 @@ def test_memory_is_named_wherever_it_is_without_running_the_jobs_code(start_job,
     assert (job.finish(), job.errors) == (0, "")
 
 
+@pytest.mark.framework
 def test_tensors_are_sorted_by_role(start_job, watch):
     session = watch(start_job("validation_loss"))
     wait_until(lambda: len(session.recording.records(Census)) >= 2)

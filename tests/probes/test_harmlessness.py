@@ -7,6 +7,8 @@ from mlwatch.recording import names
 from mlwatch.recording.records import Census, Notice, Profile
 from tests.helpers import wait_until
 
+pytestmark = pytest.mark.framework
+
 
 @pytest.mark.parametrize(
     ("framework", "compiled"),

@@ -41,12 +41,14 @@ def test_variables_are_read_and_left_whole_under_a_tracer(start_job, python):
     assert "calls" in look_closely(job, 40)
 
 
+@pytest.mark.framework
 def test_tensors_can_be_swapped_and_run_none_of_their_own_code(start_job):
     sizes = look_closely(start_job("watchful", "tensors_that_notice"), 20)
     assert sizes["wrapper.inner"] == pytest.approx(2**20, rel=0.01)
     assert sizes["first"] >= 8000
 
 
+@pytest.mark.framework
 def test_nested_modules_cost_no_frames(start_job, watch):
     job = start_job("watchful", "recursion_near_the_limit")
     session = watch(job)
@@ -80,6 +82,7 @@ def test_a_job_may_turn_to_gevent_while_it_is_watched():
         session.close()
 
 
+@pytest.mark.framework
 def test_cuda_counters_are_read_only_while_no_thread_can_be_allocating(start_job, watch):
     job = start_job("python_allocator", "caching")
     recording = watch(job).recording
@@ -93,6 +96,7 @@ def test_cuda_counters_are_read_only_while_no_thread_can_be_allocating(start_job
     assert (buckets.low.min(), buckets.high.max()) == (2**20, 2**30)
 
 
+@pytest.mark.framework
 def test_an_allocator_that_has_no_counters_is_no_error(start_job, watch):
     job = start_job("python_allocator", "pluggable")
     recording = watch(job).recording

@@ -9,6 +9,8 @@ from mlwatch.recording.records import RemedyEvent
 from mlwatch.remedies import Options
 from tests.helpers import wait_until
 
+pytestmark = pytest.mark.framework
+
 MIB = 2**20
 SAVED_PER_STEP = MIB // 2
 

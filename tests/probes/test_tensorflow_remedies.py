@@ -4,7 +4,7 @@ from mlwatch.recording.records import RemedyEvent
 from tests.episodes import Trial, running
 from tests.helpers import wait_until
 
-pytestmark = pytest.mark.xdist_group("tf_episodes")
+pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("tf_episodes")]
 
 
 @pytest.fixture(scope="module")

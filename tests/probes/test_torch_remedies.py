@@ -4,7 +4,7 @@ from tests.episodes import Trial, running
 from tests.helpers import mlwatch_json, wait_until
 
 SMALL_BUDGET = 2**20
-pytestmark = pytest.mark.xdist_group("torch_episodes")
+pytestmark = [pytest.mark.framework, pytest.mark.xdist_group("torch_episodes")]
 
 
 @pytest.fixture(scope="module")

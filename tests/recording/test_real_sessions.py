@@ -136,7 +136,13 @@ def test_the_file_is_small_and_holds_notes_but_no_secrets(start_job, record, tmp
     ("command", "how", "line", "words"),
     [
         ("raise", "crashed", "raise ValueError", "ValueError: bad batch"),
-        ("allocate", "out-of-memory", "torch.empty", "Failed allocation 1,024 TiB"),
+        pytest.param(
+            "allocate",
+            "out-of-memory",
+            "torch.empty",
+            "Failed allocation 1,024 TiB",
+            marks=pytest.mark.framework,
+        ),
         ("segfault", "crashed", None, "SIGSEGV"),
     ],
     ids=["exception", "out of memory", "segfault"],

@@ -24,6 +24,7 @@ def changed_mlwatch(change):
     return shlex.join([sys.executable, "-c", code])
 
 
+@pytest.mark.framework
 def test_ps_record_and_apply_work_and_the_command_is_remembered(server, start_job, tmp_path):
     job, path = start_job("running_loss"), tmp_path / "run.mlwatch"
     chatty = f"echo Welcome to gpu1; printf 'no newline'; {MLWATCH_THERE}"

@@ -141,6 +141,7 @@ def test_a_reused_pid_is_not_taken_for_the_job(case):
     assert done.stdout == "held\n", done.stderr
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize("framework", ["torch", "tensorflow"])
 def test_a_framework_imported_after_the_attach_is_observed(start_job, watch, framework):
     job = start_job("invisible", "later", "step" if framework == "tensorflow" else "nothing")

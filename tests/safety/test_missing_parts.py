@@ -7,6 +7,7 @@ from mlwatch.recording.records import Census, Notice, Profile
 from tests.helpers import wait_until
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     ("framework", "removals", "lost"),
     [

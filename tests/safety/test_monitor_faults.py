@@ -23,6 +23,7 @@ def start_monitor(*arguments):
     return subprocess.Popen([*MLWATCH, *map(str, arguments)], stdout=quiet, stderr=quiet)
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     ("framework", "remedy"), [("torch", "trim"), ("tensorflow", "compile-step")]
 )
@@ -43,6 +44,7 @@ def test_a_remedy_whose_monitor_is_killed_before_it_holds_is_taken_back(
     assert job.finish() == 0
 
 
+@pytest.mark.framework
 def test_a_remedy_whose_monitor_is_killed_while_measuring_holds_until_undone(start_job):
     job = start_job("invisible", "torch", "nothing")
     weights, functions = job.ask("weights()"), job.ask("functions()")
@@ -94,6 +96,7 @@ def test_monitors_that_start_together_each_get_all_they_ask_for(start_job, tmp_p
     assert [monitor.wait(60) for monitor in monitors] == [0, 0, 0]
 
 
+@pytest.mark.framework
 def test_two_hundred_attaches_leave_threads_descriptors_and_memory_flat(start_job):
     job = start_job("invisible", "torch", "nothing")
     job.ask("weights()")

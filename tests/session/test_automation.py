@@ -18,6 +18,7 @@ def measured(session):
     return next((event for event in session.recording.records(RemedyEvent) if event.after), None)
 
 
+@pytest.mark.framework
 def test_auto_repairs_a_leak_and_the_finding_is_then_shown_as_ended(start_job, watch):
     session = watch(start_job("running_loss"), automation=Automation(auto=True))
     event = wait_until(lambda: measured(session), "the measured remedy")
@@ -58,6 +59,7 @@ def test_auto_leaves_out_a_remedy_that_is_neither_lossless_nor_checked(monkeypat
     assert Automation(auto=True).called_for(findings) == ["release-tapes"]
 
 
+@pytest.mark.framework
 def test_apply_is_in_force_in_a_launched_job():
     command = [sys.executable, str(script_path("running_loss"))]
     session = LocalSession.launch(command, automation=Automation(apply=("trim",)))
@@ -68,6 +70,7 @@ def test_apply_is_in_force_in_a_launched_job():
         session.close()
 
 
+@pytest.mark.framework
 def test_a_preview_names_the_line_and_changes_nothing(start_job):
     job = start_job("running_loss")
     preview = mlwatch_json("apply", job.pid, "release-tapes", "--preview")
@@ -77,6 +80,7 @@ def test_a_preview_names_the_line_and_changes_nothing(start_job):
     assert "not in force" in mlwatch_json("apply", job.pid, "release-tapes", "--undo")["detail"]
 
 
+@pytest.mark.framework
 def test_a_remedy_with_no_effect_says_so_and_names_what_holds_the_memory(start_job, watch):
     session = watch(start_job("torch_faults", "unbounded_cache"))
     event = session.apply("chunk", Options(), measure_s=3)

@@ -45,6 +45,7 @@ def kernel(tmp_path):
         manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.framework
 def test_a_kernel_is_listed_by_its_notebook_and_a_finding_cites_the_cell(kernel, watch):
     session = watch(kernel)
     (listed,) = (job for job in list_jobs() if job.pid == kernel.pid)

@@ -11,6 +11,8 @@ from mlwatch.recording.records import Census, Profile
 from mlwatch.units import GIB, MIB
 from tests.helpers import line_of, wait_until
 
+pytestmark = pytest.mark.framework
+
 LIMIT = 160 * MIB
 
 

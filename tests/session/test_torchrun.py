@@ -24,6 +24,8 @@ from tests.helpers import (
 from tests.servers import free_port
 from tests.trees import TORCHRUN, TWO_RANKS, end_family, has_probe, launched, shell_script, torchrun
 
+pytestmark = pytest.mark.framework
+
 
 def ranks_of(job):
     children = psutil.Process(job.pid).children()

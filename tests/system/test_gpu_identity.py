@@ -53,6 +53,7 @@ print(cuda_ordinals(context()))
 """
 
 
+@pytest.mark.framework
 def test_tensorflows_numbers_follow_the_devices_that_the_job_hid_and_split():
     command = [sys.executable, "-c", HIDING_AND_SPLITTING]
     assert subprocess.check_output(command, text=True).strip() == "[2, 1, 1]"

@@ -184,6 +184,7 @@ def has_allocator(recording):
     return any(name.endswith("/retries") for name in recording.names())
 
 
+@pytest.mark.framework
 @pytest.mark.parametrize(
     ("uuid", "settings", "key"),
     [("4444", {"MIG": 1}, "MIG-4444"), ("2222", {"MIG": 1}, "MIG-4444"), ("", {}, "GPU-2222")],
@@ -195,6 +196,7 @@ def test_the_frameworks_device_and_nvmls_are_one(record, torch_job, uuid, settin
     assert (gpu.key, gpu.label, gpu.allocated_end, gpu.process_end) == (key, "cuda:0", GIB, 2 * GIB)
 
 
+@pytest.mark.framework
 def test_load_and_retries_are_in_the_window_the_terminal_and_the_report(record, torch_job):
     torch_job.ask("2222")
     recording = record(torch_job, until=has_allocator, REASONS=POWER_CAP | HEAT)
@@ -212,6 +214,7 @@ def test_load_and_retries_are_in_the_window_the_terminal_and_the_report(record, 
     assert (gpu.throttled_share, gpu.throttled_by, gpu.retries) == (1, ["heat", "power cap"], 3)
 
 
+@pytest.mark.framework
 @needs_namespaces
 @pytest.mark.parametrize(("other", "own"), [(GIB, 2 * GIB), (3 * GIB, None)])
 def test_among_host_pids_the_job_is_found_only_where_its_size_tells(drivers, tmp_path, other, own):
@@ -229,6 +232,7 @@ def test_among_host_pids_the_job_is_found_only_where_its_size_tells(drivers, tmp
     assert ("numbers on the host" in gpu.unavailable.get("process", "")) == (own is None)
 
 
+@pytest.mark.framework
 def test_ps_gives_a_jobs_memory_over_all_its_gpus(drivers, torch_job):
     lists = {"COMPUTE": f"{torch_job.pid}:{2 * GIB}", "FIRST_COMPUTE": f"{torch_job.pid}:{GIB}"}
     listed = mlwatch("ps", env=environment_with(drivers["new"], **lists)).stdout.splitlines()

@@ -10,6 +10,7 @@ from mlwatch.units import GIB, MIB
 from tests.helpers import mlwatch, mlwatch_json
 
 
+@pytest.mark.framework
 def test_ps_lists_a_job_once_however_many_workers_it_has(start_job):
     job, plain = start_job("torch_faults", "caching_workers"), start_job("plain_python")
     listed = {each["pid"]: each for each in mlwatch_json("ps")}

@@ -16,6 +16,7 @@ def choose_host(user, host, command=MLWATCH_THERE):
     user.click(machine.connect_button)
 
 
+@pytest.mark.framework
 def test_a_job_is_picked_repaired_and_followed_through_a_drop(server, user, window, start_job):
     job, picker = start_job("running_loss"), window.picker
     choose_host(user, "gpu1")
