@@ -19,7 +19,7 @@ demo: $(VENV)/.demo
 	$(BIN)/mlwatch demo $(DEMO)
 
 check: lint test-tools
-	$(PYTEST) -n 6 -m 'not slow and not framework'
+	$(PYTEST) -n 5 -m 'not (slow or framework or other_python)'
 
 test: lint test-tools
 	$(PYTEST)

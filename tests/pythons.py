@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from tests.helpers import ROOT
 
 SUPPORTED = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
+OWN_VERSION = sysconfig.get_python_version()
 PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
 
 
@@ -20,7 +22,7 @@ def builds_of(version):
         "conda-forge": ROOT / ".pythons" / version / "bin" / "python",
     }
     found = {origin: path for origin, path in found.items() if path and path.exists()}
-    if not found and sys.version.startswith(f"{version}."):
+    if not found and version == OWN_VERSION:
         return {"own": Path(sys.executable)}
     return found
 
@@ -29,7 +31,10 @@ def every_build(versions=SUPPORTED):
     parameters = []
     for version in versions:
         builds = builds_of(version)
-        parameters += [pytest.param(path, id=f"{version}-{name}") for name, path in builds.items()]
+        for place, (name, path) in enumerate(builds.items()):
+            is_repeat = OWN_VERSION in versions and (version, place) != (OWN_VERSION, 0)
+            marks = pytest.mark.other_python if is_repeat else ()
+            parameters.append(pytest.param(path, id=f"{version}-{name}", marks=marks))
         if not builds:
             skip = pytest.mark.skip(reason=f"Python {version} is not installed")
             parameters.append(pytest.param(None, id=version, marks=skip))

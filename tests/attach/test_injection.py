@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -62,11 +61,11 @@ def test_later_and_simultaneous_attaches_share_one_probe(start_job):
     wait_until(lambda: psutil.Process(job.pid).num_threads() == 3, "one probe thread")
 
 
+# For each line, a monitor that is killed after so many requests. Forking saves loading it anew.
 DIE_AT_REQUEST = """
 import os, sys
-from mlwatch.attach import find_process, planting, ptrace
-pid, left, original = int(sys.argv[1]), int(sys.argv[2]), ptrace.Tracee._request
-saved = False
+from mlwatch.attach import find_process, injector, planting, ptrace, symbols
+pid, original, saved = int(sys.argv[1]), ptrace.Tracee._request, False
 
 def request(self, number, *args):
     global left, saved
@@ -77,21 +76,28 @@ def request(self, number, *args):
         os.kill(os.getpid(), 9)
 
 ptrace.Tracee._request = request
-planting.plant(find_process(pid))
+for line in sys.stdin:
+    left = int(line)
+    if os.fork() == 0:
+        planting.plant(find_process(pid))
+        os._exit(0)
+    print("=", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
 
 
 @pytest.mark.parametrize("state", ["asleep", "computing"])
-def test_the_job_survives_a_monitor_killed_after_any_ptrace_request(start_job, state):
+def test_the_job_survives_a_monitor_killed_after_any_ptrace_request(start_job, tmp_path, state):
     job = start_job("plain_python", state)
+    (tmp_path / "monitors.py").write_text(DIE_AT_REQUEST)
+    monitors = start_job(tmp_path / "monitors.py", job.pid, wait=False, python=sys.executable)
     mask = procfs.status(job.pid)["SigBlk"]
     for count in range(200):
-        monitor = subprocess.run([sys.executable, "-c", DIE_AT_REQUEST, str(job.pid), str(count)])
+        code = monitors.ask(count)
         wait_until(lambda: procfs.status(job.pid)["SigBlk"] == mask, "its own signal mask", 10)
         assert job.ask("1 + 1") == 2
-        if monitor.returncode == 0:
+        if code == 0:
             break
-        assert monitor.returncode == -signal.SIGKILL
+        assert code == -signal.SIGKILL
     assert 20 < count < 199
     assert (job.finish(), job.errors) == (0, "")
 

@@ -15,7 +15,7 @@ from tests.pythons import every_build
 
 STATES = ("allocator", "collector", "imports", "tuples", "signals", "blas", "fork", "asleep")
 BUILDS = every_build()
-FOUND = sum(not build.marks for build in BUILDS)
+FOUND = sum(build.values != (None,) for build in BUILDS)
 REPEATS = math.ceil(int(os.environ.get("SOAK_ATTACHES", "1")) / (FOUND * len(STATES)))
 # NumPy's own copy, which any Python can load through ctypes.
 BLAS = next(Path(numpy.__file__).parent.parent.glob("numpy.libs/libscipy_openblas64_*"), None)
