@@ -10,6 +10,7 @@ from operator import attrgetter
 import msgspec
 
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
+from mlwatch.diagnosis.history import Episode, history_of
 from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.postmortem import PostMortem, death_of, peak
 from mlwatch.diagnosis.spans import is_brief_helper, is_long_enough
@@ -171,6 +172,7 @@ class Report(_Section, frozen=True, kw_only=True):
     programs: list[ProgramUse]
     checked: list[str]
     findings: list[Finding]
+    history: list[Episode] = []
     post_mortem: PostMortem | None
     remedies: list[RemedyEvent]
     notes: list[Remark]
@@ -224,6 +226,7 @@ def build_report(recording: Recording, diagnosis: Diagnosis | None = None) -> Re
         programs=programs,
         checked=diagnosis.checked,
         findings=storable(diagnosis.findings),
+        history=history_of(recording, diagnosis.findings),
         post_mortem=death_of(recording),
         remedies=sorted(
             (e for process in processes for e in process.records(RemedyEvent)), key=_time

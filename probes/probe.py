@@ -20,6 +20,7 @@ from .core.peers import Peer, Request
 from .core.server import Server
 from .core.steps import MARKER, NO_CLOCK
 from .core.unpatched import allocate_lock, start_new_thread
+from .core.user_code import UserCode
 from .frameworks import SUPPORTED
 from .observers import Observers
 from .remedies import Remedies
@@ -79,6 +80,7 @@ class Probe:
         self.stopped = False
         self._tasks: dict[Task, float] = {}
         self._clock = NO_CLOCK
+        self._user_code = UserCode()
         self._send_at = self._activity_at = self._address_at = self._hurry_until = 0.0
         self._running = allocate_lock()
         self._running.acquire()
@@ -130,6 +132,8 @@ class Probe:
         request.reply(version=wire.VERSION, pid=os.getpid(), now=monotonic(), in_force=in_force)
 
     def _watch(self, request: Request) -> None:
+        self._user_code.name([str(each) for each in request.message.get("user_code", ())])
+        self._user_code.follow_entry_point()
         if request.peer not in self.listeners:
             # What is waiting happened before this monitor came.
             self._hurry_until = monotonic() + MAX_HURRY_S
@@ -185,6 +189,7 @@ class Probe:
         if now >= self._activity_at or self.stopped:
             self._activity_at = now + ACTIVITY_S
             outbox.close_activities()
+            self._check_user_code()
         messages = outbox.take()
         # Sent even when empty, as a sign of life.
         messages.append({"type": "steps", "steps": taken})
@@ -195,6 +200,15 @@ class Probe:
             for frame in map(wire.encode, messages):
                 for peer in self.listeners:
                     peer.send(frame)
+
+    def _check_user_code(self) -> None:
+        self._user_code.follow_entry_point()
+        # Once a job is stepping, it has loaded what it runs.
+        for each in self._user_code.take_unmatched() if self._clock is not NO_CLOCK else ():
+            self.outbox.notice(
+                f"--user-code {each} matches nothing that can count as yours. Give a package or "
+                "folder that the job has imported, other than NumPy or its framework."
+            )
 
     def _forget_steps(self) -> None:
         self.steps.forget()

@@ -3,6 +3,7 @@
 import pytest
 
 from mlwatch.recording import names
+from mlwatch.recording.records import Alarm, Census
 from tests.helpers import alarms_of, line_of, wait_for_alarms, wait_until
 
 pytestmark = pytest.mark.slow
@@ -31,3 +32,27 @@ def test_a_leaking_callback_is_blamed_rather_than_the_library(start_job, watch, 
         watch(start_job("library_training", library, "leaking")), [(kind, line)]
     )
     assert alarm.holder.endswith(holder)
+
+
+KEPT_BY_A_LIBRARY = {
+    "metric": ("tensor-accumulation", "model.curve.", "model.curve.reset()"),
+    "figures": ("object-accumulation", "matplotlib._pylab_helpers.Gcf.figs", "plt.close"),
+}
+
+
+@pytest.mark.parametrize("name", KEPT_BY_A_LIBRARY)
+def test_what_a_library_keeps_gets_the_users_line_and_that_librarys_fix(start_job, watch, name):
+    kind, holder, fix = KEPT_BY_A_LIBRARY[name]
+    session = watch(start_job("library_holders", name, "leaking"))
+    (alarm,) = wait_for_alarms(session, [(kind, line_of("library_holders", f"  # {name}"))])
+    assert alarm.holder.startswith(holder)
+    assert fix in alarm.fix
+
+
+@pytest.mark.parametrize("name", KEPT_BY_A_LIBRARY)
+def test_with_that_fix_the_holder_is_never_blamed(start_job, watch, name):
+    session = watch(start_job("library_holders", name, "healthy"))
+    wait_until(lambda: session.diagnosis.checked and session.recording.duration_s > 25)
+    session.close()
+    assert [alarm for alarm in session.recording.records(Alarm) if alarm.holder] == []
+    assert len(session.recording.records(Census)) >= 3

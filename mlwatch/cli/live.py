@@ -88,7 +88,8 @@ class _EventLog:
         if recording.ranks() and not recording.latest(End):  # until every rank has had its say
             events = [event for event in events if event.t < recording.duration_s - TOGETHER_S]
         for event in events:
-            if event not in self._told:
+            # Alarms are told below, with their line and holder.
+            if event not in self._told and event.kind != "alarm":
                 yield f"{format_clock(event.t)} {event.kind}: {event.text}"
         self._told, self._since = set(events), horizon
         for finding in diagnosis.findings if alarms else ():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from mlwatch.errors import InputError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 T = TypeVar("T")
+LONGEST_PATH = 1024
 
 
 def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -59,6 +60,31 @@ def automation_of(args: argparse.Namespace) -> Automation:
     from mlwatch.session.automation import Automation
 
     return Automation(apply=tuple(dict.fromkeys(args.apply)), auto=args.auto)
+
+
+def _package_or_path(text: str) -> str:
+    if not 0 < len(text := text.strip()) <= LONGEST_PATH:
+        raise argparse.ArgumentTypeError("Name a package as it is imported, or give its folder.")
+    return text
+
+
+def add_user_code(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--user-code",
+        action="append",
+        default=[],
+        type=_package_or_path,
+        metavar="PACKAGE_OR_PATH",
+        help="installed code to count as yours, beside the package that the job was started by",
+    )
+
+
+def anchored(user_code: Sequence[str]) -> tuple[str, ...]:
+    """For a job on this machine, whose working folder may be another than the user's."""
+    return tuple(
+        os.path.abspath(each) if os.sep in each and os.path.exists(each) else each
+        for each in user_code
+    )
 
 
 def add_job_command(parser: argparse.ArgumentParser) -> None:

@@ -46,6 +46,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
         help="serve the figures and findings, on 127.0.0.1 unless an address is given",
     )
     options.add_automation(parser)
+    options.add_user_code(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
     parser.set_defaults(run=run)
 
@@ -86,7 +87,12 @@ def run(args: argparse.Namespace) -> int:
 def _record_process(args: argparse.Namespace, show: Callable[[Session], None]) -> int:
     automation = options.automation_of(args)
     session = targets.attach_to(
-        args, args.output, args.overwrite, automation, require_probe=args.require_probe
+        args,
+        args.output,
+        args.overwrite,
+        automation,
+        require_probe=args.require_probe,
+        user_code=args.user_code,
     )
     show(session)
     _watch(session, args, quiet=False)
@@ -106,7 +112,13 @@ def _record_command(
     numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     for number in numbers:
         signal.signal(number, lambda caught, _: early.append(caught))
-    session = LocalSession.launch(command, args.output, args.overwrite, options.automation_of(args))
+    session = LocalSession.launch(
+        command,
+        args.output,
+        args.overwrite,
+        options.automation_of(args),
+        user_code=options.anchored(args.user_code),
+    )
     show(session)
     child = session.child
     assert child

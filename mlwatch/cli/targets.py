@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlwatch.cli.options import argument_type
+from mlwatch.cli.options import anchored, argument_type
 from mlwatch.cli.output import progress
 from mlwatch.errors import InputError
 from mlwatch.session.remote.hosts import parse_target
@@ -58,6 +59,7 @@ def attach_to(
     *,
     investigate: bool = True,
     require_probe: bool = False,
+    user_code: Sequence[str] = (),
 ) -> Session:
     from mlwatch.session.automation import Automation
     from mlwatch.session.local import LocalSession, processes_to_probe
@@ -77,6 +79,7 @@ def attach_to(
             automation,
             investigate=investigate,
             require_probe=require_probe,
+            user_code=tuple(user_code),
             terminal=progress if _has_terminal() else None,
         )
     from mlwatch.attach import connect
@@ -85,7 +88,14 @@ def attach_to(
         # Checked first, so that a failure leaves no file behind and replaces none.
         for process in processes_to_probe(pid) if require_probe else ():
             links.enter_context(closing(connect(process)))
-        return LocalSession.attach(pid, output, overwrite, automation, investigate=investigate)
+        return LocalSession.attach(
+            pid,
+            output,
+            overwrite,
+            automation,
+            investigate=investigate,
+            user_code=anchored(user_code),
+        )
 
 
 def jobs_of(args: argparse.Namespace) -> list[JobInfo]:

@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlwatch.cli.demo import DEMOS, running_demo
-from mlwatch.cli.options import add_automation, add_job_command, automation_of, job_command_of
+from mlwatch.cli.options import (
+    add_automation,
+    add_job_command,
+    add_user_code,
+    anchored,
+    automation_of,
+    job_command_of,
+)
 from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.cli.signals import numbers_of
 from mlwatch.cli.targets import add_target, attach_to
@@ -45,6 +52,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
         watcher.add_argument("--terminal", action="store_true", help="watch here, with no window")
     for watcher in (attach, run):
         add_automation(watcher)
+        add_user_code(watcher)
     add_job_command(run)
 
     opener = commands.add_parser("open", help="show recordings in the window")
@@ -105,7 +113,7 @@ def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool 
 
 def _attach(args: argparse.Namespace) -> int:
     # Before Qt loads, so that there are points to plot by the time the window is up.
-    session = attach_to(args, automation=automation_of(args))
+    session = attach_to(args, automation=automation_of(args), user_code=args.user_code)
     _watch(session, args)
     if session.failure:
         raise session.failure
@@ -115,7 +123,9 @@ def _attach(args: argparse.Namespace) -> int:
 def _run(args: argparse.Namespace) -> int:
     from mlwatch.session.local import LocalSession
 
-    session = LocalSession.launch(job_command_of(args), automation=automation_of(args))
+    session = LocalSession.launch(
+        job_command_of(args), automation=automation_of(args), user_code=anchored(args.user_code)
+    )
     _watch(session, args, shares_terminal=True)
     code = session.exit_code
     if code is None:

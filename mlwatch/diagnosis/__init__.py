@@ -146,6 +146,12 @@ def _all_findings(recording: Recording, processes: list[_Examined]) -> list[Find
     return sorted(shared + separate, key=_importance)
 
 
+def _checking_again(process: _Examined) -> str | None:
+    """The verdict while all that can be judged is from before a remedy."""
+    remedy = process.spans[-1][1] if process.spans else None
+    return f"Checking again since {remedy.remedy} was {remedy.state}" if remedy else None
+
+
 def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
     vouched_for = _vouched_for(recording, processes)
     cases = [process.case for process in vouched_for if process.case]
@@ -164,13 +170,18 @@ def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
         verdict = (ranks.naming(alarm, own.recording) if is_one_of_several else "") + _verdict(
             alarm
         )
-        if remedy := own.spans[-1][1] if own.spans else None:
-            verdict = f"Checking again since {remedy.remedy} was {remedy.state}"
+        verdict = _checking_again(own) or verdict
         return Diagnosis(state="alarm", verdict=verdict, findings=findings, checked=checked)
     # A rank that ended early, as before a restart, will never have enough to judge.
     awaited = (p.case is None and not p.recording.latest(End) for p in vouched_for)
     if not cases or any(awaited):
         return Diagnosis(state="looking", verdict="Still looking", findings=findings)
+    for process in vouched_for:
+        if process.case and (growing := process.case.unexplained_so_far):
+            verdict = (
+                _checking_again(process) or f"{growing[0].name} is rising; looking for the cause"
+            )
+            return Diagnosis(state="looking", verdict=verdict, findings=findings)
     if not all(was_probed(case.evidence.recording) for case in cases):
         verdict = "No growth seen from outside; the probe is not in"
         if any(was_probed(case.evidence.recording) for case in cases):

@@ -51,6 +51,7 @@ class Case:
         self.findings: list[Finding] = []
         self.sites: set[Site] = set()
         self.slowdown_explained = False
+        self.unexplained_so_far: list[Pool] = []  # they grow, and the probe is still looking why
         self._claimed: set[tuple[str, str]] = set()
         self._explained: dict[str, float] = {}
 

@@ -66,7 +66,11 @@ def _list(one: str, several: str, numbers: list[int]) -> str:
 
 def ranks_of(finding: Finding) -> str:
     """Such as "rank 1". Empty for a job of one process."""
-    return _list("rank", "ranks", finding.ranks) if finding.ranks else ""
+    return name_ranks(finding.ranks) if finding.ranks else ""
+
+
+def name_ranks(ranks: list[int]) -> str:
+    return _list("rank", "ranks", ranks)
 
 
 def process_of(recording: Recording, finding: Finding) -> Recording:

@@ -24,6 +24,7 @@ def render_text(report: Report, width: int = 100) -> str:
     sections += [list(_finding(finding, width)) for finding in report.findings]
     remedies = [(event.t, event_of(event).text) for event in report.remedies]
     sections += [
+        _latest("Earlier alarms", wording.earlier_alarms(report), width),
         _events("Remedies", remedies, width),
         _events("Notes", [(note.t, note.text) for note in report.notes], width),
         _events("Notices", [(notice.t, notice.text) for notice in report.notices], width),
@@ -77,7 +78,10 @@ def _post_mortem(death: PostMortem, width: int) -> Iterator[str]:
 
 
 def _events(heading: str, events: list[tuple[float, str]], width: int) -> list[str]:
-    if len(events) > MOST_EVENTS:
+    return _latest(heading, [(wording.moment(t), text) for t, text in events], width)
+
+
+def _latest(heading: str, facts: wording.Facts, width: int) -> list[str]:
+    if len(facts) > MOST_EVENTS:
         heading += f" (the last {MOST_EVENTS}; an export has them all)"
-    facts = [(wording.moment(t), text) for t, text in events[-MOST_EVENTS:]]
-    return [heading, *_table(facts, width, "  ")] if events else []
+    return [heading, *_table(facts[-MOST_EVENTS:], width, "  ")] if facts else []

@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from pathlib import PurePath
 
+from mlwatch.recording.commands import is_python_launcher, runs_python, script_of
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Header
 
 
 def job_name(header: Header) -> str:
-    """The script or module that the job runs."""
+    """The script, console script or module that the job runs."""
     words = header.cmdline
     if any(PurePath(word).stem in ("ipykernel", "ipykernel_launcher") for word in words[1:4]):
         return "Jupyter kernel"
+    if runs_python(words) and not is_python_launcher(words):
+        script = script_of(words)
+        # As in `coverage run train.py`. A value such as `--config base.py` is no script.
+        runs_another = any(_is_bare_script(*pair) for pair in pairwise(words[1:]))
+        if not script.startswith("-") and not runs_another:
+            return script
     for before, word in zip(["", *words], words, strict=False):
         if word.endswith(".py") or before == "-m":
             return PurePath(word).name
     return PurePath(words[0]).name if words else "job"
+
+
+def _is_bare_script(before: str, word: str) -> bool:
+    return word.endswith(".py") and "=" not in word and not before.startswith("-")
 
 
 def process_name(process: Recording) -> str:

@@ -1,6 +1,7 @@
 """Everything in a recording other than its numeric series.
 
-These are observations, never conclusions, so that old recordings gain from new rules.
+Apart from `Alarm`, these are observations, never conclusions, so that old recordings gain from new
+rules.
 `t` is seconds since the recording began. Sizes are bytes. Unknown is None, never 0.
 """
 
@@ -141,6 +142,7 @@ class Holder(Value, frozen=True, kw_only=True):
     parent: int | None = None  # index within the census
     owner: list[str] = []  # classes of the nearest object above that is no plain container
     file: str | None = None  # where `scope` is defined
+    called_from: Site | None = None  # the user's line, where `scope` is a library's function
     items: int | None = None
     capacity: int | None = None  # a container's own bound
     bytes: int = 0
@@ -170,6 +172,7 @@ class Census(Record, frozen=True, kw_only=True):
     tensor_bytes: dict[str, dict[str, int]] = {}  # by device, then by TENSOR_ROLES
     worker: int | None = None
     complete: bool = True
+    libraries: bool = False  # their modules' globals were searched too
     cpu_s: float = 0.0
 
 
@@ -257,6 +260,24 @@ class RemedyEvent(Record, frozen=True, kw_only=True):
     before: Measurement | None = None
     after: Measurement | None = None
     effect: str | None = None
+
+
+class Alarm(Record, frozen=True, kw_only=True):
+    """What mlwatch said while it watched. The latest record with an `id` has all of that alarm."""
+
+    id: str
+    state: Literal["raised", "changed", "ended"]
+    kind: str
+    severity: Literal["warning", "critical"]  # the highest that it has had
+    age_s: float  # of the fault, at `t`
+    summary: str
+    fix: str = ""
+    pid: int
+    ranks: list[int] = []
+    device: str = "cpu"
+    site: Site | None = None
+    holder: str | None = None
+    ended_because: str | None = None
 
 
 class Note(Record, frozen=True, kw_only=True):

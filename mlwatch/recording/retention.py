@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from mlwatch.recording.records import (
     Activity,
+    Alarm,
     Blame,
     Census,
     Children,
@@ -28,6 +29,7 @@ DEFAULT_LIMIT = 4096
 LIMITS: dict[type[Record], int] = {Census: 128, Profile: 512, Trace: 256, Children: 1024, Gpu: 1024}
 # Records that each describe one of several things. The latest about each thing is kept.
 SUBJECTS: dict[type[Record], Callable[[Any], Hashable]] = {
+    Alarm: lambda alarm: alarm.id,
     Blame: lambda blame: (blame.scope, blame.path),
     Census: lambda census: census.worker is None,
     Gpu: lambda gpu: gpu.key,

@@ -19,6 +19,7 @@ GROWING_METHODS = {
 }
 _GROWING_FUNCTIONS = {"heappush", "insort", "setattr"}
 _BUILT_IN = {"list", "dict", "set", "deque", "defaultdict", "OrderedDict", "tuple"}
+_NEW_FIGURE = ("figure", "subplots", "subplot_mosaic")
 MAX_SITES = 4
 _ONLY_FED = 1
 
@@ -140,6 +141,8 @@ def _special_sites(program: Program, path: Chain) -> list[ast.stmt | ast.expr]:
     if last == ".<cache>":
         functions = program.functions.get(path[path.index(last) - 1].lstrip("."), ())
         return [each for f in functions for each in getattr(f, "decorator_list", ())[:1]]
+    if path[-2:] == (".Gcf", ".figs"):
+        return [call for name in _NEW_FIGURE for call in program.calls.get(name, ())]
     if last.endswith("_hooks"):
         words = last.strip("._").removesuffix("s").split("_")
         names = [n for n in program.calls if n.startswith("register") and n.endswith("hook")]

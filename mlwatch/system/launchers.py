@@ -10,13 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from mlwatch.recording.commands import is_python_launcher
+
 _LIBRARIES = {"torch": b"/libtorch_python", "tensorflow": b"/libtensorflow_framework"}
-_OPTIONS_WITH_A_VALUE = ("-W", "-X", "--check-hash-based-pycs")
-_PYTHON_LAUNCHERS = {
-    *("torchrun", "-m torch.distributed.run", "-m torch.distributed.launch"),
-    *("accelerate", "accelerate-launch", "-m accelerate.commands.launch"),
-    *("deepspeed", "-m deepspeed.launcher.launch", "horovodrun"),
-}
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "fish"}
 _INTERACTIVE = {"-i", "--rcfile", "--init-file"}
 _WRAPPERS = {
@@ -46,18 +42,6 @@ class Role:
     world_size: int | None = None
     local_world_size: int | None = None
     job: str = ""
-
-
-def script_of(cmdline: list[str]) -> str:
-    words = iter(cmdline[1:])
-    for word in words:
-        if word in _OPTIONS_WITH_A_VALUE:
-            next(words, None)
-        elif word == "-m":
-            return f"-m {next(words, '')}"
-        elif word == "-c" or not word.startswith("-"):
-            return os.path.basename(word)
-    return os.path.basename(cmdline[0]) if cmdline else ""
 
 
 def frameworks_of(pid: int) -> list[str]:
@@ -94,11 +78,6 @@ def environment_of(process: psutil.Process) -> dict[str, str]:
         return process.environ()
     except (psutil.Error, OSError):
         return {}
-
-
-def is_python_launcher(cmdline: list[str]) -> bool:
-    is_python = bool(cmdline) and os.path.basename(cmdline[0]).lower().startswith("python")
-    return is_python and script_of(cmdline) in _PYTHON_LAUNCHERS
 
 
 def is_launcher(cmdline: list[str]) -> bool:

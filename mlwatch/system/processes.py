@@ -10,6 +10,7 @@ import msgspec
 import psutil
 
 from mlwatch.recording import mask_secrets
+from mlwatch.recording.commands import script_of
 from mlwatch.system import nvml
 from mlwatch.system.gpu_backend import memory_by_process
 from mlwatch.system.launchers import (
@@ -17,7 +18,6 @@ from mlwatch.system.launchers import (
     environment_of,
     frameworks_of,
     is_launcher,
-    script_of,
 )
 from mlwatch.system.procfs import is_python
 from mlwatch.system.tree import JobTree, is_from_multiprocessing

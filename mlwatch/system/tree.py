@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 
 import psutil
 
+from mlwatch.recording.commands import is_python_launcher, script_of
 from mlwatch.system.launchers import (
     Role,
     command_of,
@@ -19,9 +20,7 @@ from mlwatch.system.launchers import (
     frameworks_of,
     has_process_group,
     is_launcher,
-    is_python_launcher,
     role_in,
-    script_of,
 )
 from mlwatch.system.procfs import is_python
 

@@ -7,12 +7,22 @@ from typing import NamedTuple
 
 from mlwatch.recording import Recording
 from mlwatch.recording.naming import process_name
-from mlwatch.recording.records import Clock, End, Note, Notice, ProbeStatus, Record, RemedyEvent
+from mlwatch.recording.records import (
+    Alarm,
+    Clock,
+    End,
+    Note,
+    Notice,
+    ProbeStatus,
+    Record,
+    RemedyEvent,
+)
 from mlwatch.views.verdict import describe_end
+from mlwatch.views.wording import kind_of
 
 TOGETHER_S = 2.0
-EXPORTED = (Note, Notice, RemedyEvent, End)
-LOGGED = (ProbeStatus, Clock, *EXPORTED)
+EXPORTED = (Note, Notice, RemedyEvent, End, Alarm)
+OF_A_PROCESS = (ProbeStatus, Clock, Note, Notice, RemedyEvent, End)
 
 
 class Event(NamedTuple):
@@ -22,7 +32,7 @@ class Event(NamedTuple):
 
 
 def event_of(record: Record) -> Event:
-    """Of a record of one of the LOGGED kinds."""
+    """Of a record of one of the kinds above."""
     match record:
         case ProbeStatus():
             why = " ".join(filter(None, (record.reason, record.hint)))
@@ -37,6 +47,12 @@ def event_of(record: Record) -> Event:
             state = "measured" if record.after else record.state
             said = record.effect or record.detail
             return Event(record.t, "remedy", f"{record.remedy} {state}: {said}")
+        case Alarm(state="ended"):
+            return Event(record.t, "cleared", f"{kind_of(record)}: {record.ended_because}")
+        case Alarm():
+            return Event(
+                record.t, "alarm", f"{record.severity} {kind_of(record)}: {record.summary}"
+            )
         case End():
             return Event(record.t, "end", describe_end(record))
     raise TypeError(f"{type(record).__name__} is no event")
@@ -46,6 +62,7 @@ def events_of(job: Recording, start: float = -math.inf) -> list[Event]:
     """The log of the whole job. What several ranks say at about the same time is one event."""
     watched = job.processes()
     events = [] if job in watched else _own_events(job, start)
+    events += map(event_of, job.records(Alarm, start))
     said = [(event, each) for each in watched for event in _own_events(each, start - TOGETHER_S)]
     latest: dict[tuple[str, str], float] = {}
     groups: dict[Event, list[Recording]] = {}
@@ -64,7 +81,7 @@ def events_of(job: Recording, start: float = -math.inf) -> list[Event]:
 
 
 def _own_events(process: Recording, start: float) -> list[Event]:
-    records = (record for kind in LOGGED for record in process.records(kind, start))
+    records = (record for kind in OF_A_PROCESS for record in process.records(kind, start))
     # A log has no post-mortem beside it, so it gives the cause of an end in full.
     return [
         Event(each.t, "end", each.detail)

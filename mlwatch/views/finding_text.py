@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.history import history_of
 from mlwatch.diagnosis.ranks import process_of
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Runtime, Source
@@ -20,6 +21,35 @@ class Excerpt:
     first_line: int
     lines: list[str]
     edited: bool = False
+
+
+def ended_alarms(recording: Recording, findings: list[Finding]) -> list[Finding]:
+    """As `info`, to list below the findings: the latest first, and each fault once."""
+    listed = {(finding.kind, finding.holder) for finding in findings}
+    ended = []
+    for each in reversed(history_of(recording, findings)):
+        if each.until_s is None or (each.kind, each.holder) in listed:
+            continue
+        listed.add((each.kind, each.holder))
+        stood = f"from {format_clock(each.since_s)} to {format_clock(each.until_s)}"
+        ended.append(
+            Finding(
+                kind=each.kind,
+                severity="info",
+                pid=each.pid,
+                ranks=each.ranks,
+                device=each.device,
+                since_s=each.since_s,
+                until_s=each.until_s,
+                file=each.file,
+                line=each.line,
+                holder=each.holder,
+                summary=f"Ended: {each.summary}",
+                evidence=[f"It stood {stood}, as {each.severity}.", each.ended_because or ""],
+                fix=each.fix,
+            )
+        )
+    return ended
 
 
 def excerpt_of(recording: Recording, finding: Finding) -> Excerpt | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import shlex
 
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.history import Episode
 from mlwatch.diagnosis.postmortem import LargeHolder, PostMortem
-from mlwatch.diagnosis.ranks import ranks_of
-from mlwatch.recording.records import Site
+from mlwatch.diagnosis.ranks import name_ranks, ranks_of
+from mlwatch.recording.records import Alarm, Site
 from mlwatch.report import Report
 from mlwatch.units import format_bytes
 from mlwatch.views.verdict import describe_end
@@ -32,15 +33,31 @@ def describe_finding(finding: Finding) -> str:
     return f"{finding.severity} {kind_of(finding)}: {finding.summary}{place}"
 
 
-def kind_of(finding: Finding) -> str:
+def kind_of(finding: Finding | Alarm | Episode) -> str:
     """Such as "slowdown in rank 1"."""
-    return " in ".join(filter(None, (finding.kind, ranks_of(finding))))
+    return f"{finding.kind} in {name_ranks(finding.ranks)}" if finding.ranks else finding.kind
 
 
 def location(finding: Finding) -> str:
     if finding.cell:
         return finding.place or finding.cell
     return f"{finding.file}:{finding.line}" if finding.line else finding.file or ""
+
+
+def earlier_alarms(report: Report) -> Facts:
+    """When each alarm that has ended stood, and what it was."""
+    return [
+        (f"{moment(each.since_s)} to {moment(each.until_s)}", _describe_episode(each))
+        for each in report.history
+        if each.until_s is not None
+    ]
+
+
+def _describe_episode(episode: Episode) -> str:
+    place = f" ({episode.file}:{episode.line})" if episode.file else ""
+    return (
+        f"{episode.severity} {kind_of(episode)}: {episode.summary}{place} {episode.ended_because}"
+    )
 
 
 def describe_site(site: Site) -> str:

@@ -62,7 +62,7 @@ class Censuses:
         from .between_steps import BetweenSteps
         from .walk import Walk
 
-        result: dict[str, Any] = {"t": monotonic(), "cpu_s": 0.0}
+        result: dict[str, Any] = {"t": monotonic(), "cpu_s": 0.0, "libraries": libraries}
         yield from _in_slices(self._modules.refresh(), result)
         walk = Walk(self._memos, MAX_OBJECTS * (2 if libraries else 1), self._modules.namespaces)
         for problem in filter(None, (sizer.problem for sizer in walk.sizers)):

@@ -6,9 +6,11 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
+from typing import NamedTuple
 
 from ..core.atomic import MOVED_ON, Query, constant
 from ..core.frames import (
+    Site,
     globals_of,
     is_probe_file,
     is_user_file,
@@ -16,6 +18,7 @@ from ..core.frames import (
     module_file,
     other_threads,
     outward,
+    user_site,
 )
 from ..core.framework import FRAMEWORKS
 from .referents import Referent, names_in, variables_of
@@ -29,16 +32,22 @@ _UNSEARCHED |= {__name__.partition(".")[0], "sys", "builtins", "linecache", "imp
 _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType, str, int, tuple, frozenset)
 
 
-def _frames(last_frames: list[FrameType]) -> list[tuple[Query, CodeType]]:
+class _Call(NamedTuple):
+    frame: Query
+    code: CodeType
+    users_line: Site | None  # the innermost on its stack, from this frame outward
+
+
+def _calls(last_frames: list[FrameType]) -> list[_Call]:
     """The job's frames: the user's before the libraries', and the outermost first."""
     stacks = [
-        [(live_frame(frame), frame.f_code) for frame in outward(top)][::-1]
+        [_Call(live_frame(frame), frame.f_code, user_site(frame)) for frame in outward(top)][::-1]
         for top in reversed(other_threads().values())
     ]
-    stacks.append([(constant(frame), frame.f_code) for frame in last_frames])
-    jobs = (stack for stack in stacks if stack and not is_probe_file(stack[0][1].co_filename))
-    frames = [frame for stack in jobs for frame in stack if not is_probe_file(frame[1].co_filename)]
-    return sorted(frames, key=lambda frame: not is_user_file(frame[1].co_filename))
+    stacks.append([_Call(constant(frame), frame.f_code, None) for frame in last_frames])
+    jobs = (stack for stack in stacks if stack and not is_probe_file(stack[0].code.co_filename))
+    calls = [call for stack in jobs for call in stack if not is_probe_file(call.code.co_filename)]
+    return sorted(calls, key=lambda call: not is_user_file(call.code.co_filename))
 
 
 def _globals(module: str, left_out: tuple[type, ...] = ()) -> list[Referent]:
@@ -55,9 +64,10 @@ def roots(
     """The longest-lived names first, so that a holder keeps its name from census to census."""
     for name in modules:
         yield Root(name, module_file(sys.modules.get(name))), _globals(name)
-    for frame, code in _frames(last_frames):
+    for frame, code, line in _calls(last_frames):
         with contextlib.suppress(*MOVED_ON):  # the function has returned
-            yield Root(f"{code.co_name}()", code.co_filename), variables_of(frame, code)
+            root = Root(f"{code.co_name}()", code.co_filename, called_from=line)
+            yield root, variables_of(frame, code)
     for sizer in sizers:
         yield from sizer.roots()
     for name in list(sys.modules) if libraries else ():

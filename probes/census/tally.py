@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..core.atomic import Query
-from ..core.frames import is_user_file
+from ..core.frames import Site, is_user_file, site_json
 
 FIGURES = (
     *("bytes", "tensor_bytes", "viewed_bytes", "gpu_bytes", "tensors"),
@@ -13,6 +13,7 @@ FIGURES = (
 )
 
 UNNAMED = "instance"
+MAX_OWNERS = 6
 
 
 class Array(NamedTuple):
@@ -40,9 +41,9 @@ class Tally:
         self.path: str = parent.path + label if parent else label
         self.scope: str = parent.scope if parent else root.scope
 
-    def name_by_class(self) -> None:
+    def rename(self, name: str) -> None:
         """For an object that no variable of the user's names, such as a callback made inline."""
-        self.path, self.scope = self.kind, UNNAMED
+        self.path, self.scope = name, UNNAMED
 
     def ways(self) -> list[Query]:
         """The query for each object on the path, the holder last."""
@@ -73,9 +74,10 @@ class Tally:
             "path": self.path,
             "scope": self.scope,
             "file": self.root.file,
+            "called_from": None if self.scope == UNNAMED else site_json(self.root.called_from),
             "type": self.kind,
             "parent": parent,
-            "owner": self.owner[:4],
+            "owner": self.owner[:MAX_OWNERS],
             "items": self.items,
             "capacity": self.capacity,
             "shape": shape,
@@ -89,6 +91,7 @@ class Tally:
 class Root:
     """A module's globals or a function's variables."""
 
-    def __init__(self, scope: str, file: str | None) -> None:
+    def __init__(self, scope: str, file: str | None, called_from: Site | None = None) -> None:
         self.scope, self.file = scope, file
         self.is_users = file is not None and is_user_file(file)
+        self.called_from = None if self.is_users else called_from

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ..core.atomic import IT, MOVED_ON, Query, ask, item, read, read_at, together
 from ..core.framework import FRAMEWORKS, frameworks_in_use
 from .classes import ClassInfo, is_users_class
+from .figures import FigureSizer
 from .referents import SAMPLE, TEXTS, Referent, attributes_of, field, items_of
 from .sizes import ArraySizer, Leaf, Measure, Sizer
 from .tally import Root, Tally
@@ -28,6 +29,7 @@ MAX_HOPS = 400
 LONG_QUEUE = 1000
 MAX_NAMED_ITEMS = 24
 MAX_TALLIES = 9000
+MODEL = "model"
 _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(types.CodeType): 0}
 _TEXTS = set(map(id, TEXTS))
 _OPTIMIZERS = {name for framework in FRAMEWORKS for name in framework.optimizer_classes}
@@ -49,6 +51,7 @@ class _Inherited(NamedTuple):
     role: str = "others"
     in_model: bool = False
     hops: int = 0
+    is_hidden: bool = False  # the way leads through a private attribute of a library's object
 
 
 def _ignore(leaf: Leaf) -> None:
@@ -59,14 +62,14 @@ class Walk:
     def __init__(self, memos: dict[str, dict[Any, Any]], budget: int, namespaces: set[int]) -> None:
         self.tallies: list[Tally] = []
         self.by_device: dict[str, dict[str, float]] = {}  # bytes of tensors, then by role
-        self.sizers: list[Sizer] = [ArraySizer()]
+        self.sizers: list[Sizer] = [ArraySizer(), FigureSizer(self.by_device, {})]
         for framework in frameworks_in_use():
             if framework.sizer:
                 memo = memos.setdefault(framework.package, {})
                 self.sizers.append(framework.load(framework.sizer)(self.by_device, memo))
         self.complete = not any(sizer.problem for sizer in self.sizers)
         self._budget, self._reserve, self._most_tallies = budget, 0, MAX_TALLIES
-        self._classes_named: set[str] = set()
+        self._names_given: set[str] = set()
         self._classes: dict[int, tuple[ClassInfo, Measure | None]] = {}
         self._seen = namespaces.copy()
         self._queue: deque[tuple[Referent, Tally, bool, _Inherited]] = deque()
@@ -145,7 +148,7 @@ class Walk:
             label = part.label or ""
             tally = Tally(parent, label, info.name, context.owner, context.root, part.way)
             self.tallies.append(tally)
-            self._name_by_class(tally, info)
+            self._rename(tally, info, context)
         if text_size is not None:
             tally.bytes += text_size * weight
         elif measure:
@@ -163,16 +166,24 @@ class Walk:
         except MOVED_ON:
             return False
 
-    def _name_by_class(self, tally: Tally, info: ClassInfo) -> None:
+    def _rename(self, tally: Tally, info: ClassInfo, context: _Inherited) -> None:
+        """Where the way that was found is not one that the user would know."""
+        is_hidden_model = context.is_hidden and info.is_users and info.lineage & _MODELS
+        if is_hidden_model and tally.root.is_users and not context.in_model:
+            self._rename_once(tally, MODEL if MODEL not in self._names_given else info.name)
         is_self = tally.parent is None and tally.label == "self"
         is_stray = not tally.root.is_users and not info.is_plain and info.is_users
-        if (is_self or is_stray) and info.name not in self._classes_named:
-            self._classes_named.add(info.name)
-            tally.name_by_class()
+        if is_self or is_stray:
+            self._rename_once(tally, info.name)
+
+    def _rename_once(self, tally: Tally, name: str) -> None:
+        if name not in self._names_given:
+            self._names_given.add(name)
+            tally.rename(name)
 
     def _expand(self, part: Referent, tally: Tally, named: bool, context: _Inherited) -> None:
         info = self._class_of(part.kind)[0]
-        root, _, weight, role, in_model, hops = context
+        root, _, weight, role, in_model, hops, is_hidden = context
         if info.lineage & _OPTIMIZERS:
             role = "optimizer"
         elif info.lineage & _MODELS and not in_model:
@@ -184,9 +195,13 @@ class Walk:
             length, own_size = read_at(part.way, _LENGTH_AND_SIZE[info.container])
         tally.bytes += (own_size + 16) * weight
         names_parts = named and tally.depth < MAX_DEPTH
-        inner = _Inherited(root, info.classes, weight, role, in_model, hops + 1)
+        inner = _Inherited(
+            root, info.classes, weight, role, in_model, hops + 1, is_hidden and not info.is_users
+        )
         for attribute in attributes_of(part.way, info):
-            self._reach(attribute, tally, names_parts, inner)
+            is_private = names_parts and not info.is_users and str(attribute.label).startswith("._")
+            inherited = inner._replace(is_hidden=True) if is_private else inner
+            self._reach(attribute, tally, names_parts, inherited)
         if info.container is None:
             return
         if named:

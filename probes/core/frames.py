@@ -19,8 +19,10 @@ from .unpatched import get_ident
 Site = tuple[str, int, str]  # file, line, function
 _MODULE_GLOBALS = vars(ModuleType)["__dict__"]
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+INSTALLED = ("site-packages", "dist-packages")
+OWN_CODE: list[str] = []  # packages and absolute paths that are the user's, installed or not
 # Each framework adds its own to both.
-LIBRARY_PATH_PARTS = ["site-packages", "dist-packages"]
+GENERATED_CODE: list[str] = []  # parts of its file names
 LIBRARIES = ["numpy", "mlwatch"]  # packages that count even when run from a checkout
 _is_user_file: dict[str, bool] = {}
 
@@ -46,10 +48,28 @@ def _classify(file: str) -> bool:
         return typed_in or file.startswith(("<stdin", "<ipython-input", "<python-input"))
     if file == module_file(sys.modules.get("__main__")):
         return True
-    if file.startswith(STANDARD_LIBRARY) or any(mark in file for mark in LIBRARY_PATH_PARTS):
-        return False
     homes = (module_file(sys.modules.get(name)) for name in LIBRARIES)
-    return not any(home and file.startswith(os.path.dirname(home) + os.sep) for home in homes)
+    if any(home and file.startswith(os.path.dirname(home) + os.sep) for home in homes):
+        return False
+    if any(mark in file for mark in INSTALLED):
+        return any(lies_in(file, each) for each in OWN_CODE)
+    is_generated = any(mark in file for mark in GENERATED_CODE)
+    return not is_generated and not file.startswith(STANDARD_LIBRARY)
+
+
+def lies_in(file: str, package_or_path: str) -> bool:
+    if os.path.isabs(package_or_path):
+        return (os.path.realpath(file) + os.sep).startswith(os.path.join(package_or_path, ""))
+    module = sys.modules.get(package_or_path)
+    home = module_file(module)
+    if home is None:  # a namespace package has only its name to go by
+        return module is not None and f".{package_or_path}.".replace(".", os.sep) in file
+    is_package = os.path.basename(home).startswith("__init__.")
+    return file.startswith(os.path.dirname(home) + os.sep) if is_package else file == home
+
+
+def forget_user_files() -> None:
+    _is_user_file.clear()
 
 
 def is_user_file(file: str) -> bool:

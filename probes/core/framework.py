@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from .atomic import Query
-from .frames import LIBRARIES, LIBRARY_PATH_PARTS, imported
+from .frames import GENERATED_CODE, LIBRARIES, imported
 
 # The functions in each file, by a part of its path. No functions means all of them.
 Places = Mapping[str, tuple[str, ...]]
@@ -77,7 +77,7 @@ FRAMEWORKS: list[Framework] = []
 def register(*frameworks: Framework) -> None:
     FRAMEWORKS.extend(frameworks)
     LIBRARIES.extend(name for each in frameworks for name in (each.package, *each.libraries))
-    LIBRARY_PATH_PARTS.extend(part for each in frameworks for part in each.generated_code)
+    GENERATED_CODE.extend(part for each in frameworks for part in each.generated_code)
 
 
 def frameworks_in_use() -> list[Framework]:

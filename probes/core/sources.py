@@ -8,7 +8,7 @@ import tokenize
 from collections.abc import Iterator
 from typing import Any
 
-from .frames import imported, is_user_file, module_file, namespace, other_threads, outward
+from .frames import OWN_CODE, imported, is_user_file, module_file, namespace, other_threads, outward
 
 MAX_FILES = 400
 MAX_SOURCE = 2**19
@@ -72,7 +72,7 @@ class ModuleIndex:
 
     def refresh(self) -> Iterator[None]:
         modules = sys.modules.copy()
-        signature = hash((*modules, *map(id, modules.values())))
+        signature = hash((*modules, *map(id, modules.values()), *OWN_CODE))
         if signature == self._signature:
             return
         self._signature, self.namespaces = signature, set()

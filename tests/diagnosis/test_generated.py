@@ -9,11 +9,13 @@ from mlwatch.recording.records import (
     Activity,
     Blame,
     Census,
+    End,
     Gpu,
     Header,
     Holder,
     ProbeStatus,
     Site,
+    Trace,
 )
 from mlwatch.units import GIB, MIB
 
@@ -96,6 +98,7 @@ def test_healthy_shapes_raise_no_alarm_at_any_moment(shape):
 )
 def test_a_small_rise_with_no_holder_needs_live_memory_to_agree(rise_mib, live_rises, kinds):
     run = Run(20)
+    run.recording.add(End(t=19.5, how="detached"))
     rise = run.t / 20 * rise_mib * MIB
     run.add(names.HEAP_LIVE, GIB + rise * live_rises + run.noise(MIB / 4))
     assert [alarm.kind for alarm in run.host(rise + run.noise(MIB / 4)).alarms()] == kinds
@@ -230,3 +233,20 @@ def test_a_heap_that_fragments_in_bursts_is_found_while_its_cause_goes_on():
     assert [(alarm.kind, alarm.holder) for alarm in run.alarms()] == [
         ("unreturned-memory", "means")
     ]
+
+
+def test_growth_with_no_holder_is_an_alarm_only_once_the_probe_has_looked():
+    def leaking(seconds, rate=MIB, **options):
+        run = Run(seconds, **options)
+        return run.host(run.t * rate)
+
+    run = leaking(30)
+    early = diagnose(run.recording)
+    assert (early.state, early.verdict) == ("looking", "RSS is rising; looking for the cause")
+    run.recording.add(Census(t=20, holders=[], libraries=True))
+    assert run.alarms() == []
+    run.recording.add(Trace(t=21, what="lines"))
+    assert [alarm.kind for alarm in run.alarms()] == ["host-growth"]
+    # It has taken too long, cannot look, or has no time to.
+    for run in (leaking(60), leaking(30, probed=False), leaking(30, rate=100 * MIB)):
+        assert [alarm.kind for alarm in run.alarms()] == ["host-growth"]

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QLabel
 
 from mlwatch.diagnosis import Diagnosis
 from mlwatch.recording.records import (
+    Alarm,
     Census,
     End,
     Holder,
@@ -194,3 +195,16 @@ def test_text_from_the_job_is_never_markup(user, show):
     for tip in (page.header.verdict.toolTip(), cell.data(Qt.ItemDataRole.ToolTipRole)):
         assert text in QTextDocumentFragment.fromHtml(tip).toPlainText()
     assert "a&&b" in user.window.tabs.tabText(1)
+
+
+def test_an_alarm_that_has_ended_stays_on_the_findings_page(user, monkeypatch):
+    healthy = Diagnosis(state="healthy", verdict="Healthy")
+    monkeypatch.setattr("mlwatch.ui.job.diagnose", lambda _: healthy)
+    recording = leaking_run()
+    said = {"kind": "slowdown", "severity": "warning", "summary": "Steps slow down.", "pid": 1}
+    recording.add(Alarm(t=40, id="a", state="ended", age_s=30, ended_because="It passed.", **said))
+    panel = user.show(recording).findings
+    user.wait(lambda: panel.table.rows)
+    assert shown_rows(panel.table) == [["ended", "slowdown"]]
+    assert panel.evidence.text() == "• It stood from 0:10 to 0:40, as warning.\n• It passed."
+    assert not panel.remedy_button.isVisible()

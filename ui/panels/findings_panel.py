@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedLayout
@@ -33,9 +34,14 @@ from mlwatch.ui.widgets import (
 from mlwatch.ui.widgets.source_view import SourceView
 from mlwatch.ui.widgets.table import Cell, Row, Table
 from mlwatch.views.axis import Span
-from mlwatch.views.finding_text import Excerpt, excerpt_of, finding_markdown
+from mlwatch.views.finding_text import Excerpt, ended_alarms, excerpt_of, finding_markdown
 
-Detail = tuple[Finding, Excerpt | None, str]
+
+class Detail(NamedTuple):
+    finding: Finding
+    excerpt: Excerpt | None
+    markdown: str
+    has_ended: bool
 
 
 class FindingsPanel(Panel):
@@ -79,9 +85,9 @@ class FindingsPanel(Panel):
         return partial(_details, self.job.recording, self.job.diagnosis.findings)
 
     def present(self, result: list[Detail]) -> None:
-        self._details = {finding_key(detail[0]): detail for detail in result}
+        self._details = {finding_key(detail.finding): detail for detail in result}
         self._pages.setCurrentIndex(1 if result else 0)
-        self.table.fill([_row(key, detail[0]) for key, detail in self._details.items()])
+        self.table.fill([_row(key, detail) for key, detail in self._details.items()])
         if not result:
             self._explain_absence()
             return
@@ -115,13 +121,13 @@ class FindingsPanel(Panel):
 
     def _choose(self) -> None:
         self._show()
-        finding = self._current()[0]
+        finding = self._current().finding
         if len(self.job.ranks) > 1:
             self.job.show_rank(process_of(self.job.recording, finding).header.pid)
         self.span_wanted.emit(Span(finding.since_s, finding.until_s))
 
     def _show(self) -> None:
-        finding, excerpt, _ = self._current()
+        finding, excerpt, *_ = self._current()
         self.summary.setText(finding.summary)
         self.holder.say(finding.holder and f"Held by {finding.holder}")
         self.fix.setText(f"Fix: {finding.fix}")
@@ -140,24 +146,31 @@ class FindingsPanel(Panel):
         self.remedy_button.setText(without_mnemonics(remedy_title(finding.remedy or "")) + "…")
 
     def _want_remedy(self) -> None:
-        self.remedy_wanted.emit(self._current()[0].remedy)
+        self.remedy_wanted.emit(self._current().finding.remedy)
 
     def _edit(self) -> None:
-        finding = self._current()[0]
+        finding = self._current().finding
         work = partial(open_in_editor, finding.file or "", finding.line or 1, preferences.editor())
         background.start(self, work, background.ignore, self.job.failed.emit)
 
     def _copy(self) -> None:
-        copy(self._current()[2])
+        copy(self._current().markdown)
         self.said.emit("Copied the finding as Markdown.")
 
 
 def _details(recording: Recording, findings: list[Finding]) -> list[Detail]:
-    return [(f, excerpt_of(recording, f), finding_markdown(recording, f)) for f in findings]
+    ended = ended_alarms(recording, findings)
+    return [
+        Detail(f, excerpt_of(recording, f), finding_markdown(recording, f), f in ended)
+        for f in (*findings, *ended)
+    ]
 
 
-def _row(key: FindingKey, finding: Finding) -> Row:
+def _row(key: FindingKey, detail: Detail) -> Row:
+    finding = detail.finding
     severity = Cell(f"{SYMBOLS[finding.severity]} {finding.severity}", tone=finding.severity)
+    if detail.has_ended:
+        severity = Cell("ended", tone="muted")
     device = "" if finding.device == "cpu" else f" on {finding.device}"
     ranks = f" in {ranks_of(finding)}" if finding.ranks else ""
     return Row(key, (severity, Cell(finding.kind + ranks + device, tip=finding.summary)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mlwatch.diagnosis.advice import library_fix
 from mlwatch.diagnosis.case import Case, describe_rise
 from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.pools import Pool
@@ -20,7 +21,11 @@ def _matters(group: list[Grower], pool: Pool) -> bool:
     rise = sum(pool.share_of(grower) * (grower.end - grower.start) for grower in group)
     if rate < LEAST_RATE or rise < LEAST_RISE / 4:
         return False
-    return rate >= LEAST_SHARE * pool.growth.rate if pool.growth else rise >= SURE_RISE
+    if pool.growth is None:
+        return rise >= SURE_RISE
+    # What is kept may scatter the heap by many times its size. It is the cause all the same.
+    is_the_live_leak = rise >= LEAST_RISE and 0 < (pool.live_rate or 0) < 2 * rate
+    return rate >= LEAST_SHARE * pool.growth.rate or is_the_live_leak
 
 
 def check(case: Case) -> None:
@@ -54,6 +59,7 @@ def report(case: Case, pool: Pool, group: list[Grower], rate: float | None) -> N
     case.claim(group)
     lead = group[0]
     holder, (kind, what, fix) = lead.last, _advice(lead)
+    fix = library_fix(holder) or fix
     lines = describe_rise(group, "bytes", "Memory") if "bytes" in lead.growing else []
     lines += describe_rise(group[:1], "items", "Items") if "items" in lead.growing else []
     if holder.shape is not None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from mlwatch.diagnosis.case import Case
+from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.pools import Pool
 from mlwatch.diagnosis.rules import accumulation
 from mlwatch.diagnosis.trend import LEAST_RISE, rate_of
 from mlwatch.recording import names
-from mlwatch.recording.records import LineCost, Trace
+from mlwatch.recording.records import End, LineCost, ProbeStatus, Trace
 from mlwatch.units import format_bytes
 
 MOST_ERROR = 0.3
 LEAST_UNCONFIRMED_RISE = 3 * LEAST_RISE
+LONGEST_LOOK_S = 45.0  # the probe may be unable to trace, or its censuses may be slow
+URGENT_S = 600.0  # with a limit this near, an alarm without a cause is better than none
 
 
 def is_unexplained(case: Case, pool: Pool) -> bool:
@@ -50,7 +53,26 @@ def check(case: Case) -> None:
         if is_unexplained(case, pool) and not (
             _only_touches_pages(case, pool) or _may_be_settling(pool)
         ):
-            _report(case, pool)
+            if _is_still_looking(case.evidence, pool):
+                case.unexplained_so_far.append(pool)
+            else:
+                _report(case, pool)
+
+
+def _is_still_looking(evidence: Evidence, pool: Pool) -> bool:
+    """That nothing holds the memory can be said only once the probe has searched for it."""
+    recording, growth = evidence.recording, pool.growth
+    probe = recording.latest(ProbeStatus)
+    if not growth or not probe or probe.state != "attached" or recording.latest(End):
+        return False
+    forecast = pool.forecast(growth.rate, growth.error)
+    if forecast and forecast.seconds < URGENT_S:
+        return False
+    has_searched = any(census.libraries for census in evidence.censuses)
+    has_traced = evidence.trace("lines", pool.device) or not len(evidence.steps)
+    return (
+        not (has_searched and has_traced) and recording.duration_s - growth.since < LONGEST_LOOK_S
+    )
 
 
 def _may_be_settling(pool: Pool) -> bool:

@@ -25,12 +25,18 @@ _PASSING = (errors.Suspended, errors.AlreadyTraced)
 
 class Connection:
     def __init__(
-        self, process: psutil.Process, journal: Journal, intake: Intake, stop: threading.Event
+        self,
+        process: psutil.Process,
+        journal: Journal,
+        intake: Intake,
+        stop: threading.Event,
+        user_code: tuple[str, ...],
     ) -> None:
         self.link: Link | None = None
         self.error: AttachError | None = None
         self.settled = threading.Event()  # the first attempt is over
         self._process, self._journal, self._intake, self._stop = process, journal, intake, stop
+        self._user_code = user_code
         self._status = ProbeStatus(t=0.0, state="connecting")
         journal.add(msgspec.structs.replace(self._status, t=journal.now()))
 
@@ -69,7 +75,7 @@ class Connection:
     def _serve(self, link: Link, turn: Callable[[Link], None]) -> None:
         self._intake.in_force = link.in_force
         self._intake.listen_to(link)
-        link.send("watch")
+        link.send("watch", user_code=self._user_code)
         self.link, self.error = link, None
         self._say(ProbeStatus(t=0.0, state="attached"))
         self.settled.set()

@@ -36,10 +36,13 @@ FIRST_REPEAT_S = 20.0
 class Investigator:
     """Runs on one thread. Others only set `leads`, and call `request_census` and `cite`."""
 
-    def __init__(self, journal: Journal, intake: Intake, sources: Sources) -> None:
+    def __init__(
+        self, journal: Journal, intake: Intake, sources: Sources, user_code: tuple[str, ...]
+    ) -> None:
         self.leads = Leads()
         self.running_count = 1  # ranks in lockstep, which all wait for each one's census
         self._journal, self._intake, self._sources = journal, intake, sources
+        self._user_code = user_code
         self._wanted = threading.Event()
         self._census_at: float | None = None
         self._burst_until = self._early_until = 0.0
@@ -126,7 +129,7 @@ class Investigator:
             self._journal.notice_once(f"Cannot look inside a worker. {error.message}")
         else:
             self._intake.listen_to(link, worker=pid)
-            link.send("watch", passive=True)
+            link.send("watch", passive=True, user_code=self._user_code)
             self._worker = pid, link
 
     def cite(self, link: Link, leads: Leads) -> None:
@@ -135,6 +138,7 @@ class Investigator:
         for holder in leads.holders:
             if holder.key not in self._blamed:
                 sites = stores_into(self._sources.program(link), holder, self._running())
+                sites = sites or list(filter(None, [holder.called_from]))
                 self._blamed.add(holder.key)
                 self._sources.keep(link, sites)
                 blame = Blame(

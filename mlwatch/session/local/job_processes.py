@@ -20,6 +20,7 @@ from mlwatch.recording.records import End, Launcher, Program, Rank
 from mlwatch.session.local.launching import Launch
 from mlwatch.session.local.process import SLOWEST, ProbedProcess, WatchedProcess
 from mlwatch.session.local.programs import Programs
+from mlwatch.session.local.scrutiny import Scrutiny
 from mlwatch.system.gpu import GpuSampler
 from mlwatch.system.host import children_interval
 from mlwatch.system.launchers import Role, command_of, is_launcher
@@ -55,11 +56,11 @@ def processes_to_probe(pid: int) -> list[psutil.Process]:
 
 class JobProcesses:
     def __init__(
-        self, root: psutil.Process, journal: Journal, launch: Launch | None, investigate: bool
+        self, root: psutil.Process, journal: Journal, launch: Launch | None, scrutiny: Scrutiny
     ) -> None:
         self.gpus = GpuSampler()
         self.surveyed = threading.Event()  # the job's processes have been looked for once
-        self._journal, self._investigate = journal, investigate
+        self._journal, self._scrutiny = journal, scrutiny
         self._child = child = launch.child if launch else None
         self._is_script = bool(launch and launch.is_script)
         self._tree = JobTree(root, launched=launch is not None, is_script=self._is_script)
@@ -80,7 +81,7 @@ class JobProcesses:
             self._root = WatchedProcess(root, journal, child)
             self._root.running_count = SLOWEST
         else:
-            self._root = ProbedProcess(root, journal, child, self.gpus, investigate)
+            self._root = ProbedProcess(root, journal, child, self.gpus, scrutiny)
             self.running = (self._root,)
 
     def groups(self) -> list[list[ProbedProcess]]:
@@ -135,7 +136,7 @@ class JobProcesses:
             if any(probed.process == process for probed in (*self.running, *self.finished)):
                 return
             probed = ProbedProcess(
-                process, journal, self._child, self.gpus, self._investigate, may_plant
+                process, journal, self._child, self.gpus, self._scrutiny, may_plant
             )
             self.running += (probed,)
             if is_root:  # the script has ended in `exec python`

@@ -14,7 +14,8 @@ import psutil
 from mlwatch import probes
 from mlwatch.attach.link import has_probe
 from mlwatch.errors import InputError
-from mlwatch.system.launchers import command_of, is_python_launcher
+from mlwatch.recording.commands import is_python_launcher
+from mlwatch.system.launchers import command_of
 from mlwatch.system.procfs import is_python
 
 FIND_PROBE_S = 5.0

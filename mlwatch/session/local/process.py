@@ -19,6 +19,7 @@ from mlwatch.session.local.connection import Connection
 from mlwatch.session.local.ending import Ending
 from mlwatch.session.local.intake import Intake
 from mlwatch.session.local.investigator import Investigator
+from mlwatch.session.local.scrutiny import Scrutiny
 from mlwatch.session.threads import Threads
 from mlwatch.system.cgroup import MemoryCgroup
 from mlwatch.system.gpu import GpuSampler
@@ -78,19 +79,21 @@ class ProbedProcess(WatchedProcess):
         journal: Journal,
         child: subprocess.Popen[bytes] | None,
         gpus: GpuSampler,
-        investigate: bool,
+        scrutiny: Scrutiny,
         may_plant: bool = True,
     ) -> None:
         super().__init__(process, journal, child)
         stop, sources = self._threads.stop, Sources(journal)
         self._gpus, self._own_gpus = gpus, gpus.follow(process, journal)
         self.intake = Intake(journal, self._ending, self._own_gpus.introduce)
-        self.connection = connection = Connection(process, journal, self.intake, stop)
-        self.investigator = Investigator(journal, self.intake, sources)
+        self.connection = connection = Connection(
+            process, journal, self.intake, stop, scrutiny.user_code
+        )
+        self.investigator = Investigator(journal, self.intake, sources, scrutiny.user_code)
         self.repairs = ProcessRepairs(journal, sources, lambda: connection.link, stop)
         self.tried_remedies: set[str] = set()  # by --apply and --auto
         self.children = ChildSampler(journal)
-        turn = self.investigator.turn if investigate else lambda *_: None
+        turn = self.investigator.turn if scrutiny.investigate else lambda *_: None
         self._threads.start(
             "the probe", lambda: connection.run(lambda link: turn(link, stop), may_plant)
         )

@@ -22,8 +22,10 @@ from mlwatch.repair.transaction import Transaction
 from mlwatch.session.automation import NO_AUTOMATION, Automation
 from mlwatch.session.base import Session
 from mlwatch.session.local import launching
+from mlwatch.session.local.alarm_log import AlarmLog
 from mlwatch.session.local.job_processes import NO_RANKS, NO_RANKS_HINT, JobProcesses, find_root
 from mlwatch.session.local.process import ProbedProcess
+from mlwatch.session.local.scrutiny import Scrutiny
 from mlwatch.session.opening import check_output, header_for, open_journal
 from mlwatch.views.remedy_text import remedy_for
 
@@ -43,11 +45,13 @@ class LocalSession(Session):
         launch: launching.Launch | None = None,
         automation: Automation = NO_AUTOMATION,
         investigate: bool = True,
+        user_code: tuple[str, ...] = (),
     ) -> None:
         super().__init__(journal.writer, journal.notice_once)
         self.pid, self.child = process.pid, launch.child if launch else None
         self._journal, self._automation, self._launch = journal, automation, launch
-        self._job = job = JobProcesses(process, journal, launch, investigate)
+        self._alarms = AlarmLog(journal)
+        self._job = job = JobProcesses(process, journal, launch, Scrutiny(investigate, user_code))
         self._threads.repeat("the job's processes", job.look_around)
         self._threads.repeat("child processes", job.sample_workers)
         self._threads.repeat("GPUs", job.gpus.sample)
@@ -65,11 +69,12 @@ class LocalSession(Session):
         automation: Automation = NO_AUTOMATION,
         *,
         investigate: bool = True,
+        user_code: tuple[str, ...] = (),
     ) -> LocalSession:
         """Returns at once, already sampling from outside. The probe connects in the background."""
         process = find_root(pid)
         journal = open_journal(header_for(process), output, overwrite)
-        return cls(process, journal, None, automation, investigate)
+        return cls(process, journal, None, automation, investigate, user_code)
 
     @classmethod
     def launch(
@@ -78,12 +83,14 @@ class LocalSession(Session):
         output: Path | None = None,
         overwrite: bool = False,
         automation: Automation = NO_AUTOMATION,
+        *,
+        user_code: tuple[str, ...] = (),
     ) -> LocalSession:
         if output is not None:
             check_output(output, overwrite)
         launch = launching.start(command)
         journal = open_journal(header_for(launch.process, command), output, overwrite)
-        return cls(launch.process, journal, launch, automation)
+        return cls(launch.process, journal, launch, automation, user_code=user_code)
 
     @property
     def in_force(self) -> dict[str, str]:
@@ -165,9 +172,15 @@ class LocalSession(Session):
 
     def _update_diagnosis(self) -> None:
         super()._update_diagnosis()
+        if not self._stop.is_set():  # the last diagnosis may be under way
+            self._alarms.update(self.diagnosis.findings)
         leads = self._live_diagnosis.leads()
         for process in self._job.running:
             process.investigator.leads = leads.get(process.pid, Leads())
+
+    def _diagnose_last(self) -> None:
+        super()._diagnose_last()
+        self._alarms.update(self.diagnosis.findings, is_last=True)
 
     def _automate(self) -> float:
         for group in self._job.groups():

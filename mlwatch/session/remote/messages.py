@@ -69,6 +69,7 @@ class Attach(Message, frozen=True, kw_only=True):
     auto: bool = False
     investigate: bool = True
     require_probe: bool = False
+    user_code: tuple[str, ...] = ()
     earlier: Attached | None = None
     received: int = 0
 

@@ -67,7 +67,10 @@ def _resume_or_attach(request: Attach, peer: Peer) -> Refusal | None:
     automation = Automation(apply=request.apply, auto=request.auto)
     try:
         session = LocalSession.attach(
-            request.pid, automation=automation, investigate=request.investigate
+            request.pid,
+            automation=automation,
+            investigate=request.investigate,
+            user_code=request.user_code,
         )
         with closing(session):
             if request.require_probe and (error := session.wait_for_probe()):

@@ -65,6 +65,7 @@ class RemoteSession(Session):
         *,
         investigate: bool = True,
         require_probe: bool = False,
+        user_code: tuple[str, ...] = (),
         grace_s: float = GRACE_S,
         terminal: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
@@ -79,6 +80,7 @@ class RemoteSession(Session):
             auto=automation.auto,
             investigate=investigate,
             require_probe=require_probe,
+            user_code=user_code,
         )
         tunnel = Tunnel(route, terminal)
         try:

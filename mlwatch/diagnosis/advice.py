@@ -1,0 +1,37 @@
+"""The fix that a library itself offers, for holders that are known to be its own."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from mlwatch.recording.records import Holder
+
+
+class _Known(NamedTuple):
+    path: str  # a pattern for the holder's path
+    owner: str | None  # a class of the object that has it
+    fix: str  # `{owner}` is the path to that object
+
+
+_KNOWN = (
+    _Known(
+        r"\.\w+$",
+        "Metric",
+        "Call {owner}.reset() after each compute(), at the end of every epoch.",
+    ),
+    _Known(
+        r"^all_preds\b",
+        "EvalLoopContainer",
+        "Give the Trainer a preprocess_logits_for_metrics that keeps only what the metric needs, "
+        "such as the argmax, or set batch_eval_metrics=True.",
+    ),
+    _Known(r"\bGcf\.figs$", None, "Call plt.close(figure) once each figure is saved or logged."),
+)
+
+
+def library_fix(holder: Holder) -> str | None:
+    for known in _KNOWN:
+        if re.search(known.path, holder.path) and known.owner in (None, *holder.owner):
+            return known.fix.format(owner=holder.path.rpartition(".")[0])
+    return None
