@@ -34,7 +34,8 @@ _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(typ
 _TEXTS = set(map(id, TEXTS))
 _OPTIMIZERS = {name for framework in FRAMEWORKS for name in framework.optimizer_classes}
 _MODELS = {name for framework in FRAMEWORKS for name in framework.model_classes}
-_OPAQUE = {"logging.Manager", *(name for one in FRAMEWORKS for name in one.opaque_classes)}
+_OPAQUE = {"logging.Manager", "inspect.Signature", "inspect.FullArgSpec"}
+_OPAQUE |= {name for framework in FRAMEWORKS for name in framework.opaque_classes}
 _AS_CLASS = item(field(type, "__mro__", IT), 0)
 _LENGTH_AND_SIZE = {
     kind: together(ask(kind.__len__, IT), ask(kind.__sizeof__, IT))
@@ -198,10 +199,11 @@ class Walk:
         inner = _Inherited(
             root, info.classes, weight, role, in_model, hops + 1, is_hidden and not info.is_users
         )
+        may_hide = names_parts and not (in_model or info.is_users or info.is_plain)
+        hidden = inner._replace(is_hidden=True) if may_hide else inner
         for attribute in attributes_of(part.way, info):
-            is_private = names_parts and not info.is_users and str(attribute.label).startswith("._")
-            inherited = inner._replace(is_hidden=True) if is_private else inner
-            self._reach(attribute, tally, names_parts, inherited)
+            is_private = may_hide and str(attribute.label).startswith("._")
+            self._reach(attribute, tally, names_parts, hidden if is_private else inner)
         if info.container is None:
             return
         if named:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mlwatch.diagnosis.case import Case, describe_rise
 from mlwatch.diagnosis.evidence import Evidence, Repeated
+from mlwatch.diagnosis.growers import LEAST_CENSUSES
 from mlwatch.diagnosis.pools import Pool
 from mlwatch.diagnosis.trend import LEAST_RISE
 from mlwatch.recording import names
@@ -51,6 +52,8 @@ def _check_unheld(case: Case, pool: Pool, builder: Repeated) -> None:
     evidence = case.evidence
     roots = ([h for h in census.holders if h.parent is None] for census in evidence.censuses)
     held = max((sum(holder.models for holder in each) for each in roots), default=0)
+    if held >= LEAST_MODELS and len(evidence.censuses) < LEAST_CENSUSES:
+        return  # a variable may be gathering them, and it is too soon to tell
     alive, swing = int(builder.highest("alive")), _swing(evidence, pool)
     # A model that a variable holds may have a model or two inside.
     lingering = alive >= 2 * held + LEAST_MODELS and swing >= LEAST_SWING

@@ -27,7 +27,7 @@ BURST_SHARE, EARLY_SHARE, SUSPICIOUS_SHARE, QUIET_SHARE = 0.025, 0.002, 0.005, 0
 # Growth can be told only from several, so these come early whatever they cost, up to a burst's.
 LEAST_EARLY = 4
 # On suspicion, until there are enough to name a holder at all.
-URGENT_SHARE = 0.04
+URGENT_SHARE = 0.1
 CENSUS_TIMEOUT_S = 60.0
 FOCUS_S = 6.0
 FIRST_REPEAT_S = 20.0

@@ -22,6 +22,7 @@ KERAS = Framework(
     op_dispatchers=("keras/",),
     model_classes=("keras.Model", "tf_keras.Model"),
     optimizer_classes=("keras.BaseOptimizer", "keras._BaseOptimizer"),
+    opaque_classes=("keras.Tracker",),
     optimizer_update=lambda: optimizer_update("keras"),
 )
 LEGACY_KERAS = KERAS._replace(

@@ -31,6 +31,8 @@ TENSORFLOW = Framework(
         *("tensorflow.Operation", "tensorflow.SymbolicTensor", "tensorflow.PolymorphicFunction"),
         *("tensorflow.GenericFunction", "tensorflow.ConcreteFunction", "tensorflow.DType"),
         *("tensorflow.TensorShape", "tensorflow.TypeSpec"),
+        # Records of a layer's attributes, which are reached by their own names.
+        *("tensorflow.TrackableReference", "tensorflow.AttributeSentinel"),
     ),
     runtime_facts=lambda: {"onednn": internals.uses_onednn()},
     host_pool=internals.host_pool,
