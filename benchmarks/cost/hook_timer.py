@@ -7,6 +7,7 @@ original. On half of the steps the hooks are left out, which measures the stopwa
 import random
 import sys
 import time
+from types import MethodType
 
 import mlwatch
 
@@ -17,6 +18,7 @@ class HookTimer:
     def __init__(self):
         """Must come before the first attach, since hooks come and go."""
         self.total, self.hooked, self._coin = 0, True, random.Random(0)
+        self.depth = 0
         mlwatch.listen()
         patching, timer = sys.modules["_mlwatch_probe.core.patching"], self
 
@@ -31,12 +33,32 @@ class HookTimer:
                 self.original = self.timed if self.layers else self.untimed
                 super().rebuild()
 
-        patching._Slot = TimedSlot
+        look_up = patching._OutermostOnly.__get__
+
+        class TimedLookup(patching._OutermostOnly):
+            """A nested call skips the hook, and pays only for finding that out."""
+
+            def __init__(self, slot, inside):
+                super().__init__(slot, inside)
+                self._original = slot.untimed
+
+            def __get__(self, instance, owner=None):
+                timer.total -= now()
+                if timer.hooked or instance is None:
+                    method = look_up(self, instance, owner)
+                else:
+                    method = MethodType(self._original if timer.depth else self._stand_in, instance)
+                timer.total += now()
+                return method
+
+        patching._Slot, patching._OutermostOnly = TimedSlot, TimedLookup
 
     def surround(self, original, hook):
         def inner(*args, **kwargs):
             self.total += now()
+            self.depth += 1
             result = original(*args, **kwargs)
+            self.depth -= 1
             self.total -= now()
             return result
 

@@ -32,6 +32,7 @@ def _hook_time(style: str, size: int) -> float:
         job.watch()
         job.ask("train", SETTLE_S)
         hooked, bare = job.ask("time_hooks", HOOKS_S)
+        assert hooked and bare, "the stopwatches do not follow the hooks"
         assert len(job.recorded().series(names.STEP)) > len(hooked), "the hooks did not run"
         cost, step = _mean(hooked) - _mean(bare), job.ask("steps", 20)
     print(f"{style}, steps of {1000 * step:.1f} ms: {1e6 * cost:.1f} µs in hooks")

@@ -10,6 +10,7 @@ import numpy as np
 from harness import judge
 from running import ROWS, Running, running
 
+from mlwatch.diagnosis.growers import LEAST_CENSUSES
 from mlwatch.recording.records import Census, Trace
 
 SPELL_S, BEFORE_S, WATCHED_S = 0.04, 25.0, 60.0
@@ -93,7 +94,8 @@ def tracing() -> Iterator[bool]:
             _spells(jobs, count, NOTICED_S)
             traced = _spells(jobs, count, TRACED_S)
             looks = [len(jobs[1].recorded().records(each, NOTICED_S)) for each in (Census, Trace)]
-        assert looks[0] > 5 and (looks[1] or kind == "python"), f"it was not traced: {looks}"
+        assert looks[0] >= LEAST_CENSUSES, f"it had only {looks[0]} censuses"
+        assert looks[1] or kind == "python", "it was not traced"
         print(f"{style}, a {kind} leak: {looks[0]} censuses and {looks[1]} traces")
         ratio, _ = _show("mlwatch", (_ratios(traced, _mean) / _ratios(before, _mean))[:, 1])
         yield judge("slowdown while tracing", ratio - 1, MOST_WHILE_TRACING)
