@@ -31,7 +31,8 @@ def ended_alarms(recording: Recording, findings: list[Finding]) -> list[Finding]
         if each.until_s is None or (each.kind, each.holder) in listed:
             continue
         listed.add((each.kind, each.holder))
-        stood = f"from {format_clock(each.since_s)} to {format_clock(each.until_s)}"
+        began, over = format_clock(each.since_s), format_clock(each.until_s)
+        when = f"It began at {began}, and its {each.severity} alarm ended at {over}."
         ended.append(
             Finding(
                 kind=each.kind,
@@ -45,7 +46,7 @@ def ended_alarms(recording: Recording, findings: list[Finding]) -> list[Finding]
                 line=each.line,
                 holder=each.holder,
                 summary=f"Ended: {each.summary}",
-                evidence=[f"It stood {stood}, as {each.severity}.", each.ended_because or ""],
+                evidence=[when, each.ended_because or ""],
                 fix=each.fix,
             )
         )

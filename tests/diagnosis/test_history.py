@@ -64,7 +64,7 @@ def test_a_healthy_run_has_no_history(watched):
 
 @pytest.mark.parametrize(
     ("level", "reason"),
-    [(0, "The memory was freed: 2"), (240 * MIB, "Steady growth is no longer seen.")],
+    [(0, "The memory was freed: at least 2"), (240 * MIB, "Steady growth is no longer seen.")],
 )
 def test_an_alarm_that_ends_says_when_and_why(watched, level, reason):
     (episode,) = watched.run(60, leak).run(60, lambda t: 0 * t + level).history()

@@ -206,5 +206,6 @@ def test_an_alarm_that_has_ended_stays_on_the_findings_page(user, monkeypatch):
     panel = user.show(recording).findings
     user.wait(lambda: panel.table.rows)
     assert shown_rows(panel.table) == [["ended", "slowdown"]]
-    assert panel.evidence.text() == "• It stood from 0:10 to 0:40, as warning.\n• It passed."
+    when = "It began at 0:10, and its warning alarm ended at 0:40."
+    assert panel.evidence.text() == f"• {when}\n• It passed."
     assert not panel.remedy_button.isVisible()

@@ -113,7 +113,7 @@ def _why_ended(recording: Recording, standing: _Standing, findings: list[Finding
         ):
             return f"It gave way to {successor.kind}: {successor.summary}"
     if last.bytes_per_hour and (freed := _freed(process, last)):
-        return f"The memory was freed: {format_bytes(freed)} came back."
+        return f"The memory was freed: at least {format_bytes(freed)} came back."
     for finding in findings:
         is_current = finding.until_s > last.until_s and not finding.is_alarm
         if is_current and (finding.kind, finding.holder) == (last.kind, last.holder):
