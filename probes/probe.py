@@ -30,7 +30,7 @@ IDLE_S = 2.0
 # Reports ride along with a stack sample, if one comes within the slack.
 SEND_S, SEND_SLACK_S = 0.15, 0.225
 HURRY_S, MAX_HURRY_S = 0.01, 0.3
-MAX_FOCUS_S = 10.0
+MAX_FOCUS_S, MAX_SUSPECT_S = 10.0, 3600.0
 ACTIVITY_S = 1.0
 EXIT_WAIT_S = 2.0
 MAX_NOTE = 2000
@@ -67,6 +67,8 @@ class Probe:
             "hello": self._hello,
             "watch": self._watch,
             "focus": self._focus,
+            "suspect": self._suspect,
+            "garbage": self.censuses.find_garbage,
             "census": self.censuses.request,
             "trace": lambda request: self._spawn(traces.run(request)),
             "files": lambda request: request.reply(files=sources.user_files()),
@@ -147,6 +149,11 @@ class Probe:
     def _focus(self, request: Request) -> None:
         seconds = min(float(request.message["seconds"]), MAX_FOCUS_S)
         self._context.focus_until = monotonic() + seconds
+        request.reply()
+
+    def _suspect(self, request: Request) -> None:
+        seconds = min(float(request.message["seconds"]), MAX_SUSPECT_S)
+        self._context.suspect_until = monotonic() + seconds
         request.reply()
 
     def _turn(self) -> float:

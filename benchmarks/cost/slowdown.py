@@ -10,7 +10,7 @@ import numpy as np
 from harness import judge
 from running import ROWS, Running, running
 
-from mlwatch.diagnosis.growers import LEAST_CENSUSES
+from mlwatch.diagnosis.thresholds import LEAST_CENSUSES
 from mlwatch.recording.records import Census, Trace
 
 SPELL_S, BEFORE_S, WATCHED_S = 0.04, 25.0, 60.0

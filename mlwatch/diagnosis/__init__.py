@@ -8,38 +8,36 @@ from dataclasses import dataclass
 import msgspec
 
 from mlwatch.diagnosis import ranks, straggler
-from mlwatch.diagnosis.case import Case
+from mlwatch.diagnosis.describe import describe_forecast
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.findings import SEVERITIES, Diagnosis, Finding, Forecast
 from mlwatch.diagnosis.leads import Leads, leads_of
 from mlwatch.diagnosis.rules import RULES
+from mlwatch.diagnosis.share_out import Judgement, share_out
 from mlwatch.diagnosis.spans import spans_of, was_probed
+from mlwatch.diagnosis.thresholds import LEAD_SHARE, LEAST_CENSUSES
 from mlwatch.diagnosis.trend import Span
+from mlwatch.diagnosis.verdicts import verdict_on, why_not_healthy
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import End, RemedyEvent
-from mlwatch.units import format_bytes, format_seconds
 
 __all__ = ["Diagnosis", "Finding", "Forecast", "LiveDiagnosis", "diagnose"]
 
-# Leads are taken from windows this much shorter than findings need.
-LEAD_SHARE = 0.35
 
-
-def _judge(recording: Recording, span: Span) -> Case:
-    case = Case(Evidence(recording, span))
-    for rule in RULES if span.length >= span.shortest_s else ():
-        rule.check(case)
-    return case
+def _judge(recording: Recording, span: Span) -> Judgement:
+    evidence, rules = Evidence(recording, span), RULES if span.length >= span.shortest_s else ()
+    return share_out(evidence, (each for rule in rules for each in rule.check(evidence)))
 
 
 def _checked(evidence: Evidence) -> list[str]:
     available = {
         "outside": len(evidence.host.held) > 0,
         "probe": bool(evidence.profiles),
-        "census": len(evidence.censuses) >= 3,
-        "steps": evidence.steps.count(evidence.span.start, evidence.span.end) >= 8,
+        "census": len(evidence.censuses) >= LEAST_CENSUSES,
+        "steps": evidence.has_enough_steps,
         "tensorflow": bool(evidence.profiles) and "tensorflow" in evidence.runtime.frameworks,
         "gpu": len(evidence.pools) > 1,
+        "handles": bool(evidence.handle_pools),
     }
     return [kind for rule in RULES for kind, need in rule.kinds.items() if available[need]]
 
@@ -57,7 +55,7 @@ def _as_past(finding: Finding, remedy: RemedyEvent) -> Finding:
     )
 
 
-def _in_force_throughout(case: Case) -> set[str]:
+def _in_force_throughout(case: Judgement) -> set[str]:
     span = case.evidence.span
     events = case.evidence.recording.records(RemedyEvent, end=span.end)
     states = {event.remedy: event.state for event in events if event.state != "refused"}
@@ -70,24 +68,22 @@ def _as_remainder(finding: Finding) -> Finding:
     return msgspec.structs.replace(finding, evidence=[*finding.evidence, said])
 
 
-def _verdict(alarm: Finding) -> str:
-    if not alarm.bytes_per_hour or alarm.kind == "retracing":
-        place = f" at {alarm.place}" if alarm.place else ""
-        return alarm.kind.replace("-", " ").capitalize() + place
-    verdict = f"Leaking {format_bytes(alarm.bytes_per_hour)}/h"
-    if alarm.forecast:
-        verdict += f", out of memory in about {format_seconds(alarm.forecast.seconds)}"
-    return verdict
+def _with_forecast_told(finding: Finding) -> Finding:
+    """Last of all, since ranks that share a machine change each other's."""
+    if finding.forecast is None:
+        return finding
+    lines = [*finding.evidence, describe_forecast(finding.forecast)]
+    return msgspec.structs.replace(finding, evidence=lines)
 
 
 @dataclass
 class _Examined:
-    """One process. `case` is its latest span that is long enough to judge."""
+    """One process. `case` is of its latest span that is long enough to judge."""
 
     recording: Recording
     latest: Span
     spans: list[tuple[Span, RemedyEvent | None]]
-    case: Case | None
+    case: Judgement | None
 
 
 def _examine(recording: Recording) -> _Examined:
@@ -116,7 +112,8 @@ def _leads(process: _Examined) -> Leads:
     # After a few minutes the shortest window is set by the span's length, and is the same for both.
     if case and case.evidence.span == span and [*early.window_starts()] == [*span.window_starts()]:
         return leads_of(case)
-    leads = leads_of(_judge(process.recording, early))
+    is_current = case is not None and case.evidence.span == span
+    leads = leads_of(_judge(process.recording, early), *filter(None, [case] if is_current else []))
     return dataclasses.replace(leads, sites=leads.sites | case.sites) if case else leads
 
 
@@ -143,7 +140,7 @@ def _all_findings(recording: Recording, processes: list[_Examined]) -> list[Find
             separate += [ranks.in_program(f, process.recording) for f in _findings(process)]
     if rank_count := len(recording.ranks()):
         shared = ranks.merged(shared, rank_count)
-    return sorted(shared + separate, key=_importance)
+    return sorted(map(_with_forecast_told, shared + separate), key=_importance)
 
 
 def _checking_again(process: _Examined) -> str | None:
@@ -152,10 +149,21 @@ def _checking_again(process: _Examined) -> str | None:
     return f"Checking again since {remedy.remedy} was {remedy.state}" if remedy else None
 
 
+def _compare_ranks(processes: list[_Examined]) -> bool:
+    """Adds to the straggler's judgement. Returns whether the ranks could be compared."""
+    judged = {p.case.evidence: p for p in processes if p.case and not p.recording.is_program}
+    found = straggler.check(list(judged))
+    for evidence, candidate in (found or {}).items():
+        process = judged[evidence]
+        assert process.case
+        process.case = share_out(evidence, [candidate, *process.case.candidates])
+    return found is not None
+
+
 def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
     vouched_for = _vouched_for(recording, processes)
+    compared = _compare_ranks(vouched_for)
     cases = [process.case for process in vouched_for if process.case]
-    compared = straggler.check([case for case in cases if not case.evidence.recording.is_program])
     findings = _all_findings(recording, processes)
     kinds = [_checked(case.evidence) for case in cases] or [[]]
     checked = [kind for kind in kinds[0] if all(kind in each for each in kinds)]
@@ -167,21 +175,17 @@ def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
             vouched_for[0],
         )
         is_one_of_several = recording.ranks() or len(processes) > 1
-        verdict = (ranks.naming(alarm, own.recording) if is_one_of_several else "") + _verdict(
-            alarm
-        )
-        verdict = _checking_again(own) or verdict
+        whose = ranks.naming(alarm, own.recording) if is_one_of_several else ""
+        verdict = _checking_again(own) or whose + verdict_on(alarm, findings)
         return Diagnosis(state="alarm", verdict=verdict, findings=findings, checked=checked)
     # A rank that ended early, as before a restart, will never have enough to judge.
     awaited = (p.case is None and not p.recording.latest(End) for p in vouched_for)
     if not cases or any(awaited):
         return Diagnosis(state="looking", verdict="Still looking", findings=findings)
     for process in vouched_for:
-        if process.case and (growing := process.case.unexplained_so_far):
-            verdict = (
-                _checking_again(process) or f"{growing[0].name} is rising; looking for the cause"
-            )
-            return Diagnosis(state="looking", verdict=verdict, findings=findings)
+        if process.case and (doubt := process.case.doubt or why_not_healthy(process.case.evidence)):
+            verdict = _checking_again(process) or doubt
+            return Diagnosis(state="looking", verdict=verdict, findings=findings, checked=checked)
     if not all(was_probed(case.evidence.recording) for case in cases):
         verdict = "No growth seen from outside; the probe is not in"
         if any(was_probed(case.evidence.recording) for case in cases):

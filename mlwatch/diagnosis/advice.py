@@ -27,7 +27,28 @@ _KNOWN = (
         "such as the argmax, or set batch_eval_metrics=True.",
     ),
     _Known(r"\bGcf\.figs$", None, "Call plt.close(figure) once each figure is saved or logged."),
+    _Known(r"\.<cache>", None, "Give the cache a maxsize, or drop it if its keys never repeat."),
+    _Known(
+        r"_hooks$", None, "Register the hook once, or keep its handle and call handle.remove()."
+    ),
+    _Known(
+        r"^logging\..*\.handlers$",
+        None,
+        "Add each handler once, or call removeHandler and handler.close() when it is done with.",
+    ),
+    _Known(
+        r"\._work_queue\b",
+        None,
+        "Work is submitted faster than it is done. Wait for a future's result() before submitting "
+        "more, or bound them with a semaphore.",
+    ),
 )
+# Holders that a library's function fills, and is sure to drop soon.
+_ENDS = {r"past_key_values|\bcache_params\b": "when this text has been generated"}
+
+
+def known_end(holder: Holder) -> str | None:
+    return next((end for path, end in _ENDS.items() if re.search(path, holder.path)), None)
 
 
 def library_fix(holder: Holder) -> str | None:

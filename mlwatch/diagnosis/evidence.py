@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
+from mlwatch.diagnosis import thresholds
+from mlwatch.diagnosis.cycles import stretches_of, training_since
 from mlwatch.diagnosis.growers import Grower, find_growers
 from mlwatch.diagnosis.pace import evened_step
-from mlwatch.diagnosis.pools import Pool, gpu_pools, host_pool
-from mlwatch.diagnosis.trend import Span, Trend, steady_growth
+from mlwatch.diagnosis.pools import Pool, gpu_pools, handle_pools, host_pool
+from mlwatch.diagnosis.trend import Span, Trend, growth_of
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import (
     Activity,
     Blame,
     Census,
     Clock,
+    Cycle,
+    End,
+    Epoch,
     Gpu,
     Holder,
+    ProbeStatus,
     Profile,
     ProfileRow,
+    Progress,
     Runtime,
     Site,
+    Source,
     Trace,
 )
 
-# Profiles and activities are judged over this much of the recent past, at most.
-RECENT_S = 600.0
-LEAST_SLOWDOWN = 1.4
+_STRETCH_NAMES = {
+    "evaluation": "evaluation",
+    "checkpoint": "checkpoint",
+    "compiling": "compilation",
+}
+
+
+class Untouched(NamedTuple):
+    holder: Holder  # the largest array
+    bytes: float  # of all arrays, at least
 
 
 @dataclass
@@ -53,7 +71,7 @@ class Repeated:
 class Evidence:
     def __init__(self, recording: Recording, span: Span) -> None:
         self.recording, self.span = recording, span
-        self.recent_start = max(span.start, span.end - RECENT_S)
+        self.recent_start = max(span.start, span.end - thresholds.RECENT_S)
         self.steps = recording.series(names.STEP)
         self.runtime = recording.latest(Runtime) or Runtime(t=0.0)
         self.host = host_pool(recording, span)
@@ -73,8 +91,85 @@ class Evidence:
         return [census for census in found if census.worker is None]
 
     @cached_property
-    def growers(self) -> list[Grower]:
+    def suspects(self) -> list[Grower]:
         return find_growers(self.censuses, self.span)
+
+    @cached_property
+    def growers(self) -> list[Grower]:
+        return [grower for grower in self.suspects if self._is_still_leaking(grower)]
+
+    def _is_still_leaking(self, grower: Grower) -> bool:
+        """One that has paused is, if nothing can empty it and its turn may yet come again."""
+        paused_at, blame = grower.paused_at, self.blame(grower.last)
+        if paused_at is None:
+            return True
+        if not blame or not blame.sites or blame.is_cache or self.may_end(grower):
+            return False
+        longest = max(thresholds.PAUSE_S, thresholds.PAUSE_FACTOR * (paused_at - grower.start))
+        has_epochs = self.recording.latest(Epoch) or self.recording.latest(Progress)
+        is_due_again = has_epochs and len(self.recording.records(Epoch, paused_at)) < 2
+        return bool(is_due_again) or self.span.end - paused_at < longest
+
+    def may_end(self, grower: Grower) -> bool:
+        blame = self.blame(grower.last)
+        in_source = blame and (blame.emptied_at or blame.trimmed_at)
+        return bool(in_source or grower.last.capacity or grower.is_in_library_call)
+
+    def is_beside(self, grower: Grower, pool: Pool) -> bool:
+        """Whether it comes and goes within a longer growth of the pool, and so is not its cause."""
+        growth = pool.growth
+        is_recent = growth and grower.start > (growth.start + growth.end) / 2
+        return bool(is_recent and self.may_end(grower) and self.has_shrunk(grower.last))
+
+    def has_shrunk(self, holder: Holder) -> bool:
+        sizes = [
+            next((each.bytes for each in census.holders if each.key == holder.key), 0)
+            for census in self.censuses
+            if census.complete
+        ]
+        return any(later < earlier / 2 for earlier, later in pairwise(sizes))
+
+    @cached_property
+    def untouched(self) -> list[Untouched]:
+        """Empty unless the job's arrays are larger than all that it has in memory."""
+        holders = [holder for census in self.censuses[-1:] for holder in census.holders]
+        arrays = [(n, h) for n, h in enumerate(holders) if h.dtype and not h.estimated]
+        outer = {holder.parent for holder in holders if holder.dtype}
+        inner = [holder for number, holder in arrays if number not in outer]
+        size = sum(holder.bytes - holder.gpu_bytes for holder in inner)
+        to_come = size - (self.host.held.at(self.span.end) or math.inf)
+        return (
+            [Untouched(max(inner, key=lambda h: h.bytes - h.gpu_bytes), to_come)]
+            if to_come > 0
+            else []
+        )
+
+    @cached_property
+    def handle_pools(self) -> list[Pool]:
+        return handle_pools(self.recording, self.span)
+
+    @cached_property
+    def stretch(self) -> str | None:
+        """What the job is in the middle of, if that has an end and training is to follow."""
+        periods = stretches_of(self.recording, self.span.end, self.span.end)
+        is_apart = len(self.span.time.ends) and self.span.time.ends[-1] >= self.span.end
+        return _STRETCH_NAMES.get(periods[-1].doing) if periods and is_apart else None
+
+    @cached_property
+    def is_watched(self) -> bool:
+        """Whether the probe can still take a closer look."""
+        probe = self.recording.latest(ProbeStatus)
+        return bool(probe and probe.state == "attached" and not self.recording.latest(End))
+
+    @cached_property
+    def has_enough_steps(self) -> bool:
+        return self.steps.count(self.span.start, self.span.end) >= thresholds.LEAST_STEPS
+
+    def swing(self, pool: Pool) -> float:
+        """TensorFlow's allocator hides the swings from RSS, once it has grown to fit them."""
+        series = (pool.held, pool.live, self.recording.series(names.TF_CPU_LIVE))
+        spans = (each.buckets(self.recent_start, self.span.end, 1) for each in series)
+        return max((float(span.high[0] - span.low[0]) for span in spans if len(span)), default=0)
 
     @cached_property
     def worker_growers(self) -> list[Grower]:
@@ -86,7 +181,7 @@ class Evidence:
 
     @cached_property
     def children_growth(self) -> Trend | None:
-        return steady_growth(self.recording.series(names.CHILDREN), self.span)
+        return growth_of(self.recording.series(names.CHILDREN), self.span)
 
     @cached_property
     def runs_ahead(self) -> bool:
@@ -106,8 +201,10 @@ class Evidence:
     def slowdown(self) -> Trend | None:
         """Judged by the fastest steps of each part, which a busy machine moves the least."""
         floors = not self.runs_ahead
-        trend = steady_growth(self.steps, self.span, least_rise=0, least_rate=0, floors=floors)
-        return trend if trend and trend.last >= LEAST_SLOWDOWN * trend.first else None
+        start = max(training_since(self.recording) or 0.0, self.span.start)
+        span = replace(self.span, start=min(start, self.span.end - 1e-3))
+        trend = growth_of(self.steps, span, least_rise=0, least_rate=0, floors=floors)
+        return trend if trend and trend.last >= thresholds.LEAST_SLOWDOWN * trend.first else None
 
     @cached_property
     def profiles(self) -> list[Profile]:
@@ -149,6 +246,23 @@ class Evidence:
         traces = self.recording.records(Trace, self.span.start, self.span.end)
         return next((t for t in reversed(traces) if (t.what, t.device) == (what, device)), None)
 
-    def blamed(self, holder: Holder) -> list[Site]:
-        blames = reversed(self.recording.records(Blame))
-        return next((each.sites for each in blames if (each.scope, each.path) == holder.key), [])
+    @cached_property
+    def _blames(self) -> dict[tuple[str, str], Blame]:
+        return {(each.scope, each.path): each for each in self.recording.records(Blame)}
+
+    def blame(self, holder: Holder | Cycle) -> Blame | None:
+        return self._blames.get(holder.key)
+
+    def blamed(self, holder: Holder | Cycle) -> list[Site]:
+        blame = self.blame(holder)
+        return blame.sites if blame else []
+
+    def source_of(self, site: Site) -> Source | None:
+        for source in self.recording.records(Source):
+            if source.file == site.file and 0 <= site.line - source.first_line < len(source.lines):
+                return source
+        return None
+
+    def text_at(self, site: Site) -> str | None:
+        source = self.source_of(site)
+        return source.lines[site.line - source.first_line].strip() if source else None

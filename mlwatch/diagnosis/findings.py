@@ -9,14 +9,15 @@ import msgspec
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
-CRITICAL_S = 12 * 3600  # until memory runs out
+Limit = Literal["machine", "cgroup", "gpu", "descriptors", "threads", "segments"]
+MEMORY_LIMITS: tuple[Limit, ...] = ("machine", "cgroup", "gpu")
 
 
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
-    """The time from the end of the recording until memory runs out, if growth stays as it is."""
+    """The time from the end of the recording until a limit is reached, if growth stays as it is."""
 
-    limit: Literal["machine", "cgroup", "gpu"]
-    room_bytes: int
+    limit: Limit
+    room_bytes: int | None  # None for a limit on handles
     seconds: float
     earliest_s: float
     latest_s: float
@@ -59,7 +60,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
-    """`looking`: too little data yet. `blind`: no alarm, but the probe never got in."""
+    """`looking`: too early to tell. `blind`: no alarm, but the probe never got in."""
 
     state: Literal["looking", "healthy", "blind", "alarm"]
     verdict: str  # one line, such as "Leaking 1.2 GiB/h, out of memory in about 3 h"

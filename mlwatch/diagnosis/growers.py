@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
 
+from mlwatch.diagnosis.thresholds import LEAST_CENSUSES, LONGEST_PAUSE
 from mlwatch.diagnosis.trend import Span
 from mlwatch.recording.records import Census, Holder
 
-LEAST_CENSUSES = 3
 MOST_CENSUSES = 9
 # The least rise that counts, by figure.
 FIGURES = {
@@ -20,6 +20,7 @@ FIGURES = {
     "graph_nodes": 100,
     "graph_ops": 10,
     "models": 2,
+    "handles": 4,
 }
 
 
@@ -31,6 +32,8 @@ class Grower:
     end: float
     growing: frozenset[str]
     worker: int | None
+    # Where it has not grown at its usual times: when it last did. The source must then agree.
+    paused_at: float | None = None
 
     def rise(self, figure: str) -> int:
         return int((getattr(self.last, figure) or 0) - (getattr(self.first, figure) or 0))
@@ -39,9 +42,9 @@ class Grower:
         return self.rise(figure) / (self.end - self.start)
 
     @property
-    def is_filling(self) -> bool:
-        """Whether it is on its way to a bound of its own."""
-        return self.last.capacity is not None
+    def is_in_library_call(self) -> bool:
+        """Whether it is a variable of a library's function, and so ends when that returns."""
+        return self.last.called_from is not None and self.last.called_from.file != self.last.file
 
 
 def _spread(censuses: list[Census], start: float, end: float) -> list[Census]:
@@ -73,12 +76,8 @@ def _within(censuses: list[Census], span: Span, start: float) -> list[Grower]:
     chosen = _spread(censuses, start, span.end)
     if len(chosen) < LEAST_CENSUSES:
         return []
-    lives: dict[tuple[str, str], list[tuple[float, Holder]]] = defaultdict(list)
-    for census in chosen:
-        for holder in census.holders:
-            lives[holder.key].append((census.t, holder))
     found: dict[tuple[str, str], Grower] = {}
-    for key, life in lives.items():
+    for key, life in _lives(chosen).items():
         (began, first), (ended, last) = life[0], life[-1]
         if (
             len(life) < LEAST_CENSUSES
@@ -101,21 +100,61 @@ def _within(censuses: list[Census], span: Span, start: float) -> list[Grower]:
             continue
         if growing:
             found[key] = Grower(first, last, began, ended, frozenset(growing), chosen[-1].worker)
-    return _innermost(
-        found,
-        {
-            h.key: c.holders[h.parent].key
-            for c in chosen
-            for h in c.holders
-            if h.parent is not None and h.parent < len(c.holders)
-        },
-    )
+    return _innermost(found, chosen)
 
 
-def _innermost(
-    found: dict[tuple[str, str], Grower], parents: dict[tuple[str, str], tuple[str, str]]
-) -> list[Grower]:
+def _lives(censuses: list[Census]) -> dict[tuple[str, str], list[tuple[float, Holder]]]:
+    lives: dict[tuple[str, str], list[tuple[float, Holder]]] = defaultdict(list)
+    for census in censuses:
+        for holder in census.holders:
+            lives[holder.key].append((census.t, holder))
+    return lives
+
+
+def _level(holder: Holder) -> int:
+    if holder.items is not None:
+        return holder.items
+    return holder.graph_nodes or (holder.tensor_bytes if holder.tensors == 1 else 0)
+
+
+def _by_fits(life: list[tuple[float, Holder]], span: Span) -> Grower | None:
+    """A holder that has only ever gained, with pauses, as one that each evaluation adds to."""
+    levels = [_level(holder) for _, holder in life]
+    start = max((n for n in range(1, len(life)) if levels[n] < levels[n - 1]), default=0)
+    rises = [n for n in range(start + 1, len(life)) if levels[n] > levels[n - 1]]
+    if len(rises) < 2 or levels[-1] <= 1.25 * max(levels[:start], default=0):
+        return None
+    times = [life[n][0] for n in rises]
+    has_resumed = any(later - earlier > 1 for earlier, later in pairwise(rises))
+    if not has_resumed and times[-1] - life[rises[0] - 1][0] < span.shortest_s:
+        return None
+    longest = max(later - earlier for earlier, later in pairwise(times))
+    first, (ended, last) = life[rises[0] - 1][1], life[-1]
+    began = max(life[start][0], min(life[rises[0] - 1][0], times[0] - longest))
+    is_regular = has_resumed and len(rises) > 2 and ended - times[-1] <= LONGEST_PAUSE * longest
+    grower = Grower(first, last, began, ended, frozenset(), None, None if is_regular else times[-1])
+    growing = {figure for figure, least in FIGURES.items() if grower.rise(figure) >= least}
+    is_full = last.capacity is not None and (last.items or 0) >= last.capacity
+    return replace(grower, growing=frozenset(growing)) if growing and not is_full else None
+
+
+def _with_pauses(censuses: list[Census], span: Span) -> list[Grower]:
+    if len(censuses) < LEAST_CENSUSES:
+        return []
+    present = {key: life for key, life in _lives(censuses).items() if life[-1][0] >= censuses[-2].t}
+    found = {key: each for key, life in present.items() if (each := _by_fits(life, span))}
+    worker = censuses[-1].worker
+    return [replace(each, worker=worker) for each in _innermost(found, censuses[-2:])]
+
+
+def _innermost(found: dict[tuple[str, str], Grower], censuses: list[Census]) -> list[Grower]:
     """An object grows because something in it does. A container that gains items is the cause."""
+    parents = {
+        holder.key: census.holders[holder.parent].key
+        for census in censuses
+        for holder in census.holders
+        if holder.parent is not None and holder.parent < len(census.holders)
+    }
     passed_on = set()
     for key, grower in found.items():
         parent = parents.get(key)
@@ -131,8 +170,12 @@ def _innermost(
 def find_growers(censuses: list[Census], span: Span) -> list[Grower]:
     """Each over the longest window in which it grows. The fastest first."""
     found: dict[tuple[str, str], Grower] = {}
-    for start in list(span.window_starts())[::2]:
-        for grower in _within(censuses, span, start):
+    steady = (_within(censuses, span, start) for start in list(span.window_starts())[::2])
+    paused = _with_pauses(censuses, span)
+    # The long view of one that grows by fits is truer than a short one of its latest fit.
+    regular = [grower for grower in paused if grower.paused_at is None]
+    for growers in (*islice(steady, 1), regular, *steady, paused):
+        for grower in growers:
             path = grower.last.path
             related = (
                 known.last.scope == grower.last.scope

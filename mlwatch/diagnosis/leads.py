@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from mlwatch.diagnosis.case import Case
-from mlwatch.diagnosis.rules import memory_spike, unexplained_growth
+from mlwatch.diagnosis.candidates import Look
+from mlwatch.diagnosis.rules import memory_spike
+from mlwatch.diagnosis.share_out import Judgement
+from mlwatch.diagnosis.thresholds import LEAST_CENSUSES, LEAST_PEAK
 from mlwatch.recording import names
-from mlwatch.recording.records import End, Holder, Site
+from mlwatch.recording.records import Cycle, End, Garbage, Holder, Site
 
 MAX_HOLDERS = 24
 
@@ -18,48 +20,50 @@ class Leads:
     unexplained: bool = False  # growth with no holder yet: search the libraries' modules too
     workers: bool = False
     peaks: bool = False
+    garbage: bool = False
     traces: list[tuple[str, str]] = field(default_factory=list)  # what, and on which device
     holders: list[Holder] = field(default_factory=list)
+    cycles: list[Cycle] = field(default_factory=list)
     sites: set[Site] = field(default_factory=set)
 
 
-def leads_of(case: Case) -> Leads:
-    evidence, span = case.evidence, case.evidence.span
-    unexplained = [
-        pool
-        for pool in evidence.pools
-        if unexplained_growth.is_unexplained(case, pool)
-        or any(
-            f.kind.endswith(("host-growth", "gpu-growth"))
-            and f.is_alarm
-            and f.line is None
-            and f.device == pool.device
-            for f in case.findings
-        )
-    ]
-    traces = [("lines", pool.device) for pool in unexplained]
+def leads_of(*judgements: Judgement) -> Leads:
+    """The first is the one with the shortest windows."""
+    evidence = judgements[0].evidence
+    candidates = [each for judgement in judgements for each in judgement.candidates]
+    looks = {look for each in candidates for look in each.looks}
     swinging = [pool for pool in evidence.pools if memory_spike.swings(pool, evidence)]
     if "torch" in evidence.runtime.frameworks:
         in_backward = any(peak.backward for peak in memory_spike.peaks(evidence))
-        traces += [
-            ("backward", pool.device)
+        looks |= {
+            Look("backward", pool.device)
             for pool in evidence.pools
             if (pool in swinging if pool.gpu else in_backward)
             and not evidence.trace("backward", pool.device)
-        ]
-    kept_peak = evidence.recording.series(names.TF_CPU_PEAK).at(span.end) or 0
-    growers = [*evidence.growers[:MAX_HOLDERS], *evidence.worker_growers[:MAX_HOLDERS]]
+        }
+    kept_peak = evidence.recording.series(names.TF_CPU_PEAK).at(evidence.span.end) or 0
+    holders = [
+        grower.last
+        for each in (judgement.evidence for judgement in judgements)
+        for grower in (*each.suspects[:MAX_HOLDERS], *each.worker_growers[:MAX_HOLDERS])
+    ]
     last_stacks = [profile.stack for profile in evidence.profiles[-1:]]
     last_stacks += [end.stack for end in evidence.recording.records(End)]
-    growing = any(pool.growth for pool in evidence.pools)
+    garbage = evidence.recording.latest(Garbage)
+    growing = any(pool.growth for pool in (*evidence.pools, *evidence.handle_pools))
     return Leads(
         suspicious=bool(
-            growing or evidence.children_growth or evidence.slowdown or case.has("unreleased-tape")
+            growing
+            or evidence.children_growth
+            or evidence.slowdown
+            or any(each.kind == "unreleased-tape" and each.is_alarm for each in candidates)
         ),
-        unexplained=bool(unexplained) and len(evidence.censuses) >= 4,
+        unexplained=Look("libraries") in looks and len(evidence.censuses) > LEAST_CENSUSES,
         workers=evidence.children_growth is not None,
-        peaks=evidence.host in swinging or kept_peak > memory_spike.LEAST_PEAK,
-        traces=traces,
-        holders=[grower.last for grower in growers],
-        sites=case.sites | {site for stack in last_stacks for site in stack},
+        peaks=evidence.host in swinging or kept_peak > LEAST_PEAK,
+        garbage=Look("garbage") in looks,
+        traces=sorted(look for look in looks if look.what in ("lines", "backward")),
+        holders=holders + [each.holder for each in evidence.untouched],
+        cycles=garbage.cycles if garbage else [],
+        sites={site for each in judgements for site in each.sites}.union(*last_stacks),
     )

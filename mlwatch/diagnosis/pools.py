@@ -1,24 +1,28 @@
-"""The host and each GPU, described alike, so that rules need not tell them apart."""
+"""The host, each GPU and each sort of handle, described alike for the rules."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
-from mlwatch.diagnosis.findings import Forecast
+from mlwatch.diagnosis.findings import MEMORY_LIMITS, Forecast, Limit
 from mlwatch.diagnosis.growers import Grower
-from mlwatch.diagnosis.trend import INTERVAL_WIDTH, Span, Trend, rate_of, steady_growth
+from mlwatch.diagnosis.thresholds import LEAST_HANDLES, LEAST_RISE
+from mlwatch.diagnosis.trend import INTERVAL_WIDTH, Span, Trend, growth_of, rate_of
 from mlwatch.recording import Recording, Series, names
-from mlwatch.recording.records import Gpu
+from mlwatch.recording.records import Gpu, HandleLimits
 
-Limit = Literal["machine", "cgroup", "gpu"]
+_HANDLES: dict[Limit, str] = {
+    "descriptors": "Descriptors",
+    "threads": "Threads",
+    "segments": "Shared-memory segments",
+}
 
 
 @dataclass(frozen=True)
 class Room:
     limit: Limit
-    bytes: float
+    amount: float  # bytes, or handles
 
 
 @dataclass
@@ -33,17 +37,35 @@ class Pool:
     # All that the driver charges to the job, where `held` is only the framework's cache.
     charged: Series | None = None
 
-    @cached_property
-    def held_growth(self) -> Trend | None:
-        return steady_growth(self.held, self.span)
+    counts_handles: bool = False
+
+    @property
+    def least_rise(self) -> float:
+        return LEAST_HANDLES if self.counts_handles else LEAST_RISE
 
     @cached_property
-    def growth(self) -> Trend | None:
+    def held_growth(self) -> Trend | None:
+        if self.counts_handles:
+            return growth_of(self.held, self.span, least_rise=LEAST_HANDLES, least_rate=0)
+        return growth_of(self.held, self.span)
+
+    @cached_property
+    def _growing(self) -> tuple[Series, Trend | None]:
         # A GPU's cache grows in rare, large steps, or not at all, and so hides a leak.
-        live = steady_growth(self.live, self.span) if self.gpu else None
-        own = live or self.held_growth
+        if self.gpu and (live := growth_of(self.live, self.span)):
+            return self.live, live
+        if self.held_growth or self.charged is None:
+            return self.held, self.held_growth
         # Other libraries take GPU memory without the framework's knowing.
-        return own if own or self.charged is None else steady_growth(self.charged, self.span)
+        return self.charged, growth_of(self.charged, self.span)
+
+    @property
+    def growth(self) -> Trend | None:
+        return self._growing[1]
+
+    @property
+    def growing_series(self) -> Series:
+        return self._growing[0]
 
     @property
     def cache_grows(self) -> bool:
@@ -55,7 +77,9 @@ class Pool:
         return rate_of(self.live, self.growth.start, self.span.end) if self.growth else None
 
     def share_of(self, grower: Grower) -> float:
-        """The bytes a second that a holder adds to this pool."""
+        """What a holder adds to this pool in a second."""
+        if self.counts_handles:
+            return grower.rate("handles")
         on_gpus = grower.rate("gpu_bytes")
         if self.gpu is None:
             return grower.rate("bytes") - on_gpus
@@ -66,10 +90,10 @@ class Pool:
             return None
         # A straight line is itself a guess, so the range is never narrower than a tenth.
         spread = min(max(INTERVAL_WIDTH * error, 0.1 * rate), 0.8 * rate)
-        room = max(self.room.bytes, 0.0)
+        room = max(self.room.amount, 0.0)
         return Forecast(
             limit=self.room.limit,
-            room_bytes=int(room),
+            room_bytes=int(room) if self.room.limit in MEMORY_LIMITS else None,
             seconds=room / rate,
             earliest_s=room / (rate + spread),
             latest_s=room / (rate - spread),
@@ -95,7 +119,7 @@ def host_pool(recording: Recording, span: Span) -> Pool:
         span,
         held if len(held) else recording.series(names.RSS),
         recording.series(names.HEAP_LIVE),
-        min(rooms, key=lambda room: room.bytes, default=None),
+        min(rooms, key=lambda room: room.amount, default=None),
     )
 
 
@@ -114,4 +138,15 @@ def gpu_pools(recording: Recording, span: Span) -> list[Pool]:
         device = gpu.label or gpu.key
         charged = process if len(reserved) else None
         pools.append(Pool(device, f"Memory on {device}", span, held, live, room, gpu, charged))
+    return pools
+
+
+def handle_pools(recording: Recording, span: Span) -> list[Pool]:
+    limits = next(reversed(recording.records(HandleLimits, end=span.end)), None)
+    pools = []
+    for limit, name in _HANDLES.items():
+        series, most = recording.series(limit), limits.most.get(limit) if limits else None
+        if (count := series.at(span.end)) is not None:
+            room = None if most is None else Room(limit, most - count)
+            pools.append(Pool(limit, name, span, series, Series(), room, counts_handles=True))
     return pools

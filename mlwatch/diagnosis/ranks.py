@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from mlwatch.diagnosis.case import describe_forecast
-from mlwatch.diagnosis.findings import CRITICAL_S, SEVERITIES, Finding
+from mlwatch.diagnosis.findings import SEVERITIES, Finding
+from mlwatch.diagnosis.thresholds import CRITICAL_S
 from mlwatch.recording import Recording
 from mlwatch.recording.naming import job_name, process_name
 from mlwatch.recording.records import Children
@@ -40,7 +40,8 @@ def _merge(same: list[Finding], count: int) -> Finding:
 def _with_shared_room(worst: Finding, same: list[Finding]) -> Finding:
     """Ranks that all leak on the host use up its room together."""
     alone = worst.forecast
-    if alone is None or alone.limit == "gpu" or len(same) < 2 or not worst.bytes_per_hour:
+    is_shared = alone and alone.limit in ("machine", "cgroup") and len(same) > 1
+    if alone is None or not is_shared or not worst.bytes_per_hour:
         return worst
     share = worst.bytes_per_hour / sum(finding.bytes_per_hour or 0 for finding in same)
     together = replace(
@@ -49,12 +50,11 @@ def _with_shared_room(worst: Finding, same: list[Finding]) -> Finding:
         earliest_s=alone.earliest_s * share,
         latest_s=alone.latest_s * share,
     )
-    old, new = describe_forecast(alone), f"{describe_forecast(together)} That is for all together."
     return replace(
         worst,
         forecast=together,
         severity="critical" if together.seconds < CRITICAL_S else worst.severity,
-        evidence=[new if line == old else line for line in worst.evidence],
+        evidence=[*worst.evidence, "The forecast is for all of them together."],
     )
 
 

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from mlwatch.diagnosis.cycles import stretches_of, training_since
+from mlwatch.diagnosis.own_time import OwnTime
+from mlwatch.diagnosis.thresholds import (
+    LEAST_STRETCH_S,
+    RECENT_S,
+    SHORTEST_S,
+    SHORTEST_STEPS,
+    SHORTEST_WITHOUT_STEPS_S,
+)
 from mlwatch.diagnosis.trend import Span
 from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.records import End, ProbeStatus, RemedyEvent
 
-SHORTEST_S = 14.0
-# With no steps to say that training has begun, growth may be imports or data being loaded.
-SHORTEST_WITHOUT_STEPS_S = 60.0
 YOUNG_S = 60.0
 SETTLE_S = 1.0
 MOST_SPANS = 4
@@ -37,6 +43,19 @@ def _settled(steps: Series, t: float) -> float:
     return max(t + SETTLE_S, next_step)
 
 
+def _own_time(recording: Recording, end: float) -> OwnTime:
+    """For a job that only evaluates, that is its work. For one with no steps, all of it is."""
+    left_in = {"busy"} if training_since(recording) is not None else {"busy", "evaluation"}
+    stretches = stretches_of(recording, end=end) if len(recording.series(names.STEP)) else []
+    return OwnTime(
+        [
+            (each.start_s, min(each.end_s, end))
+            for each in stretches
+            if each.doing not in left_in and each.end_s - each.start_s >= LEAST_STRETCH_S
+        ]
+    )
+
+
 def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
     """The time between remedies, oldest first, each with the remedy that ended it."""
     steps, header = recording.series(names.STEP), recording.header
@@ -44,6 +63,7 @@ def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
     ending = recording.latest(End)
     if steps.first and steps.last:
         start = max(steps.first[0] - steps.first[1], start)
+        shortest = max(shortest, SHORTEST_STEPS * (steps.quantile(0.5, end - RECENT_S) or 0))
         if ending and ending.how != "detached":
             # A job on its way out frees its memory.
             end = steps.last[0] if end - steps.last[0] < 0.25 * (end - start) + 10 else end - 1
@@ -59,7 +79,10 @@ def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
     return [
         (
             Span(
-                _settled(steps, before.t) if before else start, after.t if after else end, shortest
+                _settled(steps, before.t) if before else start,
+                after.t if after else end,
+                shortest,
+                _own_time(recording, after.t if after else end),
             ),
             after,
         )

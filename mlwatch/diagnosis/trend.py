@@ -1,22 +1,30 @@
-"""Tell steady growth from warm-up, caches that fill, sawtooth patterns, single jumps and noise."""
+"""Tell growth from warm-up, caches that fill, sawtooth patterns, single jumps and noise."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
+from mlwatch.diagnosis.own_time import InOwnTime, OwnTime
+from mlwatch.diagnosis.stairs import find_stairs
+from mlwatch.diagnosis.thresholds import (
+    LEAST_CERTAINTY,
+    LEAST_RATE,
+    LEAST_RISE,
+    RECENT_S,
+    SLOWING,
+    STAIRS_FACTOR,
+)
 from mlwatch.recording import Series
 from mlwatch.recording.series import Floats
-from mlwatch.units import MIB
 
 PARTS, OTHER_PARTS = 8, 13
-# The slope must be this many standard errors. A rule is asked thousands of times a day.
-LEAST_CERTAINTY = 6.0
+FINE_PARTS = 240
 INTERVAL_WIDTH = 2.45  # Student's t for 95%, at PARTS - 2 degrees of freedom
-LEAST_RISE = 8 * MIB
-LEAST_RATE = 0.4 * MIB / 60
+Readable = Series | InOwnTime
 
 
 @dataclass(frozen=True)
@@ -26,19 +34,21 @@ class Span:
     start: float
     end: float
     shortest_s: float
+    time: OwnTime = field(default_factory=OwnTime, compare=False)
 
     @property
     def length(self) -> float:
         return self.end - self.start
 
-    def window_starts(self) -> Iterator[float]:
-        """Of windows that reach the end, the longest first.
+    @property
+    def shortest_window_s(self) -> float:
+        """The longer a job has been quiet, the longer a rise must last."""
+        return max(self.shortest_s, min(self.length / 12, RECENT_S))
 
-        The longer a job has been quiet, the longer a rise must last: its first evaluation, say,
-        is no leak.
-        """
+    def window_starts(self) -> Iterator[float]:
+        """Of windows that reach the end, the longest first."""
         length = self.length
-        while length >= max(self.shortest_s, min(self.length / 12, 600)):
+        while length >= self.shortest_window_s:
             yield self.end - length
             length /= 1.4
 
@@ -52,6 +62,9 @@ class Trend:
     error: float
     first: float
     last: float
+    is_stepwise: bool = False
+    is_slowing: bool = False  # as a warm-up does
+    is_within_gap: bool = False  # it is that of the stretch which the job is in now
 
     @property
     def rise(self) -> float:
@@ -66,7 +79,7 @@ def _fit(t: Floats, y: Floats) -> tuple[float, float]:
     return slope, float(np.sqrt(residual @ residual / max(len(t) - 2, 1) / (dt @ dt)))
 
 
-def rate_of(series: Series, start: float, end: float) -> float | None:
+def rate_of(series: Readable, start: float, end: float) -> float | None:
     buckets = series.buckets(start, end, 4 * PARTS)
     return _fit(buckets.t, buckets.mean)[0] if len(buckets) >= 4 else None
 
@@ -84,16 +97,16 @@ def _keeps_rising(t: Floats, y: Floats, slope: float) -> bool:
     )
 
 
-def _survives_other_parts(series: Series, start: float, end: float, floors: bool) -> bool:
+def _survives_other_parts(series: Readable, start: float, end: float, floors: bool) -> bool:
     """A sawtooth whose period is close to a part's length looks like a ramp, in those parts."""
     buckets = series.buckets(start, end, OTHER_PARTS)
     slope, error = _fit(buckets.t, buckets.low if floors else buckets.mean)
     return slope > 0.7 * LEAST_CERTAINTY * error
 
 
-def _onset(series: Series, span: Span) -> float:
+def _onset(series: Readable, span: Span) -> float:
     """Where a flat line best gives way to a rising one."""
-    buckets = series.buckets(span.start, span.end, 240)
+    buckets = series.buckets(span.start, span.end, FINE_PARTS)
     t, y = buckets.t, buckets.mean - buckets.mean.mean()
     ramps = np.maximum(t[None, :] - t[:-2, None], 0)
     ramps -= ramps.mean(axis=1, keepdims=True)
@@ -101,7 +114,9 @@ def _onset(series: Series, span: Span) -> float:
     return span.start if t[best] - span.start < 0.05 * span.length + 1 else float(t[best])
 
 
-def _is_new_high(series: Series, span: Span, start: float, trend_last: float, rise: float) -> bool:
+def _is_new_high(
+    series: Readable, span: Span, start: float, trend_last: float, rise: float
+) -> bool:
     """The rising edge of a long sawtooth only climbs back to where it has been."""
     part_s = (span.end - start) / PARTS
     if start - span.start < part_s:
@@ -111,7 +126,7 @@ def _is_new_high(series: Series, span: Span, start: float, trend_last: float, ri
     return not len(earlier) or bool(trend_last > earlier.max() + 0.5 * rise)
 
 
-def steady_growth(
+def growth_of(
     series: Series,
     span: Span,
     *,
@@ -119,7 +134,76 @@ def steady_growth(
     least_rate: float = LEAST_RATE,
     floors: bool = False,
 ) -> Trend | None:
-    """Growth that lasts to the end of the span. `floors` looks at each part's lowest value only."""
+    """Growth that lasts to the end of the span, or to the stretch that the job is in.
+
+    `floors` looks at each part's lowest value only.
+    """
+
+    def within(readable: Readable, part: Span) -> Trend | None:
+        if part.length < part.shortest_s:
+            return None
+        steady = _steady(readable, part, least_rise, least_rate, floors)
+        return steady or (_stepwise(readable, part, least_rise, least_rate) if least_rise else None)
+
+    time = span.time
+    if not len(series) or not len(time.starts):
+        return within(series, span) if len(series) else None
+    start, end = time.at(span.start), time.at(span.end)
+    shortest = span.shortest_s * max((end - start) / span.length, 0.5)
+    own = within(InOwnTime(series, time), Span(start, end, shortest))
+    if own and (trend := _by_the_wall(own, series, span)):
+        return trend
+    if time.ends[-1] < span.end:
+        return None
+    latest = within(
+        series, Span(max(float(time.starts[-1]), span.start), span.end, span.shortest_s)
+    )
+    return latest and replace(latest, is_within_gap=True)
+
+
+def _by_the_wall(own: Trend, series: Series, span: Span) -> Trend | None:
+    """None if the memory has been freed since training last ran."""
+    start, paused_at = span.time.wall(own.start), span.time.wall(own.end)
+    since_then = series.buckets(max(paused_at, span.end - span.shortest_s), span.end, 1)
+    if (
+        paused_at < span.end - 1
+        and len(since_then)
+        and since_then.high[0] < own.first + own.rise / 2
+    ):
+        return None
+    pace = (own.end - own.start) / (span.end - start)
+    since = span.time.wall(own.since)
+    return replace(
+        own, start=start, end=span.end, since=since, rate=own.rate * pace, error=own.error * pace
+    )
+
+
+def _stepwise(series: Readable, span: Span, least_rise: float, least_rate: float) -> Trend | None:
+    for start in list(span.window_starts())[::4]:
+        buckets = series.buckets(start, span.end, FINE_PARTS)
+        shortest = max((span.end - start) / 8, span.shortest_window_s)
+        if stairs := find_stairs(buckets, shortest, STAIRS_FACTOR * least_rise):
+            began, first = float(stairs.t[0]), float(stairs.floor[0])
+            slope, error = _fit(stairs.t, stairs.floor)
+            rise = float(stairs.floor[-1]) - first
+            if slope > least_rate and _is_new_floor(series, span, began, first + rise, rise):
+                last = first + slope * (span.end - began)
+                since = span.start if began - span.start < 0.05 * span.length + 1 else began
+                error = max(error, slope / 10)  # a few steps fit a line only roughly
+                return Trend(began, span.end, since, slope, error, first, last, is_stepwise=True)
+    return None
+
+
+def _is_new_floor(series: Readable, span: Span, start: float, floor: float, rise: float) -> bool:
+    """A floor that wanders, or an epoch that fills in steps, only climbs to where it has been."""
+    count = min(int((start - span.start) / (span.end - start) * 3), 400)
+    earlier = series.buckets(span.start, start, count).low if count else ()
+    return not len(earlier) or bool(floor > max(earlier) + rise / 2)
+
+
+def _steady(
+    series: Readable, span: Span, least_rise: float, least_rate: float, floors: bool
+) -> Trend | None:
     for start in span.window_starts():
         buckets = series.buckets(start, span.end, PARTS)
         if len(buckets) < PARTS - 1:
@@ -138,7 +222,7 @@ def steady_growth(
     return None
 
 
-def _describe(series: Series, span: Span, start: float, floors: bool) -> Trend | None:
+def _describe(series: Readable, span: Span, start: float, floors: bool) -> Trend | None:
     since = _onset(series, span)
     # The window may reach back before the onset, which would water the rate down.
     start = min(max(start, since), span.end - span.shortest_s / 2)
@@ -148,4 +232,11 @@ def _describe(series: Series, span: Span, start: float, floors: bool) -> Trend |
     y = buckets.low if floors else buckets.mean
     slope, error = _fit(buckets.t, y)
     first, last = (float(y.mean() + slope * (t - buckets.t.mean())) for t in (start, span.end))
-    return Trend(start, span.end, since, slope, error, max(first, 0), last) if slope > 0 else None
+    trend = Trend(start, span.end, since, slope, error, max(first, 0), last)
+    return replace(trend, is_slowing=_is_slowing(series, since, span.end)) if slope > 0 else None
+
+
+def _is_slowing(series: Readable, start: float, end: float) -> bool:
+    edges = np.linspace(start, end, 4).tolist()
+    early, middle, late = (rate_of(series, *third) or 0.0 for third in pairwise(edges))
+    return late < SLOWING * early and late < (1 + SLOWING) / 2 * middle

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from mlwatch.diagnosis import Diagnosis
+from mlwatch.diagnosis.findings import MEMORY_LIMITS
 from mlwatch.diagnosis.pace import typical_step
 from mlwatch.errors import InputError
 from mlwatch.recording import Recording, names
@@ -146,5 +147,8 @@ def _findings(diagnosis: Diagnosis) -> Iterator[Reading]:
                 rate, forecast = finding.bytes_per_hour, finding.forecast
                 yield "leak_bytes_per_second", "A finding's growth.", labels, rate and rate / 3600
                 meaning = "The forecast time until memory runs out."
-                seconds = forecast.seconds if forecast else None
-                yield "out_of_memory_seconds", meaning, labels, seconds
+                if forecast and forecast.limit in MEMORY_LIMITS:
+                    yield "out_of_memory_seconds", meaning, labels, forecast.seconds
+                elif forecast:
+                    meaning = "The forecast time until descriptors, threads or segments run out."
+                    yield "out_of_handles_seconds", meaning, labels, forecast.seconds

@@ -8,6 +8,8 @@ from mlwatch.recording import names
 from mlwatch.units import Unit
 
 HOST_MEMORY, GPU_MEMORY, GPU_LOAD, STEP_TIME = "Host memory", "GPU memory", "GPU load", "Step time"
+COUNT_WOBBLE = 2  # the tapes of the step that is under way come and go
+HANDLE_WOBBLE = 64  # so do a loader's batches, workers and threads
 
 
 class Plotted(NamedTuple):
@@ -18,6 +20,7 @@ class Plotted(NamedTuple):
     hue: str
     dashed: bool = False
     is_minor: bool = False  # drawn only where there is room, as in the HTML report
+    least_range: int = 0  # a count that has moved by no more than this says nothing
 
 
 class Entry(NamedTuple):
@@ -30,9 +33,10 @@ class Entry(NamedTuple):
     is_sparse: bool = False  # its points may be minutes apart
 
 
-def _count(name: str, legend: str = "") -> Entry:
+def _count(name: str, legend: str = "", least_range: int = COUNT_WOBBLE) -> Entry:
     label = names.COUNTS[name]
-    return Entry(name, "count", label, name, f"{label}.", Plotted(label, legend, "count"), True)
+    plotted = Plotted(label, legend, "count", least_range=least_range)
+    return Entry(name, "count", label, name, f"{label}.", plotted, True)
 
 
 # fmt: off
@@ -63,6 +67,9 @@ PROCESS_SERIES = (
     # A census stops counting a long history early, to keep its pause short.
     _count(names.AUTOGRAD_NODES, "at least"),
     _count(names.MODELS),
+    _count(names.DESCRIPTORS, least_range=HANDLE_WOBBLE),
+    _count(names.THREADS, least_range=HANDLE_WOBBLE),
+    _count(names.SEGMENTS, least_range=HANDLE_WOBBLE),
 )
 GPU_SERIES = (
     Entry("process", "bytes", "process memory", "gpu_process_bytes",

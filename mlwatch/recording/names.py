@@ -16,6 +16,10 @@ CHILDREN = "children"  # the private memory of all child processes
 HOST_AVAILABLE = "host_available"  # room left on the machine
 CGROUP_AVAILABLE = "cgroup_available"  # room left under the cgroup's limit, where there is one
 
+DESCRIPTORS = "descriptors"
+THREADS = "threads"
+SEGMENTS = "segments"  # mappings of shared memory
+
 # Measured by the probe.
 HEAP_LIVE = "heap_live"  # malloc: handed out
 HEAP_FREE = "heap_free"  # malloc: freed by the job, and kept
@@ -32,6 +36,9 @@ COUNTS = {
     TAPES: "Tapes kept since attach",
     AUTOGRAD_NODES: "Autograd nodes",
     MODELS: "Live models",
+    DESCRIPTORS: "Open descriptors",
+    THREADS: "Threads",
+    SEGMENTS: "Shared-memory segments",
 }
 
 # `process`, `used` (by all processes), `utilisation` (per cent), `power` (watts), `temperature`

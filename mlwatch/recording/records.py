@@ -16,6 +16,9 @@ import msgspec
 Phase = Literal["input", "forward", "backward", "optimizer", "other"]
 PHASES: tuple[Phase, ...] = ("input", "forward", "backward", "optimizer", "other")
 TENSOR_ROLES = ("parameters", "gradients", "optimizer", "activations", "others")
+# `busy`: at work between steps, on none of the others, as in a rollout.
+Pause = Literal["evaluation", "checkpoint", "compiling", "idle", "busy"]
+Handle = Literal["descriptors", "threads", "segments"]
 RemedyState = Literal["applied", "undone", "refused", "failed"]
 
 
@@ -117,10 +120,38 @@ class Clock(Record, frozen=True, kw_only=True):
     site: Site | None = None
 
 
+class Stretch(Record, frozen=True, kw_only=True):
+    """From `t` on, the job did something other than its usual steps. Written again once it ends."""
+
+    doing: Pause
+    length_s: float | None = None
+
+
+class Epoch(Record, frozen=True, kw_only=True):
+    """An epoch began. `number` is the job's own, where it keeps one."""
+
+    number: int | None = None
+
+
+class Progress(Record, frozen=True, kw_only=True):
+    """How far the job is through one pass over its data, in batches."""
+
+    done: int
+    total: int
+    batch_s: float
+
+
+class HandleLimits(Record, frozen=True, kw_only=True):
+    """How many the process can have, by `Handle`. One with no known limit is left out."""
+
+    most: dict[str, int]
+
+
 class Children(Record, frozen=True, kw_only=True):
     """Child processes, and the private memory of each."""
 
     private: dict[int, int]
+    compilers: list[int] = []  # those among them that are compilers
 
 
 class Source(Record, frozen=True, kw_only=True):
@@ -155,6 +186,7 @@ class Holder(Value, frozen=True, kw_only=True):
     tapes: int = 0
     graph_ops: int = 0  # ops in tf.Graphs
     models: int = 0
+    handles: int = 0  # open files and sockets, tensors in shared memory, and threads
     shape: list[int] | None = None  # shape, dtype and device of its largest tensor
     dtype: str | None = None
     device: str | None = None
@@ -176,18 +208,60 @@ class Census(Record, frozen=True, kw_only=True):
     cpu_s: float = 0.0
 
 
+class Cycle(Value, frozen=True, kw_only=True):
+    """Dead objects of one sort that refer to each other, and the tensors and arrays they hold."""
+
+    through: Literal["frame", "function", "instance", "library"]
+    name: str  # of the function or the class
+    site: Site | None = None  # where the function is defined
+    count: int = 1
+    bytes: int = 0
+    graph_tensors: int = 0
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Its scope and path in a `Blame`."""
+        return f"<{self.through}>", self.name
+
+
+class Garbage(Record, frozen=True, kw_only=True):
+    """What waits for Python's collector, among the newest objects. The largest first."""
+
+    cycles: list[Cycle]
+    blocks: int = 0  # that Python has allocated, about one for each object
+    collections: int = 0  # full ones, since the job began
+
+
 class Blame(Record, frozen=True, kw_only=True):
     """The lines that store into a holder, the best supported first. Empty: none was found."""
 
     scope: str
     path: str
     sites: list[Site]
+    # What the source says of where its growth ends.
+    emptied_at: Site | None = None
+    trimmed_at: Site | None = None  # its oldest items are dropped, or its length is checked
+    most_items: int | None = None
+    is_cache: bool = False  # each key is stored only once
 
 
 class Activity(Record, frozen=True, kw_only=True):
     """Something costly that a line of the job did `count` times since the last such record."""
 
-    what: Literal["ops", "trace", "compile", "model", "old-tape", "eager", "jacobian", "input"]
+    what: Literal[
+        "ops",
+        "trace",
+        "compile",
+        "model",
+        "old-tape",
+        "eager",
+        "jacobian",
+        "input",
+        "py-function",
+        "thread",
+        "create-graph",
+        "retain-graph",
+    ]
     site: Site | None = None
     count: int = 1
     subject: str = ""
@@ -227,7 +301,8 @@ class LineCost(Value, frozen=True, kw_only=True):
 class Trace(Record, frozen=True, kw_only=True):
     """A close look at a few steps.
 
-    `lines`: the memory that each line left behind, its callees included.
+    `lines`: the memory that each line left behind, its callees included. Where `device` is
+    `descriptors`, it counts those instead of bytes.
     `backward`: the largest gradient made in a backward pass, by the line of its forward op.
     """
 

@@ -18,15 +18,25 @@ from mlwatch.recording.records import (
     Gpu,
     Profile,
     ProfileRow,
+    Progress,
     Record,
     Source,
+    Stretch,
     Trace,
 )
 
 R = TypeVar("R", bound=Record)
 
 DEFAULT_LIMIT = 4096
-LIMITS: dict[type[Record], int] = {Census: 128, Profile: 512, Trace: 256, Children: 1024, Gpu: 1024}
+LIMITS: dict[type[Record], int] = {
+    Census: 128,
+    Profile: 512,
+    Trace: 256,
+    Children: 1024,
+    Gpu: 1024,
+    Progress: 256,
+    Stretch: 2**16,
+}
 # Records that each describe one of several things. The latest about each thing is kept.
 SUBJECTS: dict[type[Record], Callable[[Any], Hashable]] = {
     Alarm: lambda alarm: alarm.id,

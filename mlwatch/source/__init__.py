@@ -1,7 +1,9 @@
 """Read the user's source, to find the lines that fill a holder and the lines that use it."""
 
+from mlwatch.source.cycles import lines_closing
+from mlwatch.source.ends import with_ends
 from mlwatch.source.program import Program
 from mlwatch.source.stores import stores_into
 from mlwatch.source.uses import why_still_needed
 
-__all__ = ["Program", "stores_into", "why_still_needed"]
+__all__ = ["Program", "lines_closing", "stores_into", "why_still_needed", "with_ends"]

@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from mlwatch.recording.records import Site
 
@@ -15,6 +16,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # A path such as ("self", ".history", "['loss']"). ANY_KEY stands for an index that is computed.
 Chain = tuple[str, ...]
 ANY_KEY = "[*]"
+Node = TypeVar("Node", bound=ast.AST)
 _PART = re.compile(r"\.<\w+>|\.?\w+|\[(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|[^\]]*)\]")
 _MAX_ALIAS_DEPTH = 3
 
@@ -120,6 +122,16 @@ class Program:
     def site(self, node: ast.stmt | ast.expr) -> Site:
         place = self.places[node]
         return Site(file=place.file, line=node.lineno, function=place.function_name)
+
+    def within(self, root: ast.AST | None, kind: type[Node]) -> Iterator[Node]:
+        """The nodes of that kind in `root`, or in all the files."""
+        nodes = self.places if root is None else ast.walk(root)
+        return (node for node in nodes if isinstance(node, kind))
+
+    def above(self, node: ast.AST) -> Iterator[ast.AST]:
+        """What encloses a node within its function, the nearest first."""
+        while (parent := self.places[node].parent) and not isinstance(parent, Function):
+            yield (node := parent)
 
     def home_of(self, name: str, place: Place) -> Function | None:
         """The function that a variable belongs to, or None for a global."""

@@ -31,13 +31,13 @@ class _Store(NamedTuple):
     node: ast.stmt | ast.expr
 
 
-def _is_fresh(value: ast.AST | None) -> bool:
+def is_fresh(value: ast.AST | None) -> bool:
     """Whether a value starts a holder anew, as [], 0.0 or x.detach() do."""
     match value:
         case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
-            return all(map(_is_fresh, items))
+            return all(map(is_fresh, items))
         case ast.Dict(values=items):
-            return all(map(_is_fresh, items))
+            return all(map(is_fresh, items))
         case ast.Call():
             return called_name(value) in (
                 *_BUILT_IN,
@@ -64,7 +64,7 @@ def _assignments(target: ast.expr, value: ast.expr | None, node: ast.stmt) -> It
         yield _Store(chain[:-1], "grow", node)
     if isinstance(node, ast.AugAssign):
         yield _Store(chain, "carry", node)
-    elif value is not None and not _is_fresh(value):
+    elif value is not None and not is_fresh(value):
         carries = any(chain_of(part) == chain for part in ast.walk(value))
         yield _Store(chain, "carry" if carries else "assign", node)
 
@@ -109,7 +109,7 @@ def _same(written: str, actual: str) -> bool:
     return written == actual or (written == ANY_KEY and actual.startswith("["))
 
 
-def _match(program: Program, chain: Chain, place: Place, path: Chain, holder: Holder) -> int:
+def match_of(program: Program, chain: Chain, place: Place, path: Chain, holder: Holder) -> int:
     """How much of the written chain is known to be the holder's path. 0: it is something else."""
     head, *tail = chain
     if len(chain) > len(path) or not all(map(_same, tail[::-1], path[::-1])):
@@ -143,6 +143,10 @@ def _special_sites(program: Program, path: Chain) -> list[ast.stmt | ast.expr]:
         return [each for f in functions for each in getattr(f, "decorator_list", ())[:1]]
     if path[-2:] == (".Gcf", ".figs"):
         return [call for name in _NEW_FIGURE for call in program.calls.get(name, ())]
+    if path[0] == "logging" and last == ".handlers":
+        return list(program.calls.get("addHandler", ()))
+    if last == ".<waiting>" and path[-2] == "._work_queue":
+        return list(program.calls.get("submit", ()))
     if last.endswith("_hooks"):
         words = last.strip("._").removesuffix("s").split("_")
         names = [n for n in program.calls if n.startswith("register") and n.endswith("hook")]
@@ -175,7 +179,7 @@ def _strength(program: Program, store: _Store, path: Chain, holder: Holder) -> i
     # Binding a variable anew leaves what it was an alias of unchanged.
     rebinds = isinstance(store.node, ast.Assign) and store.how != "grow" and len(store.chain) == 1
     aliases = [(store.chain, place)] if rebinds else program.aliases(store.chain, place)
-    return min(max(_match(program, *alias, path, holder) for alias in aliases), 2)
+    return min(max(match_of(program, *alias, path, holder) for alias in aliases), 2)
 
 
 def _candidates(program: Program, holder: Holder) -> list[tuple[ast.stmt | ast.expr, int, int]]:
@@ -190,14 +194,14 @@ def _candidates(program: Program, holder: Holder) -> list[tuple[ast.stmt | ast.e
             for store in stores
             if (fit := _fit(store, holder, exact=length == len(path)))
             and (strength := _strength(program, store, path[:length], holder))
-            and _repeats(program.places[store.node])
+            and repeats(program.places[store.node])
         ]
         if found:
             return found
     return []
 
 
-def _repeats(place: Place) -> bool:
+def repeats(place: Place) -> bool:
     return place.in_loop or place.function_name not in ("__init__", "<module>")
 
 
@@ -208,7 +212,7 @@ def stores_into(program: Program, holder: Holder, running: Counter[Site]) -> lis
     for node, fit, strength in _candidates(program, holder):
         place = program.places[node]
         seen = (place.file, place.function_name) in seen_in
-        ranks[node] = _Rank(_repeats(place), fit, strength, seen, place.in_loop)
+        ranks[node] = _Rank(repeats(place), fit, strength, seen, place.in_loop)
     if not ranks:
         return []
     best = max(ranks.values())

@@ -1,9 +1,10 @@
-"""The memory limits that a process's control groups put on it."""
+"""The limits that a process's control groups put on it."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+MOUNT, PROC = Path("/sys/fs/cgroup"), Path("/proc")
 _UNLIMITED = 2**60
 _TOTALS = {2: "", 1: "total_"}  # the prefix of the counters that include the groups below
 # The limit, the usage, and the file with the count of kills, in cgroup v2 and v1.
@@ -38,18 +39,27 @@ def _folders_of(pid: int, path: str, mount: Path, its_root: Path) -> list[Path]:
     return [mount / each for each in ancestry if (mount / each).is_dir()]
 
 
+def groups_of(
+    pid: int, controller: str, mount: Path = MOUNT, proc: Path = PROC
+) -> tuple[int, list[Path]]:
+    """The version of cgroups that has this controller, and the folders that may set its limits."""
+    rows = [line.split(":", 2) for line in _read(proc / f"{pid}/cgroup").splitlines()]
+    legacy = [path for _, names, path in rows if controller in names.split(",")]
+    unified = [path for _, names, path in rows if not names]
+    version, top = (1, mount / controller) if legacy else (2, mount)
+    paths = legacy or unified
+    return version, _folders_of(pid, paths[0], top, proc / f"{pid}/root") if paths else []
+
+
+def tasks_left(folders: list[Path]) -> int | None:
+    """How many more threads or processes these groups allow."""
+    pairs = ((_read(f / "pids.max").strip(), _read(f / "pids.current").strip()) for f in folders)
+    return min((int(a) - int(b) for a, b in pairs if a.isdigit() and b.isdigit()), default=None)
+
+
 class MemoryCgroup:
-    def __init__(
-        self, pid: int, mount: Path = Path("/sys/fs/cgroup"), proc: Path = Path("/proc")
-    ) -> None:
-        self._version, self._folders = 2, []
-        rows = [line.split(":", 2) for line in _read(proc / f"{pid}/cgroup").splitlines()]
-        legacy = [path for _, names, path in rows if "memory" in names.split(",")]
-        unified = [path for _, names, path in rows if not names]
-        if legacy:
-            self._version, mount = 1, mount / "memory"
-        for path in (legacy or unified)[:1]:
-            self._folders = _folders_of(pid, path, mount, proc / f"{pid}/root")
+    def __init__(self, pid: int, mount: Path = MOUNT, proc: Path = PROC) -> None:
+        self._version, self._folders = groups_of(pid, "memory", mount, proc)
 
     def available(self) -> int | None:
         """Room under the tightest limit. Cached files count as room, since they give way."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
+import re
 
 import psutil
 
@@ -12,6 +13,7 @@ from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Children
 from mlwatch.system import procfs
 from mlwatch.system.cgroup import MemoryCgroup
+from mlwatch.system.launchers import command_of
 
 GLANCE_S = 0.035
 POINT_S = 0.1
@@ -20,6 +22,10 @@ CHILD_LIST_S = 10.0
 # Reading a child's private memory walks its page tables, and holds up its own mmap calls.
 CHILDREN_CPU_SHARE = 0.01
 EARLY_S, EARLY_CPU_SHARE = 25.0, 0.04
+_COMPILER = re.compile(
+    r"(^|[/-])(cc1(plus)?|g?cc|[gc]\+\+|clang(\+\+)?|ld(\.\w+)?|lto1|ninja|nvcc|cicc|ptxas|hipcc)"
+    r"(-[\d.]+)?$"
+)
 
 
 class RssSampler:
@@ -38,12 +44,15 @@ class RssSampler:
         if memory.rss and now >= self._point_at:
             self._point_at = max(self._point_at + POINT_S, now)
             # The kernel's own mark catches a record however brief. It is never reset here.
-            high_water = 1024 * int(procfs.status(self._process.pid).get("VmHWM", "0").split()[0])
+            status = procfs.status(self._process.pid)
+            high_water, shared = (procfs.size_in(status, name) for name in ("VmHWM", "RssShmem"))
             if high_water > self._high_water > 0:
                 self._peak = max(self._peak, high_water)
             self._journal.point(names.RSS, memory.rss, now)
             self._journal.point(names.RSS_PEAK, self._peak, now)
-            self._journal.point(names.RSS_ANON, memory.rss - getattr(memory, "shared", 0), now)
+            # psutil's `shared` has a loader's batches too, which the kernel cannot drop.
+            files = max(getattr(memory, "shared", 0) - shared, 0)
+            self._journal.point(names.RSS_ANON, memory.rss - files, now)
             if hasattr(memory, "data"):
                 self._journal.point(names.ADDRESS_SPACE, memory.data, now)
             self._peak, self._high_water = 0, high_water
@@ -84,8 +93,15 @@ class ChildSampler:
             self._journal.point(names.CHILDREN, sum(private.values()))
             if private.keys() != self._listed or now >= self._list_at:
                 self._listed, self._list_at = set(private), now + CHILD_LIST_S
-                self._journal.add(Children(t=now, private=private))
+                compilers = [c.pid for c in children if c.pid in private and _is_compiler(c)]
+                self._journal.add(Children(t=now, private=private, compilers=compilers))
         return bool(private)
+
+
+def _is_compiler(process: psutil.Process) -> bool:
+    command = command_of(process)
+    is_inductors = any("compile_worker" in word for word in command)
+    return is_inductors or any(_COMPILER.search(word) for word in command[:1])
 
 
 def children_interval(cost_s: float, now: float, found_any: bool) -> float:

@@ -43,6 +43,10 @@ def status(pid: int, thread: int | None = None) -> dict[str, str]:
     return {name: value.strip() for name, _, value in (x.partition(":") for x in text.splitlines())}
 
 
+def size_in(status: dict[str, str], name: str) -> int:
+    return 1024 * int(status.get(name, "0").split()[0])
+
+
 def program_mark(pid: int) -> bytes | None:
     """Changes at each exec, since it holds addresses that are chosen at random."""
     try:

@@ -16,7 +16,6 @@ from mlwatch.views.gpus import load_at, why_no_gpu, why_unavailable
 from mlwatch.views.lines import Line
 
 HOST, STEPS = "host", "steps"  # keys of tracks
-COUNT_WOBBLE = 2  # the tapes of the step that is under way come and go
 # The series by which processes are set side by side. Empty where a process has none.
 COMPARED: dict[str, Callable[[Recording], str]] = {
     "RSS": lambda process: names.RSS,
@@ -54,7 +53,7 @@ def tracks_of(process: Recording, end_s: float = math.inf, *, minor: bool = Fals
     others = [
         replace(track, weight=0.7)
         for track in own.values()
-        if track.curves and (minor or _has_moved(process, track))
+        if track.curves and has_moved(process, *track.curves[0])
     ]
     return [host, *(gpus or [no_gpu]), steps, *others]
 
@@ -108,7 +107,6 @@ def _spaced(*words: str | None) -> str:
     return " ".join(filter(None, words))
 
 
-def _has_moved(process: Recording, track: Track) -> bool:
-    """A count that has hardly moved says nothing."""
-    ever = process.series(track.curves[0].series).buckets(0.0, process.duration_s, 1)
-    return bool(len(ever)) and ever.high.max() - ever.low.min() > COUNT_WOBBLE
+def has_moved(process: Recording, series: str, style: Plotted) -> bool:
+    ever = process.series(series).buckets(0.0, process.duration_s, 1)
+    return bool(len(ever)) and ever.high.max() - ever.low.min() > style.least_range

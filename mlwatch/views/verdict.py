@@ -48,7 +48,7 @@ def _sum_up(
         return Verdict(judged.verdict, alarm.severity)
     if is_silent:
         return Verdict("Not answering", "warning")
-    if judged.state == "looking" and not live:
+    if judged.state == "looking" and not live and not judged.checked:
         return Verdict("Too short to judge", "muted")
     return Verdict(judged.verdict, "healthy" if judged.state == "healthy" else "muted")
 

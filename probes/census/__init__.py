@@ -22,7 +22,7 @@ MAX_OBJECTS = 150_000
 MAX_HOLDERS = 120
 MAX_WAITING = 64
 SLOW_STEP_S = 0.25
-_COUNTS = ("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models")
+_COUNTS = ("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models", "handles")
 
 
 class Censuses:
@@ -43,6 +43,19 @@ class Censuses:
         if not self._waiting:
             self._spawn(self._answer(request.message.get("libraries") is True))
         self._waiting.append(request)
+
+    def find_garbage(self, request: Request) -> None:
+        from .garbage import collector_counts, find_cycles
+
+        def search() -> Task:
+            cycles: list[Any] = []
+            try:
+                yield from _in_slices(find_cycles(cycles), {"cpu_s": 0.0})
+            finally:
+                self._context.outbox.record("Garbage", cycles=cycles, **collector_counts())
+                request.reply()
+
+        self._spawn(search())
 
     def _answer(self, libraries: bool) -> Task:
         from .between_steps import step_timeout_s

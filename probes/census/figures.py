@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..core.atomic import Query, ask, constant, item, read
+from ..core.atomic import ask, instance_field, item, read
 from ..core.frames import globals_of, imported
 from .classes import ClassInfo
 from .referents import Referent, field, referent_at
@@ -24,8 +24,8 @@ class FigureSizer(Sizer):
 
     def _pixels(self, manager: Leaf) -> None:
         # A canvas gets its renderer when it is first drawn.
-        renderer = _attribute(manager.fields("canvas")[0], "renderer")
-        sides = [_attribute(renderer, "width"), _attribute(renderer, "height")]
+        renderer = instance_field(manager.way, "canvas", "renderer")
+        sides = [instance_field(renderer, "width"), instance_field(renderer, "height")]
         if all(read(ask(type, side)) in (int, float) for side in sides):
             manager.tally.bytes += math.prod(map(read, sides)) * BYTES_PER_PIXEL * manager.weight
 
@@ -34,9 +34,3 @@ class FigureSizer(Sizer):
             return
         members = field(type, "__dict__", ask(dict.get, globals_of(_REGISTRY), "Gcf"))
         yield Root(_REGISTRY, None), referent_at(f"{_REGISTRY}.Gcf.figs", item(members, "figs"))
-
-
-def _attribute(way: Query, name: str) -> Query:
-    """From the instance's dict, so that no property runs."""
-    attributes = ClassInfo(read(ask(type, way))).attributes
-    return ask(dict.get, ask(attributes.__get__, way), name) if attributes else constant(None)

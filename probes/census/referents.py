@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import sys
 import types
 from collections import OrderedDict, deque
 from itertools import islice, repeat
@@ -22,6 +23,8 @@ from ..core.atomic import (
     bound,
     choose,
     each,
+    if_integer,
+    instance_field,
     item,
     let,
     read,
@@ -48,7 +51,7 @@ class Referent(NamedTuple):
     kind: type
     # The bytes of a text, the length of a plain container, the bits of an integer.
     extent: int | None
-    capacity: int | None = None  # of an LRU cache, whose entries are then the extent
+    capacity: int | None = None  # of an LRU cache or a queue
 
 
 _PART, _PARTS = bound("part"), bound("parts")
@@ -201,6 +204,16 @@ def _cache_of(way: Query, info: ClassInfo) -> list[Referent]:
     return [Referent(".<cache>", referents, None, list, entries, capacity)]
 
 
+def _backlog_of(way: Query, info: ClassInfo) -> list[Referent]:
+    """What waits in a `SimpleQueue`, such as an executor's."""
+    waiting, referents = read(ask(info.kind.qsize, way)), ask(gc.get_referents, way)  # type: ignore[attr-defined]
+    if sys.version_info >= (3, 13):  # it lists each item
+        is_short = waiting <= MAX_CACHE_ENTRIES
+        return [Referent(".<waiting>", referents, None, list, waiting)] if is_short else []
+    parts = _unnamed(referents, ".<waiting>")
+    return [part._replace(identity=None, extent=waiting) for part in parts if part.kind is list]
+
+
 def _hidden_referents(way: Query, info: ClassInfo) -> list[Referent]:
     """The referents that are neither in an object's dict nor in its slots."""
     if info.kind is types.FunctionType:
@@ -209,6 +222,8 @@ def _hidden_referents(way: Query, info: ClassInfo) -> list[Referent]:
         return _generators_variables(way)
     if "functools._lru_cache_wrapper" in info.lineage:
         return _cache_of(way, info)
+    if info.lineage == {"_queue.SimpleQueue"}:
+        return _backlog_of(way, info)
     if info.kind is types.BuiltinMethodType:
         return referent_at(".__self__", field(types.BuiltinMethodType, "__self__", way))
     if issubclass(info.kind, BaseException):
@@ -228,6 +243,9 @@ def attributes_of(way: Query, info: ClassInfo) -> list[Referent]:
     if issubclass(info.kind, type):
         return names_in(ask(types.MappingProxyType.copy, field(type, "__dict__", way)), ".")
     parts = _instance_attributes(way, info)
+    if "queue.Queue" in info.lineage:
+        most = max(read(if_integer(instance_field(way, "maxsize"))) or 0, 0) or None
+        parts = [part._replace(capacity=most) if part.label == ".queue" else part for part in parts]
     for name, member in info.slots:
         parts += referent_at(f".{name}", ask(member.__get__, way))
     with contextlib.suppress(*MOVED_ON):

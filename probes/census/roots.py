@@ -8,24 +8,29 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import NamedTuple
 
-from ..core.atomic import MOVED_ON, Query, constant
+from ..core.atomic import MOVED_ON, Query, ask, constant, instance_field
 from ..core.frames import (
+    FrameCopy,
     Site,
     globals_of,
+    imported,
     is_probe_file,
     is_user_file,
     live_frame,
     module_file,
     other_threads,
     outward,
-    user_site,
+    site_of,
 )
 from ..core.framework import FRAMEWORKS
-from .referents import Referent, names_in, variables_of
+from .comprehensions import under_construction
+from .referents import Referent, names_in, referent_at, variables_of
 from .sizes import Sizer
 from .tally import Root
 
 MAX_GLOBALS = 10_000
+MAX_LIKE_THREADS = 8
+USUAL_HANDLERS = 2
 # These are vast, and the little that they keep for the job has observers of its own.
 _UNSEARCHED = {*(framework.package for framework in FRAMEWORKS), "sympy", "scipy", "numpy", "jax"}
 _UNSEARCHED |= {__name__.partition(".")[0], "sys", "builtins", "linecache", "importlib"}
@@ -35,19 +40,59 @@ _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType, str, int, tuple, f
 class _Call(NamedTuple):
     frame: Query
     code: CodeType
-    users_line: Site | None  # the innermost on its stack, from this frame outward
+    users_line: Site | None = None  # the innermost on its stack, from this frame outward
+    copy: FrameCopy | None = None
+    weight: float = 1.0
+
+
+def _stacks() -> Iterator[tuple[list[FrameCopy], float]]:
+    """Each with the outermost frame first, and with the number of like threads it stands for."""
+    alike: dict[tuple[int, ...], list[list[FrameCopy]]] = {}
+    for top in reversed(other_threads().values()):
+        stack = [*outward(top)][::-1]
+        if not is_probe_file(stack[0].f_code.co_filename):
+            alike.setdefault(tuple(id(frame.f_code) for frame in stack), []).append(stack)
+    for first, *others in alike.values():
+        yield first, 1.0  # it gets all that they share
+        for stack in others[:MAX_LIKE_THREADS]:
+            yield stack, max(len(others) / MAX_LIKE_THREADS, 1.0)
 
 
 def _calls(last_frames: list[FrameType]) -> list[_Call]:
     """The job's frames: the user's before the libraries', and the outermost first."""
-    stacks = [
-        [_Call(live_frame(frame), frame.f_code, user_site(frame)) for frame in outward(top)][::-1]
-        for top in reversed(other_threads().values())
-    ]
-    stacks.append([_Call(constant(frame), frame.f_code, None) for frame in last_frames])
-    jobs = (stack for stack in stacks if stack and not is_probe_file(stack[0].code.co_filename))
-    calls = [call for stack in jobs for call in stack if not is_probe_file(call.code.co_filename)]
-    return sorted(calls, key=lambda call: not is_user_file(call.code.co_filename))
+    calls = []
+    for stack, weight in _stacks():
+        line = None
+        for frame in stack:
+            line = site_of(frame) if is_user_file(frame.f_code.co_filename) else line
+            calls.append(_Call(live_frame(frame), frame.f_code, line, frame, weight))
+    calls += [_Call(constant(frame), frame.f_code) for frame in last_frames]
+    jobs = (call for call in calls if not is_probe_file(call.code.co_filename))
+    return sorted(jobs, key=lambda call: not is_user_file(call.code.co_filename))
+
+
+def _of_call(call: _Call) -> Iterator[tuple[Root, list[Referent]]]:
+    file, is_users = call.code.co_filename, is_user_file(call.code.co_filename)
+    root = Root(f"{call.code.co_name}()", file, None if is_users else call.users_line)
+    root.thread, root.weight = call.copy.thread if call.copy else None, call.weight
+    yield root, variables_of(call.frame, call.code)
+    for found in under_construction(call.copy) if call.copy and is_users else ():
+        yield Root(f"{found.function}()", file, call.users_line), referent_at(found.name, found.way)
+
+
+def _log_handlers() -> Iterator[tuple[Root, list[Referent]]]:
+    """A logger that is set up anew for each epoch or trial keeps all its earlier handlers."""
+    if not imported("logging"):
+        return
+    top = ask(dict.get, globals_of("logging"), "root")
+    loggers = instance_field(constant(imported("logging").Logger.manager), "loggerDict")
+    named = {f"{each.label!r}": each.way for each in names_in(loggers, "")}
+    for name, logger in {"": top, **named}.items():
+        handlers = referent_at(
+            f"logging.getLogger({name}).handlers", instance_field(logger, "handlers")
+        )
+        if handlers and (handlers[0].extent or 0) > USUAL_HANDLERS:
+            yield Root("logging", None), handlers
 
 
 def _globals(module: str, left_out: tuple[type, ...] = ()) -> list[Referent]:
@@ -64,10 +109,11 @@ def roots(
     """The longest-lived names first, so that a holder keeps its name from census to census."""
     for name in modules:
         yield Root(name, module_file(sys.modules.get(name))), _globals(name)
-    for frame, code, line in _calls(last_frames):
+    for call in _calls(last_frames):
         with contextlib.suppress(*MOVED_ON):  # the function has returned
-            root = Root(f"{code.co_name}()", code.co_filename, called_from=line)
-            yield root, variables_of(frame, code)
+            yield from _of_call(call)
+    with contextlib.suppress(*MOVED_ON):
+        yield from _log_handlers()
     for sizer in sizers:
         yield from sizer.roots()
     for name in list(sys.modules) if libraries else ():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _socket
+import io
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -100,8 +102,30 @@ class ArraySizer(Sizer):
                 leaf.tally.largest = Array(size, list(dims), dtype.name, "cpu")
 
     def _image(self, leaf: Leaf) -> None:
-        pixels, older_pixels, *facts = leaf.fields("_im", "im", "_mode", "_size")
-        *kinds, mode, dims = read(together(ask(type, pixels), ask(type, older_pixels), *facts))
+        *parts, mode, dims = leaf.fields("fp", "_im", "im", "_mode", "_size")
+        file, *kinds, mode, dims = read(together(*(ask(type, part) for part in parts), mode, dims))
+        if file is io.BufferedReader:  # kept open until the pixels are first read
+            leaf.tally.handles += leaf.weight
         if any(kind is not type(None) for kind in kinds):
             depth = 1 if mode in ("1", "L", "P") else 4
             leaf.tally.bytes += math.prod(dims) * depth * leaf.weight
+
+
+class HandleSizer(Sizer):
+    """Counts open files and sockets."""
+
+    def __init__(self) -> None:
+        pass
+
+    def measure_for(self, info: ClassInfo) -> Measure | None:
+        if issubclass(info.kind, io.FileIO):
+            return self._file
+        return self._socket if issubclass(info.kind, _socket.socket) else None
+
+    def _file(self, leaf: Leaf) -> None:
+        if not read(field(io.FileIO, "closed", leaf.way)):
+            leaf.tally.handles += leaf.weight
+
+    def _socket(self, leaf: Leaf) -> None:
+        if read(ask(_socket.socket.fileno, leaf.way)) >= 0:
+            leaf.tally.handles += leaf.weight

@@ -9,7 +9,7 @@ from ..core.frames import Site, is_user_file, site_json
 
 FIGURES = (
     *("bytes", "tensor_bytes", "viewed_bytes", "gpu_bytes", "tensors"),
-    *("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models"),
+    *("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models", "handles"),
 )
 
 UNNAMED = "instance"
@@ -26,7 +26,7 @@ class Array(NamedTuple):
 class Tally:
     # Class-level zeros keep the many holders that have nothing cheap.
     bytes = tensor_bytes = viewed_bytes = gpu_bytes = tensors = 0.0
-    graph_tensors = graph_nodes = tapes = graph_ops = models = 0.0
+    graph_tensors = graph_nodes = tapes = graph_ops = models = handles = 0.0
     items: int | None = None
     capacity: int | None = None
     largest: Array | None = None
@@ -92,6 +92,7 @@ class Root:
     """A module's globals or a function's variables."""
 
     def __init__(self, scope: str, file: str | None, called_from: Site | None = None) -> None:
-        self.scope, self.file = scope, file
+        self.scope, self.file, self.called_from = scope, file, called_from
+        self.thread: int | None = None
+        self.weight = 1.0  # of many like threads, a few stand for all
         self.is_users = file is not None and is_user_file(file)
-        self.called_from = None if self.is_users else called_from

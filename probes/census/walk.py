@@ -18,7 +18,7 @@ from ..core.framework import FRAMEWORKS, frameworks_in_use
 from .classes import ClassInfo, is_users_class
 from .figures import FigureSizer
 from .referents import SAMPLE, TEXTS, Referent, attributes_of, field, items_of
-from .sizes import ArraySizer, Leaf, Measure, Sizer
+from .sizes import ArraySizer, HandleSizer, Leaf, Measure, Sizer
 from .tally import Root, Tally
 
 MAX_DEPTH = 12
@@ -63,7 +63,7 @@ class Walk:
     def __init__(self, memos: dict[str, dict[Any, Any]], budget: int, namespaces: set[int]) -> None:
         self.tallies: list[Tally] = []
         self.by_device: dict[str, dict[str, float]] = {}  # bytes of tensors, then by role
-        self.sizers: list[Sizer] = [ArraySizer(), FigureSizer(self.by_device, {})]
+        self.sizers: list[Sizer] = [ArraySizer(), HandleSizer(), FigureSizer(self.by_device, {})]
         for framework in frameworks_in_use():
             if framework.sizer:
                 memo = memos.setdefault(framework.package, {})
@@ -71,6 +71,8 @@ class Walk:
         self.complete = not any(sizer.problem for sizer in self.sizers)
         self._budget, self._reserve, self._most_tallies = budget, 0, MAX_TALLIES
         self._names_given: set[str] = set()
+        # A variable is one holder, in however many threads or calls it lives.
+        self._variables: dict[object, Tally] = {}
         self._classes: dict[int, tuple[ClassInfo, Measure | None]] = {}
         self._seen = namespaces.copy()
         self._queue: deque[tuple[Referent, Tally, bool, _Inherited]] = deque()
@@ -81,8 +83,18 @@ class Walk:
         # One vast structure must not leave the later roots unseen.
         self._reserve = self._budget // 3
         self._most_tallies = MAX_TALLIES - (MAX_TALLIES - len(self.tallies)) // 3
+        context = _Inherited(root, [], root.weight)
         for part in variables:
-            self._reach(part, None, True, _Inherited(root, []))
+            key, count = (root.scope, root.file, part.label), len(self.tallies)
+            same = self._variables.get(key)
+            is_new = part.identity not in self._seen
+            self._reach(part, same, same is None, context)
+            if same is None and len(self.tallies) > count:
+                self._variables[key] = self.tallies[count]
+            elif (
+                same and is_new and part.identity in self._seen and same.root.thread != root.thread
+            ):
+                same.handles += root.weight  # a thread of its own keeps this one
         yield from self._drain()
 
     def finish(self) -> Iterator[None]:
@@ -207,9 +219,10 @@ class Walk:
         if info.container is None:
             return
         if named:
-            tally.items, tally.capacity = part.extent if part.capacity else length, part.capacity
+            # The list that stands for a cache has its keys too, and one for a queue has gaps.
+            tally.items, tally.capacity = length if part.identity else part.extent, part.capacity
             if info.container is deque:
-                tally.capacity = read(field(deque, "maxlen", part.way))
+                tally.capacity = read(field(deque, "maxlen", part.way)) or part.capacity
         items = items_of(part.way, info.container, length)
         inner = inner._replace(owner=tally.owner)
         if length > SAMPLE and len(items) > 2:

@@ -73,6 +73,17 @@ def type_key(value: Query) -> Query:
     return ask(id, ask(type, value))
 
 
+def instance_field(way: Query, *names: str) -> Query:
+    """From each instance's own dict in turn, so that no property runs. For libraries' classes."""
+    for name in names:
+        way = ask(dict.get, ask(object.__getattribute__, way, "__dict__"), name)
+    return way
+
+
+def if_integer(value: Query) -> Query:
+    return let("integer", value, choose(type_key(bound("integer")), {id(int): bound("integer")}))
+
+
 class _Unbinding:
     """Lives on the C stack during a read, so that it cleans up even when the query raises."""
 

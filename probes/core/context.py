@@ -37,6 +37,9 @@ class Context:
     def __init__(self) -> None:
         self.outbox, self.steps, self.turns = Outbox(), Steps(), Turns()
         self.focus_until = 0.0  # until then, stacks are sampled more often
+        self.suspect_until = 0.0  # until then, calls that often cause leaks are counted
+        self.doing: str | None = None  # the stretch that the job is in, if it is in one
+        self.counts_epochs = False  # one of its variables does, so that no loader need tell them
         # For the next census: measured by the job's thread, right after an optimizer's step.
         self.gradient_bytes: dict[int, dict[str, int]] = {}  # by optimizer, then by device
         # From the last census, by a holder's scope and path: the way to each object on that path.

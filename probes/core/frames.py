@@ -48,13 +48,12 @@ def _classify(file: str) -> bool:
         return typed_in or file.startswith(("<stdin", "<ipython-input", "<python-input"))
     if file == module_file(sys.modules.get("__main__")):
         return True
-    homes = (module_file(sys.modules.get(name)) for name in LIBRARIES)
-    if any(home and file.startswith(os.path.dirname(home) + os.sep) for home in homes):
-        return False
     if any(mark in file for mark in INSTALLED):
-        return any(lies_in(file, each) for each in OWN_CODE)
-    is_generated = any(mark in file for mark in GENERATED_CODE)
-    return not is_generated and not file.startswith(STANDARD_LIBRARY)
+        is_candidate = any(lies_in(file, each) for each in OWN_CODE)
+    else:
+        is_generated = any(mark in file for mark in GENERATED_CODE)
+        is_candidate = not is_generated and not file.startswith(STANDARD_LIBRARY)
+    return is_candidate and not any(lies_in(file, name) for name in LIBRARIES)
 
 
 def lies_in(file: str, package_or_path: str) -> bool:

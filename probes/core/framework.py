@@ -13,7 +13,7 @@ from .frames import GENERATED_CODE, LIBRARIES, imported
 
 # The functions in each file, by a part of its path. No functions means all of them.
 Places = Mapping[str, tuple[str, ...]]
-_EMPTY: Mapping[str, Any] = MappingProxyType({})
+_EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 
 class Framework(NamedTuple):
@@ -42,6 +42,14 @@ class Framework(NamedTuple):
     input_threads: tuple[str, ...] = ()  # the first frame of a thread that makes input
     # How to read a value's shape, by the id of each plain tensor class.
     shape_queries: Callable[[Query], dict[int, Query]] = lambda value: {}
+
+    stretches: Mapping[str, Places] = _EMPTY  # where it evaluates, saves or compiles
+    # For a model: a query for whether it is in training mode.
+    training_flag: Callable[[Query], Query | None] = lambda model: None
+    # Functions that count epochs, and the way from their variables to the count.
+    epoch_counters: Mapping[tuple[str, str], tuple[str, ...]] = _EMPTY
+    # By the id of each plain tensor class: its elements, their size, and its `requires_grad`.
+    size_queries: Callable[[Query], dict[int, Query]] = lambda value: {}
 
     # For the census. Classes are named as "package.Class", and their subclasses count too.
     sizer: str | None = None

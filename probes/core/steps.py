@@ -5,12 +5,13 @@ Ticks come from the job's threads, so this is the hot path: no locks, and no I/O
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from time import monotonic
 from types import CodeType
 from typing import NamedTuple
 
-from .frames import Site, user_site
+from .frames import Site, own_user_frames, user_site
 from .unpatched import get_ident
 
 
@@ -27,6 +28,7 @@ OPTIMIZER = Clock(20, "optimizer step")
 GRADIENT = Clock(40, "gradient")
 MODEL = Clock(70, "model call")
 NO_CLOCK = Clock(100, "")
+LAST_TRAINING_CLOCK = GRADIENT
 SILENCE_S = 30.0
 SILENT_STEPS = 20
 MAX_UNSENT = 20_000
@@ -60,8 +62,13 @@ class Steps:
         # Run in the job's own thread, right after a step. Replaced, never changed in place.
         self.after_step: tuple[Callable[[], None], ...] = ()
         self.duration = 0.0
+        self.callers: set[str] = set()  # the user's functions that a training step runs in
+        # The step under way is timed from here, after an evaluation or a wait for work.
+        self.resumed_at = 0.0
         self._source: Hashable = None
         self._taken = 0
+        # While training pauses, model calls give moments to work in, but are not reported.
+        self._away = 0.0, 0.0
         self._start = 0.0  # of the step under way, where the last stamp is not that
         self._rivals: dict[Hashable, float] = {}
         self._shortcut = Shortcut(self.stamps)
@@ -70,26 +77,31 @@ class Steps:
     def count(self) -> int:
         return self._taken + len(self.stamps) - 1
 
-    def _last(self) -> float:
+    @property
+    def is_training(self) -> bool:
+        return self.clock <= LAST_TRAINING_CLOCK
+
+    def last_at(self) -> float:
         return max(abs(self.stamps[-1]), self._start)
 
     def tick(self, clock: Clock, source: Hashable = None) -> bool:
         """Whether that was a step. `source` tells apart the optimizers or lines in one step."""
         now = monotonic()
         if clock != self.clock:
-            if clock < self.clock or self.is_silent(now):
-                self._follow(clock, source, now)
-            return False
-        if source != self._source:
+            if not (clock < self.clock or self.is_silent(now)):
+                return False
+            if not self._switch(clock, source, now):
+                return False
+        elif source != self._source:
             # A rival takes over when it ticks twice while the present source does not.
             earlier = self._rivals.get(source, 0.0)
-            if earlier <= self._last():
+            if earlier <= self.last_at():
                 if len(self._rivals) >= MAX_RIVALS:
                     self._rivals.clear()
                 self._rivals[source] = now
                 return False
             self._follow(clock, source, earlier)
-        self.duration = now - self._last()
+        self.duration = now - max(self._start or abs(self.stamps[-1]), self.resumed_at)
         if len(self.stamps) < MAX_UNSENT:
             self.stamps += (-self._start, now) if self._start else (now,)
             self._start = 0.0
@@ -101,12 +113,25 @@ class Steps:
         return True
 
     def is_silent(self, now: float) -> bool:
-        return now - self._last() > max(SILENCE_S, SILENT_STEPS * self.duration)
+        return now - self.last_at() > max(SILENCE_S, SILENT_STEPS * self.duration)
+
+    def _switch(self, clock: Clock, source: Hashable, now: float) -> bool:
+        """Returns whether this tick ends a step: one so long that other clocks stood in."""
+        left_at, back_at = self._away
+        is_back = clock <= LAST_TRAINING_CLOCK and back_at == math.inf
+        if is_back:
+            self._away = left_at, now
+        elif self.is_training and clock > LAST_TRAINING_CLOCK:
+            self._away = self.last_at(), math.inf
+        self._follow(clock, source, left_at if is_back else now)
+        return is_back
 
     def _follow(self, clock: Clock, source: Hashable, now: float) -> None:
         self.close_shortcut()
         self.clock, self._source, self._start = clock, source, now
         self.site, self.thread = user_site(), get_ident()
+        if self.is_training:
+            self.callers = {frame.f_code.co_name for frame in own_user_frames()}
 
     def open_shortcut(self, shortcut: Shortcut, subject: int) -> None:
         self.close_shortcut()
@@ -124,7 +149,12 @@ class Steps:
         del self.stamps[: len(stamps) - 1]
         self._taken += len(stamps) - 1
         pairs = zip(stamps, stamps[1:])
-        taken = [(end, max(end - abs(start), 0.0)) for start, end in pairs if end > 0]
+        resumed, (left_at, back_at) = self.resumed_at, self._away
+        taken = [
+            (end, max(end - (resumed if abs(start) < resumed < end else abs(start)), 0.0))
+            for start, end in pairs
+            if end > 0 and not left_at < end < back_at
+        ]
         if taken:
             self.duration = taken[-1][1]
         return taken
@@ -141,3 +171,4 @@ class Steps:
         self.close_shortcut()
         self.clock, self.thread = NO_CLOCK, None
         self.take()
+        self._away = 0.0, 0.0

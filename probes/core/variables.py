@@ -17,11 +17,12 @@ from typing import Any
 from .atomic import Query, ask, bound, choose, constant, item, let, read, together, type_key
 
 _OPTIMIZED = 0x1
+_TAGS = 3  # from Python 3.14, the low bits of a slot may say that it is no plain reference
 _FRAME = bound("frame")
 
 
 class _Slots:
-    """The layout of a frame in CPython 3.9 to 3.12, checked on a frame of our own."""
+    """The layout of a frame, checked on a frame of our own."""
 
     def __init__(self) -> None:
         import ctypes
@@ -34,10 +35,11 @@ class _Slots:
         if sys.version_info >= (3, 11):
             # PyFrameObject.f_frame follows f_back; _PyInterpreterFrame.localsplus ends it.
             f_frame = self._index(self._start, object.__basicsize__ + word)
-            self._start, offset = item(constant(self._words), f_frame), 8 * word + 8
+            fields = 9 if sys.version_info >= (3, 14) else 8
+            self._start, offset = item(constant(self._words), f_frame), fields * word + 8
         self._offset = offset
         first = item(constant(self._words), self._index(self._start, offset))
-        if read(let("frame", ask(sys._getframe, 1), first)) != id(self):
+        if read(let("frame", ask(sys._getframe, 1), first)) & ~_TAGS != id(self):
             raise ImportError("frames are laid out in an unknown way")
 
     def _index(self, address: Query, offset: int) -> Query:
@@ -47,6 +49,11 @@ class _Slots:
         index = self._index(self._start, self._offset + number * self._word)
         is_set = ask(bool, item(constant(self._words), index))
         return choose(is_set, {True: item(constant(self._objects), index)})
+
+    def untagged_value(self, number: int) -> Query:
+        index = self._index(self._start, self._offset + number * self._word)
+        tags = ask(operator.and_, item(constant(self._words), index), _TAGS)
+        return choose(tags, {0: self.value(number)})
 
 
 @functools.cache
@@ -94,6 +101,17 @@ class Variables:
     def __getitem__(self, name: str) -> Query:
         """None while the variable is not set."""
         return self._within(self._queries[name])
+
+    def on_stack(self, depth: int, while_at: range) -> Query:
+        """A value that has no name yet. It must be there at every one of those instructions."""
+        slots, code = _slots(), self._code
+        if slots is None:
+            return constant(None)
+        shared = set(code.co_varnames) if sys.version_info >= (3, 11) else set()
+        cells = [name for name in code.co_cellvars if name not in shared]
+        value = slots.untagged_value(len([*code.co_varnames, *cells, *code.co_freevars]) + depth)
+        is_there = ask(while_at.__contains__, ask(vars(FrameType)["f_lasti"].__get__, _FRAME))
+        return self._within(choose(is_there, {True: value}))
 
     def for_all(self, question: Callable[[Query], Query]) -> Query:
         return self._within(together(*map(question, self._queries.values())))

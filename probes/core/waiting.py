@@ -21,11 +21,11 @@ _WAITING_FILES = ("threading.py", "queue.py", "queues.py", "selectors.py", "conn
 _IDLE_WORKERS = {("thread.py", "_worker"), ("pool.py", "_handle_tasks")}
 _WAITING_WORDS = frozenset(
     {"sleep", "wait", "input", "stdin", "recv", "accept", "acquire", "poll", "select"}
-    | {"recv_into", "readline", "waitpid", "zmq_poll"}
+    | {"recv_into", "readline", "waitpid", "zmq_poll", "run_until_complete", "run_forever"}
 )
 
 
-def _is_waiting(top: FrameCopy) -> bool:
+def is_waiting(top: FrameCopy) -> bool:
     code = top.f_code
     return (
         code.co_filename.endswith(_WAITING_FILES)
@@ -39,16 +39,17 @@ def _is_probe_thread(top: FrameCopy) -> bool:
     return is_probe_file(first.f_code.co_filename)
 
 
-def users_threads_wait() -> bool:
+def users_threads_wait(tops: dict[int, FrameCopy] | None = None) -> bool:
     """Whether every other thread that runs the user's code is waiting."""
-    return all(user_frame(top) is None or _is_waiting(top) for top in other_threads().values())
+    threads = other_threads() if tops is None else tops
+    return all(user_frame(top) is None or is_waiting(top) for top in threads.values())
 
 
 def read_while_others_wait(query: Query) -> Any:
     """The answer, if at that very instant every other thread of the job waits. Otherwise None."""
     tops = other_threads()
     jobs = {thread: top for thread, top in tops.items() if not _is_probe_thread(top)}
-    if not all(map(_is_waiting, jobs.values())):
+    if not all(map(is_waiting, jobs.values())):
         return None
     expected = [len(tops) + 1, [(top.f_code, top.f_lasti) for top in jobs.values()]]
     try:

@@ -12,11 +12,14 @@ from ..core.atomic import MOVED_ON, ask, bound, choose, each, read, type_key
 from ..core.frames import FrameCopy, Site, outward, user_site
 from ..core.framework import FRAMEWORKS, Places, frameworks_in_use
 from ..core.variables import Variables
+from ..core.waiting import is_waiting
 
 _GENERATOR = 0x20
 _SLEEP = frozenset({"sleep"})
 _PHASES = [pair for framework in FRAMEWORKS for pair in framework.phases.items()]
-_PHASES.append(("input", {"/queue.py": ("get",), "/multiprocessing/queues.py": ("get",)}))
+_QUEUE = "queue"
+_PHASES.append((_QUEUE, {"/queue.py": ("get",), "/multiprocessing/queues.py": ("get",)}))
+_STRETCHES = [pair for framework in FRAMEWORKS for pair in framework.stretches.items()]
 _INPUT_THREADS = tuple(file for framework in FRAMEWORKS for file in framework.input_threads)
 
 
@@ -26,6 +29,7 @@ class Reading(NamedTuple):
     in_model: bool
     in_dispatcher: bool
     waiting: bool  # for other ranks
+    stretch: str | None  # where the library's function tells
 
 
 @functools.lru_cache(maxsize=4096)
@@ -40,11 +44,12 @@ def _read_library_frame(file: str, function: str) -> Reading:
         in_model=any(part in file for one in FRAMEWORKS for part in one.model_runners),
         in_dispatcher=any(part in file for one in FRAMEWORKS for part in one.op_dispatchers),
         waiting=any(is_among(one.collectives) for one in FRAMEWORKS),
+        stretch=next((doing for doing, places in _STRETCHES if is_among(places)), None),
     )
 
 
-def read_stack(top: FrameCopy) -> Reading:
-    site = phase = None
+def read_stack(top: FrameCopy, *, is_training: bool) -> Reading:
+    site = phase = stretch = None
     in_model = in_dispatcher = in_generator = waiting = False
     for frame in outward(top):
         code = frame.f_code
@@ -57,7 +62,7 @@ def read_stack(top: FrameCopy) -> Reading:
         if frames.is_probe_file(code.co_filename):  # its folders are named after the frameworks
             continue
         found = _read_library_frame(code.co_filename, code.co_name)
-        waiting = waiting or found.waiting
+        waiting, stretch = waiting or found.waiting, stretch or found.stretch
         # The outer phase wins, since a loader may run a model and a backward pass may recompute.
         # Only an optimizer gives way, to the closure that it calls.
         if found.phase and not (found.phase == "optimizer" and phase):
@@ -65,10 +70,13 @@ def read_stack(top: FrameCopy) -> Reading:
         if site is None:
             in_model = in_model or found.in_model
             in_dispatcher = in_dispatcher or found.in_dispatcher
-    # A generator that sleeps sets the pace on purpose.
-    if not phase and in_generator and not frames.line_mentions(top.f_code, top.f_lasti, _SLEEP):
-        phase = "input"
-    return Reading(site, phase or "other", in_model, in_dispatcher, waiting)
+    # A server waits for requests, and a generator that sleeps sets the pace on purpose.
+    is_unhurried = frames.line_mentions(top.f_code, top.f_lasti, _SLEEP) or (
+        not is_training and is_waiting(top)
+    )
+    if phase == _QUEUE or (not phase and in_generator):
+        phase = "other" if is_unhurried else "input"
+    return Reading(site, phase or "other", in_model, in_dispatcher, waiting, stretch)
 
 
 def feeding_site(tops: Iterable[FrameCopy]) -> Site | None:
@@ -80,17 +88,22 @@ def feeding_site(tops: Iterable[FrameCopy]) -> Site | None:
     return None
 
 
-def model_input(top: FrameCopy) -> tuple[Site | None, list[int]] | None:
-    """The calling line, and the shape of the first plain tensor, of the outermost model call."""
+def outermost_model_call(top: FrameCopy) -> FrameCopy | None:
     calls = [
         frame
         for frame in outward(top)
         if frame.f_code.co_name in ("_call_impl", "__call__")
         and _read_library_frame(frame.f_code.co_filename, frame.f_code.co_name).phase == "forward"
     ]
-    if not calls:
+    return calls[-1] if calls else None
+
+
+def model_input(top: FrameCopy) -> tuple[Site | None, list[int]] | None:
+    """The calling line, and the shape of the first plain tensor, of the outermost model call."""
+    call = outermost_model_call(top)
+    if call is None:
         return None
-    variables = Variables(frames.live_frame(calls[-1]), calls[-1].f_code)
+    variables = Variables(frames.live_frame(call), call.f_code)
     value = bound("value")
     queries = {k: q for one in frameworks_in_use() for k, q in one.shape_queries(value).items()}
     try:
@@ -98,4 +111,4 @@ def model_input(top: FrameCopy) -> tuple[Site | None, list[int]] | None:
         shapes = read(each("value", ask(chain, *given), choose(type_key(value), queries)))
     except MOVED_ON:
         return None
-    return next(((user_site(calls[-1]), list(s)) for s in shapes if s is not None), None)
+    return next(((user_site(call), list(s)) for s in shapes if s is not None), None)

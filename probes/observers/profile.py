@@ -23,7 +23,9 @@ from ..core.frames import (
 from ..core.steps import GRADIENT, OPTIMIZER
 from ..core.unpatched import sleep
 from .base import Observer
+from .epochs import EpochCounter
 from .phases import Reading, feeding_site, model_input, read_stack
+from .stretches import Stretches
 
 EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.25, 0.01
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
@@ -31,6 +33,8 @@ EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
 KERNEL_S = 0.0003
 INPUT_S = 0.25
 MAX_ROWS = 24
+# Every thread's stack is copied for each sample.
+MANY_THREADS, MOST_CPU_SHARE = 32, 0.003
 _GOLDEN = 0.6180339887
 
 
@@ -55,9 +59,11 @@ class Profile(Observer):
         self._jitter = self._input_at = 0.0
         self._largest_input = 0
         self._gauge = memory.OpenGauge()
+        self._stretches, self._epochs = Stretches(self.context), EpochCounter(self.context)
 
     def remove(self) -> None:
         super().remove()
+        self.context.doing, self.context.counts_epochs = None, False
         if self._gauge:
             self._gauge.close()
 
@@ -66,12 +72,17 @@ class Profile(Observer):
         self._jitter = (self._jitter + _GOLDEN) % 1
         is_early, is_focused = now - self._began < EARLY_S, now < self.context.focus_until
         mean = FOCUSED_SAMPLE_S if is_focused else EARLY_SAMPLE_S if is_early else SAMPLE_S
+        started, frames = time.thread_time(), other_threads()
+        if len(frames) > MANY_THREADS:
+            mean = max(mean, (time.thread_time() - started) / MOST_CPU_SHARE)
         self.interval_s = mean * (0.5 + self._jitter)
-        frames = other_threads()
         frame = self._stepping_frame(frames)
         if frame is None:
             return
-        reading, place = read_stack(frame), (frame.f_code, frame.f_lasti)
+        reading = read_stack(frame, is_training=self.steps.is_training)
+        place = frame.f_code, frame.f_lasti
+        self._stretches.follow(now, frame, reading, frames)
+        self._epochs.follow(now, frame)
         row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
         row.samples += 1
         if reading.waiting:

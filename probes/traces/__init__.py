@@ -45,7 +45,9 @@ class Traces:
         finally:
             self._running = False
             trace.remove()
-            if trace.result:
-                self._context.outbox.record("Trace", what=what, device=device, **trace.result)
+            # An empty one tells the diagnosis that there is nothing to wait for.
+            if trace.result or (declined and what in GENERAL):
+                result = trace.result or {}
+                self._context.outbox.record("Trace", what=what, device=device, **result)
                 self._send()
             request.reply(declined=declined)

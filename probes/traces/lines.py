@@ -1,7 +1,8 @@
-"""Find the line that leaves memory behind where no Python object holds it."""
+"""Find the line that leaves memory or descriptors behind, where no Python object holds it."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -18,7 +19,8 @@ LEAST_STEPS, MOST_STEPS = 3, 40
 ENOUGH_S = 3.0
 # Steps run untraced until the time that tracing has cost is no more than this.
 HEAD_START_S, MOST_SHARE = 0.02, 0.015
-MOST_EVENTS = 7000  # in one step
+MOST_EVENTS, MOST_OWN_S = 7000, 0.25  # in one step
+_DESCRIPTORS = "/proc/self/fd"
 MAX_LINES = 60
 _Call = tuple[Site, Optional[Site]]  # a line, and the line that called its function
 
@@ -27,7 +29,16 @@ def _active_compiler() -> str | None:
     return next(filter(None, (framework.active_compiler() for framework in FRAMEWORKS)), None)
 
 
+def _descriptor_gauge() -> Callable[[], int] | None:
+    """From Linux 6.2 the folder's size is the count, which is far quicker than a listing."""
+    if not os.path.isdir(_DESCRIPTORS):
+        return None
+    return lambda: os.stat(_DESCRIPTORS).st_size or len(os.listdir(_DESCRIPTORS))
+
+
 def _gauge(device: str) -> Callable[[], int] | None:
+    if device == "descriptors":
+        return _descriptor_gauge()
     if device != "cpu":
         index = int(device.rpartition(":")[2])
         return next(filter(None, (framework.gpu_gauge(index) for framework in FRAMEWORKS)), None)
@@ -126,7 +137,7 @@ class LineTrace(Trace):
         self.context.turns.tracing = False
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
-        if not self.active or self._events > MOST_EVENTS:
+        if not self.active or self._events > MOST_EVENTS or self._own_s > MOST_OWN_S:
             # Only the traced thread can switch its own tracing off.
             self._switch_off()
             self.remove()

@@ -1,23 +1,28 @@
-"""One module for each kind of finding.
+"""One module for each kind of finding. A rule reads the evidence, and nothing else.
 
-Order matters: a rule claims the symptoms that it accounts for, so the specific causes come before
-the general ones.
+Order matters: of two candidates with one symptom the first stands, so the specific causes come
+before the general ones.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from mlwatch.diagnosis.case import Case
+from mlwatch.diagnosis.candidates import Candidate
+from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.rules import (
     accumulation,
+    cyclic_garbage,
     eager_step,
     graph_growth,
+    handle_leak,
     input_stall,
     low_headroom,
     memory_spike,
     model_accumulation,
+    preallocated,
+    registries,
     retracing,
     slowdown,
     unexplained_growth,
@@ -26,19 +31,24 @@ from mlwatch.diagnosis.rules import (
     worker_growth,
 )
 
+Need = Literal["outside", "probe", "census", "steps", "tensorflow", "gpu", "handles"]
+
 
 class Rule(NamedTuple):
-    check: Callable[[Case], None]
-    # Each kind that it finds, and what that cannot be checked without.
-    kinds: dict[str, Literal["outside", "probe", "census", "steps", "tensorflow", "gpu"]]
+    check: Callable[[Evidence], Iterator[Candidate]]
+    kinds: dict[str, Need]  # each kind that it finds, and what that cannot be checked without
 
 
 RULES = (
     Rule(graph_growth.check, {"graph-growth": "tensorflow"}),
-    Rule(accumulation.check, {"tensor-accumulation": "census", "object-accumulation": "census"}),
     Rule(unreleased_tape.check, {"unreleased-tape": "census"}),
     Rule(model_accumulation.check, {"model-accumulation": "census"}),
     Rule(retracing.check, {"retracing": "probe"}),
+    Rule(registries.check, {}),
+    Rule(handle_leak.check, {"handle-leak": "handles"}),
+    Rule(accumulation.check, {"tensor-accumulation": "census", "object-accumulation": "census"}),
+    Rule(preallocated.check, {}),
+    Rule(cyclic_garbage.check, {"cyclic-garbage": "census"}),
     Rule(worker_growth.check, {"worker-growth": "outside"}),
     Rule(memory_spike.check, {"memory-spike": "probe"}),
     Rule(unreturned_memory.check, {"unreturned-memory": "probe", "fragmentation": "gpu"}),

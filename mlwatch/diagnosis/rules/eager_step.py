@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from mlwatch.diagnosis.case import Case
+from collections.abc import Iterator
 
-LEAST_SAMPLES = 100
-# Dispatch must dominate the step. With large ops, compiling gains little.
-LEAST_SHARE = 0.6
+from mlwatch.diagnosis import thresholds
+from mlwatch.diagnosis.candidates import (
+    Candidate,
+)
+from mlwatch.diagnosis.evidence import Evidence
 
 
-def check(case: Case) -> None:
-    evidence = case.evidence
+def check(evidence: Evidence) -> Iterator[Candidate]:
     steps = evidence.activity("eager", evidence.recent_start)
-    if not steps or evidence.samples < LEAST_SAMPLES or steps[0].count < 10 or not evidence.clock:
+    is_frequent = steps and steps[0].count >= thresholds.LEAST_EAGER_STEPS
+    if not is_frequent or evidence.samples < thresholds.LEAST_SAMPLES or not evidence.clock:
         return
     share = sum(row.dispatching for row in evidence.rows) / evidence.samples
     trains = evidence.clock.name in ("optimizer step", "Keras batch")
-    if share < LEAST_SHARE and not trains:
+    if share < thresholds.LEAST_DISPATCH_SHARE and not trains:
         return
-    dominates = share >= LEAST_SHARE
-    case.add(
-        "eager-step",
+    dominates = share >= thresholds.LEAST_DISPATCH_SHARE
+    yield Candidate(
+        kind="eager-step",
         severity="warning" if dominates else "info",
         since=evidence.recent_start,
         summary="The training step runs op by op, and spends most of its time on dispatch."
@@ -32,5 +34,5 @@ def check(case: Case) -> None:
         ],
         sites=[steps[0].site],
         fix="Decorate the step with @tf.function.",
-        **case.time_lost(share),
+        time_lost=share,
     )

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
-from mlwatch.diagnosis.case import Case
+from mlwatch.diagnosis import thresholds
+from mlwatch.diagnosis.candidates import (
+    INPUT,
+    Candidate,
+)
+from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.recording.records import Gpu, Site
-
-LEAST_SHARE = 0.55
-# A source that runs beside the steps holds them up only if it never gets ahead and rests.
-LEAST_FEEDING_SHARE = 0.85
-LEAST_SAMPLES = 100
-FULLY_BUSY = 90  # per cent
 
 
 def _is_alone_on(gpu: Gpu) -> bool:
@@ -19,13 +19,12 @@ def _is_alone_on(gpu: Gpu) -> bool:
     return not gpu.neighbours and "process" not in gpu.unavailable
 
 
-def check(case: Case) -> None:
-    evidence = case.evidence
-    if evidence.samples < LEAST_SAMPLES or not evidence.steps_per_second(evidence.recent_start):
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    if evidence.samples < thresholds.LEAST_SAMPLES or not evidence.has_enough_steps:
         return
     loads = evidence.gpu_means("utilisation", evidence.recent_start, evidence.span.end)
     # Python may read the next batch while the GPU works through its queue, and that costs nothing.
-    if loads and all(load >= FULLY_BUSY and _is_alone_on(gpu) for gpu, load in loads):
+    if loads and all(load >= thresholds.FULLY_BUSY and _is_alone_on(gpu) for gpu, load in loads):
         return
     waiting: Counter[Site | None] = Counter()
     feeding: Counter[Site | None] = Counter()
@@ -33,20 +32,20 @@ def check(case: Case) -> None:
         waiting[row.site] += row.samples if row.phase == "input" else 0
         feeding[row.site] += row.feeding
     share, busy = (each.total() / evidence.samples for each in (waiting, feeding))
-    if share >= LEAST_SHARE:
+    if share >= thresholds.LEAST_INPUT_SHARE:
         summary = f"Steps spend {share:.0%} of their time waiting for input."
-        lost = case.time_lost(share)
-    elif busy >= LEAST_FEEDING_SHARE:
+        lost: float | None = share
+    elif busy >= thresholds.LEAST_FEEDING_SHARE:
         summary = (
             f"The code that feeds the steps is busy {busy:.0%} of the time, and sets their pace."
         )
-        lost = {}
+        lost = None
     else:
         return
     lines = feeding if busy > share / 2 else waiting
     site, count = lines.most_common(1)[0]
-    case.add(
-        "input-stall",
+    yield Candidate(
+        kind="input-stall",
         since=evidence.recent_start,
         summary=summary,
         evidence=[
@@ -57,5 +56,6 @@ def check(case: Case) -> None:
         sites=[site],
         fix="Do this work once, ahead of the loop, or beside it: more loader workers in PyTorch, "
         "num_parallel_calls and prefetch in tf.data.",
-        **lost,
+        time_lost=lost,
+        symptoms=frozenset({INPUT}),
     )

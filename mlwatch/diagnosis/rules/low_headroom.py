@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from mlwatch.diagnosis.case import Case
+from collections.abc import Iterator
+
+from mlwatch.diagnosis import thresholds
+from mlwatch.diagnosis.candidates import (
+    Candidate,
+    of_pool,
+)
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.pools import Pool, highest
 from mlwatch.recording import names
 from mlwatch.units import format_bytes
-
-LEAST_SPARE = 0.06
 
 
 def _host(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
@@ -20,7 +24,7 @@ def _host(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
     if pool.room is None or peak is None or now is None:
         return None
     children = series(names.CHILDREN).at(end) or 0
-    return peak + children, now + children + pool.room.bytes
+    return peak + children, now + children + pool.room.amount
 
 
 def _gpu(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
@@ -34,12 +38,10 @@ def _gpu(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
     return peak, pool.gpu.total - max(used - held, 0)
 
 
-def check(case: Case) -> None:
-    evidence = case.evidence
+def check(evidence: Evidence) -> Iterator[Candidate]:
     for pool in evidence.pools:
         figures = _gpu(evidence, pool) if pool.gpu else _host(evidence, pool)
-        has_cause = any(f.is_alarm and f.device == pool.device for f in case.findings)
-        if figures is None or has_cause or figures[0] < (1 - LEAST_SPARE) * figures[1]:
+        if figures is None or figures[0] < (1 - thresholds.LEAST_SPARE) * figures[1]:
             continue
         peak, limit = figures
         lines = [f"The peak is {format_bytes(peak)}, of {format_bytes(limit)} open to this job."]
@@ -50,10 +52,11 @@ def check(case: Case) -> None:
         lines += [f"{name} holds {format_bytes(size)} of the GPU." for name, size in neighbours[:3]]
         spare = format_bytes(max(limit - peak, 0))
         place = pool.device if pool.gpu else "the host"
-        case.add(
-            "low-headroom",
+        yield Candidate(
+            kind="low-headroom",
             since=evidence.span.start,
             device=pool.device,
+            symptoms=of_pool(pool, "headroom"),
             summary=f"At its peak the job has only {spare} to spare on {place}.",
             evidence=lines,
             sites=[largest.site] if largest else [],

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain, islice
+from typing import NamedTuple
 
-from mlwatch.diagnosis.case import Case, where
+from mlwatch.diagnosis import thresholds
+from mlwatch.diagnosis.candidates import (
+    SPIKE,
+    Candidate,
+    Symptom,
+)
+from mlwatch.diagnosis.describe import where
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.pools import Pool
 from mlwatch.recording import names
 from mlwatch.recording.records import Site
-from mlwatch.units import MIB, format_bytes
+from mlwatch.units import format_bytes
 
-LEAST_PEAK = 128 * MIB
-LEAST_FACTOR = 3
+_ONEDNN = (
+    "With oneDNN on, TensorFlow never gives a peak back, and trim cannot reach it. "
+    "TF_ENABLE_ONEDNN_OPTS=0 avoids that."
+)
 
 
 @dataclass
@@ -24,6 +34,17 @@ class Peak:
     rise: int = 0
     times: int = 0
     since: float = 0.0
+
+
+class _Spike(NamedTuple):
+    site: Site
+    since: float
+    size: float
+    lines: list[str]
+    summary: str  # with a place for the size
+    fix: str
+    device: str = "cpu"
+    cause: str | None = None
 
 
 def peaks(evidence: Evidence) -> list[Peak]:
@@ -38,7 +59,7 @@ def peaks(evidence: Evidence) -> list[Peak]:
             if row.site is None or (row.in_model and not backward) or row.phase == "input":
                 continue
             in_profile[row.site.file, row.site.function, backward] += row.fall
-            if row.rise >= LEAST_PEAK:
+            if row.rise >= thresholds.LEAST_PEAK:
                 new = Peak(row.site, backward, since=max(profile.t - profile.span_s, 0.0))
                 peak = found.setdefault((row.site, backward), new)
                 peak.rise, peak.times = max(peak.rise, row.rise), peak.times + 1
@@ -50,33 +71,34 @@ def peaks(evidence: Evidence) -> list[Peak]:
     return sorted(brief, key=lambda peak: -peak.rise)
 
 
-def check(case: Case) -> None:
-    found = peaks(case.evidence)
-    if not (_check_jacobians(case, found) or _check_backward(case, found)):
-        _check_forward(case, found)
-
-
-def _report(
-    case: Case, site: Site, since: float, size: float, lines: list[str], **fields: Any
-) -> None:
-    evidence = case.evidence
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    found = peaks(evidence)
     kept = evidence.recording.series(names.TF_CPU_PEAK).at(evidence.span.end) or 0
-    if evidence.runtime.onednn and kept > size / 2 and fields.get("device", "cpu") == "cpu":
-        lines.append(
-            "With oneDNN on, TensorFlow never gives a peak back, and trim cannot reach it. "
-            "TF_ENABLE_ONEDNN_OPTS=0 avoids that."
+    spikes = chain(*(each(evidence, found) for each in (_jacobians, _backward, _forward)))
+    for spike in islice(spikes, 1):
+        lines = spike.lines
+        if evidence.runtime.onednn and kept > spike.size / 2 and spike.device == "cpu":
+            lines = [*lines, _ONEDNN]
+        yield Candidate(
+            kind="memory-spike",
+            since=spike.since,
+            summary=spike.summary.format(format_bytes(spike.size)),
+            evidence=lines,
+            fix=spike.fix,
+            sites=[spike.site],
+            device=spike.device,
+            cause=spike.cause,
+            symptoms=frozenset({SPIKE}),
+            also_explains=frozenset({Symptom("headroom", spike.device)}),
         )
-    summary = fields.pop("summary").format(format_bytes(size))
-    case.add("memory-spike", since=since, sites=[site], summary=summary, evidence=lines, **fields)
 
 
-def _check_jacobians(case: Case, found: list[Peak]) -> bool:
-    for call in case.evidence.activity("jacobian", case.evidence.recent_start):
+def _jacobians(evidence: Evidence, found: list[Peak]) -> Iterator[_Spike]:
+    for call in evidence.activity("jacobian", evidence.recent_start):
         sampled = [p.rise for p in found if p.site == call.site and call.subject == "cpu"]
         needed, size = max([call.highest("needed"), *sampled]), call.highest("size")
-        if call.site and needed >= max(LEAST_PEAK, LEAST_FACTOR * size):
-            _report(
-                case,
+        if call.site and needed >= max(thresholds.LEAST_PEAK, thresholds.LEAST_PEAK_FACTOR * size):
+            yield _Spike(
                 call.site,
                 call.records[0].t,
                 needed,
@@ -87,12 +109,9 @@ def _check_jacobians(case: Case, found: list[Peak]) -> bool:
                 "or split the batch.",
                 cause="whole-jacobian",
             )
-            return True
-    return False
 
 
-def _check_backward(case: Case, found: list[Peak]) -> bool:
-    evidence = case.evidence
+def _backward(evidence: Evidence, found: list[Peak]) -> Iterator[_Spike]:
     seen = next((peak for peak in found if peak.backward), None)
     # Any backward pass makes gradients as large as the activations and the parameters.
     parameters = (c.tensor_bytes.get("cpu", {}).get("parameters", 0) for c in evidence.censuses)
@@ -101,14 +120,15 @@ def _check_backward(case: Case, found: list[Peak]) -> bool:
         trace = evidence.trace("backward", pool.device)
         for cost in trace.costs if trace else ():
             stands_out = (
-                seen and pool.gpu is None and cost.bytes > max(seen.rise / 2, LEAST_FACTOR * usual)
+                seen
+                and pool.gpu is None
+                and cost.bytes > max(seen.rise / 2, thresholds.LEAST_PEAK_FACTOR * usual)
             )
-            if trace and cost.bytes >= LEAST_PEAK and (cost.expanded or stands_out):
+            if trace and cost.bytes >= thresholds.LEAST_PEAK and (cost.expanded or stands_out):
                 lines = [f"{cost.detail}, {format_bytes(cost.bytes)}."]
                 if seen and pool.gpu is None:
                     lines.append(f"RSS rises by {format_bytes(seen.rise)} at {where(seen.site)}.")
-                _report(
-                    case,
+                yield _Spike(
                     cost.site,
                     seen.since if seen else trace.t,
                     cost.bytes,
@@ -121,11 +141,9 @@ def _check_backward(case: Case, found: list[Peak]) -> bool:
                     else "Run this op on a part of the batch at a time.",
                     cause="expanded-product" if cost.expanded else None,
                 )
-                return True
     looked = evidence.trace("backward", "cpu") or "torch" not in evidence.runtime.frameworks
-    if seen and looked and seen.times >= 2 and seen.rise > LEAST_FACTOR * usual:
-        _report(
-            case,
+    if seen and looked and seen.times >= 2 and seen.rise > thresholds.LEAST_PEAK_FACTOR * usual:
+        yield _Spike(
             seen.site,
             seen.since,
             seen.rise,
@@ -133,8 +151,6 @@ def _check_backward(case: Case, found: list[Peak]) -> bool:
             summary="The gradients taken on this line briefly need {}.",
             fix="Take them for a part of the batch, or of the outputs, at a time.",
         )
-        return True
-    return False
 
 
 def _largest_rises(evidence: Evidence) -> dict[Site | None, int]:
@@ -157,12 +173,15 @@ def _lasting_tensor(evidence: Evidence) -> int:
     return sizes[len(sizes) // 8] if sizes else 0
 
 
-def _check_forward(case: Case, found: list[Peak]) -> None:
-    lasting = _lasting_tensor(case.evidence)
+def _forward(evidence: Evidence, found: list[Peak]) -> Iterator[_Spike]:
+    lasting = _lasting_tensor(evidence)
     for peak in found:
-        if not peak.backward and peak.times >= 2 and peak.rise >= LEAST_FACTOR * lasting:
-            _report(
-                case,
+        if (
+            not peak.backward
+            and peak.times >= 2
+            and peak.rise >= thresholds.LEAST_PEAK_FACTOR * lasting
+        ):
+            yield _Spike(
                 peak.site,
                 peak.since,
                 peak.rise,
@@ -171,7 +190,6 @@ def _check_forward(case: Case, found: list[Peak]) -> None:
                 fix="Work on a part of the rows at a time, or use an op that avoids the "
                 "broadcast, such as cdist, einsum or scaled_dot_product_attention.",
             )
-            return
 
 
 def swings(pool: Pool, evidence: Evidence) -> bool:
@@ -181,4 +199,4 @@ def swings(pool: Pool, evidence: Evidence) -> bool:
     start = max(evidence.span.start, evidence.span.end - 10)
     highs = evidence.recording.series(peak).buckets(start, evidence.span.end, 1).high
     lows = floor.buckets(start, evidence.span.end, 1).low
-    return bool(len(highs) and len(lows) and highs[0] - lows[0] >= LEAST_PEAK)
+    return bool(len(highs) and len(lows) and highs[0] - lows[0] >= thresholds.LEAST_PEAK)

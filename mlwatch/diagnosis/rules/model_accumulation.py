@@ -2,75 +2,77 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
-from mlwatch.diagnosis.case import Case, describe_rise
+from mlwatch.diagnosis import attribution
+from mlwatch.diagnosis.candidates import Candidate, Leak, of_holders, of_pool
+from mlwatch.diagnosis.describe import describe_rise
+from mlwatch.diagnosis.ends import end_of_holder, with_end
 from mlwatch.diagnosis.evidence import Evidence, Repeated
-from mlwatch.diagnosis.growers import LEAST_CENSUSES
 from mlwatch.diagnosis.pools import Pool
-from mlwatch.diagnosis.trend import LEAST_RISE
-from mlwatch.recording import names
+from mlwatch.diagnosis.rules.unreleased_tape import all_growth
+from mlwatch.diagnosis.thresholds import LEAST_CENSUSES, LEAST_REPEATS, LEAST_RISE, SURE_RISE
 from mlwatch.units import format_bytes
 
-LEAST_MODELS = 4
-LEAST_SWING = 4 * LEAST_RISE
 
-
-def check(case: Case) -> None:
-    evidence, pool = case.evidence, case.fastest_pool()
-    builders = evidence.lasting_activity("model", LEAST_MODELS, by_subject=False)
-    kept = [grower for grower in case.unclaimed() if "models" in grower.growing]
-    kept = [g for g in kept if pool.growth or g.rise("bytes") > LEAST_RISE]
-    case.claim(kept)
-    for group in case.by_cause(kept):
-        about = case.about(group)
-        about["sites"] = about["sites"] or [each.site for each in builders[:1]]
-        case.add_leak(
-            "model-accumulation",
-            pool,
-            since=group[0].start,
-            severity="info" if group[0].is_filling else "warning",
-            summary=f"{group[0].last.path} keeps every model that the loop makes.",
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    pool = attribution.fastest_pool(evidence)
+    builders = evidence.lasting_activity("model", LEAST_REPEATS, by_subject=False)
+    kept = [grower for grower in evidence.growers if "models" in grower.growing]
+    kept = [grower for grower in kept if pool.growth or grower.rise("bytes") > LEAST_RISE]
+    for group in attribution.by_cause(evidence, kept):
+        lead = group[0]
+        found = Candidate(
+            kind="model-accumulation",
+            since=lead.start,
+            summary=f"{lead.last.path} keeps every model that the loop makes.",
             evidence=describe_rise(group, "models", "Models")
             + describe_rise(group[:1], "bytes", "Memory"),
             fix="Keep only the results: a History or a callback refers to its whole model. "
             "Save the weights that you need to disk.",
-            **about,
+            holder=lead.last.path,
+            sites=attribution.lines_of(evidence, group) or [each.site for each in builders[:1]],
+            leak=Leak(pool),
+            symptoms=of_holders(group),
+            also_explains=all_growth(evidence, pool),
         )
+        rate = attribution.unheld_rate(evidence, pool) or pool.share_of(lead)
+        end = end_of_holder(evidence, pool, lead, rate)
+        # A pass over the data is one trial's, and does not end the search.
+        yield with_end(found, None if end and end.is_cyclic else end, lead.last.path)
     if builders and not kept:
-        _check_unheld(case, pool, builders[0])
+        yield from _unheld(evidence, pool, builders[0])
 
 
-def _swing(evidence: Evidence, pool: Pool) -> float:
-    """TensorFlow's allocator hides the swings from RSS, once it has grown to fit them."""
-    series = (pool.held, pool.live, evidence.recording.series(names.TF_CPU_LIVE))
-    spans = (each.buckets(evidence.recent_start, evidence.span.end, 1) for each in series)
-    return max((float(span.high[0] - span.low[0]) for span in spans if len(span)), default=0)
-
-
-def _check_unheld(case: Case, pool: Pool, builder: Repeated) -> None:
-    evidence = case.evidence
+def _unheld(evidence: Evidence, pool: Pool, builder: Repeated) -> Iterator[Candidate]:
     roots = ([h for h in census.holders if h.parent is None] for census in evidence.censuses)
     held = max((sum(holder.models for holder in each) for each in roots), default=0)
-    if held >= LEAST_MODELS and len(evidence.censuses) < LEAST_CENSUSES:
-        return  # a variable may be gathering them, and it is too soon to tell
-    alive, swing = int(builder.highest("alive")), _swing(evidence, pool)
-    # A model that a variable holds may have a model or two inside.
-    lingering = alive >= 2 * held + LEAST_MODELS and swing >= LEAST_SWING
+    alive, swing = int(builder.highest("alive")), evidence.swing(pool)
+    # A model that a variable holds may have another inside.
+    lingering = alive >= 2 * held + LEAST_REPEATS // 2 and swing >= SURE_RISE
     lines = [f"{builder.count} models were built here, and variables held at most {held}."]
     if lingering:
         lines.append(f"Up to {alive} were alive at once, waiting for a full garbage collection.")
-    fields: dict[str, Any] = {
-        "since": builder.records[0].t,
-        "sites": [builder.site],
-        "fix": "Call keras.backend.clear_session() before each model, or run each in a process "
+    found = Candidate(
+        kind="model-accumulation",
+        since=builder.records[0].t,
+        summary="Each model that the loop builds leaves memory behind.",
+        evidence=lines,
+        fix="Call keras.backend.clear_session() before each model, or run each in a process "
         "of its own.",
-        "cause": "dropped-models",
-    }
-    if pool.growth and case.unexplained(pool) > pool.growth.rate / 2:
-        summary = "Each model that the loop builds leaves memory behind."
-        case.add_leak("model-accumulation", pool, summary=summary, evidence=lines, **fields)
+        sites=[builder.site],
+        cause="dropped-models",
+        symptoms=of_pool(pool, "rest"),
+        also_explains=all_growth(evidence, pool),
+    )
+    if attribution.is_mostly_unheld(evidence, pool):
+        found = replace(found, leak=Leak(pool))
     elif lingering:
-        lines.append(f"Memory varied by {format_bytes(swing)}, so far with no steady growth.")
+        lines = [*lines, f"Memory varied by {format_bytes(swing)}, so far with no steady growth."]
         summary = "Finished models stay in memory long after the loop has dropped them."
-        case.add("model-accumulation", summary=summary, evidence=lines, **fields)
+        found = replace(found, summary=summary, evidence=lines)
+    else:
+        return
+    may_be_held = held >= LEAST_REPEATS and len(evidence.censuses) < LEAST_CENSUSES
+    yield attribution.unspoken(found, pool.name) if may_be_held else found

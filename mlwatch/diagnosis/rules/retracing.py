@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from mlwatch.diagnosis.case import Case
-from mlwatch.diagnosis.evidence import Repeated
+from collections.abc import Iterator
+
+from mlwatch.diagnosis import thresholds
+from mlwatch.diagnosis.candidates import (
+    Candidate,
+    Leak,
+    of_pool,
+)
+from mlwatch.diagnosis.evidence import Evidence, Repeated
 from mlwatch.units import format_seconds
 
-LEAST_TRACES = 8
+
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    yield from _check_tensorflow(evidence)
+    yield from _check_torch(evidence)
 
 
-def check(case: Case) -> None:
-    _check_tensorflow(case)
-    _check_torch(case)
-
-
-def _check_tensorflow(case: Case) -> None:
-    evidence = case.evidence
-    traced = evidence.lasting_activity("trace", LEAST_TRACES)
+def _check_tensorflow(evidence: Evidence) -> Iterator[Candidate]:
+    traced = evidence.lasting_activity("trace", thresholds.LEAST_TRACES)
     # A new model has new functions, which must be traced once.
-    if evidence.lasting_activity("model", 4, by_subject=False):
+    if evidence.lasting_activity("model", thresholds.LEAST_REPEATS, by_subject=False):
         return
     for repeated in {each.site: each for each in reversed(traced)}.values():
         since = repeated.records[0].t
@@ -26,15 +30,16 @@ def _check_tensorflow(case: Case) -> None:
         spent = sum(each.count * each.figures.get("seconds", 0) for each in repeated.records)
         lines = [f"It was traced {repeated.count:,} times in {format_seconds(length)}."]
         lines += [f"Each time, {repeated.detail}."] if repeated.detail else []
-        case.add_leak(
-            "retracing",
-            evidence.host,
+        yield Candidate(
+            kind="retracing",
+            leak=Leak(evidence.host),
+            also_explains=of_pool(evidence.host, "growth", "rest"),
             since=since,
             summary=f"The tf.function {repeated.subject} is traced again and again.",
             evidence=lines,
             sites=[repeated.site],
             fix=_fix(repeated),
-            **case.time_lost(min(spent / length, 1.0)),
+            time_lost=min(spent / length, 1.0),
         )
 
 
@@ -48,23 +53,24 @@ def _fix(repeated: Repeated) -> str:
     return "Pass it tensors of a few fixed shapes, and create it once, outside the loop."
 
 
-def _check_torch(case: Case) -> None:
-    evidence = case.evidence
-    lasting = evidence.lasting_activity("compile", 4)
+def _check_torch(evidence: Evidence) -> Iterator[Candidate]:
+    lasting = evidence.lasting_activity("compile", thresholds.LEAST_REPEATS)
     # At its limit, torch.compile stops recompiling and runs the function uncompiled from then on.
     at_limit = [
         repeated
         for repeated in evidence.activity("compile", evidence.span.start)
-        if repeated.highest("compiled") >= max(repeated.highest("limit"), 4)
+        if repeated.highest("compiled") >= max(repeated.highest("limit"), thresholds.LEAST_REPEATS)
     ]
-    for repeated in (at_limit or [r for r in lasting if r.highest("compiled") >= 4])[:1]:
+    lasting = [each for each in lasting if each.highest("compiled") >= thresholds.LEAST_REPEATS]
+    for repeated in (at_limit or lasting)[:1]:
         lines = [f"It was compiled {repeated.count} times while watched."]
         lines += [f"The last guard to fail: {repeated.detail}"] if repeated.detail else []
         if at_limit:
             lines.append("It has reached the limit, beyond which new cases run uncompiled.")
-        case.add_leak(
-            "retracing",
-            evidence.host,
+        yield Candidate(
+            kind="retracing",
+            leak=Leak(evidence.host),
+            also_explains=of_pool(evidence.host, "growth", "rest"),
             since=repeated.records[0].t,
             summary=f"torch.compile recompiles {repeated.subject} again and again.",
             evidence=lines,

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 
-from mlwatch.diagnosis.case import Case, describe_rise, describe_slowdown
+from mlwatch.diagnosis import thresholds
+from mlwatch.diagnosis.candidates import (
+    SLOWDOWN,
+    Candidate,
+)
+from mlwatch.diagnosis.describe import describe_slowdown
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.trend import Trend
 from mlwatch.recording.records import Profile, Site
-
-LEAST_SAMPLES = 30
-LEAST_MORE_THROTTLED = 0.4
 
 
 def _seconds_per_step(evidence: Evidence, start: float, end: float) -> dict[Site | None, float]:
@@ -19,7 +23,7 @@ def _seconds_per_step(evidence: Evidence, start: float, end: float) -> dict[Site
         for row in profile.rows:
             samples[row.site] += row.samples
     steps, total = evidence.steps.count(start, end), samples.total()
-    if not steps or total < LEAST_SAMPLES:
+    if not steps or total < thresholds.LEAST_SAMPLES / 3:
         return {}
     return {site: count / total * (end - start) / steps for site, count in samples.items()}
 
@@ -34,51 +38,35 @@ def _slowing_line(evidence: Evidence, trend: Trend) -> Site | None:
     site = max(late, key=lambda each: late[each] - early.get(each, 0))
     added, before, after = late[site] - early.get(site, 0), sum(early.values()), sum(late.values())
     gained_share = late[site] / after > early.get(site, 0) / before or late[site] > 0.8 * after
-    return site if added > 0.6 * (after - before) > 0 and gained_share else None
+    return site if added > thresholds.MOST_OF * (after - before) > 0 and gained_share else None
 
 
-def check(case: Case) -> None:
-    evidence = case.evidence
-    hooks = [g for g in case.unclaimed() if "items" in g.growing and g.last.path.endswith("_hooks")]
-    trend = None if case.slowdown_explained else evidence.slowdown
-    if not trend and not any(grower.rise("items") >= 50 for grower in hooks):
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    trend = evidence.slowdown
+    if trend is None:
         return
-    lines = [describe_slowdown(trend, evidence)] if trend else []
-    lost = case.time_lost(1 - trend.first / trend.last) if trend else {}
-    if hooks:
-        group = case.by_cause(hooks)[0]
-        case.claim(hooks)
-        case.add(
-            "slowdown" if trend else "object-accumulation",
-            since=trend.since if trend else group[0].start,
-            summary=f"Hooks pile up in {group[0].last.path}, and every call runs all of them.",
-            evidence=lines + describe_rise(group, "items", "Hooks"),
-            fix="Register the hook once, or keep its handle and call handle.remove().",
-            **case.about(group),
-            **lost,
-        )
-    elif trend:
-        throttling = _throttling(evidence, trend)
-        # A slow GPU shows on whichever line waits for it.
-        site = None if throttling else _slowing_line(evidence, trend)
-        cause = ", for no known reason."
-        fix = "Check for other load on the machine, throttling, or growing inputs."
-        if site:
-            cause = ", and most of the added time is on this line."
-            fix = "Look for work that goes over the whole history at every step."
-        elif throttling:
-            cause = ", and the GPU has begun to throttle."
-            fix = "Check the GPU's cooling and its power limit."
-        case.add(
-            "slowdown",
-            since=trend.since,
-            summary=f"Steps keep getting slower{cause}",
-            evidence=lines + throttling,
-            sites=[site],
-            holder=_read_at(case, site),
-            fix=fix,
-            **lost,
-        )
+    throttling = _throttling(evidence, trend)
+    # A slow GPU shows on whichever line waits for it.
+    site = None if throttling else _slowing_line(evidence, trend)
+    cause = ", for no known reason."
+    fix = "Check for other load on the machine, throttling, or growing inputs."
+    if site:
+        cause = ", and most of the added time is on this line."
+        fix = "Look for work that goes over the whole history at every step."
+    elif throttling:
+        cause = ", and the GPU has begun to throttle."
+        fix = "Check the GPU's cooling and its power limit."
+    yield Candidate(
+        kind="slowdown",
+        since=trend.since,
+        summary=f"Steps keep getting slower{cause}",
+        evidence=[describe_slowdown(trend, runs_ahead=evidence.runs_ahead), *throttling],
+        sites=[site],
+        holder=_read_at(evidence, site),
+        fix=fix,
+        time_lost=1 - trend.first / trend.last,
+        symptoms=frozenset({SLOWDOWN}),
+    )
 
 
 def _throttling(evidence: Evidence, trend: Trend) -> list[str]:
@@ -90,14 +78,14 @@ def _throttling(evidence: Evidence, trend: Trend) -> list[str]:
         f"The share of time that {gpu.label or 'the GPU'} is throttled went from "
         f"{early[gpu.key]:.0%} to {late:.0%} ({', '.join(gpu.throttled_by)})."
         for gpu, late in evidence.gpu_means("throttled", trend.end - third, trend.end)
-        if late - early.get(gpu.key, 1) >= LEAST_MORE_THROTTLED
+        if late - early.get(gpu.key, 1) >= thresholds.LEAST_MORE_THROTTLED
     ]
 
 
-def _read_at(case: Case, site: Site | None) -> str | None:
+def _read_at(evidence: Evidence, site: Site | None) -> str | None:
     """A growing container that the slow line names."""
-    words = case.words_at(site) if site else set()
-    for grower in case.unclaimed():
+    words = re.findall(r"\w+", evidence.text_at(site) or "") if site else []
+    for grower in evidence.growers:
         name = grower.last.path.partition("[")[0].rpartition(".")[2]
         if "items" in grower.growing and name in words:
             return grower.last.path

@@ -2,130 +2,83 @@
 
 from __future__ import annotations
 
-from mlwatch.diagnosis.case import Case
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mlwatch.diagnosis import attribution, thresholds
+from mlwatch.diagnosis.candidates import Candidate, Leak, Look, of_pool
+from mlwatch.diagnosis.ends import end_of_growth, with_end
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.pools import Pool
-from mlwatch.diagnosis.rules import accumulation
-from mlwatch.diagnosis.trend import LEAST_RISE, rate_of
-from mlwatch.recording import names
-from mlwatch.recording.records import End, LineCost, ProbeStatus, Trace
+from mlwatch.diagnosis.rules.accumulation import piling_up
+from mlwatch.diagnosis.trend import Trend, rate_of
+from mlwatch.recording.records import Garbage
 from mlwatch.units import format_bytes
 
-MOST_ERROR = 0.3
-LEAST_UNCONFIRMED_RISE = 3 * LEAST_RISE
-LONGEST_LOOK_S = 45.0  # the probe may be unable to trace, or its censuses may be slow
-URGENT_S = 600.0  # with a limit this near, an alarm without a cause is better than none
+
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    for pool in evidence.pools:
+        growth, rest = pool.growth, attribution.unheld_rate(evidence, pool)
+        if growth is None or rest * (growth.end - growth.start) < thresholds.LEAST_RISE:
+            continue
+        # Beside a known leak, only live memory counts: the rest is the scatter that it causes.
+        unheld_live = (pool.live_rate or 0) - (growth.rate - rest)
+        if rest == growth.rate or unheld_live > thresholds.MOST_OF * growth.rate:
+            yield _judge(evidence, pool, growth, rest)
 
 
-def is_unexplained(case: Case, pool: Pool) -> bool:
-    growth, rest = pool.growth, case.unexplained(pool)
-    if growth is None or rest * (growth.end - growth.start) < LEAST_RISE:
-        return False
-    if rest == growth.rate:
-        return True
-    # Beside a known leak, only live memory counts: the rest is the scatter that it causes.
-    return (pool.live_rate or 0) - (growth.rate - rest) > 0.6 * growth.rate
-
-
-def _leaking_line(trace: Trace | None, rate_per_step: float | None) -> LineCost | None:
-    """Go down the calls, to the innermost line that leaves behind what a whole step does.
-
-    The line with the most bytes will not do: its result may be freed by another line.
-    """
-    if trace is None or not trace.steps or not rate_per_step:
-        return None
-    expected = rate_per_step * trace.steps
-    # The trace's own total is exact, where it agrees with the trend.
-    target = trace.net_bytes if abs(trace.net_bytes - expected) < expected / 2 else expected
-    found = None
-    for _ in trace.costs:
-        called = [cost for cost in trace.costs if cost.caller == (found.site if found else None)]
-        errors = sorted((abs(cost.bytes - target) / target, n) for n, cost in enumerate(called))
-        is_tie = len(errors) > 1 and errors[1][0] < 1.2 * errors[0][0]
-        if not errors or errors[0][0] > MOST_ERROR or is_tie:
-            break
-        found = called[errors[0][1]]
-    return found if found and not found.spans_trace else None
-
-
-def check(case: Case) -> None:
-    for pool in case.evidence.pools:
-        if is_unexplained(case, pool) and not (
-            _only_touches_pages(case, pool) or _may_be_settling(pool)
-        ):
-            if _is_still_looking(case.evidence, pool):
-                case.unexplained_so_far.append(pool)
-            else:
-                _report(case, pool)
-
-
-def _is_still_looking(evidence: Evidence, pool: Pool) -> bool:
-    """That nothing holds the memory can be said only once the probe has searched for it."""
-    recording, growth = evidence.recording, pool.growth
-    probe = recording.latest(ProbeStatus)
-    if not growth or not probe or probe.state != "attached" or recording.latest(End):
-        return False
-    forecast = pool.forecast(growth.rate, growth.error)
-    if forecast and forecast.seconds < URGENT_S:
-        return False
-    has_searched = any(census.libraries for census in evidence.censuses)
-    has_traced = evidence.trace("lines", pool.device) or not len(evidence.steps)
-    return (
-        not (has_searched and has_traced) and recording.duration_s - growth.since < LONGEST_LOOK_S
-    )
-
-
-def _may_be_settling(pool: Pool) -> bool:
-    """After a warm-up, or a deep census, RSS creeps up a little while live memory stays flat."""
-    growth = pool.growth
-    if pool.gpu or growth is None or growth.rise >= LEAST_UNCONFIRMED_RISE:
-        return False
-    lately = rate_of(pool.live, (growth.start + growth.end) / 2, growth.end)
-    return lately is not None and lately < 0.4 * growth.rate
-
-
-def _only_touches_pages(case: Case, pool: Pool) -> bool:
-    """A preallocated buffer becomes resident as it is first written. That has an end."""
-    growth = pool.growth
-    if pool.gpu or growth is None:
-        return False
-    asked = rate_of(case.evidence.recording.series(names.ADDRESS_SPACE), growth.start, growth.end)
-    if asked is None or max(asked, pool.live_rate or 0) > 0.2 * growth.rate:
-        return False
-    # TensorFlow's own allocator asks for memory in large steps, far ahead of its use.
-    pooled = rate_of(case.evidence.recording.series(names.TF_CPU_LIVE), growth.start, growth.end)
-    if (pooled or 0) > 0.2 * growth.rate:
-        return False
-    case.add_leak(
-        "host-growth",
-        pool,
-        since=growth.since,
-        severity="info",
-        summary="RSS rises as memory that was allocated earlier is first written.",
-        evidence=["The job is asking the system for no more, so this rise has an end."],
-        fix="Nothing, if a preallocated buffer is filling and its full size fits.",
-    )
-    return True
-
-
-def _report(case: Case, pool: Pool) -> None:
-    evidence, growth = case.evidence, pool.growth
-    assert growth
-    pace, trace = evidence.steps_per_second(growth.start), evidence.trace("lines", pool.device)
-    line = _leaking_line(trace, case.unexplained(pool) / pace if pace else None)
-    beside_another = case.unexplained(pool) < growth.rate
-    if beside_another and (line is None or line.site in case.sites):
-        return
+def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candidate:
+    traced, is_beside_another = attribution.leaking_line(evidence, pool, rest), rest < growth.rate
+    looks = frozenset({Look("libraries"), Look("garbage"), Look("lines", pool.device)})
+    found = _candidate(evidence, pool, growth)
+    found = replace(found, symptoms=of_pool(pool, "rest"), looks=looks)
+    if not is_beside_another:
+        found = replace(found, symptoms=of_pool(pool, "rest", "growth"))
+    if _may_be_settling(pool, growth) or (is_beside_another and not traced):
+        return replace(found, is_unspoken=True, leak=None)
+    is_looking = any(attribution.is_awaited(evidence, look) for look in looks)
+    if is_looking and attribution.may_wait(evidence, pool, growth.since):
+        return attribution.unspoken(found, pool.name)
+    if reason := _may_end_by_itself(evidence, pool, growth, is_traced=traced is not None):
+        return replace(found, is_unspoken=True, doubt=f"{pool.name} is rising; {reason}")
+    if traced is None:
+        return with_end(found, end_of_growth(evidence, pool), pool.name)
+    line, steps = traced
     # Objects whose memory is native look empty to a census, but their number still shows.
-    for grower in case.unclaimed():
-        stored_at = evidence.blamed(grower.last)
-        if line and "items" in grower.growing and line.site in stored_at:
-            accumulation.report(case, pool, [grower], None)
-            return
-    lines = []
-    if line and trace:
-        lines.append(f"This line leaves {format_bytes(line.bytes / trace.steps)} behind each step.")
-    if len(evidence.censuses) >= 3:
+    for grower in evidence.growers:
+        if "items" in grower.growing and line.site in evidence.blamed(grower.last):
+            holder = piling_up(evidence, pool, [grower], None)
+            return replace(holder, symptoms=holder.symptoms | found.symptoms)
+    said = f"This line leaves {format_bytes(line.bytes / steps)} behind each step."
+    return replace(found, sites=[line.site], evidence=[said], looks=frozenset())
+
+
+def _may_be_settling(pool: Pool, growth: Trend) -> bool:
+    """After a warm-up, or a deep census, RSS creeps up a little while live memory stays flat."""
+    if pool.gpu or (growth.rise >= thresholds.LEAST_UNCONFIRMED_RISE and not growth.is_stepwise):
+        return False
+    since = growth.start if growth.is_stepwise else (growth.start + growth.end) / 2
+    lately = rate_of(pool.live, since, growth.end)
+    return lately is not None and lately < (1 - thresholds.MOST_OF) * growth.rate
+
+
+def _may_end_by_itself(
+    evidence: Evidence, pool: Pool, growth: Trend, *, is_traced: bool
+) -> str | None:
+    forecast = pool.forecast(growth.rate, growth.error)
+    if forecast and forecast.seconds < thresholds.LAST_MOMENT_S:
+        return None
+    searches = evidence.recording.records(Garbage, growth.since, growth.end)
+    first, last = searches[0] if searches else Garbage(t=0, cycles=[]), searches[-1:]
+    # Each new object brings a full collection nearer, so this cannot go on for long.
+    many = (1 + thresholds.LEAST_NEW_OBJECTS) * first.blocks
+    if any(each.collections == first.collections and each.blocks > many for each in last):
+        return "waiting for Python's collector"
+    return "that is slowing down" if growth.is_slowing and not is_traced else None
+
+
+def _candidate(evidence: Evidence, pool: Pool, growth: Trend) -> Candidate:
+    if len(evidence.censuses) >= thresholds.LEAST_CENSUSES:
         summary = f"{pool.name} keeps growing, and no Python variable was found to hold it."
         fix = "Look for a native buffer or handle that is made each step and never freed or closed."
     else:
@@ -133,12 +86,5 @@ def _report(case: Case, pool: Pool) -> None:
             f"{pool.name} keeps growing. The cause is unknown: the job's variables were not seen."
         )
         fix = "Let the probe in, to find the variable and the line."
-    case.add_leak(
-        "gpu-growth" if pool.gpu else "host-growth",
-        pool,
-        since=growth.since,
-        summary=summary,
-        evidence=lines,
-        sites=[line.site] if line else [],
-        fix=fix,
-    )
+    kind = "gpu-growth" if pool.gpu else "host-growth"
+    return Candidate(kind=kind, since=growth.since, summary=summary, fix=fix, leak=Leak(pool))

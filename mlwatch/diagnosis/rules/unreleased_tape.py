@@ -2,89 +2,142 @@
 
 from __future__ import annotations
 
-from mlwatch.diagnosis.case import Case, describe_rise
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from mlwatch.diagnosis import attribution
+from mlwatch.diagnosis.candidates import Candidate, Leak, Symptom, of_holders, of_pool
+from mlwatch.diagnosis.describe import describe_rise, where
+from mlwatch.diagnosis.ends import end_of_holder, with_end
+from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.growers import Grower
-from mlwatch.diagnosis.trend import steady_growth
+from mlwatch.diagnosis.pools import Pool
+from mlwatch.diagnosis.thresholds import LEAST_REPEATS, LEAST_TAPES
+from mlwatch.diagnosis.trend import growth_of
 from mlwatch.recording import names
 
-# The figure, its name, the summary, and the fix.
+
+class _Form(NamedTuple):
+    figure: str
+    name: str
+    summary: str
+    fix: str
+
+
 _FORMS = (
-    (
+    _Form(
         "tapes",
         "Live tapes",
         "{} keeps the gradient tapes of past steps, with all that they recorded.",
         "Keep the gradients or the numbers that you need, and not the tape.",
     ),
-    (
+    _Form(
         "graph_tensors",
         "Tensors with a grad_fn",
         "{} keeps tensors from past steps, and with them their autograd graphs.",
         "Store .item() for a number, or .detach() for a tensor. Evaluate under torch.no_grad().",
     ),
-    (
+    _Form(
         "graph_nodes",
         "Autograd nodes (a lower bound)",
         "{} chains each step's autograd graph onto the last, so none is ever freed.",
         "Use .item() or .detach() on what is added in, or do it under torch.no_grad().",
     ),
 )
-FIGURES = frozenset(form[0] for form in _FORMS)
+FIGURES = frozenset(form.figure for form in _FORMS)
 
 
-def _outer_form(grower: Grower) -> str | None:
-    return next((figure for figure, *_ in _FORMS if figure in grower.growing), None)
+def all_growth(evidence: Evidence, pool: Pool) -> frozenset[Symptom]:
+    """A graph or a model on a GPU has its nodes and objects on the host."""
+    return of_pool(pool, "growth", "rest") | of_pool(evidence.host, "growth", "rest")
 
 
-def check(case: Case) -> None:
-    suspects = [grower for grower in case.unclaimed() if grower.growing & FIGURES]
-    # A model that is kept may have a graph inside. The model is then the fault.
-    suspects = [grower for grower in suspects if "models" not in grower.growing]
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    pool = attribution.fastest_pool(evidence)
+    suspects = [
+        grower
+        for grower in evidence.growers
+        # A model that is kept may have a graph inside. The model is then the fault.
+        if grower.growing & FIGURES and "models" not in grower.growing
+        # Censuses may catch a short cycle later each time.
+        if pool.growth or not evidence.may_end(grower) or grower.last.capacity
+    ]
     suspects.sort(key=lambda grower: -sum(grower.rate(figure) for figure in FIGURES))
-    case.claim(suspects)
-    groups = case.by_cause(suspects)
-    for group in groups:
-        figure, what, summary, fix = next(f for f in _FORMS if f[0] == _outer_form(group[0]))
-        if group[0].is_filling:
-            summary = "{} keeps the graphs of past steps, until it reaches its bound."
-        case.add_leak(
-            "unreleased-tape",
-            case.fastest_pool(),
-            since=group[0].start,
-            severity="info" if group[0].is_filling else "warning",
-            summary=summary.format(group[0].last.path),
-            evidence=describe_rise(group, figure, what),
+    for group in attribution.by_cause(evidence, suspects):
+        yield _held(evidence, pool, group)
+    if not suspects:
+        yield from _unheld(evidence, pool)
+
+
+def _held(evidence: Evidence, pool: Pool, group: list[Grower]) -> Candidate:
+    lead = group[0]
+    form = next(form for form in _FORMS if form.figure in lead.growing)
+    lines, fix = describe_rise(group, form.figure, form.name), form.fix
+    retaining = [each.site for each in evidence.activity("retain-graph", lead.start) if each.site]
+    if retaining and form.figure == "graph_nodes":
+        lines.append(f"retain_graph=True at {where(retaining[0])} keeps all that they have saved.")
+        fix = "Carry the state on with .detach(), and then drop retain_graph=True."
+    found = Candidate(
+        kind="unreleased-tape",
+        since=lead.start,
+        summary=form.summary.format(lead.last.path),
+        evidence=lines,
+        fix=fix,
+        holder=lead.last.path,
+        sites=attribution.lines_of(evidence, group),
+        cause="kept-graphs",
+        leak=Leak(pool),
+        symptoms=of_holders(group),
+        also_explains=all_growth(evidence, pool),
+    )
+    end = end_of_holder(evidence, pool, lead, attribution.unheld_rate(evidence, pool))
+    # A graph that is kept until its epoch ends is of use to nobody, whether it fits or not.
+    if end and end.is_cyclic and end.outlook != "overflows":
+        lines = [*lines, f"It should end {end.reason}."]
+        return replace(found, evidence=lines, leak=Leak(pool, fits=end.outlook == "fits"))
+    return with_end(found, end, lead.last.path)
+
+
+def _unheld(evidence: Evidence, pool: Pool) -> Iterator[Candidate]:
+    def leak(since: float, summary: str, said: str, fix: str) -> Candidate:
+        return Candidate(
+            kind="unreleased-tape",
+            since=since,
+            summary=summary,
+            evidence=[said],
             fix=fix,
-            cause="kept-graphs",
-            **case.about(group),
+            leak=Leak(pool),
+            symptoms=of_pool(pool, "rest"),
+            also_explains=all_growth(evidence, pool),
         )
-    if not groups:
-        _check_unheld(case)
 
-
-def _check_unheld(case: Case) -> None:
-    evidence, pool = case.evidence, case.fastest_pool()
-    old = evidence.lasting_activity("old-tape", least=4)
-    holders = [h for census in evidence.censuses[-1:] for h in census.holders if h.tapes]
-    if old and pool.growth and case.unexplained(pool) > pool.growth.rate / 2:
-        case.add_leak(
-            "unreleased-tape",
-            pool,
-            since=old[0].records[0].t,
-            summary="One gradient tape goes on recording, step after step.",
-            evidence=[f"The same tape has recorded for {old[0].highest('steps'):,.0f} steps."],
-            sites=[old[0].site],
-            holder=max((h.path for h in holders), key=len, default=None),
-            fix="Open a new GradientTape for each step, around that step alone.",
+    is_unheld = attribution.is_mostly_unheld(evidence, pool)
+    for old in evidence.lasting_activity("old-tape", LEAST_REPEATS)[:1] if is_unheld else ():
+        holders = [h.path for census in evidence.censuses[-1:] for h in census.holders if h.tapes]
+        found = leak(
+            old.records[0].t,
+            "One gradient tape goes on recording, step after step.",
+            f"The same tape has recorded for {old.highest('steps'):,.0f} steps.",
+            "Open a new GradientTape for each step, around that step alone.",
         )
-        return
+        yield replace(found, sites=[old.site], holder=max(holders, key=len, default=None))
+    since = pool.growth.start if pool.growth else evidence.span.end
+    for tied in evidence.activity("create-graph", since)[:1] if is_unheld else ():
+        found = leak(
+            tied.records[0].t,
+            "backward(create_graph=True) ties weights to their gradients' graph, in a cycle.",
+            "No variable grows, and no collection can free such a cycle.",
+            "Use torch.autograd.grad, or set each of those weights' .grad to None afterwards.",
+        )
+        if tied.count > 1:
+            yield replace(found, sites=[tied.site])
     tapes = evidence.recording.series(names.TAPES)
-    trend = steady_growth(tapes, evidence.span, least_rise=20, least_rate=0)
+    trend = growth_of(tapes, evidence.span, least_rise=LEAST_TAPES, least_rate=0)
     if trend and not any(grower.last.tapes for grower in evidence.growers):
-        case.add_leak(
-            "unreleased-tape",
-            pool,
-            since=trend.since,
-            summary="Gradient tapes pile up, in a holder that was not found.",
-            evidence=[f"Live tapes went from {trend.first:,.0f} to {trend.last:,.0f}."],
-            fix="Look for whatever keeps a persistent tape, or one whose gradient is never taken.",
+        yield leak(
+            trend.since,
+            "Gradient tapes pile up, in a holder that was not found.",
+            f"Live tapes went from {trend.first:,.0f} to {trend.last:,.0f}.",
+            "Look for whatever keeps a persistent tape, or one whose gradient is never taken.",
         )

@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
-from mlwatch.diagnosis.case import Case, describe_rise
+from collections.abc import Iterator
+
+from mlwatch.diagnosis import attribution, thresholds
+from mlwatch.diagnosis.candidates import (
+    SPIKE,
+    Candidate,
+    Leak,
+    of_holders,
+    of_pool,
+)
+from mlwatch.diagnosis.describe import describe_rise
+from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.pools import Pool, highest
-from mlwatch.diagnosis.trend import rate_of
+from mlwatch.diagnosis.trend import Trend, rate_of
 from mlwatch.recording import names
-from mlwatch.units import MIB, format_bytes
+from mlwatch.units import format_bytes
 
-MOST_LIVE_SHARE = 0.3
-# A heap takes a while to settle, after a cache has filled for instance.
-LEAST_ALARM = 32 * MIB
-LEAST_KEPT = 256 * MIB
 _PINNED = "The small tensors kept in {} leave freed memory unusable."
 _PREALLOCATE = "Write the results into one preallocated tensor, or keep plain numbers."
 
 
-def check(case: Case) -> None:
-    for pool in case.evidence.pools:
-        if _is_fragmenting(case, pool):
-            _report_growth(case, pool)
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    for pool in evidence.pools:
+        if pool.growth and _is_fragmenting(evidence, pool, pool.growth):
+            yield _growing(evidence, pool, pool.growth)
         elif pool.gpu:
-            _check_retries(case, pool)
-    _check_bursts(case)
-    _check_onednn(case)
+            yield from _check_retries(evidence, pool)
+    yield from _check_bursts(evidence)
+    yield from _check_onednn(evidence)
 
 
-def _is_fragmenting(case: Case, pool: Pool) -> bool:
-    growth, evidence = pool.growth, case.evidence
-    if growth is None or pool.live_rate is None or pool.live_rate > MOST_LIVE_SHARE * growth.rate:
-        return False
-    # What is kept scatters the heap as well. That is then one fault, and it has been reported.
-    if any(f.is_alarm and f.device == pool.device and f.bytes_per_hour for f in case.findings):
+def _is_fragmenting(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
+    if pool.live_rate is None or pool.live_rate > thresholds.MOST_LIVE_SHARE * growth.rate:
         return False
     if pool.gpu:
         return pool.cache_grows
@@ -40,28 +43,27 @@ def _is_fragmenting(case: Case, pool: Pool) -> bool:
     return free is not None and free > growth.rate / 2
 
 
-def _pins(case: Case, pool: Pool) -> list[Grower]:
+def _pins(evidence: Evidence, pool: Pool) -> list[Grower]:
     """Each small block that is kept can split a large free one."""
-    growers = (g for g in case.unclaimed() if "items" in g.growing and g.last.dtype)
-    return next(iter(case.by_cause([g for g in growers if pool.share_of(g) > 0])), [])
+    growers = (g for g in evidence.growers if "items" in g.growing and g.last.dtype)
+    kept = [g for g in growers if pool.share_of(g) > 0 and not evidence.may_end(g)]
+    return next(iter(attribution.by_cause(evidence, kept)), [])
 
 
-def _check_bursts(case: Case) -> None:
+def _check_bursts(evidence: Evidence) -> Iterator[Candidate]:
     """Fragmentation can come in bursts with long rests, while what causes it goes on."""
-    evidence, host = case.evidence, case.evidence.host
-    free = evidence.recording.series(names.HEAP_FREE)
+    host, free = evidence.host, evidence.recording.series(names.HEAP_FREE)
     parts = [
         each.buckets(evidence.recent_start, evidence.span.end, 16)
         for each in (host.held, host.live, free)
     ]
-    group = _pins(case, host)
-    if host.growth or not group or min(map(len, parts)) < 4 or case.findings:
+    group = _pins(evidence, host)
+    if host.growth or not group or min(map(len, parts)) < 4:
         return
     held, live, kept = (float(part.low[-1] - part.mean[0]) for part in parts)
-    if min(held, kept) >= LEAST_ALARM and live < MOST_LIVE_SHARE * held:
-        case.claim(group)
-        case.add(
-            "unreturned-memory",
+    if min(held, kept) >= thresholds.LEAST_UNRETURNED and live < thresholds.MOST_LIVE_SHARE * held:
+        yield Candidate(
+            kind="unreturned-memory",
             since=evidence.recent_start,
             summary=_PINNED.format(group[0].last.path),
             evidence=[
@@ -70,14 +72,15 @@ def _check_bursts(case: Case) -> None:
                 *describe_rise(group, "items", "Items"),
             ],
             fix=_PREALLOCATE,
-            **case.about(group),
+            holder=group[0].last.path,
+            sites=attribution.lines_of(evidence, group),
+            symptoms=of_holders(group) | of_pool(host, "growth") | {SPIKE},
         )
 
 
-def _report_growth(case: Case, pool: Pool) -> None:
+def _growing(evidence: Evidence, pool: Pool, growth: Trend) -> Candidate:
     lines = [f"Live memory changes by only {format_bytes((pool.live_rate or 0) * 3600)} an hour."]
-    group = _pins(case, pool)
-    case.claim(group)
+    group = _pins(evidence, pool)
     if pool.gpu:
         summary = (
             f"The caching allocator on {pool.device} keeps reserving memory that is not in use."
@@ -90,31 +93,42 @@ def _report_growth(case: Case, pool: Pool) -> None:
         lines += describe_rise(group, "items", "Items")
         summary = _PINNED.format(group[0].last.path)
         fix = f"{_PREALLOCATE} {fix}"
-    case.add_leak(
-        "fragmentation" if pool.gpu else "unreturned-memory",
-        pool,
-        since=case.evidence.span.start,
-        severity="warning" if pool.growth and pool.growth.rise >= LEAST_ALARM else "info",
+    # With nothing to pin it, a heap settles once it has met the largest batches.
+    peak = highest(pool.live, growth.start, growth.end) or 0
+    least = (
+        thresholds.LEAST_UNRETURNED if group or pool.gpu else max(thresholds.LEAST_UNRETURNED, peak)
+    )
+    return Candidate(
+        kind="fragmentation" if pool.gpu else "unreturned-memory",
+        since=evidence.span.start,
+        severity="warning" if growth.rise >= least else "info",
         summary=summary,
         evidence=lines,
         fix=fix,
-        **(case.about(group) if group else {}),
+        holder=group[0].last.path if group else None,
+        sites=attribution.lines_of(evidence, group),
+        leak=Leak(pool),
+        # What is kept scatters the heap as well. That is then one fault, and the leak comes first.
+        symptoms=of_pool(pool, "growth", "rest"),
     )
 
 
-def _check_retries(case: Case, pool: Pool) -> None:
+def _check_retries(evidence: Evidence, pool: Pool) -> Iterator[Candidate]:
     """Once the cache has filled the GPU, it can grow no more, and is emptied and refilled."""
     assert pool.gpu
-    evidence, start, end = case.evidence, case.evidence.recent_start, case.evidence.span.end
+    start, end = evidence.recent_start, evidence.span.end
     retries = evidence.recording.series(names.gpu(pool.gpu.key, "retries")).buckets(start, end, 1)
     needed = evidence.recording.series(names.gpu(pool.gpu.key, "peak")).at(end)
     held = highest(pool.held, start, end)
     count = int(retries.high[0] - retries.low[0]) if len(retries) else 0
-    if count >= 2 and needed and held and held - needed > 0.2 * held and not pool.growth:
-        case.add(
-            "fragmentation",
+    if count < thresholds.LEAST_RETRIES or pool.growth:
+        return
+    if needed and held and held - needed > thresholds.NEXT_TO_NOTHING * held:
+        yield Candidate(
+            kind="fragmentation",
             since=start,
             device=pool.device,
+            also_explains=of_pool(pool, "headroom"),
             summary=f"The cache on {pool.device} is too fragmented for requests that would fit.",
             evidence=[
                 f"It reserved {format_bytes(held)} for a peak of {format_bytes(needed)}.",
@@ -124,20 +138,14 @@ def _check_retries(case: Case, pool: Pool) -> None:
         )
 
 
-def _check_onednn(case: Case) -> None:
-    evidence = case.evidence
+def _check_onednn(evidence: Evidence) -> Iterator[Candidate]:
     peak = evidence.recording.series(names.TF_CPU_PEAK).at(evidence.span.end)
     live = highest(
         evidence.recording.series(names.TF_CPU_LIVE), evidence.recent_start, evidence.span.end
     )
-    if (
-        peak
-        and live is not None
-        and peak - live > max(LEAST_KEPT, peak / 2)
-        and not case.has("memory-spike")
-    ):
-        case.add(
-            "unreturned-memory",
+    if peak and live is not None and peak - live > max(thresholds.LEAST_KEPT_PEAK, peak / 2):
+        yield Candidate(
+            kind="unreturned-memory",
             severity="info",
             since=evidence.span.start,
             summary=f"TensorFlow keeps {format_bytes(peak)} of host memory from its highest peak.",
@@ -147,4 +155,5 @@ def _check_onednn(case: Case) -> None:
             ],
             fix="Avoid the peak, or start the job with TF_ENABLE_ONEDNN_OPTS=0.",
             cause="onednn-peak",
+            symptoms=frozenset({SPIKE}),
         )

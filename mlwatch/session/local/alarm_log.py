@@ -11,7 +11,8 @@ from mlwatch.diagnosis import Finding
 from mlwatch.diagnosis.history import NO_LONGER_SEEN, pair_up
 from mlwatch.diagnosis.pools import gpu_pools, host_pool
 from mlwatch.diagnosis.ranks import process_of
-from mlwatch.diagnosis.trend import LEAST_RISE, Span
+from mlwatch.diagnosis.thresholds import LEAST_RISE
+from mlwatch.diagnosis.trend import Span
 from mlwatch.recording import Recording
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Alarm, RemedyEvent, Site

@@ -15,12 +15,16 @@ from mlwatch.recording.records import (
     Activity,
     Census,
     Clock,
+    Epoch,
+    Garbage,
     Gpu,
     Note,
     Notice,
     Profile,
+    Progress,
     RemedyEvent,
     Runtime,
+    Stretch,
     Trace,
 )
 from mlwatch.recording.storage.codec import storable
@@ -28,7 +32,8 @@ from mlwatch.session.local.ending import Ending, ExitReport
 from mlwatch.system.gpu_identity import CudaDevice
 
 MAX_SERIES = 256
-_FromProbe = Runtime | Clock | Census | Activity | Profile | Trace | RemedyEvent | Note | Notice
+_Observation = Runtime | Clock | Census | Garbage | Activity | Profile | Trace
+_FromProbe = _Observation | Stretch | Epoch | Progress | RemedyEvent | Note | Notice
 
 
 class Intake:

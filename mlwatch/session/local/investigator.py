@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 import threading
 from collections import Counter
 
@@ -10,13 +11,13 @@ import psutil
 
 from mlwatch.attach import Link, LinkClosed, ProbeError, connect
 from mlwatch.attach.sources import Sources
-from mlwatch.diagnosis.growers import LEAST_CENSUSES
 from mlwatch.diagnosis.leads import Leads
+from mlwatch.diagnosis.thresholds import LEAST_CENSUSES
 from mlwatch.errors import AttachError
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Blame, Census, Children, Profile, Site
 from mlwatch.session.local.intake import Intake
-from mlwatch.source import stores_into
+from mlwatch.source import lines_closing, stores_into, with_ends
 
 FIRST_CENSUS_S = 0.7
 EARLY_S, EARLY_INTERVAL_S = 25.0, 3.0
@@ -30,7 +31,8 @@ LEAST_EARLY = 4
 URGENT_SHARE = 0.1
 CENSUS_TIMEOUT_S = 60.0
 FOCUS_S = 6.0
-FIRST_REPEAT_S = 20.0
+FIRST_REPEAT_S, FIRST_GARBAGE_REPEAT_S = 20.0, 6.0
+SUSPECT_S = 120.0
 
 
 class Investigator:
@@ -45,7 +47,7 @@ class Investigator:
         self._user_code = user_code
         self._wanted = threading.Event()
         self._census_at: float | None = None
-        self._burst_until = self._early_until = 0.0
+        self._burst_until = self._early_until = self._suspect_until = 0.0
         self._taken = 0
         self._repeats: dict[str, tuple[float, float]] = {}
         self._blamed: set[tuple[str, str]] = set()
@@ -67,6 +69,11 @@ class Investigator:
             self._census_at, self._burst_until = now, now + BURST_S
         if leads.peaks and self._is_due("focus", now):
             link.send("focus", seconds=FOCUS_S)
+        if leads.suspicious and now >= self._suspect_until - SUSPECT_S / 2:
+            self._suspect_until = now + SUSPECT_S
+            link.send("suspect", seconds=SUSPECT_S)
+        if leads.garbage and self._is_due("garbage", now, first_repeat_s=FIRST_GARBAGE_REPEAT_S):
+            link.send("garbage")
         for what, device in leads.traces:
             if self._is_due(f"{what} {device}", now):
                 link.send("trace", what=what, device=device)
@@ -89,7 +96,9 @@ class Investigator:
             self._census_of_worker(stop)
         cost = sum(census.cpu_s for census in self._journal.recording.records(Census, started))
         self._taken += 1
-        self._census_at = started + self._interval_s(started, cost * self.running_count, leads)
+        interval = self._interval_s(started, cost * self.running_count, leads)
+        # An uneven interval cannot lock onto the job's epochs.
+        self._census_at = started + interval * random.uniform(0.85, 1.15)
 
     def _interval_s(self, now: float, cost_s: float, leads: Leads) -> float:
         if now < self._burst_until:
@@ -135,16 +144,22 @@ class Investigator:
     def cite(self, link: Link, leads: Leads) -> None:
         """Record the lines that fill each suspect holder, and the source around each line."""
         self._sources.keep(link, leads.sites)
-        for holder in leads.holders:
-            if holder.key not in self._blamed:
-                sites = stores_into(self._sources.program(link), holder, self._running())
-                sites = sites or list(filter(None, [holder.called_from]))
-                self._blamed.add(holder.key)
-                self._sources.keep(link, sites)
-                blame = Blame(
-                    t=self._journal.now(), scope=holder.scope, path=holder.path, sites=sites
-                )
-                self._journal.add(blame)
+        for holder in (each for each in leads.holders if each.key not in self._blamed):
+            program = self._sources.program(link)
+            sites = stores_into(program, holder, self._running())
+            sites = sites or list(filter(None, [holder.called_from]))
+            self._add(link, with_ends(self._blame(holder.key, sites), program, holder))
+        for cycle in (each for each in leads.cycles if each.key not in self._blamed):
+            sites = lines_closing(self._sources.program(link), cycle)
+            self._add(link, self._blame(cycle.key, sites))
+
+    def _blame(self, key: tuple[str, str], sites: list[Site]) -> Blame:
+        return Blame(t=self._journal.now(), scope=key[0], path=key[1], sites=sites)
+
+    def _add(self, link: Link, blame: Blame) -> None:
+        self._blamed.add((blame.scope, blame.path))
+        self._sources.keep(link, blame.sites)
+        self._journal.add(blame)
 
     def _running(self) -> Counter[Site]:
         seen: Counter[Site] = Counter()

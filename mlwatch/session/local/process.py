@@ -23,6 +23,7 @@ from mlwatch.session.local.scrutiny import Scrutiny
 from mlwatch.session.threads import Threads
 from mlwatch.system.cgroup import MemoryCgroup
 from mlwatch.system.gpu import GpuSampler
+from mlwatch.system.handles import HandleSampler
 from mlwatch.system.host import ChildSampler, RoomSampler, RssSampler
 
 # The ranks share one process's rate of sampling, but none is sampled more times slower than this.
@@ -98,6 +99,7 @@ class ProbedProcess(WatchedProcess):
             "the probe", lambda: connection.run(lambda link: turn(link, stop), may_plant)
         )
         self._repeat("free memory", RoomSampler(self._cgroup, journal).sample)
+        self._repeat("handles", HandleSampler(process, journal).sample)
 
     def has_ended(self) -> bool:
         if not super().has_ended():

@@ -1,22 +1,28 @@
 from ...core.framework import Framework
 from .internals import optimizer_update
 
-_INPUT = "/trainers/data_adapters/", "/trainers/epoch_iterator.py", "/engine/data_adapter.py"
+# Its other adapters only convert, which for single requests is most of `predict`.
+_INPUT = {"/data_adapters/py_dataset_adapter.py": (), "/utils/data_utils.py": ("get",)}
+_TRAINERS = "keras/src/backend/", "keras/src/engine/training.py"
 
 KERAS = Framework(
     folder=__name__,
     package="keras",
     title="Keras",
-    observers=("observers.KerasSteps", "observers.KerasModels"),
+    observers=("observers.KerasSteps", "observers.KerasModels", "progress.KerasProgress"),
     remedies={"clear-session": "remedies.clear_session.ClearSession"},
     phases={
-        "input": dict.fromkeys(_INPUT, ()),
+        "input": _INPUT,
         "optimizer": {"keras/src/optimizers/": ()},
         "forward": {
             "keras/src/layers/layer.py": ("__call__",),
             "keras/src/engine/base_layer.py": ("__call__",),
             "keras/src/losses/": (),
         },
+    },
+    stretches={
+        "evaluation": dict.fromkeys(_TRAINERS, ("evaluate",)),
+        "checkpoint": {"keras/src/saving/": ("save_model", "save_weights", "save_weights_only")},
     },
     model_runners=("keras/",),
     op_dispatchers=("keras/",),

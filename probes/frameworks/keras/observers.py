@@ -1,9 +1,10 @@
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import Any
 
-from ...core.frames import user_site
+from ...core.frames import outward, user_site
 from ...core.steps import MODEL, OPTIMIZER, Clock
 from ...observers.base import Observer
 from ...observers.clocks import Clocks
@@ -41,6 +42,10 @@ class KerasModels(Observer):
         self.after(keras_class(module.__name__, "Model"), "__init__", self._built)
 
     def _built(self, model: Any, *_: Any) -> None:
+        # A Sequential builds a model of its own to run its layers.
+        builders = (frame.f_code for frame in outward(sys._getframe()))
+        if any(c.co_name == "build" and c.co_filename.endswith("sequential.py") for c in builders):
+            return
         others = [each for each in self._alive[-MAX_TRACKED:] if each() is not None]
         self._alive = [*others, weakref.ref(model)]
         self.outbox.activity("model", user_site(), type(model).__name__, alive=len(self._alive))

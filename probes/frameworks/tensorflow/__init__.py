@@ -8,7 +8,7 @@ TENSORFLOW = Framework(
     generated_code=("__autograph_generated",),
     observers=(
         *("clocks.TensorFlowSteps", "graphs.Graphs", "tapes.Tapes", "graphs.Tracing"),
-        *("memory.Jacobians", "memory.TensorFlowMemory"),
+        *("memory.Jacobians", "memory.TensorFlowMemory", "graphs.PythonFunctions"),
     ),
     remedies={
         "reuse-ops": "remedies.reuse_ops.ReuseOps",
@@ -19,13 +19,22 @@ TENSORFLOW = Framework(
         "release-tapes": "remedies.release_tapes.TapeReleaser",
     },
     phases={
-        "input": {"/tensorflow/python/data/": ()},
+        "input": {"/tensorflow/python/data/": ("__next__", "get_next", "_next_internal")},
         "backward": {"/python/eager/backprop.py": ("gradient", "jacobian", "batch_jacobian")},
     },
     model_runners=("/polymorphic_function/", "/client/session.py"),
     op_dispatchers=("/tensorflow/",),
     input_threads=("/ops/script_ops.py",),
     shape_queries=internals.shape_queries,
+    stretches={
+        "checkpoint": {
+            "/python/checkpoint/checkpoint.py": ("save", "write", "_write"),
+            "/python/training/saver.py": ("save",),
+            "/python/saved_model/save.py": ("save",),
+        },
+        "compiling": {"/framework/func_graph.py": ("func_graph_from_py_func",)},
+    },
+    size_queries=internals.size_queries,
     sizer="tensor_sizes.TensorFlowSizer",
     opaque_classes=(
         *("tensorflow.Operation", "tensorflow.SymbolicTensor", "tensorflow.PolymorphicFunction"),

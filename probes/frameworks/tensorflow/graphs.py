@@ -125,3 +125,16 @@ class Tracing(Observer):
             detail = "the function is made anew"
         own = 1 if code and is_user_file(code.co_filename) else 0
         self.outbox.activity("trace", site, str(name), detail, seconds=seconds, own=own)
+
+
+class PythonFunctions(Observer):
+    """Counts what `from_generator` and `py_function` register, each of which keeps its graph."""
+
+    title = "TensorFlow's Python functions"
+    needs = "tensorflow.python.ops.script_ops"
+
+    def install(self, module: Any) -> None:
+        self.after(module.FuncRegistry, "insert", self._inserted)
+
+    def _inserted(self, registry: Any, *_: Any) -> None:
+        self.outbox.activity("py-function", user_site(), alive=registry.size())

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ...core.atomic import Query, ask
+from ...core.atomic import Query, ask, constant, together
 from ...core.frames import imported
 
 OPS = "tensorflow.python.framework.ops"
 BACKPROP = "tensorflow.python.eager.backprop"
 SESSION = "tensorflow.python.client.session"
 FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
+_ELEMENT_BYTES = {1: 4, 2: 8, 3: 4, 9: 8, 14: 2, 19: 2}  # by the numbers of types.proto
 
 
 def required(name: str) -> Any:
@@ -55,6 +56,12 @@ def uses_onednn() -> bool:
 def shape_queries(value: Query) -> dict[int, Query]:
     eager = imported(OPS).EagerTensor
     return {id(eager): ask(eager._shape_tuple, value)}
+
+
+def size_queries(value: Query) -> dict[int, Query]:
+    eager = imported(OPS).EagerTensor
+    width = ask(_ELEMENT_BYTES.get, ask(eager._datatype_enum, value), 1)
+    return {id(eager): together(ask(eager._num_elements, value), width, constant(False))}
 
 
 def tensor_bytes(tensor: Any) -> int:

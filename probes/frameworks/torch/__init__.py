@@ -7,7 +7,13 @@ TORCH = Framework(
     title="PyTorch",
     libraries=("transformers", "accelerate", "lightning", "pytorch_lightning"),
     generated_code=("torchinductor_",),
-    observers=("dynamo.Recompiles", "clocks.TorchSteps", "cuda.TorchGpu"),
+    observers=(
+        "dynamo.Recompiles",
+        "clocks.TorchSteps",
+        "cuda.TorchGpu",
+        "loaders.Loaders",
+        "kept_graphs.KeptGraphs",
+    ),
     traces={"backward": "backward_trace.BackwardTrace"},
     adapters={
         "chunk": "remedies.adapters.TorchChunker",
@@ -33,6 +39,33 @@ TORCH = Framework(
         *("lightning", "/transformers/"),
     ),
     shape_queries=internals.shape_queries,
+    stretches={
+        "evaluation": {
+            "/loops/evaluation_loop.py": ("_evaluation_step", "run"),
+            "/loops/prediction_loop.py": ("run",),
+            "/transformers/trainer.py": ("evaluate", "predict"),
+            "/stable_baselines3/common/evaluation.py": (),
+        },
+        "checkpoint": {
+            "/torch/serialization.py": ("save",),
+            "/torch/distributed/checkpoint/state_dict_saver.py": (),
+            "/safetensors/torch.py": ("save_file", "save_model"),
+            "/transformers/trainer.py": ("_save_checkpoint", "save_model"),
+            "/transformers/modeling_utils.py": ("save_pretrained",),
+            "/accelerate/accelerator.py": ("save_state",),
+            "/trainer/trainer.py": ("save_checkpoint",),
+        },
+        "compiling": {
+            "/torch/_dynamo/convert_frame.py": ("_compile",),
+            "/torch/_inductor/compile_fx.py": (),
+            "/torch/utils/cpp_extension.py": (),
+        },
+    },
+    training_flag=internals.training_flag,
+    epoch_counters={
+        ("/loops/fit_loop.py", "run"): ("self", "epoch_progress", "current", "processed")
+    },
+    size_queries=internals.size_queries,
     sizer="tensor_sizes.TorchSizer",
     model_classes=("torch.Module",),
     optimizer_classes=("torch.Optimizer",),

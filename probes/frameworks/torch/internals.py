@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...core.atomic import Query, ask, choose
+from ...core.atomic import Query, ask, choose, together
 from ...core.frames import imported, namespace
 
 
@@ -21,6 +21,20 @@ def shape_queries(value: Query) -> dict[int, Query]:
     shape = ask(list, ask(getattr, value, "shape"))
     if_few = choose(ask(tensor.dim, value), dict.fromkeys(range(6), shape))
     return {id(tensor): choose(ask(getattr, value, "is_nested"), {False: if_few})}
+
+
+def size_queries(value: Query) -> dict[int, Query]:
+    torch = imported("torch")
+    tensor = torch.Tensor
+    needs_gradients = ask(tensor.requires_grad.__get__, value)
+    size = together(ask(tensor.numel, value), ask(tensor.element_size, value), needs_gradients)
+    if_dense = choose(ask(tensor.is_sparse.__get__, value), {False: size})
+    return dict.fromkeys((id(tensor), id(torch.nn.Parameter)), if_dense)
+
+
+def training_flag(model: Query) -> Query:
+    attributes = vars(imported("torch").nn.Module)["__dict__"]
+    return ask(dict.get, ask(attributes.__get__, model), "training")
 
 
 def backward_entry() -> tuple[Any, str]:

@@ -35,7 +35,7 @@ class _Tensor:
         self.size = self.shown = 0  # the bytes of its storage, and of its own elements
         self.shape: list[int] | None = None
         self.dtype = self.device = ""
-        self.has_graph = False
+        self.has_graph = self.is_shared = False
 
 
 class _Questions:
@@ -56,7 +56,9 @@ class _Questions:
             choose(is_view, {False: get("is_leaf")}, atomic.constant(True)),
         )
         storage = together(
-            ask(getattr, _STORAGE, "_cdata"), ask(operator.methodcaller("nbytes"), _STORAGE)
+            ask(getattr, _STORAGE, "_cdata"),
+            ask(operator.methodcaller("nbytes"), _STORAGE),
+            ask(operator.methodcaller("is_shared"), _STORAGE),
         )
         self.pointers = together(
             atomic.let("storage", ask(plain.untyped_storage, IT), storage),
@@ -112,8 +114,10 @@ class TorchSizer(Sizer):
                 self._inspect(seen, storages)
 
     def _inspect(self, seen: _Tensor, storages: set[int]) -> None:
-        (storage, size), shape, node = self._read(seen, self._questions.pointers)
+        (storage, size, is_shared), shape, node = self._read(seen, self._questions.pointers)
         seen.size, seen.shape = 0 if storage in storages else size, list(shape)
+        # Every storage on a GPU calls itself shared.
+        seen.is_shared = is_shared and seen.device == "cpu" and storage not in storages
         storages.add(storage)
         seen.has_graph = node is not None
         if seen.has_graph and seen.is_named and len(self._histories.heads) < MAX_HISTORIES:
@@ -125,6 +129,8 @@ class TorchSizer(Sizer):
             role = "parameters" if "torch.Parameter" in seen.info.lineage else seen.role
             if seen.size > 2 * seen.shown:
                 tally.viewed_bytes += (seen.size - seen.shown) * weight
+            if seen.is_shared:
+                tally.handles += weight
             if seen.has_graph:
                 role = "activations"
                 tally.graph_tensors += weight

@@ -1,0 +1,138 @@
+"""From growth to the holders and the lines that it is owed to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mlwatch.diagnosis import thresholds
+from mlwatch.diagnosis.candidates import Candidate, Look
+from mlwatch.diagnosis.evidence import Evidence
+from mlwatch.diagnosis.growers import Grower
+from mlwatch.diagnosis.pools import Pool
+from mlwatch.recording.records import Garbage, LineCost, Site
+
+# Holders with these weigh more than a census can tell.
+UNWEIGHED = frozenset({"tapes", "graph_tensors", "graph_nodes", "graph_ops", "models"})
+
+
+def by_cause(evidence: Evidence, growers: Sequence[Grower]) -> list[list[Grower]]:
+    """Holders that one function or neighbouring lines fill are one fault."""
+    groups: list[list[Grower]] = []
+    for grower in growers:
+        like = (g for g in groups if any(_together(evidence, grower, other) for other in g))
+        if (group := next(like, None)) is None:
+            groups.append([grower])
+        else:
+            group.append(grower)
+    return groups
+
+
+def _together(evidence: Evidence, one: Grower, other: Grower) -> bool:
+    ours, theirs = evidence.blamed(one.last), evidence.blamed(other.last)
+    if not ours or not theirs:
+        (above, _, name), (other_above, _, other_name) = (
+            each.last.path.rpartition(".") for each in (one, other)
+        )
+        return name == other_name or above == other_above != ""
+    if evidence.may_end(one) != evidence.may_end(other):
+        return False
+    return any(a.file == b.file and _are_close(a, b) for a in ours for b in theirs)
+
+
+def _are_close(one: Site, other: Site) -> bool:
+    is_one_function = one.function == other.function not in ("", "<module>", "main")
+    return is_one_function or abs(one.line - other.line) <= thresholds.NEIGHBOURING_LINES
+
+
+def lines_of(evidence: Evidence, group: Sequence[Grower]) -> list[Site]:
+    return [site for grower in group for site in evidence.blamed(grower.last)]
+
+
+def weighty_groups(evidence: Evidence, pool: Pool) -> list[list[Grower]]:
+    """The holders of plain data that gain enough of this pool to matter, by cause."""
+    plain = (g for g in evidence.growers if "bytes" in g.growing and not g.growing & UNWEIGHED)
+    growers = sorted((g for g in plain if pool.share_of(g) > 0), key=pool.share_of, reverse=True)
+    return [group for group in by_cause(evidence, growers) if _matters(group, pool)]
+
+
+def _matters(group: list[Grower], pool: Pool) -> bool:
+    rate = sum(map(pool.share_of, group))
+    rise = sum(pool.share_of(grower) * (grower.end - grower.start) for grower in group)
+    if rate < thresholds.LEAST_RATE or rise < thresholds.LEAST_RISE / 4:
+        return False
+    if pool.growth is None:
+        return rise >= thresholds.SURE_RISE
+    # What is kept may scatter the heap by many times its size. It is the cause all the same.
+    is_the_live_leak = rise >= thresholds.LEAST_RISE and 0 < (pool.live_rate or 0) < 2 * rate
+    return rate >= thresholds.LEAST_SHARE * pool.growth.rate or is_the_live_leak
+
+
+def unheld_rate(evidence: Evidence, pool: Pool) -> float:
+    """The part of a pool's growth that no holder of plain data accounts for."""
+    if pool.growth is None:
+        return 0.0
+    # What is emptied at each epoch is no part of growth that goes on from one to the next.
+    lasting = (
+        grower
+        for group in weighty_groups(evidence, pool)
+        for grower in group
+        if not evidence.is_beside(grower, pool)
+    )
+    return max(pool.growth.rate - sum(map(pool.share_of, lasting)), 0.0)
+
+
+def is_mostly_unheld(evidence: Evidence, pool: Pool) -> bool:
+    return pool.growth is not None and unheld_rate(evidence, pool) > pool.growth.rate / 2
+
+
+def fastest_pool(evidence: Evidence) -> Pool:
+    """A growing GPU before the host: its room is the scarcer."""
+    return max(
+        evidence.pools, key=lambda pool: unheld_rate(evidence, pool) * (4 if pool.gpu else 1)
+    )
+
+
+def leaking_line(evidence: Evidence, pool: Pool, rate: float) -> tuple[LineCost, int] | None:
+    """Go down the traced calls, to the innermost line that leaves behind what a whole step does.
+
+    The line with the most will not do: its result may be freed by another line. Also gives the
+    number of steps that its cost is of.
+    """
+    trace = evidence.trace("lines", pool.device)
+    pace = evidence.steps_per_second(pool.growth.start) if pool.growth else None
+    if trace is None or not trace.steps or not pace or not rate:
+        return None
+    expected = rate / pace * trace.steps
+    # The trace's own total is exact, where it agrees with the trend.
+    target = trace.net_bytes if abs(trace.net_bytes - expected) < expected / 2 else expected
+    found = None
+    for _ in trace.costs:
+        called = [cost for cost in trace.costs if cost.caller == (found.site if found else None)]
+        errors = sorted((abs(cost.bytes - target) / target, n) for n, cost in enumerate(called))
+        is_tie = len(errors) > 1 and errors[1][0] < 1.2 * errors[0][0]
+        if not errors or errors[0][0] > thresholds.TRACE_ERROR or is_tie:
+            break
+        found = called[errors[0][1]]
+    return (found, trace.steps) if found and not found.spans_trace else None
+
+
+def is_awaited(evidence: Evidence, look: Look) -> bool:
+    if look.what == "libraries":
+        return not any(census.libraries for census in evidence.censuses)
+    if look.what == "garbage":  # the second tells whether Python's objects are piling up
+        return len(evidence.recording.records(Garbage, evidence.span.start, evidence.span.end)) < 2
+    return bool(len(evidence.steps)) and not evidence.trace(look.what, look.device)
+
+
+def may_wait(evidence: Evidence, pool: Pool, since: float) -> bool:
+    """Whether the probe can still add to what is known, and there is the time for it."""
+    growth = pool.growth
+    forecast = pool.forecast(growth.rate, growth.error) if growth else None
+    is_urgent = forecast is not None and forecast.seconds < thresholds.URGENT_S
+    is_overdue = evidence.recording.duration_s - since >= thresholds.LONGEST_LOOK_S
+    return evidence.is_watched and not is_urgent and not is_overdue
+
+
+def unspoken(candidate: Candidate, name: str) -> Candidate:
+    return replace(candidate, is_unspoken=True, doubt=f"{name} is rising; looking for the cause")

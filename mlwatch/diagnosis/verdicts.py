@@ -1,0 +1,45 @@
+"""The one line that a diagnosis comes to."""
+
+from __future__ import annotations
+
+from mlwatch.diagnosis.cycles import stretch_now
+from mlwatch.diagnosis.evidence import Evidence
+from mlwatch.diagnosis.findings import MEMORY_LIMITS, Finding
+from mlwatch.diagnosis.spans import was_probed
+from mlwatch.diagnosis.thresholds import SILENT_S, SILENT_STEPS
+from mlwatch.units import format_bytes, format_seconds
+
+
+def verdict_on(alarm: Finding, findings: list[Finding]) -> str:
+    forecast = alarm.forecast
+    if forecast and forecast.limit not in MEMORY_LIMITS:
+        return f"Leaking {forecast.limit}, none left in about {format_seconds(forecast.seconds)}"
+    if not alarm.bytes_per_hour or alarm.kind == "retracing":
+        place = f" at {alarm.place}" if alarm.place else ""
+        return alarm.kind.replace("-", " ").capitalize() + place
+    # The forecast is for all the leaks of that memory, so the rate is too.
+    rate = sum(
+        each.bytes_per_hour or 0
+        for each in findings
+        if each.is_alarm and (each is alarm or (forecast and each.forecast == forecast))
+    )
+    verdict = f"Leaking {format_bytes(rate)}/h"
+    if forecast:
+        verdict += f", out of memory in about {format_seconds(forecast.seconds)}"
+    return verdict
+
+
+def why_not_healthy(evidence: Evidence) -> str | None:
+    """ "Healthy" needs enough steps, and a job that makes progress or is plainly idle."""
+    recording, last = evidence.recording, evidence.steps.last
+    stretch = stretch_now(recording)
+    if not was_probed(recording) or (stretch and stretch.doing == "idle"):
+        return None
+    if last is None:  # with no framework, there are none to wait for
+        return "No step seen yet" if evidence.runtime.frameworks else None
+    if not evidence.has_enough_steps:
+        return "Too few steps to judge yet"
+    silence = evidence.span.end - last[0]
+    if stretch is None and silence > max(SILENT_S, SILENT_STEPS * last[1]):
+        return f"No step for {format_seconds(silence)}"
+    return None

@@ -1,0 +1,150 @@
+"""Tell from stack samples when the job evaluates, saves, compiles or waits for work."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from time import monotonic
+from typing import Literal, NamedTuple
+
+from ..core.atomic import MOVED_ON, ask, read, together
+from ..core.context import Context
+from ..core.frames import FrameCopy, is_user_file, live_frame, outward
+from ..core.framework import frameworks_in_use
+from ..core.steps import SILENCE_S
+from ..core.variables import Variables
+from ..core.waiting import is_waiting, users_threads_wait
+from .phases import Reading, outermost_model_call
+
+# A step is overdue after this many usual ones, and no sooner than this.
+OVERDUE_STEPS, OVERDUE_S = 3, 1.0
+IDLE_S = 2.0
+SHORTEST_S = 0.2  # anything briefer is part of a step
+MAX_MODELS = 64
+_NAMES = {
+    "evaluation": re.compile(
+        r"(^|_)(eval|evaluate|evaluation|val|valid|validate|validation|test)(_|$)"
+    ),
+    "busy": re.compile(r"rollout|self_play|(^|_)collect(_|$)"),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def _meaning_of(function: str) -> str | None:
+    return next((doing for doing, pattern in _NAMES.items() if pattern.search(function)), None)
+
+
+class _Sign(NamedTuple):
+    doing: str
+    # Only the stack tells at every instant. The others show in model calls alone.
+    told_by: Literal["stack", "mode", "silence"] = "stack"
+
+
+class Stretches:
+    def __init__(self, context: Context) -> None:
+        self._context, self._steps = context, context.steps
+        self._has_trained = False
+        self._learnt_at = 0.0  # the last sample in a backward pass or an optimizer
+        self._trained_models: set[int] = set()
+        self._sign: _Sign | None = None
+        self._began = self._seen_at = 0.0
+        self._sampled_at = self._busy_at = monotonic()
+
+    def follow(
+        self, now: float, top: FrameCopy, reading: Reading, threads: dict[int, FrameCopy]
+    ) -> None:
+        steps, context = self._steps, self._context
+        self._has_trained = self._has_trained or steps.is_training
+        if reading.phase in ("backward", "optimizer"):
+            self._learnt_at = now
+        if reading.waiting or not (is_waiting(top) and users_threads_wait(threads)):
+            self._busy_at = now
+        # The batches of an evaluation may be counted as steps, and do not end it.
+        is_counted = self._sign and self._sign.doing in _NAMES and not steps.is_training
+        if steps.last_at() > self._seen_at and not is_counted:
+            self._end()
+        sign = self._recognise(now, top, reading)
+        if sign is None or self._sign is None or sign.doing != self._sign.doing:
+            self._end()
+            self._began = self._start_of(sign, now)
+        elif context.doing is None and now - self._began >= SHORTEST_S:
+            context.doing = sign.doing
+            self._record()
+        self._sign, self._sampled_at = sign, now
+        self._seen_at = now if sign else self._seen_at
+        if context.doing == "idle" or (context.doing == "evaluation" and self._has_trained):
+            steps.resumed_at = now
+
+    def _recognise(self, now: float, top: FrameCopy, reading: Reading) -> _Sign | None:
+        steps, earlier = self._steps, self._sign
+        if reading.stretch:
+            return _Sign(reading.stretch)
+        overdue_s = max(OVERDUE_STEPS * steps.duration, OVERDUE_S)
+        is_still = now - self._busy_at > IDLE_S and reading.phase == "other"
+        if is_still and now - steps.last_at() > overdue_s:
+            return _Sign("idle")
+        if not self._has_trained or self._learnt_at == now:
+            return None
+        is_going_on = earlier is not None and earlier.doing in _NAMES
+        if (is_going_on or reading.phase == "forward") and (named := self._by_name(top)):
+            return _Sign(named)
+        is_in_training_mode = self._mode(top) if reading.phase == "forward" else None
+        if is_in_training_mode is False:
+            return _Sign("evaluation", "mode")
+        if earlier and is_going_on and earlier.told_by != "stack":
+            return None if earlier.told_by == "mode" and is_in_training_mode else earlier
+        if steps.is_training:
+            since = max(steps.last_at(), self._seen_at)
+            is_silent = now - since > overdue_s and self._learnt_at < since and steps.duration > 0
+        else:
+            is_silent = now - self._learnt_at > SILENCE_S
+        return _Sign("evaluation", "silence") if is_silent and reading.phase == "forward" else None
+
+    def _by_name(self, top: FrameCopy) -> str | None:
+        """A function that the steps run in too, such as `train_and_evaluate`, says nothing."""
+        for code in (frame.f_code for frame in outward(top)):
+            meaning = _meaning_of(code.co_name)
+            is_telling = meaning == "busy" or is_user_file(code.co_filename)
+            if meaning and is_telling and code.co_name not in self._steps.callers:
+                return meaning
+        return None
+
+    def _mode(self, top: FrameCopy) -> bool | None:
+        """Whether the model is in training mode. None for one that never is, such as a teacher."""
+        call = outermost_model_call(top)
+        if call is None:
+            return None
+        try:
+            model = Variables(live_frame(call), call.f_code)["self"]
+            flag = next(
+                filter(None, (one.training_flag(model) for one in frameworks_in_use())), None
+            )
+            identity, is_on = read(together(ask(id, model), ask(operator.is_, flag, True)))
+        except MOVED_ON:
+            return None
+        if is_on and len(self._trained_models) < MAX_MODELS:
+            self._trained_models.add(identity)
+        return bool(is_on) if identity in self._trained_models else None
+
+    def _start_of(self, sign: _Sign | None, now: float) -> float:
+        """It may have taken a while to recognise, but nothing else has been seen since then."""
+        if sign and sign.doing == "idle":
+            since = self._busy_at
+        elif sign and sign.doing in _NAMES and self._steps.is_training:
+            since = self._learnt_at if sign.told_by == "silence" else self._sampled_at
+        else:
+            since = (now + self._sampled_at) / 2
+        return min(max(since, self._steps.last_at(), self._seen_at), now)
+
+    def _end(self) -> None:
+        if self._context.doing:
+            self._record(length_s=self._seen_at - self._began)
+            self._context.outbox.standing.pop("stretch", None)
+        self._context.doing = self._sign = None
+
+    def _record(self, length_s: float | None = None) -> None:
+        doing = self._context.doing
+        self._context.outbox.record(
+            "Stretch", standing="stretch", t=self._began, doing=doing, length_s=length_s
+        )
