@@ -10,6 +10,7 @@ from operator import attrgetter
 import msgspec
 
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
+from mlwatch.diagnosis.cycles import seconds_by_activity, training_since
 from mlwatch.diagnosis.history import Episode, history_of
 from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.postmortem import PostMortem, death_of, peak
@@ -21,6 +22,7 @@ from mlwatch.recording.records import (
     Children,
     Clock,
     End,
+    Epoch,
     Gpu,
     NoGpu,
     Note,
@@ -33,6 +35,7 @@ from mlwatch.recording.records import (
 from mlwatch.recording.storage.codec import storable
 
 SCHEMA = 1
+TIME_ERROR_S = 1e-5  # the file rounds a step's time
 _time = attrgetter("t")
 
 
@@ -75,6 +78,13 @@ class Steps(_Section, frozen=True, kw_only=True):
     median_s: float | None
     p99_s: float | None
     clock: str | None
+
+
+class Cycles(_Section, frozen=True, kw_only=True):
+    """The epochs that began while watching, and the seconds of each thing that the job did."""
+
+    epochs: int = 0
+    seconds: dict[str, float] = {}
 
 
 class Memory(_Section, frozen=True, kw_only=True):
@@ -173,6 +183,7 @@ class Report(_Section, frozen=True, kw_only=True):
     checked: list[str]
     findings: list[Finding]
     history: list[Episode] = []
+    cycles: Cycles = Cycles()
     post_mortem: PostMortem | None
     remedies: list[RemedyEvent]
     notes: list[Remark]
@@ -227,6 +238,7 @@ def build_report(recording: Recording, diagnosis: Diagnosis | None = None) -> Re
         checked=diagnosis.checked,
         findings=storable(diagnosis.findings),
         history=history_of(recording, diagnosis.findings),
+        cycles=Cycles(epochs=len(main.records(Epoch)), seconds=seconds_by_activity(main)),
         post_mortem=death_of(recording),
         remedies=sorted(
             (e for process in processes for e in process.records(RemedyEvent)), key=_time
@@ -309,11 +321,15 @@ def _steps(recording: Recording, probe: Probe) -> Steps:
         until = steps.count(end=math.nextafter(following.t, -math.inf)) if following else len(steps)
         timed[clock.name] += until - before
         before = until
+    # Until the first update of the weights, each model call is taken for a step.
+    since = training_since(recording)
+    start = since - TIME_ERROR_S if since is not None and since > clocks[0].t else -math.inf
+    timed -= Counter({clock.name: len(steps) for clock in clocks if clock.t < start})
     return Steps(
-        count=len(steps) if len(steps) or probe.state == "attached" else None,
-        typical_s=typical_step(recording),
-        median_s=steps.quantile(0.5),
-        p99_s=steps.quantile(0.99),
+        count=steps.count(start) if len(steps) or probe.state == "attached" else None,
+        typical_s=typical_step(recording, max(start, 0.0)),
+        median_s=steps.quantile(0.5, start),
+        p99_s=steps.quantile(0.99, start),
         clock=timed.most_common(1)[0][0] if timed and len(steps) else None,
     )
 

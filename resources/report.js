@@ -197,6 +197,27 @@ function drawTrack(track, index) {
   for (const line of track.lines) readOut(line, track.unit, (view.end - view.start) / 100);
 }
 
+// What the job was doing, and where its epochs began. A name is written only where it fits.
+function drawStrip() {
+  const { pen, height, x, fill, write, clip } = surface(byId("strip"), view);
+  const name = (text, left, right, tone) => {
+    left = Math.max(left, LEFT) + 4;
+    if (left + pen.measureText(text).width < right) write(text, left, height / 2, "left", tone);
+  };
+  clip();
+  for (const { start, end, label, hue } of data.bands) {
+    const isTraining = label === "training";
+    fill(hue, isTraining ? 0.1 : 0.35, x(start), 0, Math.max(x(end) - x(start), 1), height);
+    if (!isTraining || !data.epochs.length) name(label, x(start), x(end), "text");
+  }
+  data.epochs.forEach((epoch, index) => {
+    const pause = data.bands.find((band) => band.label !== "training" && band.end > epoch.x + 0.3);
+    const next = Math.min(data.epochs[index + 1]?.x ?? view.end, pause?.start ?? view.end);
+    fill("muted", 1, Math.floor(x(epoch.x)), 0, 1, height);
+    name(epoch.label, x(epoch.x), x(next), "muted");
+  });
+}
+
 function drawAxis() {
   const { width, x, write, fill } = surface(byId("axis"), view);
   const { ticks, step } = timeTicks(width);
@@ -222,6 +243,7 @@ function drawOverview() {
 
 function draw() {
   data.tracks.forEach(drawTrack);
+  if (!byId("strip").hidden) drawStrip();
   drawAxis();
   drawOverview();
   const precision = (view.end - view.start) / 100;
@@ -325,6 +347,7 @@ function listen() {
 
 if (data.tracks.length) {
   data.tracks.forEach(buildTrack);
+  byId("strip").hidden = !data.bands.length && !data.epochs.length;
   listen();
   draw();
 }

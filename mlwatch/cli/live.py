@@ -22,7 +22,7 @@ from mlwatch.recording.records import End
 from mlwatch.units import format_clock, format_figure
 from mlwatch.views.events import TOGETHER_S, Event, events_of
 from mlwatch.views.ranks import COLUMNS, RankRow, first_heading, rank_rows, used_columns
-from mlwatch.views.status import status_of
+from mlwatch.views.status import Status, status_of
 from mlwatch.views.tracks import STEPS, tracks_of
 from mlwatch.views.verdict import verdict_of
 from mlwatch.views.wording import kind_of, location
@@ -112,7 +112,7 @@ def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> Rend
     if condition := status.condition:
         parts.append(_text(condition.text, STYLES[condition.severity]))
         parts += [_text(f"  {condition.command}", "bold")] if condition.command else []
-    parts.append(_plots(recording.main, status.steps_per_s, console))
+    parts.append(_plots(recording.main, status, console))
     if len(ranks := rank_rows(recording, diagnosis.findings)) > 1:
         parts += [Text(), _ranks(ranks)]
     for finding in diagnosis.findings[:MOST_FINDINGS]:
@@ -122,7 +122,7 @@ def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> Rend
     return Group(*parts)
 
 
-def _plots(recording: Recording, steps_per_s: float | None, console: Console) -> Table:
+def _plots(recording: Recording, status: Status, console: Console) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True, min_width=14, max_width=17, overflow="crop")
     table.add_column(no_wrap=True, min_width=9, justify="right")
@@ -136,7 +136,8 @@ def _plots(recording: Recording, steps_per_s: float | None, console: Console) ->
             style = HUES.get(track.curves[0].style.hue, "")
             plot = _text(sparkline(series, recording.duration_s, width, bars), style)
             if track.key == STEPS:
-                plot += _text(f"  {format_figure(steps_per_s, 'per second')} steps/s")
+                rate = f"{format_figure(status.steps_per_s, 'per second')} steps/s"
+                plot += _text(f"  {status.doing or rate}")
             table.add_row(_text(track.title), value, plot)
             if track.note:
                 table.add_row("", "", _text(track.note, "dim"))

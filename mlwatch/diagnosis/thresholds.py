@@ -79,3 +79,6 @@ SAME_PACE = 0.8  # ranks that are further apart are not in lockstep
 # Workers.
 LEAST_WORKER_SHARE = 0.25  # one worker's census stands for all, which are not equally far
 MANY_OBJECTS = 10_000  # fewer do not lie on enough pages for reading them to matter
+LEAST_UNNAMED_WORKER_RISE = (
+    6 * LEAST_RISE
+)  # each. A fork's pages turn private as its parent writes.

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.cycles import Period, periods_of
 from mlwatch.recording import Recording, every_record
 from mlwatch.recording.naming import process_title
 from mlwatch.recording.records import Record
@@ -66,6 +67,9 @@ class Selection:
             for finding in self.report.findings
             if self.is_whole or (finding.since_s <= self.end and finding.until_s >= self.start)
         ]
+
+    def periods(self, process: Recording) -> list[Period]:
+        return periods_of(process, self.start, self.end)
 
     def includes(self, t: float) -> bool:
         return self.earliest <= t <= self.end

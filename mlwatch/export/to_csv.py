@@ -1,4 +1,4 @@
-"""One tidy table: a row for each point of each series, then one for each finding and event."""
+"""One tidy table: a row for each point of each series, then one for each period and event."""
 
 from __future__ import annotations
 
@@ -35,6 +35,9 @@ def write(selection: Selection, file: BinaryIO) -> None:
         before, after = _cell(name) + b",", f",{unit_of(name) or ''},\n".encode()
         for times, values in selection.chunks(name):
             file.writelines([before, print_pairs(times, values, after + before), after])
+    for each in selection.periods(selection.recording.main):
+        figures = round(each.start_s, 6), round(each.end_s - each.start_s, 6), each.doing.encode()
+        file.write(b"period,%r,%r,seconds,%s\n" % figures)
     for finding in selection.findings:
         file.write(_event_row(Event(finding.since_s, "finding", describe_finding(finding))))
     for event in selection.events():

@@ -16,6 +16,7 @@ from mlwatch.export.selection import Selection
 from mlwatch.report import Report
 from mlwatch.units import format_bytes, format_seconds
 from mlwatch.views import wording
+from mlwatch.views.bands import bands_of, epochs_of
 from mlwatch.views.facts import run_facts
 from mlwatch.views.finding_text import excerpt_of
 from mlwatch.views.verdict import verdict_of_report
@@ -43,7 +44,8 @@ def _tiles(report: Report) -> list[tuple[str, str | None]]:
 
 def write(selection: Selection, file: BinaryIO) -> None:
     report, recording = selection.report, selection.recording
-    events = list(selection.events_among(recording.all_records()))
+    events = [e for e in selection.events_among(recording.all_records()) if e.kind != "epoch"]
+    extent = recording.main, selection.start, selection.end
     tracks = plots_of(selection)
     data = {
         "start": selection.start,
@@ -53,6 +55,8 @@ def write(selection: Selection, file: BinaryIO) -> None:
             {"kind": f.kind, "severity": f.severity, "since": f.since_s, "until": f.until_s}
             for f in selection.findings
         ],
+        "bands": [band._asdict() for band in bands_of(*extent)],
+        "epochs": [epoch._asdict() for epoch in epochs_of(*extent)],
         "events": [event._asdict() for event in events[-MOST_EVENTS:]],
     }
     script = _resource("report.js")

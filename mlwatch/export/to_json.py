@@ -20,6 +20,7 @@ def _write_items(items: Iterable[bytes], file: BinaryIO) -> None:
 def write(selection: Selection, file: BinaryIO) -> None:
     file.write(encode(selection.report).removesuffix(b"}"))
     file.write(b',\n"range":' + encode({"start_s": selection.start, "end_s": selection.end}))
+    file.write(b',\n"periods":' + encode(selection.periods(selection.recording.main)))
     file.write(b',\n"series":{')
     for index, name in enumerate(selection.counts):
         file.write(b",\n" if index else b"\n")

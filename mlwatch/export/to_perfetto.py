@@ -14,6 +14,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from mlwatch.diagnosis.cycles import Period
 from mlwatch.export.selection import Selection
 from mlwatch.recording import Recording, names
 from mlwatch.recording.catalogue import unit_of
@@ -121,6 +122,14 @@ def _findings(
         yield _event(max(since, min(finding.until_s, selection.end)), track, _END)
 
 
+def _periods(periods: list[Period], process: int, uuids: Iterator[int]) -> Iterator[bytes]:
+    if periods:
+        yield _track(track := next(uuids), process, "Doing")
+    for each in periods:
+        yield _event(each.start_s, track, _BEGIN, _field(_NAME, each.doing))
+        yield _event(each.end_s, track, _END)
+
+
 def write(selection: Selection, file: BinaryIO) -> None:
     uuids = count(_PROCESS_TRACK + 1)
     recording = selection.recording
@@ -133,6 +142,9 @@ def write(selection: Selection, file: BinaryIO) -> None:
     for name in selection.counts:
         track = processes.get(names.split(name)[0], _PROCESS_TRACK)
         file.writelines(_series(selection, name, track, uuids))
+    for process in recording.processes() or [recording]:
+        track = processes.get(process.header.pid, _PROCESS_TRACK)
+        file.writelines(_periods(selection.periods(process), track, uuids))
     file.writelines(_findings(selection, processes, uuids))
     track = next(uuids)
     file.write(_track(track, _PROCESS_TRACK, "Events"))

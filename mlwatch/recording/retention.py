@@ -15,6 +15,7 @@ from mlwatch.recording.records import (
     Blame,
     Census,
     Children,
+    Epoch,
     Gpu,
     Profile,
     ProfileRow,
@@ -36,6 +37,7 @@ LIMITS: dict[type[Record], int] = {
     Gpu: 1024,
     Progress: 256,
     Stretch: 2**16,
+    Epoch: 2**15,
 }
 # Records that each describe one of several things. The latest about each thing is kept.
 SUBJECTS: dict[type[Record], Callable[[Any], Hashable]] = {

@@ -11,17 +11,19 @@ from mlwatch.recording.records import (
     Alarm,
     Clock,
     End,
+    Epoch,
     Note,
     Notice,
     ProbeStatus,
     Record,
     RemedyEvent,
 )
+from mlwatch.views.bands import epoch_label
 from mlwatch.views.verdict import describe_end
 from mlwatch.views.wording import kind_of
 
 TOGETHER_S = 2.0
-EXPORTED = (Note, Notice, RemedyEvent, End, Alarm)
+EXPORTED = (Note, Notice, RemedyEvent, End, Alarm, Epoch)
 OF_A_PROCESS = (ProbeStatus, Clock, Note, Notice, RemedyEvent, End)
 
 
@@ -39,6 +41,8 @@ def event_of(record: Record) -> Event:
             return Event(record.t, "probe", f"{record.state}: {why}" if why else record.state)
         case Clock():
             return Event(record.t, "steps", f"Counted by: {record.name}")
+        case Epoch():
+            return Event(record.t, "epoch", epoch_label(record))
         case Note():
             return Event(record.t, "note", record.text)
         case Notice():

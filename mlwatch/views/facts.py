@@ -40,6 +40,7 @@ def run_facts(report: Report) -> Facts:
         ("Ended", _ending(report)),
         ("No probe", " ".join(filter(None, [report.probe.reason, report.probe.hint]))),
         ("Steps", _steps(report)),
+        ("Cycles", _cycles(report)),
         (
             "RSS",
             f"{size(memory.rss_start)} at the start, {size(memory.rss_end)} at the end, "
@@ -83,6 +84,14 @@ def _steps(report: Report) -> str:
         f"{steps.count:,}, {evened}median {format_seconds(steps.median_s)}, "
         f"99th percentile {format_seconds(steps.p99_s)}{clock}"
     )
+
+
+def _cycles(report: Report) -> str:
+    epochs, seconds = report.cycles.epochs, report.cycles.seconds
+    parts = [f"{epochs:,} new epoch{'s' if epochs > 1 else ''}"] if epochs else []
+    if seconds.keys() - {"training"}:
+        parts.append(", ".join(f"{doing} {format_seconds(s)}" for doing, s in seconds.items()))
+    return "; ".join(parts)
 
 
 def _gpu(gpu: GpuUse) -> str:

@@ -14,6 +14,7 @@ from mlwatch.recording.records import PHASES, Phase, Profile
 from mlwatch.recording.series import Floats
 from mlwatch.units import Unit
 from mlwatch.views.axis import Span, convert
+from mlwatch.views.tracks import has_moved
 
 FIT_COLUMNS = 400
 MOST_STEPS_READ = 200_000
@@ -24,13 +25,14 @@ PERCENTILES = (50, 90, 99)
 
 @dataclass(frozen=True)
 class Growth:
-    """`per_step` and `per_hour` are the slope of a least-squares line through the range."""
+    """`change`, `per_step` and `per_hour` are all of one least-squares line through the range."""
 
     label: str
     unit: Unit
     first: float
     last: float
     peak: float
+    change: float
     per_step: float | None
     per_hour: float | None
 
@@ -69,6 +71,7 @@ def range_statistics(recording: Recording, span: Span) -> RangeStatistics:
         (entry.label, entry.name, entry.unit, None)
         for entry in PROCESS_SERIES
         if entry.plotted
+        and (not entry.plotted.least_range or has_moved(recording, entry.name, entry.plotted))
         and not entry.plotted.is_minor
         and entry.name not in (names.RSS, names.STEP)
     ]
@@ -96,13 +99,14 @@ def growth_of(
     first, last = series.at(first_t), series.at(span.end)
     if first is None or last is None:
         return None
-    steps = recording.series(names.STEP).buckets(span.start, span.end, FIT_COLUMNS)
-    per_step = None
-    if len(steps) > 1:
-        numbers = np.cumsum(steps.count) - steps.count / 2
-        stepping = (steps.t[0] <= buckets.t) & (buckets.t <= steps.t[-1])
-        per_step = _slope(np.interp(buckets.t, steps.t, numbers)[stepping], buckets.mean[stepping])
-    return Growth(label, unit, first, last, peak, per_step, _slope(buckets.t / 3600, buckets.mean))
+    slope = _slope(buckets.t, buckets.mean)
+    if slope is None:
+        return Growth(label, unit, first, last, peak, last - first, None, None)
+    last_t = series.time_of(series.count(end=span.end) - 1)
+    steps = recording.series(names.STEP).count(float(np.nextafter(first_t, np.inf)), last_t)
+    change = slope * (last_t - first_t)
+    per_step = change / steps if steps > 1 else None
+    return Growth(label, unit, first, last, peak, change, per_step, slope * 3600)
 
 
 def _slope(x: Floats, y: Floats) -> float | None:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Literal
 
+from mlwatch.diagnosis.cycles import stretch_now, training_since
 from mlwatch.diagnosis.postmortem import failed_process, has_failed
 from mlwatch.recording import Recording, names
 from mlwatch.recording.gpus import gpu_memory
 from mlwatch.recording.naming import job_name, process_title
 from mlwatch.recording.records import End, Header, Notice, ProbeStatus, Runtime
 from mlwatch.units import format_bytes, format_clock, format_figure
+from mlwatch.views.bands import DOING_NOW
 from mlwatch.views.verdict import ENDINGS
 
 RATE_WINDOW_S = 5.0
@@ -40,12 +42,13 @@ class Status:
     probe: str | None
     condition: Condition | None
     notice: str | None  # the latest limit of the measurement
+    doing: str | None = None  # such as "evaluating", where that is why there are no steps
 
     def figures(self) -> dict[str, str]:
         texts = (
             format_figure(self.rss, "bytes"),
             format_figure(self.gpu, "bytes"),
-            format_figure(self.steps_per_s, "per second"),
+            self.doing or format_figure(self.steps_per_s, "per second"),
             format_clock(self.duration_s),
         )
         return dict(zip(FIGURE_NAMES, texts, strict=True))
@@ -58,13 +61,18 @@ def status_of(recording: Recording, shown: Recording | None = None) -> Status:
     processes = dict.fromkeys([recording, *recording.processes()])
     notices = [(notice, process) for process in processes if (notice := process.latest(Notice))]
     latest = max(notices, key=lambda pair: pair[0].t, default=None)
+    is_inside = probe is not None and probe.state == "attached"
+    stretch, rate = stretch_now(shown), _step_rate(shown) if is_inside else None
+    # A job that only evaluates has that for its steps.
+    is_paused = is_inside and stretch and (not rate or training_since(shown) is not None)
     return Status(
         description=_describe(recording, shown),
         duration_s=recording.duration_s,
         rss=rss[1] if rss else None,
         gpu=gpu_memory(shown),
         steps=len(shown.series(names.STEP)),
-        steps_per_s=_step_rate(shown) if probe and probe.state == "attached" else None,
+        steps_per_s=None if is_paused else rate,
+        doing=DOING_NOW[stretch.doing] if stretch and is_paused else None,
         probe=probe.state if probe else None,
         condition=_condition(recording),
         notice=_whose(recording, latest[1]) + latest[0].text if latest else None,

@@ -19,6 +19,7 @@ from mlwatch.recording.records import End, Note, RemedyEvent
 from mlwatch.remedies import remedy_title
 from mlwatch.units import format_seconds
 from mlwatch.views.axis import Axis, Span, Viewport, convert, position, whole_run
+from mlwatch.views.bands import Band, EpochMark, bands_of, epochs_of
 from mlwatch.views.lines import Columns, Line
 from mlwatch.views.tracks import COMPARED, HOST, STEPS, Track, tracks_of
 
@@ -50,6 +51,8 @@ class Frame:
     marks: tuple[Mark, ...] = ()
     shades: tuple[Shade, ...] = ()
     selection: Span | None = None
+    bands: tuple[Band, ...] = ()
+    epochs: tuple[EpochMark, ...] = ()
 
 
 FrameSource = Callable[[Viewport], Frame]
@@ -72,6 +75,8 @@ def timeline_frame(
     span = viewport.resolve(recording, whole)
     columns = Columns(recording, span, viewport.columns)
     tracks = (_read(track, columns) for track in tracks_of(recording, columns.end_s))
+    times = convert(recording, span, "time")
+    epochs = epochs_of(recording, times.start, times.end)
     return Frame(
         span=span,
         whole=whole,
@@ -80,6 +85,9 @@ def timeline_frame(
         marks=tuple(marks_of(recording, span)),
         shades=tuple(_shade(recording, finding, axis) for finding in findings),
         selection=viewport.selection and convert(recording, viewport.selection, axis),
+        # On the axis of steps, what lies between them has no width.
+        bands=tuple(bands_of(recording, span.start, span.end)) if axis == "time" else (),
+        epochs=tuple(each._replace(x=position(recording, each.x, axis)) for each in epochs),
     )
 
 

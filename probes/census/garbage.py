@@ -6,6 +6,7 @@ done on a copy: numbers alone, taken in one call into C, of the objects that it 
 
 from __future__ import annotations
 
+import functools
 import gc
 import operator
 import sys
@@ -56,13 +57,14 @@ class _Heap(NamedTuple):
 
 def _newest() -> Query:
     has_room = sys.getallocatedblocks() <= MAX_HEAP_BLOCKS
-    # The youngest first, since each list that is made here is itself a young object.
-    tails = (
+    # The youngest first, and into no list that exists already: that would be among them, and
+    # make a cycle that keeps them all.
+    tails = [
         item(ask(gc.get_objects, generation), slice(-MAX_EACH, None))
         for generation in range(3 if has_room else 2)
-    )
+    ]
     # The last is a list that nothing else refers to, which shows what looking adds to a count.
-    return ask(sum, together(*tails, together(ask(list))), [])
+    return functools.reduce(functools.partial(ask, operator.add), [*tails, together(ask(list))])
 
 
 def _snapshot() -> _Heap:

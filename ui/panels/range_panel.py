@@ -75,6 +75,6 @@ def _read(recording: Recording, selection: Span | None) -> Result:
 
 
 def _row(growth: Growth) -> Row:
-    changes = growth.last - growth.first, growth.per_step, growth.per_hour
+    changes = growth.change, growth.per_step, growth.per_hour
     cells = [figure_cell(change, growth.unit, signed=True) for change in changes]
     return Row(growth.label, (growth.label, *cells, figure_cell(growth.peak, growth.unit)))

@@ -10,6 +10,7 @@ from PySide6.QtGui import QImage, QImageWriter, QPainter, QPen, QResizeEvent
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QFrame, QGraphicsScene, QGraphicsView
 
+from mlwatch.ui.plots.strip import paint_strip
 from mlwatch.ui.plots.ticks import Ticks, position_ticks
 from mlwatch.ui.plots.track import AXIS_WIDTH, DENSE_SCREEN, LEGEND_WIDTH, TrackPlot, bare_axis
 from mlwatch.ui.theme import SYMBOLS, colour, fixed_font, styled_font, theme
@@ -33,7 +34,7 @@ class Plots(QGraphicsView):
         self.selection: Span | None = None
         self.crosshair: float | None = None
         self.tracks: dict[str, TrackPlot] = {}
-        self.area = QRectF()
+        self.area, self._strip = QRectF(), QRectF()
         self._text_height = self.fontMetrics().height() + 6
         self._lane_height = self._text_height + 2 if lane else 0
         self._ticks: Ticks = []
@@ -58,14 +59,16 @@ class Plots(QGraphicsView):
             self.tracks.pop(key).remove()
         text = self._text_height
         stacked = any(track.stacked for track in frame.tracks)
-        fixed = self._lane_height + text * (len(frame.tracks) + 1)
+        strip = text - 4 if frame.bands or frame.epochs else 0
+        fixed = self._lane_height + strip + text * (len(frame.tracks) + 1)
         plotted = [track for track in frame.tracks if track.lines]
         least = sum(self._least_height(track) for track in plotted)
         self.setMinimumHeight(fixed + least + UNDER_PLOT * len(plotted))
         spare = max(0, self.height() - self.minimumHeight())
         share = spare / (sum(track.weight for track in plotted) or 1)
         width = max(1, self.width() - AXIS_WIDTH - MARGIN - stacked * LEGEND_WIDTH)
-        top = self._lane_height
+        self._strip = QRectF(AXIS_WIDTH, self._lane_height, width, strip)
+        top = self._lane_height + strip
         self.area = QRectF(AXIS_WIDTH, top, width, self.height() - text - top)
         for track in frame.tracks:
             height = self._least_height(track) + int(share * track.weight) if track.lines else 0
@@ -150,6 +153,8 @@ class Plots(QGraphicsView):
         for shade in self.frame.shades:
             if shade.severity != "info":
                 painter.fillRect(self._band(shade.span), colour(shade.severity, 0.06))
+        for each in (band for band in self.frame.bands if band.label != "training"):
+            painter.fillRect(self._band(Span(each.start, each.end)), colour(each.hue, 0.07))
         if self.selection:
             painter.fillRect(self._band(self.selection), colour("accent", 0.13))
         painter.setPen(colour("border"))
@@ -161,6 +166,7 @@ class Plots(QGraphicsView):
             return
         painter.save()
         painter.setClipRect(self.rect())  # in an SVG, the last curve's clip would linger
+        paint_strip(painter, self._strip, frame, self.pixel)
         self._paint_lane(painter, frame)
         if self.selection and not (band := self._band(self.selection)).isNull():
             painter.setPen(colour("accent"))

@@ -55,11 +55,17 @@ def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candid
 
 def _may_be_settling(pool: Pool, growth: Trend) -> bool:
     """After a warm-up, or a deep census, RSS creeps up a little while live memory stays flat."""
-    if pool.gpu or (growth.rise >= thresholds.LEAST_UNCONFIRMED_RISE and not growth.is_stepwise):
+    if pool.gpu:
         return False
-    since = growth.start if growth.is_stepwise else (growth.start + growth.end) / 2
-    lately = rate_of(pool.live, since, growth.end)
-    return lately is not None and lately < (1 - thresholds.MOST_OF) * growth.rate
+    if growth.is_stepwise:
+        floors = pool.live.buckets(growth.start, growth.end, 3).low
+        is_live = len(floors) < 3 or floors[-1] - floors[0] > growth.rise / 3
+        return growth.rise < (
+            thresholds.LEAST_UNCONFIRMED_RISE if is_live else thresholds.LEAST_PEAK
+        )
+    lately = rate_of(pool.live, (growth.start + growth.end) / 2, growth.end)
+    is_flat = lately is not None and lately < (1 - thresholds.MOST_OF) * growth.rate
+    return is_flat and growth.rise < thresholds.LEAST_UNCONFIRMED_RISE
 
 
 def _may_end_by_itself(

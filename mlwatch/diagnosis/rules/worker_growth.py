@@ -77,5 +77,5 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         )
     elif evidence.stretch and trend.is_within_gap:
         yield attribution.unspoken(found, "The memory of child processes")
-    else:
+    elif trend.rise > thresholds.LEAST_UNNAMED_WORKER_RISE * count:
         yield found
