@@ -4,7 +4,7 @@ import pytest
 
 from mlwatch.recording import names
 from mlwatch.recording.records import Alarm, Census
-from tests.helpers import alarms_of, line_of, wait_for_alarms, wait_until
+from tests.helpers import line_of, wait_for_alarms, wait_until
 
 pytestmark = pytest.mark.slow
 HOLDERS = {
@@ -19,8 +19,8 @@ HOLDERS = {
 def test_a_healthy_run_gets_steps_and_no_alarm(start_job, watch, library):
     session = watch(start_job("library_training", library, "healthy"))
     wait_until(lambda: session.diagnosis.checked and session.recording.duration_s > 25)
-    session.close()
-    assert (alarms_of(session), session.diagnosis.state) == ([], "healthy")
+    wait_until(lambda: session.diagnosis.state != "looking")
+    assert (session.recording.records(Alarm), session.diagnosis.state) == ([], "healthy")
     assert len(session.recording.series(names.STEP)) > 5
 
 
@@ -50,9 +50,33 @@ def test_what_a_library_keeps_gets_the_users_line_and_that_librarys_fix(start_jo
 
 
 @pytest.mark.parametrize("name", KEPT_BY_A_LIBRARY)
-def test_with_that_fix_the_holder_is_never_blamed(start_job, watch, name):
+def test_with_that_fix_there_is_never_an_alarm(start_job, watch, name):
     session = watch(start_job("library_holders", name, "healthy"))
     wait_until(lambda: session.diagnosis.checked and session.recording.duration_s > 25)
     session.close()
-    assert [alarm for alarm in session.recording.records(Alarm) if alarm.holder] == []
+    assert session.recording.records(Alarm) == []
     assert len(session.recording.records(Census)) >= 3
+
+
+OTHERS = {
+    "ppo": ("object-accumulation", ".frames", "agent"),
+    "dqn": ("object-accumulation", ".frames", "agent"),
+    "search": ("model-accumulation", "finished", "search"),
+    "server": ("tensor-accumulation", "answers", "server"),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_healthy_agent_search_or_server_never_has_an_alarm(start_job, watch, name):
+    session = watch(start_job("other_libraries", name, "healthy"))
+    wait_until(lambda: session.recording.duration_s > 35 and session.diagnosis.state != "looking")
+    assert (session.recording.records(Alarm), session.diagnosis.state) == ([], "healthy")
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_leaking_agent_search_or_server_gets_its_line_and_holder(start_job, watch, name):
+    kind, holder, marker = OTHERS[name]
+    session = watch(start_job("other_libraries", name, "leaking"))
+    (alarm,) = wait_for_alarms(session, [(kind, line_of("other_libraries", f"  # {marker}"))])
+    assert alarm.holder.endswith(holder)
+    assert {each.kind for each in session.recording.records(Alarm)} <= {kind}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from mlwatch.diagnosis import thresholds
 from mlwatch.diagnosis.candidates import Candidate, Look
 from mlwatch.diagnosis.evidence import Evidence
@@ -61,7 +63,7 @@ def _matters(group: list[Grower], pool: Pool) -> bool:
     rise = sum(pool.share_of(grower) * (grower.end - grower.start) for grower in group)
     if rate < thresholds.LEAST_RATE or rise < thresholds.LEAST_RISE / 4:
         return False
-    if pool.growth is None:
+    if pool.growth is None or rise >= thresholds.LEAST_PEAK:
         return rise >= thresholds.SURE_RISE
     # What is kept may scatter the heap by many times its size. It is the cause all the same.
     is_the_live_leak = rise >= thresholds.LEAST_RISE and 0 < (pool.live_rate or 0) < 2 * rate
@@ -79,7 +81,20 @@ def unheld_rate(evidence: Evidence, pool: Pool) -> float:
         for grower in group
         if not evidence.is_beside(grower, pool)
     )
-    return max(pool.growth.rate - sum(map(pool.share_of, lasting)), 0.0)
+    growth = pool.growth
+    # A buffer that has just filled grows no more, but the pool's trend still has its rise.
+    settled = lasting_rise(evidence, pool, growth.start, growth.end) / (growth.end - growth.start)
+    settled = settled if settled > thresholds.MOST_OF * growth.rate else 0.0
+    return max(growth.rate - max(sum(map(pool.share_of, lasting)), settled), 0.0)
+
+
+def lasting_rise(evidence: Evidence, pool: Pool, start: float, end: float) -> float:
+    """What the holders of plain data that never shrink have gained of a pool in that time."""
+    rise = 0.0
+    for life in evidence.lasting_holders:
+        times, sizes = zip(*((t, pool.size_of(holder)) for t, holder in life), strict=True)
+        rise += float(np.diff(np.interp([start, end], times, sizes))[0])
+    return rise
 
 
 def is_mostly_unheld(evidence: Evidence, pool: Pool) -> bool:

@@ -69,6 +69,16 @@ def seconds_by_activity(recording: Recording) -> dict[str, float]:
     return {doing: round(total, 3) for doing, total in seconds.most_common()}
 
 
+def turns_of(recording: Recording, start: float, end: float) -> list[float]:
+    """When each cycle began: an epoch, or else the training that follows an evaluation."""
+    if recording.latest(Epoch):
+        return [each.t for each in recording.records(Epoch, start, end)]
+    ends = (
+        each.end_s for each in stretches_of(recording, start, end) if each.doing == "evaluation"
+    )
+    return [t for t in ends if t < end] if training_since(recording) is not None else []
+
+
 def stretch_now(recording: Recording) -> Stretch | None:
     last = recording.latest(Stretch)
     return last if last and last.length_s is None else None

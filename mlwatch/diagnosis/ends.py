@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from mlwatch.diagnosis.advice import known_end
+from mlwatch.diagnosis.attribution import lasting_rise, unheld_rate
 from mlwatch.diagnosis.candidates import Candidate
-from mlwatch.diagnosis.cycles import seconds_left
+from mlwatch.diagnosis.cycles import seconds_left, turns_of
 from mlwatch.diagnosis.describe import where
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.pools import Pool
-from mlwatch.diagnosis.thresholds import FITS, LAST_MOMENT_S, SLOWING
+from mlwatch.diagnosis.thresholds import FITS, LAST_MOMENT_S, LEAST_SHARE, STAIRS_LIKENESS
 from mlwatch.recording.records import Epoch
 from mlwatch.units import format_seconds
 
@@ -42,26 +44,40 @@ def _with_the_pass(evidence: Evidence, pool: Pool, rate: float, how: str = "") -
     return _outlook(pool, rate * left, reason)
 
 
-def has_survived(evidence: Evidence, pool: Pool, since: float) -> bool:
-    """Whether growth from then on has gone past the end of an epoch, and on."""
-    growth, now = pool.growth, evidence.span.end
-    if growth is None:
-        return False
-    if growth.is_stepwise:
-        return since < (growth.start + growth.end) / 2
-    turn = next(
-        (e.t for e in evidence.recording.records(Epoch, max(since, growth.start), now)), now
+def _gains(evidence: Evidence, pool: Pool, since: float) -> list[tuple[float, float, float]]:
+    """From the start of a cycle to that of a later one: the two times, and the floor's rise."""
+    now = evidence.span.end
+    turns = [t for t in evidence.span.turns if pool.growth and max(since, pool.growth.start) <= t]
+    if len(turns) < 2:
+        return []
+    length = min(now - turns[-1], turns[1] - turns[0])
+    chosen = sorted({turns[(len(turns) - 1) * part // 3] for part in range(4)})
+    lows = [(t, pool.growing_series.buckets(t, t + length, 1).low) for t in chosen]
+    floors = [(t, float(low[0])) for t, low in lows if len(low)]
+    return [(start, end, after - before) for (start, before), (end, after) in pairwise(floors)]
+
+
+def _is_kept(pool: Pool, gain: float, expected: float) -> bool:
+    return gain > max(pool.least_rise / 2, LEAST_SHARE * expected)
+
+
+def has_survived(evidence: Evidence, pool: Pool, rate: float) -> bool:
+    """Whether growth that no holder has goes on from each cycle to the next."""
+    gains = _gains(evidence, pool, evidence.span.start)
+    rates = []
+    for start, end, gain in gains:
+        held = lasting_rise(evidence, pool, start, end)
+        is_kept = _is_kept(pool, gain - held, max(rate * (end - start), 2 * held))
+        rates.append((gain - held) / (end - start) if is_kept else 0.0)
+    # Two may be single jumps, unless they are alike.
+    return len(rates) > 1 and min(rates) > (STAIRS_LIKENESS * max(rates) if len(rates) < 3 else 0)
+
+
+def _outlives_its_cycle(evidence: Evidence, pool: Pool, grower: Grower, rate: float) -> bool:
+    gains = [] if evidence.has_shrunk(grower.last) else _gains(evidence, pool, grower.start)
+    return bool(gains) and all(
+        _is_kept(pool, gain, rate * (end - start)) for start, end, gain in gains
     )
-    if now - turn < evidence.span.shortest_s / 2:
-        return False
-    series, moment = pool.growing_series, evidence.span.shortest_s / 8
-    then = series.buckets(turn - moment, turn + moment, 1)
-    lately = series.buckets(now - moment, now, 1)
-    if not len(then) or not len(lately):
-        return False
-    gained = float(min(lately.mean[0] - then.mean[0], lately.high[0] - then.high[0]))
-    is_clear = gained > max(pool.least_rise / 2, SLOWING * growth.rate * (now - turn))
-    return is_clear or len(evidence.recording.records(Epoch, turn, now)) > 2
 
 
 def end_of_holder(evidence: Evidence, pool: Pool, grower: Grower, rate: float) -> End | None:
@@ -74,7 +90,7 @@ def end_of_holder(evidence: Evidence, pool: Pool, grower: Grower, rate: float) -
     if blame and blame.trimmed_at and not bound:
         end = _at_some_time(pool, rate, risen, f"at the bound set by {where(blame.trimmed_at)}")
         return end and end._replace(is_cyclic=False)
-    if has_survived(evidence, pool, grower.start):
+    if _outlives_its_cycle(evidence, pool, grower, rate):
         return None
     if blame and blame.emptied_at:
         how = f"when {where(blame.emptied_at)} empties it"
@@ -97,12 +113,13 @@ def end_of_holder(evidence: Evidence, pool: Pool, grower: Grower, rate: float) -
 def end_of_growth(evidence: Evidence, pool: Pool) -> End | None:
     """For growth with no holder, such as that of tf.data's cache."""
     growth = pool.growth
-    if growth is None or has_survived(evidence, pool, growth.start):
+    if growth is None or has_survived(evidence, pool, unheld_rate(evidence, pool)):
         return None
     if end := _with_the_pass(evidence, pool, growth.rate, ", if it is a cache or a metric"):
         return end
-    if evidence.stretch and growth.is_within_gap:
-        return _at_some_time(pool, growth.rate, growth.rise, f"with this {evidence.stretch}")
+    if evidence.stretch or turns_of(evidence.recording, evidence.span.start, evidence.span.end):
+        cycle = evidence.stretch if growth.is_within_gap else None
+        return _at_some_time(pool, growth.rate, growth.rise, f"with this {cycle or 'epoch'}")
     return None
 
 

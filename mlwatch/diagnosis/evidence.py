@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mlwatch.diagnosis import thresholds
 from mlwatch.diagnosis.cycles import stretches_of, training_since
-from mlwatch.diagnosis.growers import Grower, find_growers
+from mlwatch.diagnosis.growers import Grower, find_growers, lives_of, parents_of
 from mlwatch.diagnosis.pace import evened_step
 from mlwatch.diagnosis.pools import Pool, gpu_pools, handle_pools, host_pool
 from mlwatch.diagnosis.trend import Span, Trend, growth_of
@@ -128,6 +128,20 @@ class Evidence:
             if census.complete
         ]
         return any(later < earlier / 2 for earlier, later in pairwise(sizes))
+
+    @cached_property
+    def lasting_holders(self) -> list[list[tuple[float, Holder]]]:
+        """The life of each outermost holder of plain data that has grown, and never shrunk."""
+        lasting = {
+            key: life
+            for key, life in lives_of(self.censuses).items()
+            if life[-1][1].bytes > life[0][1].bytes + thresholds.LEAST_RISE / 8
+            and all(b.bytes >= thresholds.FITS * a.bytes for (_, a), (_, b) in pairwise(life))
+            and life[-1][0] >= self.censuses[-2].t
+            and not (life[-1][1].tapes or life[-1][1].graph_tensors or life[-1][1].models > 1)
+        }
+        parents = parents_of(self.censuses[-2:])
+        return [life for key, life in lasting.items() if parents.get(key) not in lasting]
 
     @cached_property
     def untouched(self) -> list[Untouched]:

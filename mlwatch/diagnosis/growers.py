@@ -77,7 +77,7 @@ def _within(censuses: list[Census], span: Span, start: float) -> list[Grower]:
     if len(chosen) < LEAST_CENSUSES:
         return []
     found: dict[tuple[str, str], Grower] = {}
-    for key, life in _lives(chosen).items():
+    for key, life in lives_of(chosen).items():
         (began, first), (ended, last) = life[0], life[-1]
         if (
             len(life) < LEAST_CENSUSES
@@ -103,7 +103,7 @@ def _within(censuses: list[Census], span: Span, start: float) -> list[Grower]:
     return _innermost(found, chosen)
 
 
-def _lives(censuses: list[Census]) -> dict[tuple[str, str], list[tuple[float, Holder]]]:
+def lives_of(censuses: list[Census]) -> dict[tuple[str, str], list[tuple[float, Holder]]]:
     lives: dict[tuple[str, str], list[tuple[float, Holder]]] = defaultdict(list)
     for census in censuses:
         for holder in census.holders:
@@ -141,20 +141,26 @@ def _by_fits(life: list[tuple[float, Holder]], span: Span) -> Grower | None:
 def _with_pauses(censuses: list[Census], span: Span) -> list[Grower]:
     if len(censuses) < LEAST_CENSUSES:
         return []
-    present = {key: life for key, life in _lives(censuses).items() if life[-1][0] >= censuses[-2].t}
+    present = {
+        key: life for key, life in lives_of(censuses).items() if life[-1][0] >= censuses[-2].t
+    }
     found = {key: each for key, life in present.items() if (each := _by_fits(life, span))}
     worker = censuses[-1].worker
     return [replace(each, worker=worker) for each in _innermost(found, censuses[-2:])]
 
 
-def _innermost(found: dict[tuple[str, str], Grower], censuses: list[Census]) -> list[Grower]:
-    """An object grows because something in it does. A container that gains items is the cause."""
-    parents = {
+def parents_of(censuses: list[Census]) -> dict[tuple[str, str], tuple[str, str]]:
+    return {
         holder.key: census.holders[holder.parent].key
         for census in censuses
         for holder in census.holders
         if holder.parent is not None and holder.parent < len(census.holders)
     }
+
+
+def _innermost(found: dict[tuple[str, str], Grower], censuses: list[Census]) -> list[Grower]:
+    """An object grows because something in it does. A container that gains items is the cause."""
+    parents = parents_of(censuses) if found else {}
     passed_on = set()
     for key, grower in found.items():
         parent = parents.get(key)

@@ -10,7 +10,7 @@ from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.thresholds import LEAST_HANDLES, LEAST_RISE
 from mlwatch.diagnosis.trend import INTERVAL_WIDTH, Span, Trend, growth_of, rate_of
 from mlwatch.recording import Recording, Series, names
-from mlwatch.recording.records import Gpu, HandleLimits
+from mlwatch.recording.records import Gpu, HandleLimits, Holder
 
 _HANDLES: dict[Limit, str] = {
     "descriptors": "Descriptors",
@@ -76,14 +76,18 @@ class Pool:
     def live_rate(self) -> float | None:
         return rate_of(self.live, self.growth.start, self.span.end) if self.growth else None
 
+    def size_of(self, holder: Holder) -> int:
+        if self.counts_handles:
+            return holder.handles
+        if self.gpu is None:
+            return holder.bytes - holder.gpu_bytes
+        return holder.gpu_bytes if holder.device == self.device else 0
+
     def share_of(self, grower: Grower) -> float:
         """What a holder adds to this pool in a second."""
-        if self.counts_handles:
-            return grower.rate("handles")
-        on_gpus = grower.rate("gpu_bytes")
-        if self.gpu is None:
-            return grower.rate("bytes") - on_gpus
-        return on_gpus if grower.last.device == self.device else 0.0
+        return (self.size_of(grower.last) - self.size_of(grower.first)) / (
+            grower.end - grower.start
+        )
 
     def forecast(self, rate: float, error: float) -> Forecast | None:
         if self.room is None or rate <= 0:

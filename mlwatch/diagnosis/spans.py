@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from mlwatch.diagnosis.cycles import stretches_of, training_since
+from mlwatch.diagnosis.cycles import stretches_of, training_since, turns_of
 from mlwatch.diagnosis.own_time import OwnTime
 from mlwatch.diagnosis.thresholds import (
     LEAST_STRETCH_S,
@@ -12,6 +12,8 @@ from mlwatch.diagnosis.thresholds import (
     SHORTEST_S,
     SHORTEST_STEPS,
     SHORTEST_WITHOUT_STEPS_S,
+    TURNING_S,
+    TURNING_STEPS,
 )
 from mlwatch.diagnosis.trend import Span
 from mlwatch.recording import Recording, Series, names
@@ -60,10 +62,11 @@ def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
     """The time between remedies, oldest first, each with the remedy that ended it."""
     steps, header = recording.series(names.STEP), recording.header
     start, end, shortest = recording.start_s, recording.duration_s, SHORTEST_S
-    ending = recording.latest(End)
+    ending, step_s = recording.latest(End), 0.0
     if steps.first and steps.last:
         start = max(steps.first[0] - steps.first[1], start)
-        shortest = max(shortest, SHORTEST_STEPS * (steps.quantile(0.5, end - RECENT_S) or 0))
+        step_s = steps.quantile(0.5, steps.last[0] - RECENT_S) or 0.0
+        shortest = max(shortest, SHORTEST_STEPS * step_s)
         if ending and ending.how != "detached":
             # A job on its way out frees its memory.
             end = steps.last[0] if end - steps.last[0] < 0.25 * (end - start) + 10 else end - 1
@@ -76,15 +79,9 @@ def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
         for event in recording.records(RemedyEvent, start, end)
         if event.state in ("applied", "undone") and event.after is None
     ]
-    return [
-        (
-            Span(
-                _settled(steps, before.t) if before else start,
-                after.t if after else end,
-                shortest,
-                _own_time(recording, after.t if after else end),
-            ),
-            after,
-        )
-        for before, after in pairwise([None, *changes, None])
-    ][-MOST_SPANS:]
+    spans = []
+    for before, after in list(pairwise([None, *changes, None]))[-MOST_SPANS:]:
+        first, last = _settled(steps, before.t) if before else start, after.t if after else end
+        turns = turns_of(recording, first, last - TURNING_S - TURNING_STEPS * step_s)
+        spans.append((Span(first, last, shortest, _own_time(recording, last), turns), after))
+    return spans

@@ -12,6 +12,7 @@ LEAST_STEPS = 8  # for any claim about steps, "Healthy" among them
 LEAST_SAMPLES = 100  # of the stack: a share is then known to about 5 points
 LEAST_CENSUSES = 3  # two cannot tell growth from a jump
 LEAST_STRETCH_S = 2.0  # a shorter evaluation is part of the steps' own rhythm
+TURNING_S, TURNING_STEPS = 1.0, 2  # until then, a new epoch has not shown its floor
 SILENT_S, SILENT_STEPS = 30.0, 20  # with no step for both, a job is not known to make progress
 
 # Growth.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -14,9 +15,11 @@ from mlwatch.diagnosis.thresholds import (
     LEAST_CERTAINTY,
     LEAST_RATE,
     LEAST_RISE,
+    NEXT_TO_NOTHING,
     RECENT_S,
     SLOWING,
     STAIRS_FACTOR,
+    STAIRS_LIKENESS,
 )
 from mlwatch.recording import Series
 from mlwatch.recording.series import Floats
@@ -35,6 +38,7 @@ class Span:
     end: float
     shortest_s: float
     time: OwnTime = field(default_factory=OwnTime, compare=False)
+    turns: Sequence[float] = field(default=(), compare=False)  # when each of its cycles began
 
     @property
     def length(self) -> float:
@@ -145,20 +149,56 @@ def growth_of(
         steady = _steady(readable, part, least_rise, least_rate, floors)
         return steady or (_stepwise(readable, part, least_rise, least_rate) if least_rise else None)
 
+    def by_epochs() -> Trend | None:
+        return _from_turn_to_turn(series, span, least_rise, least_rate) if least_rise else None
+
     time = span.time
-    if not len(series) or not len(time.starts):
-        return within(series, span) if len(series) else None
+    if not len(series) or span.length <= 0:
+        return None
+    if not len(time.starts):
+        return within(series, span) or by_epochs()
     start, end = time.at(span.start), time.at(span.end)
     shortest = span.shortest_s * max((end - start) / span.length, 0.5)
     own = within(InOwnTime(series, time), Span(start, end, shortest))
-    if own and (trend := _by_the_wall(own, series, span)):
+    trend = (own and _by_the_wall(own, series, span)) or by_epochs()
+    if trend or time.ends[-1] < span.end:
         return trend
-    if time.ends[-1] < span.end:
-        return None
     latest = within(
         series, Span(max(float(time.starts[-1]), span.start), span.end, span.shortest_s)
     )
     return latest and replace(latest, is_within_gap=True)
+
+
+def _from_turn_to_turn(
+    series: Series, span: Span, least_rise: float, least_rate: float
+) -> Trend | None:
+    """Compares the floors at the starts of the last few cycles, whatever happens within them."""
+    turns = span.turns
+    first = min(bisect_right(turns, span.end - span.shortest_window_s) - 1, len(turns) - 3)
+    if first < 0:
+        return None
+    t = np.array([turns[first], turns[(first + len(turns) - 1) // 2], turns[-1]])
+    length = min(span.end - t[-1], turns[first + 1] - t[0])
+    lows = [series.buckets(each, each + length, 1).low for each in t]
+    if not all(map(len, lows)):
+        return None
+    floors = np.concatenate(lows)
+    rises, (slope, error) = np.diff(floors), _fit(t, floors)
+    # Samples catch the very lowest of a step only now and then.
+    steps = series.buckets(t[-1], t[-1] + min(length, span.shortest_s), PARTS // 2)
+    noise = NEXT_TO_NOTHING * float(np.median(steps.high - steps.low)) if len(steps) else 0.0
+    is_even = rises.min() >= max(STAIRS_LIKENESS * rises.max(), STAIRS_FACTOR * least_rise, noise)
+    if (
+        not is_even
+        or slope <= least_rate
+        or not _is_new_floor(series, span, t[0], floors[-1], rises.sum())
+    ):
+        return None
+    start, level = float(t[0]), float(floors[0])
+    last = level + slope * (span.end - start)
+    return Trend(
+        start, span.end, start, slope, max(error, slope / 10), level, last, is_stepwise=True
+    )
 
 
 def _by_the_wall(own: Trend, series: Series, span: Span) -> Trend | None:

@@ -171,6 +171,8 @@ def _bound_to(name: ast.Name, statement: ast.AST | None) -> Chain | None:
         case ast.Assign(value=value):
             return chain_of(value)
         case ast.For(iter=items, target=target) if target is name:
+            if isinstance(items, ast.Call) and called_name(items) == "values":
+                items = getattr(items.func, "value", items)
             chain = chain_of(items)
             return (*chain, ANY_KEY) if chain else None
     return None

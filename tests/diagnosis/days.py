@@ -40,7 +40,7 @@ class Day:
         self.saving_s = (self.epoch_s - self.train_s) * 0.15
         self.head_start = rng.uniform(0, self.train_s)
         self.knows_length = rng.random() < 0.7
-        self.holders, self.unheld, self.onset = {}, [], 0.0
+        self.holders, self.unheld, self.onset, self.filling_rate = {}, [], 0.0, 0.0
         self._add_healthy_habits()
         if leak:
             self._add_leak(leak, held)
@@ -79,10 +79,12 @@ class Day:
             self.holders["outputs"] = (lambda t: outputs * (self.evaluated(t) % 1), CLEAR, None)
         if maybe():
             full, rate = self.between(10, DAY), self.between(0.01, 5) * MIB
-            bound = min(full * rate, 20 * GIB)
+            bound, self.filling_rate = min(full * rate, 20 * GIB), rate
             self.holders["replay"] = (lambda t: np.minimum(t * rate, bound), None, bound)
         if maybe() and self.knows_length:
-            self.unheld.append(lambda t: cache * np.minimum((t + self.head_start) / self.train_s, 1))
+            self.unheld.append(
+                lambda t: cache * np.minimum((t + self.head_start) / self.train_s, 1)
+            )
         if maybe():
             self.unheld.append(lambda t: bump * (self.evaluated(t) % 1))
         if maybe():
@@ -90,17 +92,33 @@ class Day:
         if maybe():
             warm, pace = self.between(20 * MIB, GIB), self.between(1, 8)
             self.unheld.append(lambda t: warm * (1 - np.exp(-t / pace)))
-        for at in rng.uniform(0, DAY, rng.integers(3)):
-            self.unheld.append(lambda t, at=at, jump=size(): jump * (t > at))
+        # Two like jumps in successive epochs are just what a leak looks like.
+        first = rng.uniform(0, DAY / 2)
+        for at in (first, first + 3 * self.epoch_s + rng.uniform(0, DAY / 2))[: rng.integers(3)]:
+            jump = size()
+            self.unheld.append(lambda t, at=at, jump=jump: jump * (t > at))
         if self.step_s > 1:
-            self.unheld.append(lambda t: activations * abs(t / self.step_s % 1 * 2 - 1) / 4)
+            # A sample here stands for many real ones, some of which fall between two steps.
+            height = activations / 4
+            self.unheld.append(
+                lambda t: (
+                    height
+                    * abs(t / self.step_s % 1 * 2 - 1)
+                    * (rng.random(len(t)) < 0.7)
+                    * (self.within(t) > 0.1)
+                )
+            )
         floors = rng.normal(0, 2 * MIB, int(DAY / self.epoch_s) + 2)
         self.unheld.append(lambda t: floors[self.epoch(t).astype(int)])
         self.noise = self.between(0.2, 10) * MIB
 
     def _add_leak(self, shape, held):
-        each = min(max(self.between(60, 2000) * MIB, self.epoch_s * MIB / 30), self.epoch_s * 2.5 * MIB + 60 * MIB)
-        each = max(each, 20 * self.noise)
+        each = min(
+            max(self.between(60, 2000) * MIB, self.epoch_s * MIB / 30),
+            self.epoch_s * 2.5 * MIB + 60 * MIB,
+        )
+        # A leak with no holder shows only once it outgrows a buffer that is filling beside it.
+        each = max(each, 20 * self.noise, 0 if held else 3 * self.filling_rate * self.epoch_s)
         if shape == "late":
             self.onset = self.rng.uniform(0.3, 0.6) * DAY
 
@@ -117,10 +135,17 @@ class Day:
             self.unheld.append(lambda t: each * grown(t))
 
     def _make_series(self):
-        t = np.append(np.arange(0.1, 600, 0.1), np.arange(600, DAY, max(min(self.epoch_s / 20, 5), 1) * 0.987))
+        t = np.append(
+            np.arange(0.1, 600, 0.1), np.arange(600, DAY, max(min(self.epoch_s / 20, 5), 1) * 0.987)
+        )
+        # Real samples come ten times a second, and so never miss the floor between two epochs.
+        t = np.union1d(t, np.arange(self.epoch_s - self.head_start + 0.05, DAY, self.epoch_s))
         parts = [*self.unheld, *(size for size, _, _ in self.holders.values())]
         memory = 2 * GIB + sum(part(t) for part in parts) + self.rng.normal(0, self.noise, len(t))
-        ends = np.append(np.arange(0, 600, max(self.step_s, 0.05)), np.arange(600, DAY, max(self.step_s, DAY / MOST_STEPS)))[1:]
+        ends = np.append(
+            np.arange(0, 600, max(self.step_s, 0.05)),
+            np.arange(600, DAY, max(self.step_s, DAY / MOST_STEPS)),
+        )[1:]
         ends = ends[self.within(ends) < self.train_s]
         durations = self.step_s * (1 + abs(self.rng.normal(0, 0.1, len(ends))))
         return {
@@ -155,13 +180,18 @@ class Day:
         if start > 0:
             yield start, Epoch(t=start, number=number)
         evaluation, saving = start + self.train_s, start + self.epoch_s - self.saving_s
-        for doing, t, end in (("evaluation", evaluation, saving), ("checkpoint", saving, start + self.epoch_s)):
+        for doing, t, end in (
+            ("evaluation", evaluation, saving),
+            ("checkpoint", saving, start + self.epoch_s),
+        ):
             if end - t > 0.5:
                 yield t + 0.3, Stretch(t=t, doing=doing)
                 yield end, Stretch(t=t, doing=doing, length_s=end - t)
         passes = ((start, evaluation), (evaluation, saving)) if self.knows_length else ()
         for began, end in passes:
-            for t in np.arange(max(began, 0) + max(1, 2 * self.step_s), end, max(10, (end - began) / 5)):
+            for t in np.arange(
+                max(began, 0) + max(1, 2 * self.step_s), end, max(10, (end - began) / 5)
+            ):
                 done = int((t - began) / (end - began) * 1000)
                 yield t, Progress(t=float(t), done=done, total=1000, batch_s=(end - began) / 1000)
 
@@ -177,7 +207,9 @@ class Day:
             if size := int(size_at(np.float64(t))):
                 figures = {"items": size // 2**16, "bytes": size, "tensor_bytes": size}
                 most = bound and int(bound) // 2**16
-                holders.append(Holder(path=path, scope="main()", type="list", capacity=most, **figures))
+                holders.append(
+                    Holder(path=path, scope="main()", type="list", capacity=most, **figures)
+                )
         return Census(t=t, holders=holders, libraries=t > 9)
 
     def until(self, moment):

@@ -9,12 +9,19 @@ from mlwatch.recording.records import (
     Activity,
     Blame,
     Census,
+    Clock,
     End,
+    Epoch,
+    Garbage,
     Gpu,
+    HandleLimits,
     Header,
     Holder,
     ProbeStatus,
+    Progress,
+    Runtime,
     Site,
+    Stretch,
     Trace,
 )
 from mlwatch.units import GIB, MIB
@@ -85,11 +92,29 @@ HEALTHY = {
 }
 
 
-@pytest.mark.parametrize("shape", HEALTHY.values(), ids=HEALTHY)
-def test_healthy_shapes_raise_no_alarm_at_any_moment(shape):
-    for seed, seconds in enumerate(range(400, 2400, 37)):
-        run = Run(seconds, seed)
-        assert run.host(shape(run)).alarms() == [], seconds
+def told_by_the_probe(name, seconds):
+    """Without these, the first rise of each shape is the same as a leak's."""
+    if name == "a cache that fills":
+        yield from (Progress(t=t, done=t, total=200, batch_s=1) for t in range(2, 200, 10))
+    if name == "a sawtooth":
+        yield from (Epoch(t=t) for t in range(130, seconds, 130))
+        yield from (
+            Progress(t=t, done=t % 130, total=130, batch_s=1) for t in range(2, seconds, 10)
+        )
+    for t in range(270, seconds, 300) if name == "evaluations" else ():
+        yield Stretch(t=t, doing="evaluation", length_s=30 if t + 30 < seconds else None)
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_healthy_shapes_raise_no_alarm_at_any_moment(name):
+    for seconds in (*range(2, 400, 3), *range(400, 2400, 37)):
+        run = Run(seconds, seed=seconds)
+        looks = Garbage(t=6, cycles=[]), Garbage(t=12, cycles=[]), Trace(t=9, what="lines")
+        always = *looks, Clock(t=0, name="optimizer step"), Census(t=9, holders=[], libraries=True)
+        for record in (*always, *told_by_the_probe(name, seconds)):
+            if record.t < seconds:
+                run.recording.add(record)
+        assert run.host(HEALTHY[name](run)).alarms() == [], seconds
 
 
 @pytest.mark.parametrize(
@@ -246,7 +271,71 @@ def test_growth_with_no_holder_is_an_alarm_only_once_the_probe_has_looked():
     run.recording.add(Census(t=20, holders=[], libraries=True))
     assert run.alarms() == []
     run.recording.add(Trace(t=21, what="lines"))
+    assert run.alarms() == []
+    for t in (10, 16):
+        run.recording.add(Garbage(t=t, cycles=[]))
     assert [alarm.kind for alarm in run.alarms()] == ["host-growth"]
     # It has taken too long, cannot look, or has no time to.
     for run in (leaking(60), leaking(30, probed=False), leaking(30, rate=100 * MIB)):
         assert [alarm.kind for alarm in run.alarms()] == ["host-growth"]
+
+
+def with_holder(run, size_at, scatter=1, **blame):
+    for t in range(1, int(run.t[-1]), 3):
+        size = int(size_at(t))
+        held = Holder(path="rows", scope="main()", type="list", items=size // 2**16, bytes=size)
+        run.recording.add(Census(t=t, holders=[held]))
+    run.recording.add(Blame(t=5, scope="main()", path="rows", sites=[SITE], **blame))
+    return run.host(scatter * size_at(run.t))
+
+
+@pytest.mark.parametrize(("batches", "severity"), [(1000, "info"), (100_000, "critical")])
+def test_growth_that_ends_with_its_pass_is_forecast_to_there(batches, severity):
+    run = with_holder(Run(60), lambda t: t * 4 * MIB, emptied_at=SITE)
+    assert diagnose(run.recording).state == "looking"
+    run.recording.add(Progress(t=55, done=110, total=batches, batch_s=0.5))
+    (finding,) = diagnose(run.recording).findings
+    assert (finding.holder, finding.severity) == ("rows", severity)
+
+
+def test_a_leak_that_pauses_is_still_a_leak_and_one_that_was_freed_is_over():
+    paused = with_holder(Run(300), lambda t: np.minimum(t, 60) * 4 * MIB)
+    assert [alarm.holder for alarm in paused.alarms()] == ["rows"]
+    assert with_holder(Run(300), lambda t: (t < 60) * t * 4 * MIB + MIB).alarms() == []
+
+
+def test_the_rate_the_forecast_and_the_series_agree_where_a_holder_has_only_part():
+    run = with_holder(Run(600), lambda t: t * MIB, scatter=3)
+    run.add(names.HEAP_LIVE, run.t * MIB)
+    (alarm,) = run.alarms()
+    assert (alarm.holder, alarm.bytes_per_hour) == ("rows", pytest.approx(3 * MIB * HOUR))
+    assert alarm.forecast.seconds == pytest.approx(20 * GIB / (3 * MIB))
+
+
+def test_descriptors_are_forecast_against_their_own_limit():
+    run = Run(100).host(0)
+    run.add(names.DESCRIPTORS, 24 + 2 * run.t)
+    run.recording.add(HandleLimits(t=0, most={"descriptors": 1024}))
+    (alarm,) = run.alarms()
+    assert (alarm.kind, alarm.forecast.limit) == ("handle-leak", "descriptors")
+    assert alarm.forecast.seconds == pytest.approx(400, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("ends", "idle", "state"),
+    [
+        ([], False, "looking"),
+        ([20], False, "looking"),
+        (range(20, 200, 20), False, "healthy"),
+        (range(1, 20), False, "looking"),
+        (range(1, 20), True, "healthy"),
+    ],
+)
+def test_healthy_needs_enough_steps_and_progress_or_idleness(ends, idle, state):
+    run = Run(200)
+    run.add(names.RSS, GIB)
+    run.recording.add(Runtime(t=0, frameworks={"torch": "2"}))
+    run.recording.add_points(names.STEP, ends, np.diff([0, *ends]))
+    if idle:
+        run.recording.add(Stretch(t=20, doing="idle"))
+    assert diagnose(run.recording).state == state

@@ -3,8 +3,8 @@
 import pytest
 
 from mlwatch.recording import names
-from mlwatch.recording.records import Clock, Notice
-from tests.helpers import alarms_of, line_of, wait_for_alarms, wait_until
+from mlwatch.recording.records import Alarm, Clock, Notice
+from tests.helpers import line_of, wait_for_alarms, wait_until
 
 pytestmark = pytest.mark.framework
 
@@ -35,6 +35,7 @@ FAULTS = [
     case("tf_faults", "one_long_tape", "unreleased-tape", "tape"),
     case("tf_faults", "kept_predictions", "tensor-accumulation", "archive"),
     case("tf_faults", "leaking_callback", "object-accumulation", ".weights"),
+    case("tf_faults", "dataset_each_shard", "object-accumulation", "_py_funcs"),
     case("tf_faults", "slow_source_in_fit", "input-stall"),
     case("tf_faults", "assign_in_loop", "graph-growth", "session.graph", ()),
 ]
@@ -86,14 +87,15 @@ def test_each_demo_shows_its_fault(start_job, watch, demo, kind, text, remedy):
         pytest.param("torch_faults", "healthy_replay", "optimizer step", marks=slow),
         pytest.param("torch_faults", "healthy_epochs", "optimizer step", marks=slow),
         pytest.param("torch_faults", "healthy_activations", "optimizer step", marks=slow),
+        pytest.param("tf_faults", "healthy_requests", "Keras inference batch", marks=slow),
         pytest.param("tf_faults", "healthy_large_eager_ops", "optimizer step", marks=slow),
     ],
 )
 def test_a_healthy_job_gets_steps_and_no_alarm(start_job, watch, script, name, clock):
     session = watch(start_job(script, name))
     wait_until(lambda: session.diagnosis.checked and session.recording.duration_s > 20)
-    session.close()
-    assert alarms_of(session) == []
+    wait_until(lambda: session.diagnosis.state != "looking")
+    assert session.recording.records(Alarm) == []
     assert session.diagnosis.state == "healthy"
     assert len(session.recording.series(names.STEP)) > 3
     assert session.recording.latest(Clock).name == clock

@@ -3,6 +3,7 @@
 A comment `# CASE` marks the line that a user would have to edit.
 """
 
+import functools
 import itertools
 import sys
 import time
@@ -112,6 +113,24 @@ def leaking_callback():
 
 def healthy_fit():
     fit(keeps=False)
+
+
+def healthy_requests():
+    model = network()
+    for _ in steps(0):
+        model.predict(np.ones((1, 16), "float32"), verbose=0)
+
+
+def dataset_each_shard():
+    model, rows = network(256), tf.TensorSpec((64, 16), tf.float32)
+    model.compile("adam", "mse")
+    for _ in steps(0):
+        shard = np.ones((4096, 64, 16), "float32")
+        batches = functools.partial(zip, shard[:20], shard[:20])
+        data = tf.data.Dataset.from_generator(  # dataset_each_shard
+            batches, output_signature=(rows, rows)
+        )
+        model.fit(data, verbose=0, shuffle=False)
 
 
 def slow_source_in_fit():

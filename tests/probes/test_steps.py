@@ -34,3 +34,8 @@ def test_a_worse_clock_takes_over_only_after_a_silence(clock):
 
 def test_a_new_optimizer_replaces_one_that_has_stopped(clock):
     assert clock([(steps.OPTIMIZER, 1)] * 2 + [(steps.OPTIMIZER, 2)] * 3)[0] == [1, 1, 1]
+
+
+def test_a_step_so_long_that_another_clock_stood_in_is_still_one_step(clock):
+    step = [(steps.MODEL,)] * 39 + [(steps.OPTIMIZER,)]
+    assert clock([(steps.OPTIMIZER,), *step * 3]) == ([40, 40, 40], "optimizer step")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mlwatch.diagnosis import attribution, thresholds
 from mlwatch.diagnosis.candidates import Candidate, Leak, Look, of_pool
-from mlwatch.diagnosis.ends import end_of_growth, with_end
+from mlwatch.diagnosis.ends import end_of_growth, has_survived, with_end
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.pools import Pool
 from mlwatch.diagnosis.rules.accumulation import piling_up
@@ -22,7 +22,9 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         if growth is None or rest * (growth.end - growth.start) < thresholds.LEAST_RISE:
             continue
         # Beside a known leak, only live memory counts: the rest is the scatter that it causes.
-        unheld_live = (pool.live_rate or 0) - (growth.rate - rest)
+        unheld_live = (growth.rate if pool.live_rate is None else pool.live_rate) - (
+            growth.rate - rest
+        )
         if rest == growth.rate or unheld_live > thresholds.MOST_OF * growth.rate:
             yield _judge(evidence, pool, growth, rest)
 
@@ -34,12 +36,18 @@ def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candid
     found = replace(found, symptoms=of_pool(pool, "rest"), looks=looks)
     if not is_beside_another:
         found = replace(found, symptoms=of_pool(pool, "rest", "growth"))
-    if _may_be_settling(pool, growth) or (is_beside_another and not traced):
+    is_lasting = has_survived(evidence, pool, rest)
+    if is_beside_another and not traced:
+        # A holder that has an end is no cause of what outlasts the epochs.
+        groups = attribution.weighty_groups(evidence, pool)
+        if not (is_lasting and all(evidence.may_end(group[0]) for group in groups)):
+            return replace(found, is_unspoken=True, leak=None, symptoms=frozenset())
+    if _may_be_settling(pool, growth):
         return replace(found, is_unspoken=True, leak=None)
     is_looking = any(attribution.is_awaited(evidence, look) for look in looks)
     if is_looking and attribution.may_wait(evidence, pool, growth.since):
         return attribution.unspoken(found, pool.name)
-    if reason := _may_end_by_itself(evidence, pool, growth, is_traced=traced is not None):
+    if reason := _may_end_by_itself(evidence, pool, growth, is_proven=is_lasting or bool(traced)):
         return replace(found, is_unspoken=True, doubt=f"{pool.name} is rising; {reason}")
     if traced is None:
         return with_end(found, end_of_growth(evidence, pool), pool.name)
@@ -69,7 +77,7 @@ def _may_be_settling(pool: Pool, growth: Trend) -> bool:
 
 
 def _may_end_by_itself(
-    evidence: Evidence, pool: Pool, growth: Trend, *, is_traced: bool
+    evidence: Evidence, pool: Pool, growth: Trend, *, is_proven: bool
 ) -> str | None:
     forecast = pool.forecast(growth.rate, growth.error)
     if forecast and forecast.seconds < thresholds.LAST_MOMENT_S:
@@ -80,7 +88,7 @@ def _may_end_by_itself(
     many = (1 + thresholds.LEAST_NEW_OBJECTS) * first.blocks
     if any(each.collections == first.collections and each.blocks > many for each in last):
         return "waiting for Python's collector"
-    return "that is slowing down" if growth.is_slowing and not is_traced else None
+    return "that is slowing down" if growth.is_slowing and not is_proven else None
 
 
 def _candidate(evidence: Evidence, pool: Pool, growth: Trend) -> Candidate:
