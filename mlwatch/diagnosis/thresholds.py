@@ -29,7 +29,7 @@ STAIRS_OVER_NOISE = 4
 LONGEST_PAUSE = 1.5  # times the longest pause from which the growth has gone on before
 # A holder that nothing empties is still a leak after this long, or this many times its growing.
 PAUSE_S, PAUSE_FACTOR = 600.0, 3
-SLOWING = 0.55  # a warm-up's last third has at most this much of its first third's slope
+SLOWING = 0.7  # a warm-up's last third has at most this much of its first third's slope
 
 # Sharing growth out.
 LEAST_SHARE = 0.12  # a holder with less is a bystander, such as a list of loss values

@@ -21,6 +21,7 @@ class Plotted(NamedTuple):
     dashed: bool = False
     is_minor: bool = False  # drawn only where there is room, as in the HTML report
     least_range: int = 0  # a count that has moved by no more than this says nothing
+    least_level: float = 0  # nor does a figure that has not stayed above this for a while
 
 
 class Entry(NamedTuple):

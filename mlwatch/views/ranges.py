@@ -14,7 +14,7 @@ from mlwatch.recording.records import PHASES, Phase, Profile
 from mlwatch.recording.series import Floats
 from mlwatch.units import Unit
 from mlwatch.views.axis import Span, convert
-from mlwatch.views.tracks import has_moved
+from mlwatch.views.tracks import matters
 
 FIT_COLUMNS = 400
 MOST_STEPS_READ = 200_000
@@ -71,8 +71,8 @@ def range_statistics(recording: Recording, span: Span) -> RangeStatistics:
         (entry.label, entry.name, entry.unit, None)
         for entry in PROCESS_SERIES
         if entry.plotted
-        and (not entry.plotted.least_range or has_moved(recording, entry.name, entry.plotted))
-        and not entry.plotted.is_minor
+        and (not entry.plotted.least_range or matters(recording, entry.name, entry.plotted))
+        and not (entry.plotted.is_minor or entry.plotted.least_level)
         and entry.name not in (names.RSS, names.STEP)
     ]
     growth = [growth_of(recording, span, *entry) for entry in measured]

@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlwatch.recording import Recording, catalogue, names
-from mlwatch.recording.catalogue import GPU_LOAD, GPU_MEMORY, HOST_MEMORY, STEP_TIME, Entry, Plotted
+from mlwatch.recording.catalogue import (
+    COUNT_WOBBLE,
+    GPU_LOAD,
+    GPU_MEMORY,
+    HOST_MEMORY,
+    STEP_TIME,
+    Entry,
+    Plotted,
+)
 from mlwatch.recording.gpus import gpu_series, gpus_of
 from mlwatch.recording.records import Clock, Gpu, ProbeStatus
 from mlwatch.units import Unit
@@ -16,6 +24,7 @@ from mlwatch.views.gpus import load_at, why_no_gpu, why_unavailable
 from mlwatch.views.lines import Line
 
 HOST, STEPS = "host", "steps"  # keys of tracks
+LEVELS = 16  # the parts of a run, one of which must reach a level
 # The series by which processes are set side by side. Empty where a process has none.
 COMPARED: dict[str, Callable[[Recording], str]] = {
     "RSS": lambda process: names.RSS,
@@ -53,7 +62,7 @@ def tracks_of(process: Recording, end_s: float = math.inf, *, minor: bool = Fals
     others = [
         replace(track, weight=0.7)
         for track in own.values()
-        if track.curves and has_moved(process, *track.curves[0])
+        if any(matters(process, *curve, minor=minor) for curve in track.curves)
     ]
     return [host, *(gpus or [no_gpu]), steps, *others]
 
@@ -107,6 +116,9 @@ def _spaced(*words: str | None) -> str:
     return " ".join(filter(None, words))
 
 
-def has_moved(process: Recording, series: str, style: Plotted) -> bool:
-    ever = process.series(series).buckets(0.0, process.duration_s, 1)
-    return bool(len(ever)) and ever.high.max() - ever.low.min() > style.least_range
+def matters(process: Recording, series: str, style: Plotted, *, minor: bool = False) -> bool:
+    ever = process.series(series).buckets(0.0, process.duration_s, LEVELS)
+    if not len(ever) or ever.mean.max() < style.least_level:
+        return False
+    is_always_shown = style.least_level > 0 or (minor and style.least_range <= COUNT_WOBBLE)
+    return is_always_shown or bool(ever.high.max() - ever.low.min() > style.least_range)

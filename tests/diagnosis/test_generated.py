@@ -95,6 +95,7 @@ HEALTHY = {
 def told_by_the_probe(name, seconds):
     """Without these, the first rise of each shape is the same as a leak's."""
     if name == "a cache that fills":
+        yield from (Epoch(t=t) for t in range(200, seconds, 200))
         yield from (Progress(t=t, done=t, total=200, batch_s=1) for t in range(2, 200, 10))
     if name == "a sawtooth":
         yield from (Epoch(t=t) for t in range(130, seconds, 130))

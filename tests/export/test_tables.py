@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 from mlwatch.export import export
+from mlwatch.recording.records import Epoch, Stretch
+from tests.golden import outputs
+from tests.views.generated import leaking_run, saved
 
 
 def test_csv_is_tidy_and_holds_every_point(recording, series, tmp_path):
@@ -60,3 +63,16 @@ def test_a_range_limits_points_events_and_findings(recording, tmp_path):
     assert document["range"] == {"start_s": 40, "end_s": 60}
     assert len(document["series"]["rss"]["points"]) == 201
     assert [record["type"] for record in document["records"]] == ["RemedyEvent", "End"]
+
+
+def test_every_export_says_what_the_job_was_doing(tmp_path):
+    recording = leaking_run(gap=(20, 30))
+    recording.add(Stretch(t=20, doing="evaluation", length_s=10))
+    recording.add(Epoch(t=30, number=7))
+    path = saved(recording, tmp_path / "run.mlwatch")
+    exported = {each: outputs.exported(path, tmp_path, each) for each in outputs.SUFFIXES}
+    assert all(b"evaluation" in data and b"training" in data for data in exported.values())
+    whole = json.loads(exported[".json"])
+    periods = [(each["doing"], round(each["end_s"])) for each in whole["periods"]]
+    assert periods == [("training", 20), ("evaluation", 30), ("training", 60)]
+    assert whole["cycles"] == {"epochs": 1, "seconds": {"training": 50, "evaluation": 10}}

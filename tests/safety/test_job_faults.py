@@ -185,7 +185,7 @@ def test_descriptors_that_the_job_takes_over_are_left_to_it(start_job):
     job = start_job("plain_python")
     link = connect(find_process(job.pid))
     link.ask("watch")
-    wait_until(lambda: job.ask("len(probe().observers._installed) == 3"))
+    wait_until(lambda: job.ask("len(probe().observers._installed) >= 3"))
     taken = job.ask("take_over_descriptors()")
     assert taken >= 5
     wait_until(

@@ -93,7 +93,6 @@ def test_each_reason_for_no_findings_has_its_own_words(user, show, state, title)
     panel = show(state=state).findings
     user.wait(lambda: panel.empty_title.text() == title)
     assert "Checked: slowdown." in panel.empty_text.text()
-    assert (panel.job.verdict.text == "Too short to judge") == (state == "looking")
 
 
 def test_memory_is_stacked_and_its_holders_sort(user, show):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
+from mlwatch.diagnosis import Diagnosis
 from mlwatch.recording import names
 from mlwatch.recording.records import End, ProbeStatus
 from mlwatch.units import GIB, MIB
@@ -13,6 +14,7 @@ from mlwatch.views.finding_text import finding_markdown
 from mlwatch.views.holders import what_grew_in
 from mlwatch.views.ranges import range_statistics
 from mlwatch.views.status import status_of
+from mlwatch.views.verdict import verdict_of
 from tests.views.generated import (
     LEAK_PER_STEP,
     census_at,
@@ -118,3 +120,19 @@ def test_markdown_keeps_the_jobs_text_as_text():
     assert "<code>cache['`a`']</code>" in page
     assert "history.append(loss)  # &lt;b&gt;kept&lt;/b&gt;  # &lt;-- here" in page
     assert "torch 2.13.0" in page
+
+
+def test_a_recording_is_too_short_only_where_nothing_was_checked():
+    doubt = Diagnosis(state="looking", verdict="RSS is rising", checked=["slowdown"])
+    assert verdict_of(leaking_run(), doubt).text == "RSS is rising"
+    nothing = Diagnosis(state="looking", verdict="Still looking")
+    assert verdict_of(leaking_run(), nothing).text == "Too short to judge"
+
+
+def test_the_change_in_a_range_is_its_rate_times_its_length():
+    recording = leaking_run()
+    recording.add_points(names.RSS, 60.05, 0)
+    rss = range_statistics(recording, Span(10, 61)).growth[0]
+    assert rss.last < rss.first
+    assert rss.change == pytest.approx(rss.per_hour * 50 / 3600, rel=0.01)
+    assert rss.change == pytest.approx(rss.per_step * 5000, rel=0.01)
