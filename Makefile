@@ -62,7 +62,7 @@ cost: $(VENV)/.peers
 	$(BIN)/python benchmarks/cost
 
 benchmarks: cost
-	for each in census remedies hessians recording window processes; do \
+	for each in census remedies hessians recording time_shares window processes; do \
 		$(BIN)/python benchmarks/$$each.py || exit; done
 
 clean:

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,11 +25,19 @@ from mlwatch.recording import RecordingWriter, names, open_recording
 from mlwatch.recording import records as r
 from mlwatch.report import build_report
 from mlwatch.units import GIB, MIB
+from mlwatch.views.profile import flame_of, profile_of
 
 WEEK_S = 7 * 86_400
 TEN_HERTZ = (names.RSS, names.RSS_PEAK, names.RSS_ANON, names.ADDRESS_SPACE)
 ONE_HERTZ = (names.HOST_AVAILABLE, names.HEAP_LIVE, names.HEAP_FREE, names.CHILDREN)
 SITES = [r.Site(file="/jobs/train.py", line=line, function="train") for line in range(20, 32)]
+
+
+# As in a model of a library: 2,000 calls, in stacks 40 deep.
+CALLS = [
+    r.Call(n, n - 1 if n % 40 != 1 else 0, f"/lib/part{n % 97}.py", None, f"forward{n}")
+    for n in range(1, 2001)
+]
 
 
 def peak_rss() -> int:
@@ -42,7 +51,8 @@ def records_at(second: int, random: np.random.Generator) -> Iterator[r.Record]:
     if second % 10 == 0:
         samples = random.integers(1, 99, len(SITES)).tolist()
         rows = [r.ProfileRow(site=site, samples=n) for site, n in zip(SITES, samples, strict=True)]
-        yield r.Profile(t=second, span_s=10, rows=rows, stack=SITES[:3])
+        calls = Counter(random.integers(1, len(CALLS), 40).tolist())
+        yield r.Profile(t=second, span_s=10, rows=rows, stack=SITES[:3], calls=dict(calls))
         yield r.Children(t=second, private={pid: 50 * MIB + 4096 * samples[pid] for pid in (1, 2)})
     if second % 120 == 0:
         holders = [
@@ -58,6 +68,7 @@ def simulate(path: Path, duration_s: float, step_s: float, flush_s: float) -> It
     header = r.Header(t=0, started_at=0, mlwatch_version="", pid=1, cmdline=["python", "train.py"])
     with RecordingWriter(path, header) as writer:
         writer.add(r.ProbeStatus(t=0, state="attached"))
+        writer.add(r.Calls(t=0, calls=CALLS))
         for start in np.arange(0, duration_s, flush_s).tolist():
             durations = random.gamma(50, 1, round(flush_s / step_s))
             durations *= flush_s / durations.sum()
@@ -103,6 +114,14 @@ def measure_view(path: Path) -> dict[str, float]:
             frames.append(time.perf_counter() - began)
         width /= 2
     return {"open": opened, "rss": memory, "query": np.median(frames), "slowest": max(frames)}
+
+
+def measure_flame(path: Path) -> dict[str, float]:
+    began = time.perf_counter()
+    recording = open_recording(path)
+    opened = time.perf_counter()
+    boxes = flame_of(profile_of(recording, 0, recording.duration_s))
+    return {"open": opened - began, "flame": time.perf_counter() - opened, "boxes": len(boxes)}
 
 
 def measure_output(path: Path, what: str) -> dict[str, float]:
@@ -151,6 +170,9 @@ def rows(folder: Path, steps: int) -> Iterator[tuple[str, str, bool | None]]:
     ratio = memory["week"] / memory["day"]
     text = f"{memory['week'] / MIB:.0f} MiB ({ratio:.2f}×)"
     yield "Writing for a week, against a day", text, ratio <= 1.1
+    flame = in_child("flame", folder / "week", 3)
+    text = "{flame:.2f} s for {boxes:,} boxes, after {open:.2f} s to open it".format(**flame)
+    yield "The flame graph of that week", text, flame["flame"] < 1
 
 
 def main() -> int:
@@ -160,7 +182,7 @@ def main() -> int:
     args = parser.parse_args()
     if args.measure:
         what, path = args.measure[0], Path(args.measure[1])
-        measure = {"view": measure_view, "week": measure_week}.get(what)
+        measure = {"view": measure_view, "week": measure_week, "flame": measure_flame}.get(what)
         print(json.dumps(measure(path) if measure else measure_output(path, what)))
         return 0
     missed = False

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import traceback
 
 from .census import Censuses
+from .core.context import Context
 from .core.frames import is_user_file, site_json, site_of
-from .core.outbox import Outbox
 
 _OUT_OF_MEMORY = ("MemoryError", "OutOfMemoryError", "ResourceExhaustedError")
 _OUT_OF_MEMORY_TEXT = ("out of memory", "can't allocate memory", "not enough memory", "oom when")
@@ -21,8 +22,8 @@ def _shortened(text: str) -> str:
     return (text if cause < 0 else f"{head}\n...\n{rest[cause:]}")[:MOST_CHARACTERS]
 
 
-def record_exit(outbox: Outbox, censuses: Censuses) -> None:
-    error = getattr(sys, "last_value", None)
+def record_exit(context: Context, censuses: Censuses) -> None:
+    outbox, error = context.outbox, getattr(sys, "last_value", None)
     # At a prompt, an exception does not end the process.
     if error is None or hasattr(sys, "ps1"):
         outbox.record("farewell")
@@ -37,6 +38,11 @@ def record_exit(outbox: Outbox, censuses: Censuses) -> None:
     out_of_memory = any(kind.__name__ in _OUT_OF_MEMORY for kind in type(error).__mro__) or any(
         phrase in text.lower() for phrase in _OUT_OF_MEMORY_TEXT
     )
+    with contextlib.suppress(MemoryError):
+        from .observers.stacks import frames_json, record_stacks
+
+        failed = frames_json([(frame.f_code, line) for frame, line in frames])
+        record_stacks(context, "failure", {"name": "MainThread", "frames": failed, "leads": True})
     if out_of_memory:
         for _ in censuses.take([frame for frame, _ in frames]):
             pass

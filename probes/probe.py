@@ -10,12 +10,13 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from . import exit_report, wire
+from . import exit_report, observers, traces, wire
 from .census import Censuses
 from .core import framework, patching, sources
 from .core.component import describe
 from .core.context import Context, Task
 from .core.frames import site_json
+from .core.framework import load
 from .core.peers import Peer, Request
 from .core.server import Server
 from .core.steps import MARKER, NO_CLOCK
@@ -61,16 +62,19 @@ class Probe:
         self.observers = Observers(context, self._forget_steps)
         self.censuses = Censuses(context, self._spawn, self._send)
         self.remedies = Remedies(context, self._spawn, self._send)
-        traces = Traces(context, self._send)
+        close_looks = Traces(context, self._send)
+        self._operators: Any = None  # loaded when it is first needed
         # All that a monitor may ask for. Nothing that it sends is ever run.
         self._commands: dict[str, Callable[[Request], None]] = {
             "hello": self._hello,
             "watch": self._watch,
             "focus": self._focus,
             "suspect": self._suspect,
+            "stacks": self._stacks,
+            "operators": self._trace_operators,
             "garbage": self.censuses.find_garbage,
             "census": self.censuses.request,
-            "trace": lambda request: self._spawn(traces.run(request)),
+            "trace": lambda request: self._spawn(close_looks.run(request)),
             "files": lambda request: request.reply(files=sources.user_files()),
             "source": lambda request: request.reply(**sources.read(request.text("file"))),
             "preview": self.remedies.preview,
@@ -156,12 +160,24 @@ class Probe:
         self._context.suspect_until = monotonic() + seconds
         request.reply()
 
+    def _stacks(self, request: Request) -> None:
+        load("stacks.record_stacks", observers.__name__)(self._context, request.text("why")[:20])
+        self._send()
+        request.reply()
+
+    def _trace_operators(self, request: Request) -> None:
+        kind = load("operators.OperatorTraces", traces.__name__)
+        self._operators = self._operators or kind(self._context)
+        self._spawn(self._operators.run(request))
+
     def _turn(self) -> float:
         """Do what is due, and return the time at which more will be."""
         now = monotonic()
         self.listeners = [peer for peer in self.listeners if peer.connected]
         watched = any(not peer.passive for peer in self.listeners)
-        observers_due = self.observers.poll(now, watched, self.remedies.need_steps())
+        observers_due = self.observers.poll(
+            now, watched, self.remedies.need_steps() or bool(self._context.awaiting_steps)
+        )
         wake_at = min(now + IDLE_S, observers_due, self._advance_tasks(now))
         if now >= self._send_at:
             self._send()
@@ -234,7 +250,7 @@ class Probe:
         self.server.remove_address()
         if self._running.acquire(timeout=EXIT_WAIT_S):
             if self.listeners:
-                exit_report.record_exit(self.outbox, self.censuses)
+                exit_report.record_exit(self._context, self.censuses)
                 self._send()
                 for peer in self.listeners:
                     peer.flush()

@@ -102,6 +102,17 @@ class FileCommands(QObject):
         title = "Export the selected range" if span else "Export the whole recording"
         self._ask(title, filters, partial(self.export, recording, span), name)
 
+    def ask_to_export_trace(self, recording: Recording, name: str, span: Span) -> None:
+        known = FORMATS["perfetto"]
+        filters = [f"{known.label} (*{known.suffixes[0]})"]
+        self._ask("Save the operator trace", filters, partial(self.export, recording, span), name)
+
+    def ask_for_baseline(self, chosen: Callable[[Recording], object]) -> None:
+        self._ask("Compare with", [RECORDINGS], partial(self._read_one, chosen))
+
+    def _read_one(self, chosen: Callable[[Recording], object], path: Path) -> None:
+        self._read([path], chosen)
+
     def export(self, recording: Recording, span: Span | None, path: Path) -> None:
         progress = Progress(f"Exporting {path.name}…")
         work = partial(_export, recording, span, path, progress.reach, progress.cancel)

@@ -29,6 +29,7 @@ from mlwatch.ui.preferences_dialog import PreferencesDialog
 from mlwatch.ui.tasks import Tasks
 from mlwatch.ui.theme import resource, symbol_icon, theme
 from mlwatch.ui.widgets import Banner, button, column, without_mnemonics
+from mlwatch.views.axis import Span
 
 if TYPE_CHECKING:
     from mlwatch.session.remote.ssh import Route
@@ -103,14 +104,17 @@ class MainWindow(QMainWindow):
     def watch(self, session: Session) -> JobPage:
         job = Job(session.recording, session)
         job.alarmed.connect(self._alarm)
-        page = JobPage(job)
-        self._add(page)
-        return page
+        return self._show_job(job)
 
     def show_recording(self, recording: Recording) -> JobPage:
         if recording.path:
             preferences.add_recent_file(recording.path)
-        page = JobPage(Job(recording))
+        return self._show_job(Job(recording))
+
+    def _show_job(self, job: Job) -> JobPage:
+        page = JobPage(job)
+        page.baseline_wanted.connect(self._ask_for_baseline)
+        page.trace_export_wanted.connect(self._ask_to_export_trace)
         self._add(page)
         return page
 
@@ -190,6 +194,14 @@ class MainWindow(QMainWindow):
     def ask_to_export(self, page: JobPage) -> None:
         selection = page.timeline.viewport.selection
         self.files.ask_to_export(page.job.recording, page.file_stem(), selection)
+
+    def _ask_for_baseline(self) -> None:
+        if isinstance(page := self.sender(), JobPage):
+            self.files.ask_for_baseline(page.time.compare_with)
+
+    def _ask_to_export_trace(self, span: Span) -> None:
+        if isinstance(page := self.sender(), JobPage):
+            self.files.ask_to_export_trace(page.job.recording, page.file_stem(), span)
 
     def ask_for_picture(self, page: Page) -> None:
         self.files.ask_to_save_picture(page.timeline.plots, page.file_stem())

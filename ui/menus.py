@@ -20,7 +20,9 @@ from mlwatch.ui.widgets import column, without_mnemonics
 from mlwatch.ui.widgets.table import Row, Table
 
 Needs = Literal["window", "plots", "recording", "live", "death"]
+PANEL_KEYS = "12345789"  # 6 is the post-mortem's
 GESTURES = (
+    ("Click on the step plot", "Tell what ran in the longest step there"),
     ("Drag", "Select a range; drag an edge to adjust it"),
     ("Wheel", "Zoom about the pointer"),
     ("Right or middle drag, Shift+wheel", "Pan"),
@@ -80,7 +82,7 @@ MENUS: dict[str, list[Command | None]] = {
         Command("Show or hide the &drawer", "Q", "plots", lambda p: p.toggle_drawer()),
         *(
             Command(name, f"Ctrl+{number}", "recording", partial(_show_panel, name))
-            for number, name in enumerate(PANELS, 1)
+            for number, name in zip(PANEL_KEYS, PANELS, strict=True)
         ),
         Command(POST_MORTEM, "Ctrl+6", "death", partial(_show_panel, POST_MORTEM)),
         None,
@@ -95,6 +97,7 @@ MENUS: dict[str, list[Command | None]] = {
         None,
         Command("Add a &note…", "N", "live", lambda p: p.ask_for_note()),
         Command("Take a c&ensus", "C", "live", lambda p: p.take_census()),
+        Command("Take the &stacks", "K", "live", lambda p: p.take_stacks()),
         None,
         Command("&Detach, and leave the job running", "", "live", lambda p: p.detach()),
     ],

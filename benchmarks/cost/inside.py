@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from file_size import bytes_per_hour
 from harness import judge
 from running import ROWS, Running, running
 
@@ -76,6 +77,11 @@ def probe() -> Iterator[bool]:
                 )
                 before, lent_before = now, lent
             yield judge(f"probe's CPU time, {style}, {span}", shares.sum(), MOST_CPU_SHARE)
+            whole, bare = bytes_per_hour(job.recorded(), SPANS[0][1])
+            print(
+                f"{style}: {whole / MIB:.2f} MiB an hour, or {bare / MIB:.2f} without time's causes"
+            )
+            yield judge(f"file size added, {style}", whole - bare, MIB)
             added = _rss(job) - rss
             print(f"{style}: RSS {added / MIB:+.1f} MiB")
             yield judge(f"memory added, {style}", added, MOST_BYTES)

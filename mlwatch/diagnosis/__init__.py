@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from mlwatch.diagnosis import ranks, straggler
+from mlwatch.diagnosis import hang, ranks, straggler
 from mlwatch.diagnosis.describe import describe_forecast
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.findings import SEVERITIES, Diagnosis, Finding, Forecast
@@ -38,6 +38,8 @@ def _checked(evidence: Evidence) -> list[str]:
         "tensorflow": bool(evidence.profiles) and "tensorflow" in evidence.runtime.frameworks,
         "gpu": len(evidence.pools) > 1,
         "handles": bool(evidence.handle_pools),
+        "cpu": len(evidence.recording.series(names.CPU_WAIT)) > 0,
+        "collections": len(evidence.recording.series(names.GC)) > 0,
     }
     return [kind for rule in RULES for kind, need in rule.kinds.items() if available[need]]
 
@@ -45,7 +47,12 @@ def _checked(evidence: Evidence) -> list[str]:
 def _importance(finding: Finding) -> tuple[object, ...]:
     # A job may well be eager beside its real fault.
     lesser = finding.kind == "eager-step"
-    return -SEVERITIES.index(finding.severity), lesser, -(finding.bytes_per_hour or 0)
+    return (
+        -SEVERITIES.index(finding.severity),
+        finding.kind != hang.KIND,
+        lesser,
+        -(finding.bytes_per_hour or 0),
+    )
 
 
 def _as_past(finding: Finding, remedy: RemedyEvent) -> Finding:
@@ -128,6 +135,22 @@ def _is_helper(process: Recording) -> bool:
     return process.is_program and not len(process.series(names.STEP))
 
 
+def _hangs(recording: Recording, processes: list[_Examined]) -> list[Finding]:
+    """Judged apart from the rest, since a job that hung before it was watched has no span."""
+    together, found = recording.ranks(), []
+    alone = [[each.recording] for each in processes if each.recording not in together]
+    for group in filter(None, [together, *alone]):
+        if hung := hang.check(group):
+            process, candidate = hung
+            evidence = Evidence(process, Span(candidate.since, process.duration_s, 0.0))
+            (finding,) = share_out(evidence, [candidate]).findings
+            numbers = (
+                sorted({p.rank for p in group if p.rank is not None}) if group is together else []
+            )
+            found.append(msgspec.structs.replace(finding, ranks=numbers))
+    return found
+
+
 def _all_findings(recording: Recording, processes: list[_Examined]) -> list[Finding]:
     shared: list[Finding] = []
     separate: list[Finding] = []
@@ -140,7 +163,9 @@ def _all_findings(recording: Recording, processes: list[_Examined]) -> list[Find
             separate += [ranks.in_program(f, process.recording) for f in _findings(process)]
     if rank_count := len(recording.ranks()):
         shared = ranks.merged(shared, rank_count)
-    return sorted(map(_with_forecast_told, shared + separate), key=_importance)
+    return sorted(
+        map(_with_forecast_told, shared + separate + _hangs(recording, processes)), key=_importance
+    )
 
 
 def _checking_again(process: _Examined) -> str | None:
@@ -169,6 +194,8 @@ def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
     checked = [kind for kind in kinds[0] if all(kind in each for each in kinds)]
     if compared:
         checked.append(straggler.KIND)
+    if "gc-pauses" in checked:  # so the probe is one that can take stacks
+        checked.append(hang.KIND)
     if findings and (alarm := findings[0]).is_alarm:
         own = next(
             (p for p in processes if p.recording is ranks.process_of(recording, alarm)),
@@ -177,6 +204,7 @@ def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
         is_one_of_several = recording.ranks() or len(processes) > 1
         whose = ranks.naming(alarm, own.recording) if is_one_of_several else ""
         verdict = _checking_again(own) or whose + verdict_on(alarm, findings)
+        verdict = verdict_on(alarm, findings) if alarm.kind == hang.KIND else verdict
         return Diagnosis(state="alarm", verdict=verdict, findings=findings, checked=checked)
     # A rank that ended early, as before a restart, will never have enough to judge.
     awaited = (p.case is None and not p.recording.latest(End) for p in vouched_for)

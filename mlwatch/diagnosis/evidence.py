@@ -179,6 +179,20 @@ class Evidence:
     def has_enough_steps(self) -> bool:
         return self.steps.count(self.span.start, self.span.end) >= thresholds.LEAST_STEPS
 
+    def mean(self, name: str, start: float, end: float) -> float | None:
+        whole = self.recording.series(name).buckets(start, end, 1)
+        return float(whole.mean[0]) if len(whole) else None
+
+    def lasting_share(self, name: str, least: float) -> float | None:
+        """Of a series in per cent: its mean of late, if each half of that time has the least."""
+        start, end = self.span.end - self.span.shortest_window_s, self.span.end
+        halves = self.recording.series(name).buckets(start, end, 2)
+        is_lasting = len(halves) == 2 and halves.mean.min() >= 100 * least
+        return float(halves.mean.mean()) / 100 if is_lasting else None
+
+    def lines_for(self, key: tuple[str, str]) -> list[Site]:
+        return self._blames[key].sites if key in self._blames else []
+
     def swing(self, pool: Pool) -> float:
         """TensorFlow's allocator hides the swings from RSS, once it has grown to fit them."""
         series = (pool.held, pool.live, self.recording.series(names.TF_CPU_LIVE))
@@ -218,12 +232,23 @@ class Evidence:
         start = max(training_since(self.recording) or 0.0, self.span.start)
         span = replace(self.span, start=min(start, self.span.end - 1e-3))
         trend = growth_of(self.steps, span, least_rise=0, least_rate=0, floors=floors)
-        return trend if trend and trend.last >= thresholds.LEAST_SLOWDOWN * trend.first else None
+        if trend is None:
+            return None
+        # What waiting for a core has added is not the job's own slowing.
+        third = (trend.end - trend.start) / 3
+        early, late = (
+            1 - (self.mean(names.CPU_WAIT, t, t + third) or 0) / 100
+            for t in (trend.start, trend.end - third)
+        )
+        own_last = trend.last * min(late / max(early, 0.01), 1)
+        return trend if own_last >= thresholds.LEAST_SLOWDOWN * trend.first else None
 
     @cached_property
     def profiles(self) -> list[Profile]:
         found = self.recording.records(Profile, self.recent_start, self.span.end)
-        return [profile for profile in found if profile.t - profile.span_s >= self.span.start]
+        # A wait that has not ended is a hang, or idleness, and no part of any step.
+        end = self.steps.last[0] + thresholds.SHORTEST_S / 4 if self.steps.last else math.inf
+        return [each for each in found if self.span.start <= each.t - each.span_s < end]
 
     @cached_property
     def rows(self) -> list[ProfileRow]:
@@ -268,8 +293,7 @@ class Evidence:
         return self._blames.get(holder.key)
 
     def blamed(self, holder: Holder | Cycle) -> list[Site]:
-        blame = self.blame(holder)
-        return blame.sites if blame else []
+        return self.lines_for(holder.key)
 
     def source_of(self, site: Site) -> Source | None:
         for source in self.recording.records(Source):

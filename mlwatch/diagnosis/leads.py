@@ -9,9 +9,10 @@ from mlwatch.diagnosis.rules import memory_spike
 from mlwatch.diagnosis.share_out import Judgement
 from mlwatch.diagnosis.thresholds import LEAST_CENSUSES, LEAST_PEAK
 from mlwatch.recording import names
-from mlwatch.recording.records import Cycle, End, Garbage, Holder, Site
+from mlwatch.recording.records import Cycle, End, Garbage, Holder, Profile, Site
 
 MAX_HOLDERS = 24
+HOT_SHARE = 0.04
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,17 @@ class Leads:
     workers: bool = False
     peaks: bool = False
     garbage: bool = False
+    thread_count: bool = False  # find the lines that set it
     traces: list[tuple[str, str]] = field(default_factory=list)  # what, and on which device
     holders: list[Holder] = field(default_factory=list)
     cycles: list[Cycle] = field(default_factory=list)
     sites: set[Site] = field(default_factory=set)
+
+
+def _hot_lines(profile: Profile) -> list[Site]:
+    """Their source is kept for the Time page."""
+    least = HOT_SHARE * sum(row.samples for row in profile.rows)
+    return [row.site for row in profile.rows if row.site and row.samples >= least]
 
 
 def leads_of(*judgements: Judgement) -> Leads:
@@ -49,6 +57,7 @@ def leads_of(*judgements: Judgement) -> Leads:
     ]
     last_stacks = [profile.stack for profile in evidence.profiles[-1:]]
     last_stacks += [end.stack for end in evidence.recording.records(End)]
+    last_stacks += [_hot_lines(each) for each in evidence.profiles[-1:]]
     garbage = evidence.recording.latest(Garbage)
     growing = any(pool.growth for pool in (*evidence.pools, *evidence.handle_pools))
     return Leads(
@@ -62,6 +71,7 @@ def leads_of(*judgements: Judgement) -> Leads:
         workers=evidence.children_growth is not None,
         peaks=evidence.host in swinging or kept_peak > LEAST_PEAK,
         garbage=Look("garbage") in looks,
+        thread_count=any(each.kind == "cpu-contention" for each in candidates),
         traces=sorted(look for look in looks if look.what in ("lines", "backward")),
         holders=holders + [each.holder for each in evidence.untouched],
         cycles=garbage.cycles if garbage else [],

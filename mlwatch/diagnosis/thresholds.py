@@ -13,7 +13,6 @@ LEAST_SAMPLES = 100  # of the stack: a share is then known to about 5 points
 LEAST_CENSUSES = 3  # two cannot tell growth from a jump
 LEAST_STRETCH_S = 2.0  # a shorter evaluation is part of the steps' own rhythm
 TURNING_S, TURNING_STEPS = 1.0, 2  # until then, a new epoch has not shown its floor
-SILENT_S, SILENT_STEPS = 30.0, 20  # with no step for both, a job is not known to make progress
 
 # Growth.
 LEAST_RISE = 8 * MIB  # less is lost among an allocator's own movements
@@ -76,6 +75,16 @@ LEAST_DISPATCH_SHARE = 0.6  # with large ops, compiling gains little
 LEAST_MORE_THROTTLED = 0.4  # of the time. Many a healthy GPU touches its cap now and then.
 LEAST_RANK_LEAD = 0.25  # of the time. Ranks that are alike differ by less.
 SAME_PACE = 0.8  # ranks that are further apart are not in lockstep
+
+LEAST_GC_SHARE = 0.2  # a job that makes many objects may well spend a tenth
+LEAST_CPU_WAIT = 0.35  # of the time: a core that is shared with one other process gives a half
+CROWDED = 2.5  # threads that want each core. A loader's and a framework's own come to about two.
+LEAST_UNEXPLAINED_SLOWING_S = 60.0  # with no cause in sight, less may be the machine's own drift
+
+# Hangs. They are to be named within 30 s or 20 steps, and looking takes a little of that.
+HANG_S, HANG_STEPS = 24.0, 16
+LEAST_STILL_S = 4.0  # between two looks that are compared
+STILL_CPU = 0.1  # of a core. Heartbeats and the probe itself use less.
 
 # Workers.
 LEAST_WORKER_SHARE = 0.25  # one worker's census stands for all, which are not equally far

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from mlwatch.diagnosis import hang
 from mlwatch.diagnosis.cycles import stretch_now
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.findings import MEMORY_LIMITS, Finding
 from mlwatch.diagnosis.spans import was_probed
-from mlwatch.diagnosis.thresholds import SILENT_S, SILENT_STEPS
+from mlwatch.diagnosis.thresholds import HANG_STEPS, SHORTEST_S
 from mlwatch.units import format_bytes, format_seconds
 
 
 def verdict_on(alarm: Finding, findings: list[Finding]) -> str:
+    if alarm.kind == hang.KIND:
+        place = f" at {alarm.place}" if alarm.place else ""
+        return f"Hung for {format_seconds(alarm.until_s - alarm.since_s)}{place}"
     forecast = alarm.forecast
     if forecast and forecast.limit not in MEMORY_LIMITS:
         return f"Leaking {forecast.limit}, none left in about {format_seconds(forecast.seconds)}"
@@ -40,6 +44,6 @@ def why_not_healthy(evidence: Evidence) -> str | None:
     if not evidence.has_enough_steps:
         return "Too few steps to judge yet"
     silence = evidence.span.end - last[0]
-    if stretch is None and silence > max(SILENT_S, SILENT_STEPS * last[1]):
+    if stretch is None and silence > max(SHORTEST_S, HANG_STEPS * last[1]):
         return f"No step for {format_seconds(silence)}"
     return None

@@ -30,6 +30,9 @@ FORMATS = {
     "perfetto": Format(
         "Perfetto trace", (".pftrace", ".perfetto-trace", ".perfetto", ".pb"), "to_perfetto"
     ),
+    "speedscope": Format(
+        "speedscope profile", (".speedscope.json", ".speedscope"), "to_speedscope"
+    ),
 }
 
 
@@ -61,7 +64,7 @@ def export(
     path = Path(path)
     _refuse_own_file(recording, path)
     writer = importlib.import_module(f"{__name__}.{_choose(path, format).module}")
-    _check_range(recording, start, end)
+    check_range(recording, start, end)
     with files.new_file(path, overwrite=overwrite) as file:
         advance(0.0)
         writer.write(Selection(recording, start, end, advance), file)
@@ -86,8 +89,8 @@ def _choose(path: Path, name: str | None) -> Format:
                 f"{name!r} is not an export format.", hint=f"Use one of {', '.join(FORMATS)}."
             )
         return FORMATS[name]
-    for known in FORMATS.values():
-        if path.suffix.lower() in known.suffixes:
+    for known in reversed(FORMATS.values()):  # so that .speedscope.json comes before .json
+        if path.name.lower().endswith(known.suffixes):
             return known
     suffixes = ", ".join(known.suffixes[0] for known in FORMATS.values())
     raise InputError(
@@ -96,11 +99,11 @@ def _choose(path: Path, name: str | None) -> Format:
     )
 
 
-def _check_range(recording: Recording, start: float | None, end: float | None) -> None:
+def check_range(recording: Recording, start: float | None, end: float | None) -> None:
     low, high = 0.0 if start is None else start, math.inf if end is None else end
     if not (low <= high and low <= recording.duration_s and high >= 0):
         until = "the end" if end is None else f"{end:g} s"
         raise InputError(
-            f"There is nothing to export from {low:g} s to {until}.",
+            f"There is nothing from {low:g} s to {until}.",
             hint=f"Give a start before the end. The recording lasts {recording.duration_s:.1f} s.",
         )

@@ -114,6 +114,7 @@ def _figures(process: Recording, now: float) -> Iterator[Reading]:
     for entry in PROCESS_SERIES:
         if entry.metric:
             value = latest(entry.name, SLOW_STALE_S if entry.is_sparse else STALE_S)
+            value = value / 100 if value and entry.unit == "percent" else value
             yield entry.metric, entry.meaning, labels, value
     steps = process.series(names.STEP)
     count = len(steps) if len(steps) or is_inside else None

@@ -19,9 +19,10 @@ from mlwatch.views import wording
 from mlwatch.views.bands import bands_of, epochs_of
 from mlwatch.views.facts import run_facts
 from mlwatch.views.finding_text import excerpt_of
+from mlwatch.views.profile import flame_of, hot_lines, profile_of
 from mlwatch.views.verdict import verdict_of_report
 
-MOST_EVENTS = 200
+MOST_EVENTS, MOST_LINES = 200, 12
 
 
 def _resource(name: str) -> str:
@@ -47,7 +48,9 @@ def write(selection: Selection, file: BinaryIO) -> None:
     events = [e for e in selection.events_among(recording.all_records()) if e.kind != "epoch"]
     extent = recording.main, selection.start, selection.end
     tracks = plots_of(selection)
+    profile = profile_of(*extent)
     data = {
+        "flame": [[*box[:3], box.place.label, bool(box.place.line)] for box in flame_of(profile)],
         "start": selection.start,
         "end": selection.end,
         "tracks": tracks,
@@ -59,7 +62,7 @@ def write(selection: Selection, file: BinaryIO) -> None:
         "epochs": [epoch._asdict() for epoch in epochs_of(*extent)],
         "events": [event._asdict() for event in events[-MOST_EVENTS:]],
     }
-    script = _resource("report.js")
+    script = _resource("report.js") + _resource("flame.js")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -74,6 +77,8 @@ def write(selection: Selection, file: BinaryIO) -> None:
         events=events[-MOST_EVENTS:],
         events_left_out=len(events) > MOST_EVENTS,
         has_plots=bool(tracks),
+        profile=profile,
+        hot_lines=hot_lines(recording.main, profile)[:MOST_LINES],
         bucket_s=(selection.end - selection.start) / BUCKETS
         if any(line.count for track in tracks for line in track.lines)
         else None,

@@ -18,6 +18,7 @@ from mlwatch.diagnosis.cycles import Period
 from mlwatch.export.selection import Selection
 from mlwatch.recording import Recording, names
 from mlwatch.recording.catalogue import unit_of
+from mlwatch.recording.records import OperatorTrace
 from mlwatch.recording.storage.columns import Floats
 from mlwatch.views import wording
 
@@ -130,6 +131,24 @@ def _periods(periods: list[Period], process: int, uuids: Iterator[int]) -> Itera
         yield _event(each.end_s, track, _END)
 
 
+def _operators(trace: OperatorTrace, process: int, uuids: Iterator[int]) -> Iterator[bytes]:
+    """Rounding must not make a slice outlast the one that it is in."""
+    columns = trace.threads, trace.operators, trace.modules, trace.starts_us, trace.lengths_us
+    for thread in dict.fromkeys(trace.threads):
+        yield _track(track := next(uuids), process, f"Operators, {trace.names[thread]}")
+        ends: list[float] = []
+        for own, operator, module, start_us, length_us in zip(*columns, strict=True):
+            if own != thread:
+                continue
+            start = trace.t + start_us / 1e6
+            while ends and ends[-1] <= start:
+                yield _event(ends.pop(), track, _END)
+            name = _field(_NAME, trace.names[operator] or trace.names[module])
+            yield _event(start, track, _BEGIN, name, _annotation("module", trace.names[module]))
+            ends.append(min([start + length_us / 1e6, *ends[-1:]]))
+        yield from (_event(end, track, _END) for end in reversed(ends))
+
+
 def write(selection: Selection, file: BinaryIO) -> None:
     uuids = count(_PROCESS_TRACK + 1)
     recording = selection.recording
@@ -145,6 +164,8 @@ def write(selection: Selection, file: BinaryIO) -> None:
     for process in recording.processes() or [recording]:
         track = processes.get(process.header.pid, _PROCESS_TRACK)
         file.writelines(_periods(selection.periods(process), track, uuids))
+        for trace in process.records(OperatorTrace, selection.start, selection.end):
+            file.writelines(_operators(trace, track, uuids))
     file.writelines(_findings(selection, processes, uuids))
     track = next(uuids)
     file.write(_track(track, _PROCESS_TRACK, "Events"))

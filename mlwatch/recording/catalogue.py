@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from mlwatch.recording import names
-from mlwatch.units import Unit
+from mlwatch.units import MIB, Unit
 
 HOST_MEMORY, GPU_MEMORY, GPU_LOAD, STEP_TIME = "Host memory", "GPU memory", "GPU load", "Step time"
+TIME_LOST = "Time lost"
 COUNT_WOBBLE = 2  # the tapes of the step that is under way come and go
 HANDLE_WOBBLE = 64  # so do a loader's batches, workers and threads
 
@@ -63,6 +64,23 @@ PROCESS_SERIES = (
     Entry(names.TF_CPU_LIVE, "bytes", "TensorFlow's host memory"),
     Entry(names.TF_CPU_PEAK, "bytes", "TensorFlow's host peak"),
     Entry(names.STEP, "seconds", STEP_TIME, plotted=Plotted(STEP_TIME, "step", "step")),
+    Entry(names.CPU, "percent", "CPU use", "cpu_use_ratio", "Cores in use.",
+          Plotted("CPU use", "of one core", "count", least_level=150)),
+    Entry(names.CPU_WAIT, "percent", "Waiting for a core", "cpu_wait_ratio",
+          "The share of time that the busiest thread waits for a core.",
+          Plotted(TIME_LOST, "waiting for a core", "rss", least_level=20)),
+    Entry(names.CPU_DEMAND, "percent", "Cores wanted"),
+    Entry(names.CPU_THROTTLED, "percent", "Throttled", "cpu_throttled_ratio",
+          "The share of the cgroup's periods in which its quota ran out.",
+          Plotted(TIME_LOST, "throttled", "children", dashed=True, least_level=20)),
+    Entry(names.GC, "percent", "Garbage collection", "gc_time_ratio",
+          "The share of time in Python's garbage collector.",
+          Plotted(TIME_LOST, "garbage collection", "step", least_level=10)),
+    Entry(names.SWAP, "bytes", "Swap", "swap_bytes", "Memory that is swapped out.",
+          Plotted("Swap", "", "count", least_level=64 * MIB)),
+    Entry(names.DISK_READS, "bytes", "Disk reads", "disk_read_bytes_per_second",
+          "What is read from disks.",
+          Plotted("Disk reads", "a second", "count", least_level=20 * MIB)),
     _count(names.GRAPH_OPS),
     _count(names.TAPES),
     # A census stops counting a long history early, to keep its pause short.

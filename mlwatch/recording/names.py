@@ -19,8 +19,15 @@ CGROUP_AVAILABLE = "cgroup_available"  # room left under the cgroup's limit, whe
 DESCRIPTORS = "descriptors"
 THREADS = "threads"
 SEGMENTS = "segments"  # mappings of shared memory
+CPU = "cpu"  # per cent of one core
+CPU_WAIT = "cpu_wait"  # per cent of the time that its busiest thread waits for a core
+CPU_DEMAND = "cpu_demand"  # per cent of one core that its threads use or wait for
+CPU_THROTTLED = "cpu_throttled"  # per cent of the cgroup's periods in which the quota ran out
+SWAP = "swap"
+DISK_READS = "disk_reads"  # bytes a second
 
 # Measured by the probe.
+GC = "gc"  # per cent of the time in Python's garbage collector
 HEAP_LIVE = "heap_live"  # malloc: handed out
 HEAP_FREE = "heap_free"  # malloc: freed by the job, and kept
 TF_CPU_LIVE = "tf_cpu_live"  # TensorFlow's own host allocator

@@ -18,6 +18,20 @@ PHASES: tuple[Phase, ...] = ("input", "forward", "backward", "optimizer", "other
 TENSOR_ROLES = ("parameters", "gradients", "optimizer", "activations", "others")
 # `busy`: at work between steps, on none of the others, as in a rollout.
 Pause = Literal["evaluation", "checkpoint", "compiling", "idle", "busy"]
+Wait = Literal[
+    "collective",
+    "backward",
+    "loader",
+    "lock",
+    "queue",
+    "thread",
+    "event",
+    "reply",
+    "child",
+    "outside",
+    "sleep",
+]
+THREAD_COUNT = "<setting>", "threads"  # the scope and path of the `Blame` for the lines that set it
 Handle = Literal["descriptors", "threads", "segments"]
 RemedyState = Literal["applied", "undone", "refused", "failed"]
 
@@ -92,6 +106,7 @@ class ProbeStatus(Record, frozen=True, kw_only=True):
     reason: str | None = None
     hint: str | None = None
     command: str | None = None
+    is_silent: bool = False  # it was planted, and has never answered
 
 
 class Gpu(Record, frozen=True, kw_only=True):
@@ -139,6 +154,17 @@ class Progress(Record, frozen=True, kw_only=True):
     done: int
     total: int
     batch_s: float
+
+
+class Cores(Record, frozen=True, kw_only=True):
+    """The cores that the process may run on, and its cgroup's quota, in cores."""
+
+    allowed: int
+    quota: float | None = None
+
+    @property
+    def usable(self) -> float:
+        return min(self.allowed, self.quota or self.allowed)
 
 
 class HandleLimits(Record, frozen=True, kw_only=True):
@@ -276,6 +302,7 @@ class ProfileRow(Value, frozen=True, kw_only=True):
     dispatching: int = 0  # samples in TensorFlow's Python code or in an op too short to matter
     feeding: int = 0  # times that another thread ran this line for tf.data, while the step waited
     waiting: int = 0  # samples in a collective call, which waits for the other ranks
+    collecting: int = 0  # samples that a garbage collection had held up
     in_model: bool = False  # the line had called a whole module or training loop
     rise: int = 0  # the largest unbroken rise of RSS on this line
     fall: int = 0
@@ -287,6 +314,93 @@ class Profile(Record, frozen=True, kw_only=True):
     span_s: float
     rows: list[ProfileRow]
     stack: list[Site] = []  # the last one seen, outermost first
+    calls: dict[int, int] = {}  # the weight of each whole stack, by the id of its innermost call
+
+
+class Call(msgspec.Struct, frozen=True, array_like=True):
+    """A frame, under the call with the id `parent`, or under 0. Only the user's have lines."""
+
+    id: int
+    parent: int
+    file: str
+    line: int | None
+    function: str
+
+
+class Calls(Record, frozen=True, kw_only=True):
+    """Those that profiles name for the first time."""
+
+    calls: list[Call]
+
+
+class Delay(Record, frozen=True, kw_only=True):
+    """Something that held a step up. Where `length_s` is None, it was only seen at `t`."""
+
+    what: Literal["collection", "loader", "checkpoint", "compiling", "evaluation", "input", "line"]
+    length_s: float | None = None
+    site: Site | None = None
+
+
+class StackFrame(Value, frozen=True, kw_only=True):
+    file: str
+    line: int
+    function: str
+    is_user: bool = False
+
+
+class ThreadStack(Value, frozen=True, kw_only=True):
+    name: str
+    frames: list[StackFrame] = []  # outermost first
+    waits: Wait | None = None
+    inside: str = ""  # the library's function that it waits in
+    phase: Phase = "other"
+    leads: bool = False  # it makes the steps, or else it is the main one
+    is_main: bool = False
+    feeds: bool = False  # its code puts things into queues
+    # From outside, where there are no frames.
+    state: str = ""
+    wakes: int = 0
+
+    @property
+    def site(self) -> Site | None:
+        users = (each for each in reversed(self.frames) if each.is_user)
+        return next((Site(file=f.file, line=f.line, function=f.function) for f in users), None)
+
+
+class Stacks(Record, frozen=True, kw_only=True):
+    """Every thread at one instant. `worker` is set for those of a child process."""
+
+    why: str  # `asked`, `silence` or `failure`
+    threads: list[ThreadStack]
+    cpu_s: float = 0.0  # used by the process since it began
+    worker: int | None = None
+    last_collective: str | None = None
+    from_outside: bool = False
+
+
+class OperatorTrace(Record, frozen=True, kw_only=True):
+    """A few steps from `t` on, by the framework's own profiler. Each op is a place in the columns.
+
+    Operators, modules and threads are indices into `names`. A module's own span has no operator.
+    """
+
+    steps: int
+    length_s: float
+    names: list[str]
+    operators: list[int]
+    modules: list[int]
+    threads: list[int]
+    starts_us: list[int]
+    lengths_us: list[int]
+    own_us: list[int]  # less the ops within it
+    is_whole: bool = True
+
+    def __post_init__(self) -> None:
+        named = self.operators, self.modules, self.threads
+        columns = *named, self.starts_us, self.lengths_us, self.own_us
+        is_named = all(0 <= index < len(self.names) for column in named for index in column)
+        if len({len(column) for column in columns}) > 1 or not is_named:
+            raise ValueError("the columns of an operator trace do not agree")
 
 
 class LineCost(Value, frozen=True, kw_only=True):

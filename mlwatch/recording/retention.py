@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from itertools import groupby
 from typing import Any, TypeVar
@@ -13,15 +14,19 @@ from mlwatch.recording.records import (
     Activity,
     Alarm,
     Blame,
+    Calls,
     Census,
     Children,
+    Delay,
     Epoch,
     Gpu,
+    OperatorTrace,
     Profile,
     ProfileRow,
     Progress,
     Record,
     Source,
+    Stacks,
     Stretch,
     Trace,
 )
@@ -36,6 +41,10 @@ LIMITS: dict[type[Record], int] = {
     Children: 1024,
     Gpu: 1024,
     Progress: 256,
+    Stacks: 512,
+    OperatorTrace: 8,
+    Calls: 256,
+    Delay: 2**14,
     Stretch: 2**16,
     Epoch: 2**15,
 }
@@ -45,6 +54,7 @@ SUBJECTS: dict[type[Record], Callable[[Any], Hashable]] = {
     Blame: lambda blame: (blame.scope, blame.path),
     Census: lambda census: census.worker is None,
     Gpu: lambda gpu: gpu.key,
+    Stacks: lambda stacks: stacks.why,
     Source: lambda source: (source.file, source.first_line),
     Trace: lambda trace: (trace.what, trace.device),
 }
@@ -61,6 +71,8 @@ def thin(records: list[Any]) -> list[Any]:
     old: list[Any] = records[1:-recent]
     if kind is Profile:
         old = [_merge_profiles(group) for group in _by_time(old, room)]
+    elif kind is Calls:  # every profile may need them
+        old = [replace(old[-1], calls=[call for each in old for call in each.calls])]
     elif kind is Activity:
         old = _merge_activities(old, room)
     else:
@@ -112,12 +124,19 @@ def _merge_profiles(profiles: list[Profile]) -> Profile:
             dispatching=sum(row.dispatching for row in same),
             feeding=sum(row.feeding for row in same),
             waiting=sum(row.waiting for row in same),
+            collecting=sum(row.collecting for row in same),
             rise=max(row.rise for row in same),
             fall=max(row.fall for row in same),
         )
         for same in groups.values()
     ]
-    return replace(profiles[-1], span_s=sum(profile.span_s for profile in profiles), rows=rows)
+    # Samples come at different rates, so each counts by the time that it stands for.
+    calls: Counter[int] = Counter()
+    for profile in (each for each in profiles if each.calls):
+        each_ms = 1000 * profile.span_s / max(sum(profile.calls.values()), 1)
+        calls.update({call: round(count * each_ms) for call, count in profile.calls.items()})
+    span_s = sum(profile.span_s for profile in profiles)
+    return replace(profiles[-1], span_s=span_s, rows=rows, calls=dict(calls))
 
 
 def _merge_activities(activities: list[Activity], room: int) -> list[Activity]:

@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
-from mlwatch.remedies import chunk, clear_session, compile_step, release_tapes, reuse_ops, trim
+from mlwatch.remedies import (
+    chunk,
+    clear_session,
+    compile_step,
+    fit_threads,
+    freeze_gc,
+    release_tapes,
+    reuse_ops,
+    trim,
+)
 from mlwatch.remedies.spec import Options, Preview, Remedy, Spec
 
 __all__ = ["REMEDIES", "Options", "Preview", "Remedy", "Spec", "remedy_title", "remedy_treating"]
 
 REMEDIES: dict[str, Spec] = {
     module.SPEC.words.name: module.SPEC
-    for module in (clear_session, chunk, reuse_ops, release_tapes, compile_step, trim)
+    for module in (
+        clear_session,
+        chunk,
+        reuse_ops,
+        release_tapes,
+        compile_step,
+        trim,
+        freeze_gc,
+        fit_threads,
+    )
 }
 
 

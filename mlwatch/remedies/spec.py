@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -95,6 +95,7 @@ class Spec:
     forced: Variant | None = None
     option_help: Mapping[str, str] = field(default_factory=dict)
     planner: Planner | None = None
+    facts: Callable[[Recording], Mapping[str, int]] | None = None  # that the probe needs told
     activity: str | None = None  # what the line does that it acts on
     needs_steps: bool = True  # without, it can be in force before the first step
     repeats_between: Cycle = "steps"

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from mlwatch.attach import Link, LinkClosed, ProbeError
 from mlwatch.attach.sources import Sources
 from mlwatch.diagnosis import diagnose
+from mlwatch.diagnosis.pace import typical_step
 from mlwatch.probes.wire import Message
 from mlwatch.recording import names
 from mlwatch.recording.journal import Journal
@@ -34,6 +35,7 @@ from mlwatch.views.remedy_text import remedy_for, site_for
 
 RUNTIME_S = 1.0
 SAFE_POINT_S, PREVIEW_S, UNDO_S, CENSUS_S = 60.0, 25.0, 10.0, 60.0
+SAFE_POINT_STEPS = 20
 FOCUS_S = 8.0
 ENOUGH_STEPS = 5
 LOOKS, BETWEEN_LOOKS_S = 8, 0.6
@@ -120,6 +122,8 @@ class ProcessRepairs:
     ) -> Message:
         link, planner = self._link(), REMEDIES[name].planner
         fields, site = msgspec.to_builtins(options), None
+        if facts := REMEDIES[name].facts:
+            fields |= facts(self.recording)
         try:
             if planner and command != "undo":
                 holders = standby or self._find_holders(name, options, cancel)
@@ -191,8 +195,10 @@ class ProcessRepairs:
     def put_in_force(
         self, name: str, options: Options, cancel: threading.Event, standby: list[Holder] | None
     ) -> RemedyEvent:
+        # Some remedies first measure a dozen steps.
+        limit_s = max(SAFE_POINT_S, SAFE_POINT_STEPS * (typical_step(self.recording) or 0))
         return self._outcome(
-            name, lambda: self._request("apply", name, options, SAFE_POINT_S, cancel, standby)
+            name, lambda: self._request("apply", name, options, limit_s, cancel, standby)
         )
 
     def measure_after(self, applied: RemedyEvent, options: Options, pacing: Pacing) -> RemedyEvent:

@@ -121,6 +121,14 @@ class Session(ABC):
     def request_census(self) -> None: ...
 
     @abstractmethod
+    def take_stacks(self) -> None:
+        """Of every rank and worker. They are in the recording when it returns."""
+
+    @abstractmethod
+    def trace_operators(self, pid: int) -> None:
+        """The trace is in the recording when it returns. Raises MlwatchError with the reason."""
+
+    @abstractmethod
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview: ...
 
     @abstractmethod

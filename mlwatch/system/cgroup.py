@@ -57,6 +57,21 @@ def tasks_left(folders: list[Path]) -> int | None:
     return min((int(a) - int(b) for a, b in pairs if a.isdigit() and b.isdigit()), default=None)
 
 
+def cpu_quota(folders: list[Path]) -> tuple[float | None, tuple[int, int] | None]:
+    """The tightest quota, in cores, with its group's throttled periods and all its periods."""
+    quotas = []
+    for folder in folders:
+        legacy = (_read(folder / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+        words = (_read(folder / "cpu.max") or " ".join(legacy)).split()
+        if len(words) == 2 and all(map(str.isdigit, words)) and int(words[1]):
+            quotas.append((int(words[0]) / int(words[1]), folder))
+    if not quotas:
+        return None, None
+    cores, folder = min(quotas)
+    stat = _counters(folder / "cpu.stat")
+    return cores, (stat.get("nr_throttled", 0), stat.get("nr_periods", 0))
+
+
 class MemoryCgroup:
     def __init__(self, pid: int, mount: Path = MOUNT, proc: Path = PROC) -> None:
         self._version, self._folders = groups_of(pid, "memory", mount, proc)

@@ -31,6 +31,9 @@ class Component:
         self.active = False
         self.patches.remove()
         self.temporary_patches.remove()
+        self.stop_following_steps()
+
+    def stop_following_steps(self) -> None:
         for action in filter(None, (*self._subscriptions, self._next_step_action)):
             self.steps.unsubscribe(action)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from time import monotonic
 
 from .atomic import Query
+from .collector import CollectionTimer
 from .outbox import Outbox
 from .steps import Steps
 
@@ -38,6 +39,8 @@ class Context:
         self.outbox, self.steps, self.turns = Outbox(), Steps(), Turns()
         self.focus_until = 0.0  # until then, stacks are sampled more often
         self.suspect_until = 0.0  # until then, calls that often cause leaks are counted
+        self.awaiting_steps: set[object] = set()  # whatever needs them, even with no monitor
+        self.collections = CollectionTimer()
         self.doing: str | None = None  # the stretch that the job is in, if it is in one
         self.counts_epochs = False  # one of its variables does, so that no loader need tell them
         # For the next census: measured by the job's thread, right after an optimizer's step.

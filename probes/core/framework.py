@@ -58,6 +58,8 @@ class Framework(NamedTuple):
     opaque_classes: tuple[str, ...] = ()  # large, and with nothing of the user's inside
     member_tables: Mapping[str, tuple[str, ...]] = _EMPTY  # dicts whose entries act as attributes
 
+    profiler: str | None = None
+    last_collective: Callable[[], str | None] = lambda: None
     runtime_facts: Callable[[], dict[str, bool]] = dict
     rank_and_world_size: Callable[[], tuple[int, int] | None] = lambda: None
     # The class and method that update the weights, where another framework takes the gradients.

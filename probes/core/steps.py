@@ -56,6 +56,7 @@ class Steps:
         self.clock = NO_CLOCK
         self.site: Site | None = None
         self.thread: int | None = None
+        self.framework = ""  # the package that computes them
         self.dropped = 0
         # When each step ended. A negative time only starts one. The first is already taken.
         self.stamps = [0.0]

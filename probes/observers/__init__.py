@@ -8,7 +8,13 @@ from ..core.context import Context
 from ..core.framework import frameworks_in_use, load
 from .base import Observer
 
-GENERAL = ("process.Runtime", "process.Heap", "profile.Profile", "suspects.ThreadStarts")
+GENERAL = (
+    "process.Runtime",
+    "process.Heap",
+    "profile.Profile",
+    "process.Collections",
+    "suspects.ThreadStarts",
+)
 DISCOVER_S = 0.5
 
 

@@ -23,6 +23,7 @@ def _with_shortcut(shortcut: Shortcut, layer: Layer) -> Layer:
 class Clocks(Observer):
     """Keeps a clock's hooks in place only while no better clock is ticking."""
 
+    framework = ""  # the package that computes its steps
     finds_steps = True
     interval_s = 0.25
 
@@ -58,6 +59,12 @@ class Clocks(Observer):
         for clock in list(self._offers):
             self.withdraw(clock)
 
+    def _tick(self, clock: Clock, source: Hashable) -> bool:
+        is_step = self.steps.tick(clock, source)
+        if is_step:
+            self.steps.framework = self.framework
+        return is_step
+
     def counts(self, subject: Any) -> bool:
         """Asked of each call that does not take the shortcut."""
         return True
@@ -71,7 +78,7 @@ class Clocks(Observer):
         shortcut = Shortcut(self.steps.stamps)
 
         def tick(subject: Any = None, *_: Any) -> None:
-            if self.counts(subject) and self.steps.tick(clock, id(subject) if rivals else None):
+            if self.counts(subject) and self._tick(clock, id(subject) if rivals else None):
                 self.steps.open_shortcut(shortcut, id(subject))
 
         return _with_shortcut(shortcut, self.following(tick))
@@ -88,7 +95,7 @@ class Clocks(Observer):
             if not self.counts(function):
                 return
             was_ticking = self.steps.clock == clock
-            if self.steps.tick(clock, user_site()):
+            if self._tick(clock, user_site()):
                 if id(function) not in called_elsewhere:
                     self.steps.open_shortcut(shortcut, id(function))
             elif was_ticking and len(called_elsewhere) < MAX_RIVALS:
@@ -131,7 +138,7 @@ class Clocks(Observer):
                 return
             caller = user_frame()
             site = site_of(caller) if caller else None
-            if self.steps.tick(clock, (self.source_of(subject), site)) and caller:
+            if self._tick(clock, (self.source_of(subject), site)) and caller:
                 from_layer = enumerate(outward(_getframe(2)))
                 shortcut.depth = next(depth for depth, frame in from_layer if frame is caller)
                 shortcut.code, shortcut.offset = caller.f_code, caller.f_lasti

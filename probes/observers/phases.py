@@ -33,7 +33,7 @@ class Reading(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _read_library_frame(file: str, function: str) -> Reading:
+def read_library_frame(file: str, function: str) -> Reading:
     def is_among(places: Places) -> bool:
         listed = (names for part, names in places.items() if part in file)
         return any(not names or function in names for names in listed)
@@ -61,7 +61,7 @@ def read_stack(top: FrameCopy, *, is_training: bool) -> Reading:
             continue
         if frames.is_probe_file(code.co_filename):  # its folders are named after the frameworks
             continue
-        found = _read_library_frame(code.co_filename, code.co_name)
+        found = read_library_frame(code.co_filename, code.co_name)
         waiting, stretch = waiting or found.waiting, stretch or found.stretch
         # The outer phase wins, since a loader may run a model and a backward pass may recompute.
         # Only an optimizer gives way, to the closure that it calls.
@@ -93,7 +93,7 @@ def outermost_model_call(top: FrameCopy) -> FrameCopy | None:
         frame
         for frame in outward(top)
         if frame.f_code.co_name in ("_call_impl", "__call__")
-        and _read_library_frame(frame.f_code.co_filename, frame.f_code.co_name).phase == "forward"
+        and read_library_frame(frame.f_code.co_filename, frame.f_code.co_name).phase == "forward"
     ]
     return calls[-1] if calls else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from time import thread_time
+from time import monotonic, thread_time
 from typing import Any
 
 from ..core import memory
@@ -14,6 +14,7 @@ from .base import Observer
 
 SHORTEST_INTERVAL_S = 0.5
 MOST_CPU_SHARE = 0.001
+LEAST_PAUSE_S = 0.01
 
 
 class Runtime(Observer):
@@ -52,3 +53,27 @@ class Heap(Observer):
         if heap:
             self.outbox.point("heap_live", heap[0])
             self.outbox.point("heap_free", heap[1])
+
+
+class Collections(Observer):
+    title = "garbage collections"
+    interval_s = 1.0
+
+    def install(self, module: Any) -> None:
+        self._since = monotonic()
+        self.context.collections.start()
+
+    def remove(self) -> None:
+        super().remove()
+        self.context.collections.stop()
+
+    def poll(self, now: float) -> None:
+        times = self.context.collections.take()
+        if now - self._since < self.interval_s / 2:
+            return
+        share = sum(end - start for start, end in times) / (now - self._since)
+        self.outbox.point("gc", round(100 * min(share, 1)))
+        self._since = now
+        start, end = max(times, key=lambda pair: pair[1] - pair[0], default=(0, 0))
+        if end - start >= LEAST_PAUSE_S:
+            self.outbox.record("Delay", t=start, what="collection", length_s=round(end - start, 4))

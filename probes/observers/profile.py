@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from ..core import memory
+from ..core.context import Context
 from ..core.frames import (
     FrameCopy,
     Site,
@@ -24,8 +25,10 @@ from ..core.steps import GRADIENT, OPTIMIZER
 from ..core.unpatched import sleep
 from .base import Observer
 from .epochs import EpochCounter
+from .gil import LATE_S, LONGEST_RUN_UP_S, SwitchInterval
 from .phases import Reading, feeding_site, model_input, read_stack
 from .stretches import Stretches
+from .whole_stacks import SlowSteps, StackCounts
 
 EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.25, 0.01
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
@@ -40,7 +43,8 @@ _GOLDEN = 0.6180339887
 
 class _Row:
     def __init__(self) -> None:
-        self.samples = self.dispatching = self.feeding = self.waiting = self.rise = self.fall = 0
+        self.samples = self.dispatching = self.feeding = self.waiting = self.collecting = 0
+        self.rise = self.fall = 0
 
     def weight(self) -> float:
         return self.samples + self.feeding + self.rise / 2**20
@@ -51,6 +55,10 @@ class Profile(Observer):
     wakes_probe = True
     _gauge: memory.OpenGauge | None = None
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._switching = SwitchInterval()
+
     def install(self, module: Any) -> None:
         self._began = self._since = time.monotonic()
         self._rows: dict[tuple[Site | None, str, bool], _Row] = {}
@@ -60,9 +68,11 @@ class Profile(Observer):
         self._largest_input = 0
         self._gauge = memory.OpenGauge()
         self._stretches, self._epochs = Stretches(self.context), EpochCounter(self.context)
+        self._stacks, self._slow_steps = StackCounts(), SlowSteps(self.context)
 
     def remove(self) -> None:
         super().remove()
+        self._switching.restore()
         self.context.doing, self.context.counts_epochs = None, False
         if self._gauge:
             self._gauge.close()
@@ -70,9 +80,18 @@ class Profile(Observer):
     def poll(self, now: float) -> None:
         # An uneven interval cannot lock onto the job's own rhythm.
         self._jitter = (self._jitter + _GOLDEN) % 1
+        lateness_s = now - self.due_at if self.due_at else 0.0
         is_early, is_focused = now - self._began < EARLY_S, now < self.context.focus_until
         mean = FOCUSED_SAMPLE_S if is_focused else EARLY_SAMPLE_S if is_early else SAMPLE_S
+        may_miss_python = not self._switching.is_short and self._switching.needs_shortening(
+            lateness_s
+        )
+        if may_miss_python and not is_focused:
+            self._switching.shorten()
+            self.interval_s = LONGEST_RUN_UP_S * (0.2 + 0.8 * self._jitter)
+            return
         started, frames = time.thread_time(), other_threads()
+        self._switching.restore()
         if len(frames) > MANY_THREADS:
             mean = max(mean, (time.thread_time() - started) / MOST_CPU_SHARE)
         self.interval_s = mean * (0.5 + self._jitter)
@@ -83,8 +102,16 @@ class Profile(Observer):
         place = frame.f_code, frame.f_lasti
         self._stretches.follow(now, frame, reading, frames)
         self._epochs.follow(now, frame)
+        self._slow_steps.follow(now, reading)
+        # A sample that a long call has held up stands for those that could not be taken.
+        self._stacks.add(frame, 1 + int(lateness_s / mean))
         row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
         row.samples += 1
+        if (
+            lateness_s > LATE_S
+            and self.context.collections.seconds_since(self.due_at) > lateness_s / 2
+        ):
+            row.collecting += 1
         if reading.waiting:
             row.waiting += 1
         self._follow_memory(row)
@@ -145,9 +172,11 @@ class Profile(Observer):
                     figures.pop(name, None)
             rows.append({"site": place, "phase": phase, "in_model": in_model, **figures})
         sites = [site_json(site) for site in stack[-8:]]
-        self.outbox.record("Profile", span_s=now - self._since, rows=rows, stack=sites)
+        self.outbox.record(
+            "Profile", span_s=now - self._since, rows=rows, stack=sites, **self._stacks.take()
+        )
         # The line in progress keeps its row, so that a rise and a fall across spans are not lost.
         kept = {key: row for key, row in self._rows.items() if row is self._row}
         for row in kept.values():
-            row.samples = row.dispatching = row.feeding = row.waiting = row.rise = row.fall = 0
+            vars(row).update(vars(_Row()))
         self._rows, self._since = kept, now

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from ..core.atomic import MOVED_ON, ask, read, together
 from ..core.context import Context
-from ..core.frames import FrameCopy, is_user_file, live_frame, outward
+from ..core.frames import FrameCopy, is_user_file, line_mentions, live_frame, outward
 from ..core.framework import frameworks_in_use
 from ..core.steps import SILENCE_S
 from ..core.variables import Variables
@@ -22,6 +22,7 @@ OVERDUE_STEPS, OVERDUE_S = 3, 1.0
 IDLE_S = 2.0
 SHORTEST_S = 0.2  # anything briefer is part of a step
 MAX_MODELS = 64
+_LOCKING = frozenset({"acquire"})
 _NAMES = {
     "evaluation": re.compile(
         r"(^|_)(eval|evaluate|evaluation|val|valid|validate|validation|test)(_|$)"
@@ -83,7 +84,7 @@ class Stretches:
         overdue_s = max(OVERDUE_STEPS * steps.duration, OVERDUE_S)
         is_still = now - self._busy_at > IDLE_S and reading.phase == "other"
         if is_still and now - steps.last_at() > overdue_s:
-            return _Sign("idle")
+            return None if line_mentions(top.f_code, top.f_lasti, _LOCKING) else _Sign("idle")
         if not self._has_trained or self._learnt_at == now:
             return None
         is_going_on = earlier is not None and earlier.doing in _NAMES

@@ -15,6 +15,7 @@ from .base import Options, Refusal, Remedy
 # Those that serve several frameworks. Each framework declares its own.
 GENERAL = {
     "chunk": "chunk.Chunk",
+    "freeze-gc": "freeze_gc.FreezeGc",
     "release-tapes": "release_tapes.ReleaseTapes",
     "trim": "trim.Trim",
 }

@@ -22,11 +22,12 @@ class Options(NamedTuple):
     standby: bool = False  # other ranks have the fault, and this one may get it later
     holders: Sequence[list[str]] = ()  # each a scope and a path
     checked: Sequence[list[str]] = ()  # those whose tapes, by the source, are not used again
+    cores: int | None = None  # that the job may use
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Options:
         """Options that are unknown, or of another type, are left out."""
-        kinds = zip(cls._fields, (str, int, bool, bool, bool, list, list))
+        kinds = zip(cls._fields, (str, int, bool, bool, bool, list, list, int))
         return cls(**{name: given[name] for name, kind in kinds if type(given.get(name)) is kind})
 
 

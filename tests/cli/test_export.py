@@ -46,7 +46,7 @@ def test_a_range_is_given_as_people_write_times(run, start, end):
     [
         (["out.xlsx"], "--format"),
         (["missing/out.csv"], "folder does not exist"),
-        (["out.csv", "--start", "30", "--end", "20"], "nothing to export"),
+        (["out.csv", "--start", "30", "--end", "20"], "nothing from 30 s to 20 s"),
         (["out.csv", "--start", "2h"], "lasts 60.0 s"),
         (["out.csv", "--end", "nan"], "not a time"),
     ],

@@ -39,6 +39,8 @@ def train(options):
             time.sleep(0.04)  # straggle
         if fault == "crash" and step == 150:
             raise ValueError("a bad batch")
+        if fault == "skip" and step == 400:
+            dist.barrier()  # skip
         if "barrier" in options:
             dist.barrier()
         time.sleep(0.02)

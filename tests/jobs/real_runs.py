@@ -241,6 +241,7 @@ def idle_server():
     requests = queue.Queue()
     for _ in range(250):
         requests.put(torch.randn(1, 64))
+    threading.Thread(target=lambda: requests.put(input()), daemon=True).start()
     ready()
     with torch.no_grad():
         while True:

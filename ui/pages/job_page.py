@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QInputDialog, QTabWidget
 
-from mlwatch.ui import preferences
+from mlwatch.ui import background, preferences
 from mlwatch.ui.job import Job
 from mlwatch.ui.pages.header import ConditionBanner, Header
 from mlwatch.ui.pages.page import Page
@@ -16,17 +16,24 @@ from mlwatch.ui.pages.ranks_table import RanksTable
 from mlwatch.ui.panels.findings_panel import FindingsPanel
 from mlwatch.ui.panels.log_panel import LogPanel
 from mlwatch.ui.panels.memory_panel import MemoryPanel
+from mlwatch.ui.panels.operators_panel import OperatorsPanel
 from mlwatch.ui.panels.post_mortem_panel import PostMortemPanel
 from mlwatch.ui.panels.range_panel import RangePanel
 from mlwatch.ui.panels.remedies_panel import RemediesPanel
+from mlwatch.ui.panels.stacks_panel import StacksPanel
+from mlwatch.ui.panels.time_panel import TimePanel
 from mlwatch.ui.plots.timeline import Timeline
 from mlwatch.ui.widgets import Banner, column, splitter
+from mlwatch.views.axis import Span
+from mlwatch.views.slow_step import explain_step
 
-PANELS = ("Findings", "Range", "Memory", "Remedies", "Log")
+PANELS = ("Findings", "Range", "Memory", "Remedies", "Log", "Time", "Operators", "Stacks")
 POST_MORTEM = "Post-mortem"
 
 
 class JobPage(Page):
+    baseline_wanted = Signal()
+    trace_export_wanted = Signal(object)
     drawer: QTabWidget
 
     def __init__(self, job: Job) -> None:
@@ -43,16 +50,20 @@ class JobPage(Page):
         self.memory = MemoryPanel(job, timeline)
         self.remedies = RemediesPanel(job)
         self.log = LogPanel(job)
+        self.time = TimePanel(job, timeline)
+        self.operators, self.stacks = OperatorsPanel(job), StacksPanel(job)
+        self.step_note = Banner(dismissable=True)
         self.post_mortem: PostMortemPanel | None = None
         self.drawer = QTabWidget()
         self.drawer.setAccessibleName("Details")
         panels = self.findings, self.range, self.memory, self.remedies, self.log
-        for panel, name in zip(panels, PANELS, strict=True):
+        timing = self.time, self.operators, self.stacks
+        for panel, name in zip((*panels, *timing), PANELS, strict=True):
             self.drawer.addTab(panel, name)
         self.ranks = RanksTable(job)
         top = splitter("ranks", (self.ranks, 33), (timeline, 67))
         body = splitter("job", (top, 58), (self.drawer, 42), vertical=True)
-        layout = column(self.header, self.condition, self.warnings, body, spacing=0)
+        layout = column(self.header, self.condition, self.warnings, body, self.step_note, spacing=0)
         layout.setStretch(3, 1)
         self.setLayout(layout)
         self.restore_layout()
@@ -69,6 +80,9 @@ class JobPage(Page):
         self.findings.span_wanted.connect(timeline.show_span)
         self.findings.said.connect(self.said)
         self.log.span_wanted.connect(timeline.show_span)
+        self.time.recording_wanted.connect(self.baseline_wanted)
+        self.operators.export_wanted.connect(self.trace_export_wanted)
+        timeline.plots.step_clicked.connect(self._explain_step)
         timeline.set_live(job.live)
 
     def title(self) -> str:
@@ -119,8 +133,20 @@ class JobPage(Page):
         self.drawer.setCurrentIndex((*PANELS, POST_MORTEM).index(name))
 
     def _show_selection(self) -> None:
-        if self.timeline.viewport.selection:
+        if self.timeline.viewport.selection and self.drawer.currentWidget() is not self.time:
             self.drawer.setCurrentWidget(self.range)
+
+    def _explain_step(self, span: Span) -> None:
+        work = partial(explain_step, self.job.shown, span)
+        background.start(self, work, self._tell_of_step, self.failed.emit)
+
+    def _tell_of_step(self, text: str | None) -> None:
+        if text:
+            self.step_note.tell(text)
+
+    def take_stacks(self) -> None:
+        self.show_panel("Stacks")
+        self.stacks.take()
 
     def offer_remedy(self, name: str) -> None:
         self.show_panel("Remedies")

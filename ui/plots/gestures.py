@@ -7,6 +7,7 @@ from PySide6.QtGui import QFocusEvent, QKeyEvent, QMouseEvent, QResizeEvent, QWh
 
 from mlwatch.ui.plots.stack import Plots
 from mlwatch.views.axis import Span
+from mlwatch.views.tracks import STEPS
 
 EDGE_GRIP = 5
 KEY_STRIDE = 8
@@ -17,6 +18,7 @@ class InteractivePlots(Plots):
     zoomed = Signal(float, float)  # the factor for the width, and the position that stays put
     panned = Signal(float)  # in widths of the view
     selected = Signal(object)
+    step_clicked = Signal(object)  # the span about the pointer
     reset = Signal()
     resized = Signal()
 
@@ -74,6 +76,10 @@ class InteractivePlots(Plots):
         clicked = self._anchor is not None and abs(pixel - self._pressed_at) <= 2
         if clicked and self._far_edge(pixel) is None:
             self.selected.emit(None)
+            steps = self.tracks.get(STEPS)
+            if self.frame and steps and steps.area.contains(event.position()):
+                start, end = self.position(pixel - EDGE_GRIP), self.position(pixel + EDGE_GRIP)
+                self.step_clicked.emit(Span(start, end, self.frame.span.axis))
         self._anchor = self._panning_from = None
         self.viewport().unsetCursor()
 

@@ -13,8 +13,10 @@ from mlwatch.diagnosis.candidates import Candidate
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.rules import (
     accumulation,
+    cpu_contention,
     cyclic_garbage,
     eager_step,
+    gc_pauses,
     graph_growth,
     handle_leak,
     input_stall,
@@ -31,7 +33,9 @@ from mlwatch.diagnosis.rules import (
     worker_growth,
 )
 
-Need = Literal["outside", "probe", "census", "steps", "tensorflow", "gpu", "handles"]
+Need = Literal[
+    "outside", "probe", "census", "steps", "tensorflow", "gpu", "handles", "cpu", "collections"
+]
 
 
 class Rule(NamedTuple):
@@ -54,6 +58,8 @@ RULES = (
     Rule(unreturned_memory.check, {"unreturned-memory": "probe", "fragmentation": "gpu"}),
     Rule(unexplained_growth.check, {"host-growth": "outside", "gpu-growth": "gpu"}),
     Rule(low_headroom.check, {"low-headroom": "outside"}),
+    Rule(gc_pauses.check, {"gc-pauses": "collections"}),
+    Rule(cpu_contention.check, {"cpu-contention": "cpu"}),
     Rule(input_stall.check, {"input-stall": "steps"}),
     Rule(slowdown.check, {"slowdown": "steps"}),
     Rule(eager_step.check, {"eager-step": "tensorflow"}),

@@ -48,6 +48,11 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
     throttling = _throttling(evidence, trend)
     # A slow GPU shows on whichever line waits for it.
     site = None if throttling else _slowing_line(evidence, trend)
+    if (
+        not (site or throttling)
+        and trend.end - trend.since < thresholds.LEAST_UNEXPLAINED_SLOWING_S
+    ):
+        return
     cause = ", for no known reason."
     fix = "Check for other load on the machine, throttling, or growing inputs."
     if site:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis import Finding, hang
 from mlwatch.diagnosis.history import NO_LONGER_SEEN, pair_up
 from mlwatch.diagnosis.pools import gpu_pools, host_pool
 from mlwatch.diagnosis.ranks import process_of
 from mlwatch.diagnosis.thresholds import LEAST_RISE
 from mlwatch.diagnosis.trend import Span
-from mlwatch.recording import Recording
+from mlwatch.recording import Recording, names
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Alarm, RemedyEvent, Site
 from mlwatch.units import format_bytes
@@ -101,6 +101,9 @@ def _updated(earlier: Alarm, finding: Finding, now: float) -> Alarm:
 def _why_ended(recording: Recording, standing: _Standing, findings: list[Finding]) -> str:
     last = standing.finding
     process = process_of(recording, last)
+    if last.kind == hang.KIND:
+        has_resumed = process.series(names.STEP).count(last.until_s) > 0
+        return "Steps have resumed." if has_resumed else "The job is at work again."
     # A finding from before a remedy stands, cut off at that moment, until there is enough since.
     for event in process.records(RemedyEvent, last.until_s, standing.seen_at + ABSENT_S):
         if event.state in ("applied", "undone"):

@@ -69,7 +69,8 @@ class Connection:
     def _give_up(self, error: AttachError) -> None:
         self.error = error
         reason, hint, command = error.message, error.hint, error.command
-        self._say(ProbeStatus(t=0, state="unavailable", reason=reason, hint=hint, command=command))
+        status = ProbeStatus(t=0, state="unavailable", reason=reason, hint=hint, command=command)
+        self._say(msgspec.structs.replace(status, is_silent=isinstance(error, errors.ProbeSilent)))
         self.settled.set()
 
     def _serve(self, link: Link, turn: Callable[[Link], None]) -> None:

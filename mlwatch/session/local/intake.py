@@ -10,20 +10,25 @@ import numpy as np
 from mlwatch.attach import Link
 from mlwatch.probes.wire import Message
 from mlwatch.recording import names
+from mlwatch.recording.calls import CallTree
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import (
     Activity,
+    Calls,
     Census,
     Clock,
+    Delay,
     Epoch,
     Garbage,
     Gpu,
     Note,
     Notice,
+    OperatorTrace,
     Profile,
     Progress,
     RemedyEvent,
     Runtime,
+    Stacks,
     Stretch,
     Trace,
 )
@@ -33,7 +38,8 @@ from mlwatch.system.gpu_identity import CudaDevice
 
 MAX_SERIES = 256
 _Observation = Runtime | Clock | Census | Garbage | Activity | Profile | Trace
-_FromProbe = _Observation | Stretch | Epoch | Progress | RemedyEvent | Note | Notice
+_Timing = Stretch | Epoch | Progress | Delay | Stacks | OperatorTrace
+_FromProbe = _Observation | _Timing | RemedyEvent | Note | Notice
 
 
 class Intake:
@@ -42,6 +48,7 @@ class Intake:
     ) -> None:
         """`on_gpu` gives the key under which the device's series belong."""
         self._gpu_keys: dict[str, str] = {}
+        self._call_tree = CallTree()
         self.in_force: dict[str, str] = {}
         self._journal, self._ending, self._on_gpu = journal, ending, on_gpu
 
@@ -53,7 +60,7 @@ class Intake:
 
         def on_message(message: Message) -> None:
             try:
-                if worker is None or message["type"] == "Census":
+                if worker is None or message["type"] in ("Census", "Stacks"):
                     self._take(message, shift, worker)
             except (msgspec.ValidationError, LookupError, TypeError, ValueError, OverflowError):
                 self._journal.notice_once("The probe sent a message that could not be read.")
@@ -85,7 +92,16 @@ class Intake:
                 self._ending.exit_report = msgspec.convert(message, ExitReport)
             case _:
                 t = min(max(message["t"] + shift, 0.0), self._journal.now())
-                self._add(msgspec.convert(message | {"t": t, "worker": worker}, _FromProbe))
+                fields = {"t": t, "worker": worker, "calls": self._calls_in(message, t)}
+                self._add(msgspec.convert(message | fields, _FromProbe))
+
+    def _calls_in(self, message: Message, t: float) -> dict[int, int]:
+        frames = msgspec.convert(message.get("frames", []), list[tuple[str, int, str]])
+        stacks = msgspec.convert(message.get("whole_stacks", []), list[list[int]])
+        counts, new = self._call_tree.add(frames, stacks)
+        if new:
+            self._journal.add(Calls(t=t, calls=new))
+        return counts
 
     def _own_name(self, name: str) -> str:
         kind, _, rest = name.partition("/")

@@ -15,9 +15,9 @@ from mlwatch.diagnosis.leads import Leads
 from mlwatch.diagnosis.thresholds import LEAST_CENSUSES
 from mlwatch.errors import AttachError
 from mlwatch.recording.journal import Journal
-from mlwatch.recording.records import Blame, Census, Children, Profile, Site
+from mlwatch.recording.records import THREAD_COUNT, Blame, Census, Children, Profile, Site
 from mlwatch.session.local.intake import Intake
-from mlwatch.source import lines_closing, stores_into, with_ends
+from mlwatch.source import lines_closing, lines_setting_threads, stores_into, with_ends
 
 FIRST_CENSUS_S = 0.7
 EARLY_S, EARLY_INTERVAL_S = 25.0, 3.0
@@ -152,6 +152,11 @@ class Investigator:
         for cycle in (each for each in leads.cycles if each.key not in self._blamed):
             sites = lines_closing(self._sources.program(link), cycle)
             self._add(link, self._blame(cycle.key, sites))
+
+        if leads.thread_count and THREAD_COUNT not in self._blamed:
+            self._add(
+                link, self._blame(THREAD_COUNT, lines_setting_threads(self._sources.program(link)))
+            )
 
     def _blame(self, key: tuple[str, str], sites: list[Site]) -> Blame:
         return Blame(t=self._journal.now(), scope=key[0], path=key[1], sites=sites)

@@ -7,12 +7,14 @@ import functools
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 from msgspec.structs import replace
 
 from mlwatch.attach import find_process
 from mlwatch.diagnosis.leads import Leads
+from mlwatch.diagnosis.postmortem import has_failed
 from mlwatch.errors import AttachError
 from mlwatch.recording import mask_secrets
 from mlwatch.recording.journal import Journal
@@ -81,7 +83,7 @@ class JobProcesses:
             self._root = WatchedProcess(root, journal, child)
             self._root.running_count = SLOWEST
         else:
-            self._root = ProbedProcess(root, journal, child, self.gpus, scrutiny)
+            self._root = self._probed(root, journal)
             self.running = (self._root,)
 
     def groups(self) -> list[list[ProbedProcess]]:
@@ -135,21 +137,28 @@ class JobProcesses:
                 self._roles = self._roles | {process: role}
             if any(probed.process == process for probed in (*self.running, *self.finished)):
                 return
-            probed = ProbedProcess(
-                process, journal, self._child, self.gpus, self._scrutiny, may_plant
-            )
+            probed = self._probed(process, journal, may_plant)
             self.running += (probed,)
             if is_root:  # the script has ended in `exec python`
                 self._root.stop(Leads)
                 self._root.wait_for_end(time.monotonic() + JOIN_S)
                 self._root = probed
 
+    def _workers_of(self, process: psutil.Process) -> list[psutil.Process]:
+        ranks = {each.pid for each in (*self._roles, *(self._newcomers or ()), *self.running)}
+        return self._tree.workers_of(process, ranks)
+
+    def _probed(
+        self, process: psutil.Process, journal: Journal, may_plant: bool = True
+    ) -> ProbedProcess:
+        probed = ProbedProcess(process, journal, self._child, self.gpus, self._scrutiny, may_plant)
+        probed.stacks.find_workers = functools.partial(self._workers_of, process)
+        return probed
+
     def sample_workers(self) -> float:
         started, found = time.thread_time(), False
-        ranks = {process.pid for process in (*self._roles, *(self._newcomers or ()))}
-        ranks |= {probed.pid for probed in self.running}
         for probed in self.running if self.surveyed.wait(1) else ():
-            found |= probed.children.sample(self._tree.workers_of(probed.process, ranks))
+            found |= probed.children.sample(self._workers_of(probed.process))
         return children_interval(time.thread_time() - started, self._journal.now(), found)
 
     def has_ended(self) -> bool:
@@ -160,11 +169,25 @@ class JobProcesses:
             ended = [each for each in (*root, *running) if each.has_ended()]
         for probed in running:
             probed.running_count = probed.investigator.running_count = len(running)
+            probed.stacks.is_one_of_several = len(running) > 1
         if ended:
             self._stop_watching(ended, lambda _: Leads())
+            if any(has_failed(each.recording.latest(End)) for each in ended):
+                self.take_stacks("failure", of_ranks_only=True)
             self._look_at = 0.0  # a script goes on to its next program
         # What a script leaves running in the background, such as a server, is not waited for.
         return bool(self._root_end and all(p.recording.is_program for p in self.running))
+
+    def take_stacks(self, why: str, *, of_ranks_only: bool = False) -> None:
+        """All at once, so that they are of about the same instant."""
+
+        def take(probed: ProbedProcess) -> None:
+            with contextlib.suppress(psutil.Error):
+                probed.stacks.take(why)
+
+        chosen = [p for p in self.running if not (of_ranks_only and p.recording.is_program)]
+        with ThreadPoolExecutor(len(chosen) or 1, "mlwatch-stacks") as pool:
+            list(pool.map(take, chosen))
 
     def leave(self, leads: Callable[[], dict[int, Leads]]) -> None:
         with self._lock:

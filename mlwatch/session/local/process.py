@@ -12,6 +12,7 @@ import psutil
 from mlwatch.attach import LinkClosed, ProbeError
 from mlwatch.attach.sources import Sources
 from mlwatch.diagnosis.leads import Leads
+from mlwatch.errors import InputError
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import End
 from mlwatch.repair.process import ProcessRepairs
@@ -20,14 +21,17 @@ from mlwatch.session.local.ending import Ending
 from mlwatch.session.local.intake import Intake
 from mlwatch.session.local.investigator import Investigator
 from mlwatch.session.local.scrutiny import Scrutiny
+from mlwatch.session.local.stack_taker import StackTaker
 from mlwatch.session.threads import Threads
 from mlwatch.system.cgroup import MemoryCgroup
+from mlwatch.system.cpu import CpuSampler
 from mlwatch.system.gpu import GpuSampler
 from mlwatch.system.handles import HandleSampler
 from mlwatch.system.host import ChildSampler, RoomSampler, RssSampler
 
 # The ranks share one process's rate of sampling, but none is sampled more times slower than this.
 SLOWEST = 6
+OPERATORS_S = 600.0
 
 
 class WatchedProcess:
@@ -100,6 +104,23 @@ class ProbedProcess(WatchedProcess):
         )
         self._repeat("free memory", RoomSampler(self._cgroup, journal).sample)
         self._repeat("handles", HandleSampler(process, journal).sample)
+        self._repeat("CPU use", CpuSampler(process, journal).sample)
+        self.stacks = StackTaker(
+            process, journal, self.intake, sources, lambda: connection.link, stop
+        )
+        if scrutiny.investigate:
+            self._threads.repeat("the job's stacks", self.stacks.turn)
+
+    def trace_operators(self) -> None:
+        """Raises InputError where the job refuses."""
+        link, refusal = self.connection.link, "The probe is not in the job."
+        try:
+            refusal = link.ask("operators", OPERATORS_S).get("refusal") or "" if link else refusal
+        except (LinkClosed, ProbeError, TimeoutError) as error:
+            refusal = f"The probe did not finish it: {str(error) or 'the job stopped answering'}."
+        if refusal:
+            hint = "The job is as it was. Try again later."
+            raise InputError(f"No operator trace was taken. {refusal}", hint=hint)
 
     def has_ended(self) -> bool:
         if not super().has_ended():

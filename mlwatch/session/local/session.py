@@ -125,6 +125,16 @@ class LocalSession(Session):
         for process in self._job.running:
             process.investigator.request_census()
 
+    def take_stacks(self) -> None:
+        self._job.surveyed.wait()
+        self._job.take_stacks("asked")
+
+    def trace_operators(self, pid: int) -> None:
+        probed = next((each for each in self._job.running if each.pid == pid), None)
+        if probed is None:
+            raise AttachError(f"Process {pid} is no longer watched.", hint="Choose another rank.")
+        probed.trace_operators()
+
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
         if group := self._group_for(remedy):
             return _transaction(group, remedy, options, this_machine).preview()

@@ -82,6 +82,9 @@ class Call(Message, frozen=True, kw_only=True):
     number: int = 0  # given as it is sent
     what: Literal["probe", "note", "census", "preview", "apply", "undo"]
     text: str = ""  # the remedy, or the note
+    # With `census`, another look in its place. A server that knows none takes the census.
+    look: Literal["stacks", "operators"] | None = None
+    pid: int = 0
     options: Options = Options()
     measure_s: float | None = None
     this_machine: bool = False

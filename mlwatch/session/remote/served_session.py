@@ -174,6 +174,10 @@ class ServedSession:
                 return Answer(number=number, event=event)
             case "note":
                 session.note(call.text)
+            case "census" if call.look == "stacks":
+                session.take_stacks()
+            case "census" if call.look == "operators":
+                session.trace_operators(call.pid)
             case "census":
                 session.request_census()
             case "probe" if error := session.wait_for_probe():

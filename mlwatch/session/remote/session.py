@@ -12,9 +12,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from mlwatch import __version__
-from mlwatch.errors import AttachError, MlwatchError
+from mlwatch.errors import AttachError, InputError, MlwatchError
 from mlwatch.recording.journal import Journal
-from mlwatch.recording.records import End, Note, RemedyEvent
+from mlwatch.recording.records import End, Note, OperatorTrace, Record, RemedyEvent, Stacks
 from mlwatch.remedies import REMEDIES, Options, Preview
 from mlwatch.session.automation import NO_AUTOMATION, Automation
 from mlwatch.session.base import Session
@@ -111,6 +111,22 @@ class RemoteSession(Session):
 
     def request_census(self) -> None:
         self._calls.make(Call(what="census"))
+
+    def take_stacks(self) -> None:
+        self._look(Call(what="census", look="stacks"), Stacks)
+
+    def trace_operators(self, pid: int) -> None:
+        self._look(Call(what="census", look="operators", pid=pid), OperatorTrace)
+
+    def _look(self, call: Call, result: type[Record]) -> None:
+        def latest() -> list[Record | None]:
+            return [each.latest(result) for each in (self.recording, *self.recording.processes())]
+
+        before = latest()
+        if refusal := self._calls.make(call).refusal:
+            raise InputError(refusal.message, hint=refusal.hint)
+        if latest() == before:
+            raise InputError(f"mlwatch on {self._host} is too old for that.", hint="Upgrade it.")
 
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
         answer = self._calls.make(

@@ -24,7 +24,8 @@ class KerasSteps(Clocks):
         ends = (callbacks, "on_test_batch_end"), (callbacks, "on_predict_batch_end")
         self.offer(INFERENCE, self.per_any_object, *ends)
         # On other back ends, that framework's observer sees custom loops.
-        if module.backend.backend() == "tensorflow":
+        self.framework = module.backend.backend()
+        if self.framework == "tensorflow":
             self.offer(OPTIMIZER, self.per_object, optimizer_update(module.__name__))
             self.offer(MODEL, self.per_line, (keras_class(module.__name__, "Model"), "__call__"))
 

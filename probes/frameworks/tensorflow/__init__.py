@@ -14,6 +14,7 @@ TENSORFLOW = Framework(
         "reuse-ops": "remedies.reuse_ops.ReuseOps",
         "compile-step": "remedies.compile_step.CompileStep",
     },
+    profiler="profiler.TensorFlowProfiler",
     adapters={
         "chunk": "remedies.chunk_jacobians.Jacobians",
         "release-tapes": "remedies.release_tapes.TapeReleaser",

@@ -10,7 +10,7 @@ SESSION_RUN, FUNCTION = Clock(30, "Session.run"), Clock(60, "tf.function call")
 
 
 class TensorFlowSteps(Clocks):
-    title = "TensorFlow steps"
+    title, framework = "TensorFlow steps", "tensorflow"
 
     def install(self, module: Any) -> None:
         self._session = required(SESSION).BaseSession

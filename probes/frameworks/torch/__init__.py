@@ -15,6 +15,9 @@ TORCH = Framework(
         "kept_graphs.KeptGraphs",
     ),
     traces={"backward": "backward_trace.BackwardTrace"},
+    remedies={"fit-threads": "remedies.fit_threads.FitThreads"},
+    profiler="profiler.TorchProfiler",
+    last_collective=internals.last_collective,
     adapters={
         "chunk": "remedies.adapters.TorchChunker",
         "release-tapes": "remedies.adapters.releaser",

@@ -20,7 +20,7 @@ class TorchSteps(Clocks):
     """
 
     title = "PyTorch steps"
-    needs = "torch.optim"
+    needs, framework = "torch.optim", "torch"
 
     def install(self, module: Any) -> None:
         self._torch, self._optimizer = imported("torch"), module.Optimizer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,17 @@ def rank_and_world_size() -> tuple[int, int] | None:
     world = namespace(imported("torch.distributed.distributed_c10d")).get("_world")
     group = getattr(world, "default_pg", None)
     return None if group is None else (group.rank(), group.size())
+
+
+def last_collective() -> str | None:
+    """From the flight recorder, which is on by default. Its stacks would take seconds."""
+    c10d = getattr(imported("torch")._C, "_distributed_c10d", None)
+    dumps = (getattr(c10d, name, None) for name in ("_dump_nccl_trace_json", "_dump_fr_trace_json"))
+    for dump in filter(None, dumps) if rank_and_world_size() else ():
+        if entries := json.loads(dump(True, False)).get("entries"):
+            name, number = map(entries[-1].get, ("profiling_name", "collective_seq_id"))
+            return f"{name}, number {number} of group {entries[-1].get('process_group', '?')[0]}"
+    return None
 
 
 def shape_queries(value: Query) -> dict[int, Query]:

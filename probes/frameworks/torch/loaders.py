@@ -7,6 +7,7 @@ from time import monotonic
 from types import GeneratorType
 from typing import Any
 
+from ...core.frames import site_json, user_site
 from ...core.variables import locals_of
 from ...observers.base import Observer
 from ...observers.epochs import LEAST_GAP_S, Pass
@@ -39,7 +40,7 @@ class Loaders(Observer):
         # By the id of the sampler, which outlasts each pass. With the step at which it began.
         self._passes: dict[int, tuple[Pass, int]] = {}
         self._stepping: set[int] = set()  # the loaders whose batches make steps
-        self._epoch_at = 0.0
+        self._epoch_at = self._restart_at = 0.0
         self.after(module._BaseDataLoaderIter, "__next__", self._yielded)
 
     def _yielded(self, iterator: Any) -> None:
@@ -60,6 +61,9 @@ class Loaders(Observer):
         if is_epoch and monotonic() >= self._epoch_at + LEAST_GAP_S:
             self._epoch_at = monotonic()
             self.outbox.record("Epoch")
+        if done == 1 and monotonic() >= self._restart_at + LEAST_GAP_S:
+            self._restart_at = monotonic()
+            self.outbox.record("Delay", what="loader", site=site_json(user_site()))
         if len(self._passes) >= MAX_LOADERS:
             self._passes.clear()
             self._stepping.clear()

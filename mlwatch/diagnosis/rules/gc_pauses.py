@@ -1,0 +1,41 @@
+"""Python's collector takes a large share of the time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from mlwatch.diagnosis.candidates import INPUT, SLOWDOWN, Candidate
+from mlwatch.diagnosis.evidence import Evidence
+from mlwatch.diagnosis.thresholds import LEAST_GC_SHARE, MANY_OBJECTS
+from mlwatch.recording import names
+from mlwatch.recording.records import Delay, Site
+from mlwatch.units import format_seconds
+
+
+def check(evidence: Evidence) -> Iterator[Candidate]:
+    share = evidence.lasting_share(names.GC, LEAST_GC_SHARE)
+    if share is None or not evidence.steps_per_second(evidence.recent_start):
+        return
+    delays = evidence.recording.records(Delay, evidence.recent_start, evidence.span.end)
+    pauses = [each.length_s for each in delays if each.what == "collection" and each.length_s]
+    lines = [f"The longest pause was {format_seconds(max(pauses))}."] if pauses else []
+    holders = [holder for census in evidence.censuses[-1:] for holder in census.holders]
+    largest = max(holders, key=lambda holder: holder.items or 0, default=None)
+    if largest and (largest.items or 0) >= MANY_OBJECTS:
+        lines.append(
+            f"Each full one goes through {largest.path}, with its {largest.items:,} items."
+        )
+    setting_off: Counter[Site | None] = Counter()
+    for row in evidence.rows:
+        setting_off[row.site] += row.collecting
+    yield Candidate(
+        kind="gc-pauses",
+        since=evidence.recent_start,
+        summary=f"Python's garbage collector takes {share:.0%} of the time.",
+        evidence=[*lines, "The objects that this line makes set it off."],
+        fix="Call gc.freeze() once the data has been loaded, or keep the data in arrays.",
+        sites=[site for site, count in setting_off.most_common(1) if count],
+        time_lost=share,
+        also_explains=frozenset({SLOWDOWN, INPUT}),
+    )

@@ -1,0 +1,106 @@
+"""Take the stacks of a process and its workers: when asked, and when steps have stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+import psutil
+from msgspec.structs import replace
+
+from mlwatch.attach import Link, LinkClosed, ProbeError, connect
+from mlwatch.attach.sources import Sources
+from mlwatch.diagnosis.hang import Silence, may_be_stuck, silence_of
+from mlwatch.errors import AttachError
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.records import Site, Stacks
+from mlwatch.session.local.intake import Intake
+from mlwatch.system.cpu import stacks_from_outside
+
+TURN_S, ANSWER_S = 0.5, 2.0
+# Of the time after which a job counts as hung: when its stacks are first taken, and again.
+FIRST_LOOK, SECOND_LOOK = 0.55, 0.9
+LONGEST_GAP_S = 600.0
+MOST_WORKERS = 64
+_WAITS_FOR_OTHERS = ("loader", "queue", "thread", "event")
+_NO_ANSWER = (LinkClosed, ProbeError, TimeoutError)
+
+
+class StackTaker:
+    def __init__(
+        self,
+        process: psutil.Process,
+        journal: Journal,
+        intake: Intake,
+        sources: Sources,
+        link: Callable[[], Link | None],
+        stop: threading.Event,
+    ) -> None:
+        self._process, self._journal, self._recording = process, journal, journal.recording
+        self._intake, self._sources, self._link, self._stop = intake, sources, link, stop
+        self._closed_workers: set[psutil.Process] = set()
+        self._looks: list[float] = []
+        # Set by whoever knows the whole job.
+        self.is_one_of_several = False
+        self.find_workers: Callable[[], list[psutil.Process]] = list
+
+    def turn(self) -> float:
+        silence = silence_of(self._recording)
+        self._looks = [t for t in self._looks if t > silence.since]
+        is_due = silence.length_s >= self._next_look_s(silence)
+        if is_due and (self.is_one_of_several or may_be_stuck(self._recording)):
+            self._looks.append(self._journal.now())
+            self.take("silence")
+        return TURN_S
+
+    def _next_look_s(self, silence: Silence) -> float:
+        if not self._looks:
+            return FIRST_LOOK * silence.limit_s
+        last = self._looks[-1] - silence.since
+        gap = (SECOND_LOOK - FIRST_LOOK) * silence.limit_s * 2 ** (len(self._looks) - 1)
+        return last + min(gap, LONGEST_GAP_S)
+
+    def take(self, why: str) -> None:
+        """Any thread may call it. It returns once they are in the recording."""
+        began, link = self._journal.now(), self._link()
+        if not _has_answered(link, why):
+            self._from_outside(self._process, why)
+        own = self._recording.records(Stacks, began)
+        leads = (thread for stacks in own for thread in stacks.threads if thread.leads)
+        if why == "asked" or any(thread.waits in _WAITS_FOR_OTHERS for thread in leads):
+            for worker in self.find_workers()[:MOST_WORKERS]:
+                self._take_of_worker(worker, why)
+        with contextlib.suppress(*_NO_ANSWER):
+            if link and not any(stacks.from_outside for stacks in own):
+                self._sources.keep(link, _lines_of(self._recording.records(Stacks, began)))
+
+    def _take_of_worker(self, worker: psutil.Process, why: str) -> None:
+        with contextlib.suppress(psutil.Error):
+            if worker not in self._closed_workers and worker.exe() == self._process.exe():
+                with (
+                    contextlib.suppress(AttachError),
+                    contextlib.closing(connect(worker, stop=self._stop)) as link,
+                ):
+                    self._intake.listen_to(link, worker=worker.pid)
+                    link.send("watch", passive=True)
+                    if _has_answered(link, why):
+                        return
+            self._closed_workers.add(worker)
+            self._from_outside(worker, why)
+
+    def _from_outside(self, process: psutil.Process, why: str) -> None:
+        stacks = stacks_from_outside(process, why, self._journal.now())
+        self._journal.add(
+            stacks if process is self._process else replace(stacks, worker=process.pid)
+        )
+
+
+def _has_answered(link: Link | None, why: str) -> bool:
+    with contextlib.suppress(*_NO_ANSWER):
+        return link is not None and link.ask("stacks", ANSWER_S, why=why) is not None
+    return False
+
+
+def _lines_of(records: list[Stacks]) -> set[Site]:
+    return {site for each in records for thread in each.threads if (site := thread.site)}

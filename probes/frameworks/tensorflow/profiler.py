@@ -1,0 +1,62 @@
+"""TensorFlow's own profiler. A graph's ops name their layer; eager ones get a span around them."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+from ...core.frames import imported, namespace
+from ...traces.operators import MODULE, Event, Profiler
+from .internals import required
+
+_PROFILER = "tensorflow.python.profiler.profiler_v2"
+_GRADIENT = re.compile(r"^gradient_tape/")
+
+
+class TensorFlowProfiler(Profiler):
+    def refusal(self) -> str | None:
+        is_on = required(_PROFILER)._profiler is not None
+        return "The job's own profiler is running." if is_on else None
+
+    def begin(self) -> None:
+        binding = required(_PROFILER)._pywrap_profiler
+        self._span = required("tensorflow.python.profiler.trace")._pywrap_traceme.TraceMe
+        self._session = binding.ProfilerSession()
+        self._session.start("", {})
+        self.is_running = True
+        self.patches.add(binding, "ProfilerSession", self.preceding(self.stop))
+        if layer := namespace(imported("keras.src.layers.layer")).get("Layer"):
+            self.patches.add(layer, "__call__", self._within_span)
+
+    def _within_span(self, proceed: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        span = self.guarded(lambda: self._span(MODULE + str(vars(layer).get("name", ""))))
+        try:
+            return proceed(layer, *args, **kwargs)
+        finally:
+            if span is not None:
+                span.Stop()
+
+    def check_from_outside(self) -> None:
+        if monotonic() > self.deadline:
+            self.stop()
+
+    def end(self) -> None:
+        self._data = self._session.stop()
+
+    def events(self) -> Iterator[Event]:
+        space = importlib.import_module("tensorflow.tsl.profiler.protobuf.xplane_pb2").XSpace()
+        space.ParseFromString(self._data)
+        for plane in space.planes:
+            for number, line in enumerate(plane.lines):
+                thread = f"{line.name.partition('/')[0]} {number}"
+                for event in line.events:
+                    about = plane.event_metadata[event.metadata_id]
+                    times = line.timestamp_ns + event.offset_ps // 1000, event.duration_ps // 1000
+                    if about.name.startswith(MODULE):
+                        yield Event(thread, *times, about.name)
+                    elif about.display_name:  # only ops have one
+                        layer = _GRADIENT.sub("", about.name).rpartition("/")[0]
+                        yield Event(thread, *times, about.display_name, layer)

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ....core.component import Component
+from ....core.context import Task
+from ....core.frames import imported
+from ....core.unpatched import get_ident
+from ....remedies.base import Refusal
+from ....remedies.pace import PaceRemedy
+
+LONGEST_WAIT_S = 20.0
+
+
+class FitThreads(PaceRemedy):
+    """OpenMP keeps the count for each thread, so only the one that steps may read or set it."""
+
+    def prepare(self) -> Task:
+        self._torch = imported("torch")
+        if self._torch is None:
+            raise Refusal("The job has not loaded PyTorch.")
+        counts: list[int] = []
+        self.after_next_step(lambda: counts.append(self._torch.get_num_threads()))
+        yield from self.watch_for(lambda: counts, LONGEST_WAIT_S, "The job has made no step.")
+        self._own, self._cores = counts[0], self.options.cores or os.cpu_count() or 1
+        self.target = f"{self._own} threads, for {self._cores} core{'s' * (self._cores > 1)}"
+        if self._own <= self._cores:
+            raise Refusal(f"PyTorch has no more threads than the job has cores: {self.target}.")
+
+    def switch_on(self) -> None:
+        self._thread = get_ident()
+        self._torch.set_num_threads(self._cores)
+        self.detail = f"PyTorch's threads went from {self._own} to {self._cores}."
+
+    def switch_off(self) -> None:
+        if get_ident() == self._thread:
+            self._torch.set_num_threads(self._own)
+        else:
+            _Restorer(self.context).restore(self._torch, self._own)
+
+
+class _Restorer(Component):
+    title = "PyTorch's threads"
+
+    def restore(self, torch: Any, count: int) -> None:
+        def in_stepping_thread() -> None:
+            self.context.awaiting_steps.discard(self)
+            torch.set_num_threads(count)
+
+        self.context.awaiting_steps.add(self)
+        self.after_next_step(in_stepping_thread)

@@ -1,0 +1,39 @@
+"""Let samples see into short runs of Python code.
+
+The probe gets the GIL when the job lets go of it, or else after the switch interval of 5 ms. So a
+sample that is due during a shorter run of Python would land in the op that follows. Where that
+happens, the interval is shortened for the few milliseconds up to each sample.
+"""
+
+from __future__ import annotations
+
+import sys
+
+SHORT_INTERVAL_S = 0.000173  # no job would choose it, so it is known to be ours
+LATE_S = 0.0015  # a wait for the socket is itself rounded up to a millisecond
+LEAST_LATE_SHARE, MEMORY = 0.08, 0.02
+LONGEST_RUN_UP_S = 0.012
+
+
+class SwitchInterval:
+    def __init__(self) -> None:
+        self._own = sys.getswitchinterval()
+        self._late_share = 0.0
+        self.is_short = False
+
+    def needs_shortening(self, lateness_s: float) -> bool:
+        """Lateness of the whole interval means a long run of Python, which is seen anyway."""
+        was_held_up = LATE_S < lateness_s < self._own
+        self._late_share += MEMORY * (was_held_up - self._late_share)
+        return self._late_share > LEAST_LATE_SHARE
+
+    def shorten(self) -> None:
+        self.restore()
+        self._own, self.is_short = sys.getswitchinterval(), True
+        sys.setswitchinterval(min(SHORT_INTERVAL_S, self._own))
+
+    def restore(self) -> None:
+        """A value that the job has set meanwhile stays."""
+        self.is_short = False
+        if abs(sys.getswitchinterval() - SHORT_INTERVAL_S) < 1.5e-6:
+            sys.setswitchinterval(self._own + 5e-7)  # which is cut to whole microseconds

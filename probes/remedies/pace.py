@@ -1,0 +1,60 @@
+"""A remedy for speed that measures itself, and takes itself back if it does not help."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from .base import Remedy
+
+# Each side is measured for at least so many steps and so long.
+LEAST_STEPS, LEAST_S = 5, 3.0
+LEAST_GAIN = 0.1
+
+
+class PaceRemedy(Remedy):
+    needs_steps = True
+    _is_on = False
+
+    def switch_on(self) -> None:
+        """Called by the job's thread, between steps."""
+        raise NotImplementedError
+
+    def switch_off(self) -> None:
+        raise NotImplementedError
+
+    def is_long_enough(self) -> bool:
+        """For a cost that comes only now and then, which each side must have met."""
+        return True
+
+    def install(self) -> None:
+        self.waiting_for = "enough steps to measure"
+        self._before: float | None = None
+        self._began, self._count = 0.0, 0
+        self.after_each_step(self._on_step)
+
+    def _on_step(self) -> None:
+        now = monotonic()
+        if not self._began:
+            self._began, self._count = now, 0
+            return
+        self._count += 1
+        if self._count < LEAST_STEPS or now - self._began < LEAST_S or not self.is_long_enough():
+            return
+        step_s, self._began = (now - self._began) / self._count, 0.0
+        if self._before is None:
+            self._before, self._is_on = step_s, True
+            self.switch_on()
+            return
+        change = f"the mean step went from {1000 * self._before:.3g} ms to {1000 * step_s:.3g} ms"
+        if step_s < (1 - LEAST_GAIN) * self._before:
+            self.detail, self.waiting_for = f"{self.detail} With that, {change}.", None
+            self.needs_steps = False
+            self.stop_following_steps()
+        else:
+            self.finish("failed", f"It did not help, and was taken back: {change}.")
+
+    def remove(self) -> None:
+        super().remove()
+        if self._is_on:
+            self._is_on = False
+            self.switch_off()

@@ -1,0 +1,166 @@
+"""Trace a few steps with the framework's own profiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any, NamedTuple
+
+from ..core.component import Component, describe
+from ..core.context import Context, Task
+from ..core.framework import Framework, frameworks_in_use
+from ..core.peers import Request
+from ..core.steps import NO_CLOCK
+
+STEPS, ENOUGH_S = 5, 2.0
+LEAST_WAIT_S, WAIT_STEPS = 10.0, 4
+MAX_EVENTS = 30_000
+AT_A_TIME = 500
+MODULE = "mlwatch module: "  # begins the name of each span that the probe adds
+
+
+class Event(NamedTuple):
+    thread: str
+    start_ns: int
+    length_ns: int
+    name: str
+    module: str = ""  # where the profiler itself tells
+    link: int = -1  # the same for a forward op and its gradient
+
+
+class Profiler(Component):
+    """A framework's adapter. It is started and stopped by the job's own thread, between steps."""
+
+    title = "operators"
+    is_running = False
+    deadline = float("inf")
+
+    def refusal(self) -> str | None:
+        raise NotImplementedError
+
+    def begin(self) -> None:
+        """Sets `is_running` as soon as there is something to stop."""
+        raise NotImplementedError
+
+    def end(self) -> None:
+        raise NotImplementedError
+
+    def events(self) -> Iterator[Event]:
+        raise NotImplementedError
+
+    def check_from_outside(self) -> None:
+        """Called by the probe's thread, for a profiler that any thread may stop."""
+
+    def stop(self, *_: Any, **__: Any) -> None:
+        """Also called before the job starts a profiler of its own, which would otherwise fail."""
+        if self.is_running:
+            self.is_running = False
+            try:
+                self.end()
+            finally:
+                self.remove()
+
+    def fail(self, error: Exception) -> None:
+        try:
+            self.stop()
+        finally:
+            super().fail(error)
+
+
+def _stepping_framework(package: str) -> Framework | None:
+    """A job may have loaded both, as PyTorch's TensorBoard writer does."""
+    able = [each for each in frameworks_in_use() if each.profiler]
+    return next((each for each in able if each.package == package), next(iter(able), None))
+
+
+class OperatorTraces:
+    def __init__(self, context: Context) -> None:
+        self._context, self._steps = context, context.steps
+        self.is_running = False
+
+    def run(self, request: Request) -> Task:
+        owner = _stepping_framework(self._steps.framework)
+        if self.is_running or owner is None or self._steps.clock == NO_CLOCK:
+            busy = "Another operator trace is running."
+            request.reply(refusal=busy if self.is_running else "The job has made no step yet.")
+            return
+        self.is_running, result = True, {"refusal": "No step came in time."}
+        self._context.awaiting_steps.add(self)
+        try:
+            yield from self._trace(owner.load(str(owner.profiler))(self._context), result)
+        except Exception as error:
+            result["refusal"] = f"The profiler failed: {describe(error)}"
+        finally:
+            self.is_running = False
+            self._context.awaiting_steps.discard(self)
+            request.reply(**result)
+
+    def _trace(self, profiler: Profiler, result: dict[str, Any]) -> Task:
+        ends: list[float] = []
+
+        def on_step() -> None:
+            if not ends and (refusal := profiler.refusal()):
+                result["refusal"] = refusal
+                profiler.remove()
+                return
+            if not ends:
+                profiler.deadline = monotonic() + wait_s
+                profiler.begin()
+            ends.append(monotonic())
+            if len(ends) > STEPS or ends[-1] - ends[0] > ENOUGH_S:
+                profiler.stop()
+
+        wait_s = max(LEAST_WAIT_S, WAIT_STEPS * self._steps.duration)
+        profiler.after_each_step(on_step)
+        give_up_at = monotonic() + wait_s
+        while profiler.active:
+            if monotonic() > give_up_at and profiler.deadline == float("inf"):
+                profiler.remove()
+            profiler.check_from_outside()
+            yield 0.05
+        if len(ends) > 1:
+            table: dict[str, Any] = {}
+            yield from _tabulate(profiler.events(), table)
+            table.update(t=ends[0], steps=len(ends) - 1, length_s=ends[-1] - ends[0])
+            self._context.outbox.record("OperatorTrace", **table)
+            result["refusal"] = None
+            yield 0.4  # so that the trace is sent ahead of the reply
+
+
+def _tabulate(source: Iterator[Event], table: dict[str, Any]) -> Task:
+    """In columns, with each op's module and its own time, which leaves out the ops within it."""
+    events: list[Event] = []
+    for event in source:
+        events.append(event)
+        if len(events) % AT_A_TIME == 0:
+            yield 0.002
+    events.sort(key=lambda event: (event.start_ns, -event.length_ns))
+    table["is_whole"], events = len(events) <= MAX_EVENTS, events[:MAX_EVENTS]
+    numbers: dict[str, int] = {"": 0}
+    columns: dict[str, list[int]] = {
+        name: []
+        for name in ("operators", "modules", "threads", "starts_us", "lengths_us", "own_us")
+    }
+    open_by_thread: dict[str, list[tuple[int, int, str]]] = {}
+    linked: dict[int, str] = {}
+    for index, event in enumerate(events):
+        around = open_by_thread.setdefault(event.thread, [])
+        while around and around[-1][0] <= event.start_ns:
+            around.pop()
+        is_module = event.name.startswith(MODULE)
+        module = event.name[len(MODULE) :] if is_module else event.module
+        module = module or (around[-1][2] if around else "") or linked.get(event.link, "")
+        if module and event.link >= 0 and not is_module:
+            linked[event.link] = module
+        length = round(event.length_ns / 1000)
+        if around:
+            columns["own_us"][around[-1][1]] -= length
+        around.append((event.start_ns + event.length_ns, index, module))
+        texts = "" if is_module else event.name[:120], module[:120], event.thread[:60]
+        figures = (event.start_ns - events[0].start_ns) // 1000, length, length
+        row = *(numbers.setdefault(text, len(numbers)) for text in texts), *figures
+        for column, value in zip(columns.values(), row):
+            column.append(value)
+        if index % AT_A_TIME == 0:
+            yield 0.002
+    table.update(columns, names=list(numbers))

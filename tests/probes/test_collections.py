@@ -1,0 +1,38 @@
+import gc
+import signal
+
+import pytest
+
+from mlwatch.probes.core.collector import CollectionTimer
+
+
+@pytest.fixture
+def timer():
+    timer = CollectionTimer()
+    timer.start()
+    yield timer
+    timer.stop()
+
+
+def test_each_collection_is_timed_until_the_timer_stops(timer):
+    gc.collect(0)
+    ((start, end),) = timer.take()[-1:]
+    assert 0 < start < end
+    timer.stop()
+    timer.take()
+    gc.collect(0)
+    assert timer.take() == []
+
+
+@pytest.mark.usefixtures("timer")
+def test_an_interrupt_that_comes_during_a_collection_reaches_the_job():
+    kept = [[] for _ in range(300_000)]  # so that a collection outlasts the timer
+    earlier = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
+            for _ in range(20):
+                gc.collect()
+    finally:
+        signal.signal(signal.SIGVTALRM, earlier)
+    assert kept
