@@ -232,23 +232,24 @@ class Evidence:
         start = max(training_since(self.recording) or 0.0, self.span.start)
         span = replace(self.span, start=min(start, self.span.end - 1e-3))
         trend = growth_of(self.steps, span, least_rise=0, least_rate=0, floors=floors)
-        if trend is None:
+        if trend is None or trend.last < thresholds.LEAST_SLOWDOWN * trend.first:
             return None
         # What waiting for a core has added is not the job's own slowing.
         third = (trend.end - trend.start) / 3
-        early, late = (
-            1 - (self.mean(names.CPU_WAIT, t, t + third) or 0) / 100
-            for t in (trend.start, trend.end - third)
-        )
-        own_last = trend.last * min(late / max(early, 0.01), 1)
-        return trend if own_last >= thresholds.LEAST_SLOWDOWN * trend.first else None
+        thirds = [(t, t + third) for t in (trend.start, trend.end - third)]
+        running = [1 - (self.mean(names.CPU_WAIT, *each) or 0) / 100 for each in thirds]
+        early, late = (self.mean(names.STEP, *each) or 0 for each in thirds)
+        waits_more = running[1] < 0.9 * running[0]
+        is_own = late * running[1] >= thresholds.LEAST_SLOWDOWN * early * running[0]
+        return trend if is_own or not waits_more else None
 
     @cached_property
     def profiles(self) -> list[Profile]:
         found = self.recording.records(Profile, self.recent_start, self.span.end)
         # A wait that has not ended is a hang, or idleness, and no part of any step.
-        end = self.steps.last[0] + thresholds.SHORTEST_S / 4 if self.steps.last else math.inf
-        return [each for each in found if self.span.start <= each.t - each.span_s < end]
+        last = self.steps.last
+        end = last[0] + max(1.0, 2 * last[1]) if last else math.inf
+        return [each for each in found if self.span.start + each.span_s <= each.t <= end]
 
     @cached_property
     def rows(self) -> list[ProfileRow]:

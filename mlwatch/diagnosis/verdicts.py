@@ -10,6 +10,8 @@ from mlwatch.diagnosis.spans import was_probed
 from mlwatch.diagnosis.thresholds import HANG_STEPS, SHORTEST_S
 from mlwatch.units import format_bytes, format_seconds
 
+_ACRONYMS = ("cpu", "gc", "gpu")
+
 
 def verdict_on(alarm: Finding, findings: list[Finding]) -> str:
     if alarm.kind == hang.KIND:
@@ -20,7 +22,8 @@ def verdict_on(alarm: Finding, findings: list[Finding]) -> str:
         return f"Leaking {forecast.limit}, none left in about {format_seconds(forecast.seconds)}"
     if not alarm.bytes_per_hour or alarm.kind == "retracing":
         place = f" at {alarm.place}" if alarm.place else ""
-        return alarm.kind.replace("-", " ").capitalize() + place
+        first, *rest = alarm.kind.split("-")
+        return " ".join([first.upper() if first in _ACRONYMS else first.title(), *rest]) + place
     # The forecast is for all the leaks of that memory, so the rate is too.
     rate = sum(
         each.bytes_per_hour or 0

@@ -14,6 +14,7 @@ from mlwatch.views.axis import Span, convert
 USUAL_S = 120.0  # on each side of the step
 SLOW = 1.5
 LEAST_PART = 0.1  # of the added time
+LEAST_WAIT_S = 0.05  # less is the scatter of readings that are a second long
 MOST_LINES = 3
 _SEEN = {
     "checkpoint": "a checkpoint",
@@ -56,7 +57,8 @@ def _causes(process: Recording, start: float, end: float, added_s: float) -> Ite
         around = process.series(name).buckets(start, end + 1, 1)
         waited_s = float(around.mean[0]) / 100 * (end + 1 - start) if len(around) else 0.0
         usual = (process.series(name).quantile(0.5, start - USUAL_S, end + USUAL_S) or 0) / 100
-        if waited_s - usual * (end + 1 - start) > 3 * LEAST_PART * added_s:
+        more_s = waited_s - usual * (end + 1 - start)
+        if more_s > max(3 * LEAST_PART * added_s, LEAST_WAIT_S):
             yield f"waiting for {wanted}, {around.mean[0]:.0f}% of the time around it"
 
 

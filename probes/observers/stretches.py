@@ -82,7 +82,7 @@ class Stretches:
         if reading.stretch:
             return _Sign(reading.stretch)
         overdue_s = max(OVERDUE_STEPS * steps.duration, OVERDUE_S)
-        is_still = now - self._busy_at > IDLE_S and reading.phase == "other"
+        is_still = now - max(self._busy_at, steps.last_at()) > IDLE_S and reading.phase == "other"
         if is_still and now - steps.last_at() > overdue_s:
             return None if line_mentions(top.f_code, top.f_lasti, _LOCKING) else _Sign("idle")
         if not self._has_trained or self._learnt_at == now:

@@ -23,14 +23,16 @@ STRAGGLER = CASES["straggler"].path
 def run(tmp_path_factory):
     """Even steps, then one with a collection, and last one with a nap."""
     path = tmp_path_factory.mktemp("profile") / "run.mlwatch"
-    with running("timed_parts", "heap") as job:
-        with contextlib.closing(LocalSession.attach(job.pid, output=path)) as session:
-            recording, count = session.recording, 0
-            wait_until(lambda: profile_of(recording, 0, 1e9).samples > 80)
-            for order in ("collect", "nap"):
-                job.tell(order)
-                count = len(recording.series(names.STEP)) + 100
-                wait_until(lambda: len(recording.series(names.STEP)) > count)  # noqa: B023
+    with (
+        running("timed_parts", "heap") as job,
+        contextlib.closing(LocalSession.attach(job.pid, output=path)) as session,
+    ):
+        recording, count = session.recording, 0
+        wait_until(lambda: profile_of(recording, 0, 1e9).samples > 80)
+        for order in ("collect", "nap"):
+            job.tell(order)
+            count = len(recording.series(names.STEP)) + 100
+            wait_until(lambda: len(recording.series(names.STEP)) > count)  # noqa: B023
     return path
 
 

@@ -1,4 +1,4 @@
-"""Real jobs that stop. The light ones are all watched at once, since each is half a minute's wait."""
+"""Real jobs that stop. The light ones are watched together, as each is half a minute's wait."""
 
 import contextlib
 

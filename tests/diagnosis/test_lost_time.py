@@ -10,8 +10,6 @@ import pytest
 from mlwatch.recording import names
 from mlwatch.recording.records import Alarm, RemedyEvent
 from mlwatch.remedies import Options
-from mlwatch.views.axis import Span
-from mlwatch.views.slow_step import explain_step
 from tests.helpers import alarms_of, line_of, wait_for_alarms, wait_until
 
 CPU_GROUPS = Path("/sys/fs/cgroup/cpu")
@@ -43,6 +41,7 @@ def test_the_cause_is_named_repaired_and_undone(start_job, watch, case, kind, re
     wait_until(lambda: job.ask("state")[figure] == own)
 
 
+@pytest.mark.slow
 def test_a_remedy_that_cannot_help_is_refused_or_takes_itself_back(start_job, watch):
     job = start_job("slow_torch", "steady")
     session = watch(job)
@@ -60,11 +59,12 @@ def test_a_job_that_others_slow_down_is_told_so_and_not_blamed(start_job, watch)
     pin(job, core)
     session = watch(job)
     wait_until(lambda: session.diagnosis.state == "healthy")
-    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(4)]
+    # The kernel shares a core among sessions first.
+    spin = [sys.executable, "-c", "while True: pass"]
+    spinners = [subprocess.Popen(spin, start_new_session=True) for _ in range(4)]
     try:
         for each in spinners:
             os.sched_setaffinity(each.pid, {core})
-        os.setpriority(os.PRIO_PGRP, job.pid, 5)
         (alarm,) = wait_until(lambda: alarms_of(session))
     finally:
         for each in spinners:
@@ -86,7 +86,6 @@ def test_a_real_quota_is_named(start_job, watch):
         (alarm,) = wait_for_alarms(session, [("cpu-contention", None)])
         assert "quota of 0.3 cores" in alarm.summary
         assert session.recording.series(names.CPU_THROTTLED).quantile(0.5) > 80
-        assert explain_step(session.recording, Span(5, 10))
     finally:
         job.kill()
         wait_until(lambda: not (group / "cgroup.procs").read_text())

@@ -34,9 +34,9 @@ def answer(question):
     global profiler
     if question == "profile":
         profiler = torch.profiler.profile()
-        profiler.start()
+        profiler.__enter__()
     if question == "stop":
-        profiler.stop()
+        profiler.__exit__(None, None, None)
     events = len(profiler.events()) if question == "stop" else None
     state = {"threads": torch.get_num_threads(), "frozen": gc.get_freeze_count(), "events": events}
     print("=", json.dumps(state), flush=True)

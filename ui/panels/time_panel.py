@@ -12,7 +12,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit
 
 from mlwatch.recording import Recording
-from mlwatch.recording.naming import process_name
+from mlwatch.recording.naming import process_title
 from mlwatch.ui.job import Job
 from mlwatch.ui.panels.panel import Panel
 from mlwatch.ui.plots.flame import FlameGraph
@@ -77,7 +77,7 @@ class TimePanel(Panel):
 
     def _choices(self) -> dict[str, Baseline]:
         others = (each for each in self.job.recording.processes() if each is not self.job.shown)
-        return {process_name(p): Baseline(p, follows_selection=True) for p in others} | self._kept
+        return {process_title(p): Baseline(p, follows_selection=True) for p in others} | self._kept
 
     def _list_choices(self, chosen: str) -> None:
         names = [NO_COMPARISON, THIS_RANGE, *self._choices(), A_RECORDING]

@@ -13,6 +13,7 @@ from ...traces.operators import MODULE, Event, Profiler
 from .internals import required
 
 _PROFILER = "tensorflow.python.profiler.profiler_v2"
+_EAGER_OP = re.compile(r"EagerLocalExecute: (?!__)(\w+)")  # and not a traced function
 _GRADIENT = re.compile(r"^gradient_tape/")
 
 
@@ -47,16 +48,20 @@ class TensorFlowProfiler(Profiler):
         self._data = self._session.stop()
 
     def events(self) -> Iterator[Event]:
-        space = importlib.import_module("tensorflow.tsl.profiler.protobuf.xplane_pb2").XSpace()
-        space.ParseFromString(self._data)
-        for plane in space.planes:
-            for number, line in enumerate(plane.lines):
-                thread = f"{line.name.partition('/')[0]} {number}"
-                for event in line.events:
-                    about = plane.event_metadata[event.metadata_id]
-                    times = line.timestamp_ns + event.offset_ps // 1000, event.duration_ps // 1000
-                    if about.name.startswith(MODULE):
-                        yield Event(thread, *times, about.name)
-                    elif about.display_name:  # only ops have one
-                        layer = _GRADIENT.sub("", about.name).rpartition("/")[0]
-                        yield Event(thread, *times, about.display_name, layer)
+        trace = importlib.import_module("tensorflow.tsl.profiler.protobuf.trace_events_pb2").Trace()
+        trace.ParseFromString(self._data)
+        eager_until: dict[str, int] = {}
+        for event in trace.trace_events:
+            device = trace.devices[event.device_id]
+            name = device.resources[event.resource_id].name.partition("/")[0]
+            thread = f"{name} {event.resource_id}"
+            start, length = event.timestamp_ps // 1000, event.duration_ps // 1000
+            if event.name.startswith(MODULE):
+                yield Event(thread, start, length, event.name)
+            elif eager := _EAGER_OP.fullmatch(event.name):
+                eager_until[thread] = start + length
+                yield Event(thread, start, length, eager[1])
+            # Only kernels have a long name. That of an eager op has been counted.
+            elif "long_name" in event.args and start >= eager_until.get(thread, 0):
+                layer = _GRADIENT.sub("", event.args["long_name"]).rpartition("/")[0]
+                yield Event(thread, start, length, event.name, layer)

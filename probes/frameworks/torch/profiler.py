@@ -17,10 +17,11 @@ from .cuda import started_cuda
 class TorchProfiler(Profiler):
     def refusal(self) -> str | None:
         api = imported("torch.autograd.profiler")
-        # One with a schedule is known by its count of steps, even while it only waits.
-        is_scheduled = "ProfilerStep" in api.KinetoStepTracker._step_dict
-        is_on = api._is_profiler_enabled or imported("torch").autograd._profiler_enabled()
-        return "The job's own profiler is running." if is_on or is_scheduled else None
+        if api._is_profiler_enabled or imported("torch").autograd._profiler_enabled():
+            return "The job's own profiler is running."
+        # Nothing tells one that is warming up from one that has been stopped.
+        is_open = "ProfilerStep" in api.KinetoStepTracker._step_dict
+        return "The job has a profiler of its own, which may be running." if is_open else None
 
     def begin(self) -> None:
         api, torch = imported("torch.autograd.profiler"), imported("torch")
