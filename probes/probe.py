@@ -13,6 +13,7 @@ from typing import Any
 from . import exit_report, observers, traces, wire
 from .census import Censuses
 from .core import framework, patching, sources
+from .core.collector import Deferral
 from .core.component import describe
 from .core.context import Context, Task
 from .core.frames import site_json
@@ -107,13 +108,19 @@ class Probe:
 
     def _run(self) -> None:
         try:
-            wake_at = 0.0
+            wait, deferral = self.server.next_wait(0), Deferral()
             while not self.stopped:
-                ready = self.server.wait(wake_at - monotonic())
-                with _fork_guard:
-                    for peer, message in self.server.receive(ready):
+                woken_by = wait()
+                # No `with`: it makes an object, which could set off a collection.
+                _fork_guard.__enter__()
+                deferral.begin()
+                try:
+                    for peer, message in self.server.receive(woken_by):
                         self._handle(Request(peer, message))
-                    wake_at = self._turn()
+                    wait = self.server.next_wait(self._turn() - monotonic())
+                finally:
+                    deferral.end()
+                    _fork_guard.__exit__()
         except Exception:
             # The job's terminal is not ours to write to. The next attach starts afresh.
             self.stopped = True

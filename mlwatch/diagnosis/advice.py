@@ -32,7 +32,7 @@ _KNOWN = (
         r"_hooks$", None, "Register the hook once, or keep its handle and call handle.remove()."
     ),
     _Known(
-        r"^logging\..*\.handlers$",
+        r"(?i)log.*\.handlers$",
         None,
         "Add each handler once, or call removeHandler and handler.close() when it is done with.",
     ),

@@ -17,8 +17,10 @@ def write(selection: Selection, file: BinaryIO) -> None:
     job = selection.recording
     numbers: dict[Place, int] = {}
     profiles = []
-    for process in job.processes() or [job]:
+    processes = job.processes() or [job]
+    for done, process in enumerate(processes, 1):
         seconds = profile_of(process, selection.start, selection.end).seconds
+        selection.advance(done / (len(processes) + 1))
         stacks = [[numbers.setdefault(place, len(numbers)) for place in stack] for stack in seconds]
         profiles.append(
             {

@@ -1,8 +1,4 @@
-"""Time Python's garbage collections.
-
-The callback is made of built-in functions alone. Python code there would run the job's signal
-handlers too, and whatever they raised, such as KeyboardInterrupt, would be swallowed.
-"""
+"""Time Python's garbage collections, and leave them to the job's own threads."""
 
 from __future__ import annotations
 
@@ -16,9 +12,38 @@ from time import monotonic
 from .atomic import ask, constant, item
 
 MAX_WAITING = 50_000
+DEFERRED = 100_003  # objects. No job would choose it, so it is known to be ours.
+
+
+class Deferral:
+    """A collection runs the job's finalizers, in whichever thread makes one object too many.
+
+    They may be slow, or bound to their thread. So the limit is raised while the probe works.
+    """
+
+    def __init__(self) -> None:
+        self._own = 0
+
+    def begin(self) -> None:
+        found = gc.get_threshold()[0]
+        # The job may have read the raised limit, and put it back later.
+        self._own = self._own if found == self._own + DEFERRED else found
+        if 0 < self._own < DEFERRED:
+            gc.set_threshold(self._own + DEFERRED)
+
+    def end(self) -> None:
+        """A limit that the job has set meanwhile stays."""
+        if gc.get_threshold()[0] == self._own + DEFERRED:
+            gc.set_threshold(self._own)
 
 
 class CollectionTimer:
+    """Its callback is made of built-in functions alone.
+
+    Python code there would run the job's signal handlers too, and whatever they raised, such as
+    KeyboardInterrupt, would be swallowed.
+    """
+
     def __init__(self) -> None:
         started = [0.0]
         # Each start and end as one complex number, which is nothing for the collector to track.

@@ -8,6 +8,9 @@ import os
 import select
 import socket
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from .. import address, loopback, wire
 from . import unpatched
@@ -29,14 +32,20 @@ def _identity(each: socket.socket) -> object:
         return "closed"
 
 
-def _readable(reading: list[int], writing: list[int], seconds: float) -> list[int]:
+def _wait_for(reading: list[int], writing: list[int], seconds: float) -> Callable[[], Any]:
     # select() fails on descriptors above 1023, so it is only for systems that lack poll().
     if unpatched.poll is None:
-        return list(unpatched.select(reading, writing, [], seconds)[0])
+        return partial(unpatched.select, reading, writing, [], seconds)
     poller = unpatched.poll()
     for each in reading:
         poller.register(each, select.POLLIN | (select.POLLOUT if each in writing else 0))
-    return [each for each, events in poller.poll(seconds * 1000) if events != select.POLLOUT]
+    return partial(poller.poll, seconds * 1000)
+
+
+def _readable(woken_by: Any) -> list[int]:
+    if unpatched.poll is None:
+        return list(woken_by[0])
+    return [each for each, events in woken_by if events != select.POLLOUT]
 
 
 class Server:
@@ -92,8 +101,8 @@ class Server:
             if self._sockets.get(self._waker) == _identity(self._waker):
                 self._waker.send(b"!", NO_SIGPIPE)
 
-    def wait(self, seconds: float) -> list[int]:
-        """Send what is queued, and return the descriptors that have input within `seconds`."""
+    def next_wait(self, seconds: float) -> Callable[[], Any]:
+        """Send what is queued. The result waits for input, and gives what `receive` needs."""
         reading, writing = [self._listener.fileno(), self._wakeups.fileno()], []
         for peer in self.peers:
             if peer.backlog:
@@ -101,9 +110,10 @@ class Server:
             reading.append(peer.connection.fileno())
             if peer.backlog:
                 writing.append(reading[-1])
-        return _readable(reading, writing, max(seconds, 0))
+        return _wait_for(reading, writing, max(seconds, 0))
 
-    def receive(self, ready: list[int]) -> list[tuple[Peer, wire.Message]]:
+    def receive(self, woken_by: Any) -> list[tuple[Peer, wire.Message]]:
+        ready = _readable(woken_by)
         for each, identity in self._sockets.items():
             if _identity(each) != identity:
                 raise OSError("the job closed the probe's descriptors")

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from mlwatch.export import FORMATS
-from tests.recording.samples import write_run
+from tests.recording.samples import profile, write_run
 
 # Libraries choose their code by the platform's name, so they are loaded before anything goes.
 WITHOUT_POSIX = """
@@ -33,7 +33,7 @@ def mlwatch(*args, gone=("geteuid", "getuid")):
 
 
 def test_help_reports_and_exports_work(tmp_path):
-    path = write_run(tmp_path / "run.mlwatch")
+    path = write_run(tmp_path / "run.mlwatch", profile())
     assert "record" in mlwatch("--help")
     assert "5,900" in mlwatch("report", path)
     assert json.loads(mlwatch("compare", path, path, "--json"))

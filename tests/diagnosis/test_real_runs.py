@@ -17,7 +17,7 @@ def case(name, *expected, marks=pytest.mark.slow):
 
 
 FAULTS = [
-    case("handler_each_epoch", "handle-leak", "getLogger('run.epochs').handlers", "removeHandler"),
+    case("handler_each_epoch", "handle-leak", "log.handlers", "removeHandler"),
     case("unclosed_descriptor", "handle-leak", None, "Close each file"),
     case("abandoned_threads", "handle-leak", "batches", "join"),
     case("kept_batches", "handle-leak", "indices", ".clone()", marks=()),

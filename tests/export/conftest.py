@@ -19,6 +19,7 @@ def recording(tmp_path, series, monkeypatch):
     samples.diagnosed_as(monkeypatch, samples.FINDING)
     records = [
         samples.SOURCE,
+        samples.profile(),
         r.Note(t=10, text='epoch 2, "warm"\n完了'),
         r.RemedyEvent(t=45, remedy="release-tapes", state="applied", detail="Detached total."),
     ]
@@ -38,6 +39,7 @@ def recording_full_of(tmp_path, series, monkeypatch):
             tmp_path / f"{len(list(tmp_path.iterdir()))}.mlwatch",
             r.Note(t=10, text=text),
             r.Notice(t=11, text=text),
+            r.Profile(t=12, span_s=1, rows=[r.ProfileRow(site=site, samples=9)]),
             r.Gpu(t=1, key=text, name=text, label=text),
             r.Runtime(t=1, python=text, frameworks={text: text}),
             r.Source(t=1, file=text, first_line=31, lines=[text]),

@@ -8,7 +8,7 @@ from mlwatch.errors import InputError
 from mlwatch.export import FORMATS, ExportCancelledError, export
 from mlwatch.recording import Recording, RecordingWriter
 from tests.recording.disks import fill
-from tests.recording.samples import HEADER
+from tests.recording.samples import HEADER, profile
 
 every_format = pytest.mark.parametrize("format", FORMATS)
 
@@ -55,6 +55,7 @@ def test_empty_and_live_recordings_are_exported(tmp_path, format):
     export(Recording(HEADER), tmp_path / "empty", format)
     with RecordingWriter(tmp_path / "live.mlwatch", HEADER) as writer:
         writer.add_points("rss", [1, 2], [3, 4])
+        writer.add(profile())
         export(writer.recording, tmp_path / "live", format)
     assert 0 < (tmp_path / "empty").stat().st_size < (tmp_path / "live").stat().st_size
 

@@ -112,6 +112,24 @@ def closed_streams():
     waiter.join()
 
 
+class Tidy:
+    def __init__(self):
+        self.itself = self
+
+    def __del__(self):
+        if threading.get_ident() != threading.main_thread().ident:
+            os.write(2, b"finalized in another thread")
+
+
+def finalizers_in_their_own_thread():
+    crowd = [{"id": [number], number: {}} for number in range(40)]
+    while running():
+        if "_mlwatch_probe.observers.profile" in sys.modules:  # loading the probe is not deferred
+            Tidy()
+        waiter.join(0.005)
+    return crowd
+
+
 def greenlets():
     from gevent import monkey
 

@@ -36,6 +36,12 @@ def test_what_the_job_drops_is_freed_at_once(start_job, python):
 
 
 @pytest.mark.parametrize("python", every_build())
+def test_the_jobs_finalizers_never_run_in_the_probes_thread(start_job, python):
+    job = start_job("watchful", "finalizers_in_their_own_thread", python=python)
+    assert "crowd" in look_closely(job, 5)
+
+
+@pytest.mark.parametrize("python", every_build())
 def test_variables_are_read_and_left_whole_under_a_tracer(start_job, python):
     job = start_job("watchful", "variables_under_a_profiler", python=python)
     assert "calls" in look_closely(job, 40)

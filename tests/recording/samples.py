@@ -106,3 +106,8 @@ def contents(recording):
     series = {name: np.array(points(recording, name)).tolist() for name in recording.names()}
     records = sorted(recording.all_records(), key=lambda record: type(record).__name__)
     return recording.header, series, records
+
+
+def profile(lines=200):
+    rows = [r.ProfileRow(site=r.Site(file=SITE.file, line=n + 1), samples=1) for n in range(lines)]
+    return r.Profile(t=30, span_s=10, rows=rows)

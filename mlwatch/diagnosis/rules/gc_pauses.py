@@ -37,5 +37,7 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         fix="Call gc.freeze() once the data has been loaded, or keep the data in arrays.",
         sites=[site for site, count in setting_off.most_common(1) if count],
         time_lost=share,
-        also_explains=frozenset({SLOWDOWN, INPUT}),
+        # A leak comes first, since that is what the collector goes through.
+        symptoms=frozenset({SLOWDOWN}),
+        also_explains=frozenset({INPUT}),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from mlwatch.diagnosis import thresholds
@@ -27,7 +28,7 @@ def _hooks(evidence: Evidence) -> Iterator[Candidate]:
         grower
         for grower in evidence.growers
         if "items" in grower.growing
-        and grower.last.path.endswith(("_hooks", ").handlers"))
+        and re.search(r"(?i)(_hooks|log.*\.handlers)$", grower.last.path)
         and "handles" not in grower.growing
         and grower.rise("bytes") < thresholds.LEAST_RISE
     ]
@@ -75,5 +76,5 @@ def _python_functions(evidence: Evidence) -> Iterator[Candidate]:
                 sites=[made.site],
                 leak=Leak(host) if grows else None,
                 symptoms=of_pool(host, "rest"),
-                also_explains=of_pool(host, "growth"),
+                also_explains=of_pool(host, "growth") | {SLOWDOWN},
             )
