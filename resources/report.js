@@ -294,6 +294,10 @@ function buildTrack(track) {
 
 function listen() {
   const on = (id, type, handler) => byId(id).addEventListener(type, handler, { passive: false });
+  on("strip", "pointermove", (event) => {
+    const t = timeAt(event, view);
+    event.currentTarget.title = data.bands.find(({ start, end }) => start <= t && t <= end)?.label ?? "";
+  });
   on("tracks", "pointerdown", (event) => {
     if (event.button !== 0) return;
     dragFrom = cursor = timeAt(event, view);

@@ -28,6 +28,7 @@ _WAITS = {
     "event": "waits for an event",
     "reply": "waits for a server's reply",
     "child": "waits for a child process",
+    "pipe": "waits in a pipe's `{}`",
     "outside": "waits for input from outside",
     "sleep": "sleeps",
     None: "stands still in native code",
@@ -150,6 +151,8 @@ def _is_hung(process: Recording, own: _Still, workers: list[_Still]) -> bool:
             return not is_awake
         case "event":
             return has_trained and not is_awake
+        case "pipe":  # with no worker, its other end is outside the job
+            return has_trained and bool(workers) and not is_awake
         case "reply" | None:
             return has_trained and lead.site is not None
     return has_trained and lead.phase == "input"
@@ -157,7 +160,8 @@ def _is_hung(process: Recording, own: _Still, workers: list[_Still]) -> bool:
 
 def _may_wake(thread: ThreadStack, waiter: ThreadStack) -> bool:
     """Whether a request, or time passing, could make this thread end the other's wait."""
-    if thread.waits == "outside" and (thread.site or thread.is_main):
+    is_listening = thread.waits == "outside" or thread.waits == "pipe" != waiter.waits
+    if is_listening and (thread.site or thread.is_main):
         return True
     is_waiting_for_time = thread.waits in ("sleep", "reply", "child") and thread.site is not None
     return is_waiting_for_time and (thread.feeds or waiter.waits != "queue")

@@ -28,6 +28,7 @@ Wait = Literal[
     "event",
     "reply",
     "child",
+    "pipe",
     "outside",
     "sleep",
 ]

@@ -107,10 +107,12 @@ def _shares(profile: TimeProfile, *, of_functions: bool) -> Counter[Place]:
     total = profile.total_s
     for stack, seconds in profile.seconds.items():
         users = [place for place in stack if place.line is not None]
-        if of_functions:
-            named = [place for place in users if place.function not in _INLINE] or users
-            users = [place._replace(line=None) for place in named[-1:]]
-        for place in users[-1:]:
+        if users:
+            # A comprehension is part of the function around it.
+            own = [place for place in users if place.file == users[-1].file]
+            named = [place for place in own if place.function not in _INLINE] or own
+            line = None if of_functions else users[-1].line
+            place = Place(users[-1].file, line, named[-1].function)
             shares[place] += seconds / total  # type: ignore[assignment]
     return shares
 

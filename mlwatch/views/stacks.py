@@ -21,6 +21,7 @@ _WAITS = {
     "event": "waiting for an event",
     "reply": "waiting for a server",
     "child": "waiting for a child process",
+    "pipe": "waiting at a pipe",
     "outside": "waiting for input",
     "sleep": "asleep",
 }

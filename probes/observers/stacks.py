@@ -32,6 +32,7 @@ _LIBRARY_WAITS = (
     (("/futures/_base.py", "/pool.py"), ("result", "wait", "as_completed", "get", "map"), "thread"),
     (("/threading.py", "/synchronize.py"), ("acquire", "__enter__"), "lock"),
     (("/threading.py", "/synchronize.py"), ("wait", "wait_for"), "event"),
+    (("/multiprocessing/connection.py",), ("recv", "recv_bytes", "send", "send_bytes"), "pipe"),
     (("/http/client.py",), None, "reply"),
     (("/subprocess.py",), None, "child"),
     (("/selectors.py", "/socket.py", "/connection.py", "/pdb.py", "/poll.py"), None, "outside"),

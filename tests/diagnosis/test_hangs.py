@@ -117,3 +117,11 @@ def test_a_loader_worker_that_is_stuck_is_traced_to_its_line(start_job, watch):
     assert "waits for its loader" in alarm.summary
     roles = [each["role"] for each in mlwatch_json("stacks", job.pid)["processes"]]
     assert roles == ["main", "worker"]
+
+
+@pytest.mark.slow
+@pytest.mark.framework
+def test_a_job_and_its_worker_that_wait_for_each_other_are_hung(start_job, watch):
+    session = watch(start_job("slow_torch", "silent_environment"))
+    (alarm,) = wait_for_alarms(session, [("hang", line_of("slow_torch", "# silent_environment"))])
+    assert "waits in a pipe's `recv`" in alarm.evidence[1]

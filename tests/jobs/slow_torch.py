@@ -96,6 +96,22 @@ class Locked(Dataset):
             return torch.randn(256)
 
 
+def simulate(pipe):
+    while True:
+        pipe.recv()
+
+
+def silent_environment():
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=simulate, args=(theirs,), daemon=True).start()
+    print("ready", flush=True)
+    for _ in range(300):
+        update(torch.randn(8, 256))
+        time.sleep(0.02)
+    ours.send("step")
+    ours.recv()  # silent_environment
+
+
 def stuck_worker():
     print("ready", flush=True)
     for batch in DataLoader(Locked(), 8, num_workers=1):

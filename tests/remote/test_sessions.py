@@ -9,7 +9,7 @@ import pytest
 
 from mlwatch.errors import AttachError
 from mlwatch.recording import every_record, open_recording
-from mlwatch.recording.records import Census, End, Note, Notice, ProbeStatus, RemedyEvent
+from mlwatch.recording.records import Census, End, Note, Notice, ProbeStatus, RemedyEvent, Stacks
 from mlwatch.remedies import REMEDIES, Options
 from mlwatch.session.remote import session as session_module
 from mlwatch.views.status import status_of
@@ -45,6 +45,8 @@ def test_the_recording_here_is_the_one_there_and_leaving_frees_the_job(server, j
     steps_arrive(session)
     session.note("from the laptop")
     assert session.recording.latest(Note).text == "from the laptop"
+    session.take_stacks()
+    assert wait_until(lambda: session.recording.latest(Stacks)).threads[0].site
     before = session.recording.duration_s
     session.request_census()
     wait_until(lambda: session.recording.records(Census, before), "a census")

@@ -36,7 +36,7 @@ class Header(QFrame):
         self.figures: dict[str, Label] = {}
         for name in FIGURE_NAMES:
             value = self.figures[name] = Label(UNKNOWN, font=styled_font(1.25, fixed=True))
-            value.setMinimumWidth(value.fontMetrics().horizontalAdvance("0" * 9 + " "))
+            value.setMinimumWidth(value.fontMetrics().horizontalAdvance("0" * 10 + " "))
             value.setAccessibleName(name)
             layout.addLayout(column(value, Label(name, tone="muted"), spacing=1))
         self.remedy_buttons = {}

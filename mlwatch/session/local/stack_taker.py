@@ -23,7 +23,7 @@ TURN_S, ANSWER_S = 0.5, 2.0
 FIRST_LOOK, SECOND_LOOK = 0.55, 0.9
 LONGEST_GAP_S = 600.0
 MOST_WORKERS = 64
-_WAITS_FOR_OTHERS = ("loader", "queue", "thread", "event")
+_WAITS_FOR_OTHERS = ("loader", "queue", "thread", "event", "pipe")
 _NO_ANSWER = (LinkClosed, ProbeError, TimeoutError)
 
 
