@@ -13,12 +13,14 @@ from mlwatch.diagnosis import Diagnosis, Finding, diagnose
 from mlwatch.diagnosis.cycles import seconds_by_activity, training_since
 from mlwatch.diagnosis.history import Episode, history_of
 from mlwatch.diagnosis.pace import typical_step
+from mlwatch.diagnosis.peak import PeakReport, latest_peak
 from mlwatch.diagnosis.postmortem import PostMortem, death_of, peak
 from mlwatch.diagnosis.spans import is_brief_helper, is_long_enough
 from mlwatch.diagnosis.straggler import sync_share
 from mlwatch.recording import Recording, names
 from mlwatch.recording.gpus import gpus_of
 from mlwatch.recording.records import (
+    Census,
     Children,
     Clock,
     End,
@@ -31,10 +33,12 @@ from mlwatch.recording.records import (
     Profile,
     RemedyEvent,
     Runtime,
+    Saved,
 )
 from mlwatch.recording.storage.codec import storable
 
 SCHEMA = 1
+MOST_HOLDERS, LEAST_HOLDER_BYTES = 5, 2**16
 TIME_ERROR_S = 1e-5  # the file rounds a step's time
 _time = attrgetter("t")
 
@@ -153,6 +157,13 @@ class ProgramUse(_Section, frozen=True, kw_only=True):
     memory: Memory
 
 
+class LargeHolder(_Section, frozen=True, kw_only=True):
+    path: str
+    type: str
+    bytes: int
+    gpu_bytes: int
+
+
 class Remark(_Section, frozen=True, kw_only=True):
     t: float
     text: str
@@ -184,6 +195,9 @@ class Report(_Section, frozen=True, kw_only=True):
     findings: list[Finding]
     history: list[Episode] = []
     cycles: Cycles = Cycles()
+    largest_holders: list[LargeHolder] = []
+    peak: PeakReport | None = None
+    saves: list[Saved] = []
     post_mortem: PostMortem | None
     remedies: list[RemedyEvent]
     notes: list[Remark]
@@ -239,6 +253,9 @@ def build_report(recording: Recording, diagnosis: Diagnosis | None = None) -> Re
         findings=storable(diagnosis.findings),
         history=history_of(recording, diagnosis.findings),
         cycles=Cycles(epochs=len(main.records(Epoch)), seconds=seconds_by_activity(main)),
+        largest_holders=_largest_holders(main),
+        peak=next(filter(None, map(latest_peak, (main, *processes))), None),
+        saves=sorted((each for p in processes for each in p.records(Saved)), key=_time),
         post_mortem=death_of(recording),
         remedies=sorted(
             (e for process in processes for e in process.records(RemedyEvent)), key=_time
@@ -252,6 +269,17 @@ def build_report(recording: Recording, diagnosis: Diagnosis | None = None) -> Re
 def _remarks(records: Iterable[Note | Notice]) -> list[Remark]:
     """A note from the user is recorded for every rank."""
     return sorted(dict.fromkeys(Remark(t=each.t, text=each.text) for each in records), key=_time)
+
+
+def _largest_holders(process: Recording) -> list[LargeHolder]:
+    """The job's own variables, at its last census."""
+    own = [census for census in process.records(Census) if census.worker is None]
+    tops = [h for census in own[-1:] for h in census.holders if h.parent is None]
+    return [
+        LargeHolder(path=h.path, type=h.type, bytes=h.bytes, gpu_bytes=h.gpu_bytes)
+        for h in sorted(tops, key=lambda holder: -holder.bytes)[:MOST_HOLDERS]
+        if h.bytes >= LEAST_HOLDER_BYTES
+    ]
 
 
 def _memory(recording: Recording) -> Memory:

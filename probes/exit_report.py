@@ -22,7 +22,7 @@ def _shortened(text: str) -> str:
     return (text if cause < 0 else f"{head}\n...\n{rest[cause:]}")[:MOST_CHARACTERS]
 
 
-def record_exit(context: Context, censuses: Censuses) -> None:
+def record_exit(context: Context, censuses: Censuses, rescue_to: str | None) -> None:
     outbox, error = context.outbox, getattr(sys, "last_value", None)
     # At a prompt, an exception does not end the process.
     if error is None or hasattr(sys, "ps1"):
@@ -46,4 +46,8 @@ def record_exit(context: Context, censuses: Censuses) -> None:
     if out_of_memory:
         for _ in censuses.take([frame for frame, _ in frames]):
             pass
+    if out_of_memory and rescue_to:
+        from .saving import rescue
+
+        rescue(context, rescue_to, [frame for frame, _ in frames])
     outbox.record("farewell", exception=text, stack=stack, out_of_memory=out_of_memory)

@@ -7,10 +7,11 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
-from . import exit_report, observers, traces, wire
+from . import exit_report, observers, wire
 from .census import Censuses
 from .core import framework, patching, sources
 from .core.collector import Deferral
@@ -64,7 +65,7 @@ class Probe:
         self.censuses = Censuses(context, self._spawn, self._send)
         self.remedies = Remedies(context, self._spawn, self._send)
         close_looks = Traces(context, self._send)
-        self._operators: Any = None  # loaded when it is first needed
+        self._on_demand: dict[str, Any] = {}  # each is loaded when it is first needed
         # All that a monitor may ask for. Nothing that it sends is ever run.
         self._commands: dict[str, Callable[[Request], None]] = {
             "hello": self._hello,
@@ -72,7 +73,10 @@ class Probe:
             "focus": self._focus,
             "suspect": self._suspect,
             "stacks": self._stacks,
-            "operators": self._trace_operators,
+            "operators": partial(self._run_on_demand, "traces.operators.OperatorTraces"),
+            "peak": partial(self._run_on_demand, "traces.peak.Peaks"),
+            "save": partial(self._run_on_demand, "saving.Saves"),
+            "rescue": self._arm_rescue,
             "garbage": self.censuses.find_garbage,
             "census": self.censuses.request,
             "trace": lambda request: self._spawn(close_looks.run(request)),
@@ -86,6 +90,7 @@ class Probe:
         self.listeners: list[Peer] = []
         self.stopped = False
         self._tasks: dict[Task, float] = {}
+        self._rescue: tuple[Peer, str] | None = None
         self._clock = NO_CLOCK
         self._user_code = UserCode()
         self._send_at = self._activity_at = self._address_at = self._hurry_until = 0.0
@@ -172,10 +177,15 @@ class Probe:
         self._send()
         request.reply()
 
-    def _trace_operators(self, request: Request) -> None:
-        kind = load("operators.OperatorTraces", traces.__name__)
-        self._operators = self._operators or kind(self._context)
-        self._spawn(self._operators.run(request))
+    def _run_on_demand(self, entry: str, request: Request) -> None:
+        if entry not in self._on_demand:
+            self._on_demand[entry] = load(entry, __name__.rpartition(".")[0])(self._context)
+        self._spawn(self._on_demand[entry].run(request))
+
+    def _arm_rescue(self, request: Request) -> None:
+        """For as long as that monitor stays: where the weights go if memory runs out."""
+        self._rescue = request.peer, request.text("folder")
+        request.reply()
 
     def _turn(self) -> float:
         """Do what is due, and return the time at which more will be."""
@@ -257,7 +267,9 @@ class Probe:
         self.server.remove_address()
         if self._running.acquire(timeout=EXIT_WAIT_S):
             if self.listeners:
-                exit_report.record_exit(self._context, self.censuses)
+                peer, folder = self._rescue or (None, None)
+                rescue_to = folder if peer in self.listeners else None
+                exit_report.record_exit(self._context, self.censuses, rescue_to)
                 self._send()
                 for peer in self.listeners:
                     peer.flush()

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.cgroups import NoCgroup, memory_cgroup
 from tests.helpers import Job
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
@@ -17,7 +18,21 @@ def private_user_folders(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def start_job():
+def limited():
+    """Makes a cgroup with that limit on memory."""
+    with contextlib.ExitStack() as stack:
+
+        def make(limit):
+            try:
+                return stack.enter_context(memory_cgroup(limit))
+            except NoCgroup as error:
+                pytest.skip(str(error))
+
+        yield make
+
+
+@pytest.fixture
+def start_job(limited):  # so that each job has ended before its cgroup goes
     """Starts a script from tests/jobs or the demos, or at a path, and waits for `ready`."""
     with contextlib.ExitStack() as stack:
 

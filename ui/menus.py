@@ -20,7 +20,7 @@ from mlwatch.ui.widgets import column, without_mnemonics
 from mlwatch.ui.widgets.table import Row, Table
 
 Needs = Literal["window", "plots", "recording", "live", "death"]
-PANEL_KEYS = "12345789"  # 6 is the post-mortem's
+PANEL_KEYS = "123457890"  # 6 is the post-mortem's
 GESTURES = (
     ("Click on the step plot", "Tell what ran in the longest step there"),
     ("Drag", "Select a range; drag an edge to adjust it"),
@@ -98,6 +98,8 @@ MENUS: dict[str, list[Command | None]] = {
         Command("Add a &note…", "N", "live", lambda p: p.ask_for_note()),
         Command("Take a c&ensus", "C", "live", lambda p: p.take_census()),
         Command("Take the &stacks", "K", "live", lambda p: p.take_stacks()),
+        Command("Find the &peak", "P", "live", lambda p: p.find_peak()),
+        Command("Save the &weights…", "", "live", lambda p: p.ask_to_save_weights()),
         None,
         Command("&Detach, and leave the job running", "", "live", lambda p: p.detach()),
     ],

@@ -33,6 +33,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser.add_argument("--undo", action="store_true", help="restore the job's own behaviour")
     parser.add_argument("--target", metavar="NAME", help="the function, module class or variable")
     parser.add_argument("--budget", metavar="SIZE", help=f"such as 256MiB; {_help('budget')}")
+    parser.add_argument("--folder", metavar="DIR", help=_help("folder"))
     parser.add_argument("--once", action="store_true", help=_help("once"))
     parser.add_argument("--force", action="store_true", help=_help("force"))
     parser.add_argument(
@@ -56,14 +57,17 @@ def _help(option: str) -> str:
 
 def _options_of(args: argparse.Namespace) -> Options:
     remedy = REMEDIES[args.remedy].words
-    for flag in ("target", "budget", "once", "force"):
+    for flag in ("target", "budget", "folder", "once", "force"):
         if getattr(args, flag) and flag not in remedy.options and not args.undo:
             takers = ", ".join(
                 name for name, each in REMEDIES.items() if flag in each.words.options
             )
             raise InputError(f"{remedy.name} takes no --{flag}.", hint=f"It is for: {takers}.")
     budget = None if args.budget is None else parse_size(args.budget)
-    return Options(target=args.target, budget=budget, once=args.once, force=args.force)
+    folder = None if args.folder is None else targets.folder_at(args, args.folder)
+    return Options(
+        target=args.target, budget=budget, once=args.once, force=args.force, folder=folder
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -19,6 +19,8 @@ COMMAND_MODULES: tuple[str, ...] = (
     "record",
     "apply",
     "stacks",
+    "peak",
+    "save",
     "report",
     "profile",
     "export",

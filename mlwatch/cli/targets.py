@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -49,6 +50,19 @@ def check_host_is_named(args: argparse.Namespace, host: str | None) -> None:
             "--remote-command is for another machine, and none is named.",
             hint="Name the host, as in gpu1:4242.",
         )
+
+
+def folder_at(args: argparse.Namespace, folder: str) -> str:
+    """A folder that the job is to write to, whose working folder is not this command's."""
+    host, _ = args.pid
+    if host is None and folder:
+        return os.path.abspath(os.path.expanduser(folder))
+    if not folder.startswith("/"):
+        raise InputError(
+            f"{folder!r} does not say where the folder is on the job's machine.",
+            hint="Give its whole path, from /.",
+        )
+    return folder
 
 
 def attach_to(

@@ -6,14 +6,16 @@ import textwrap
 from collections.abc import Iterator
 
 from mlwatch.diagnosis import Finding
+from mlwatch.diagnosis.peak import PeakReport
 from mlwatch.diagnosis.postmortem import PostMortem
 from mlwatch.report import Report
 from mlwatch.views import wording
 from mlwatch.views.events import event_of
 from mlwatch.views.facts import run_facts
+from mlwatch.views.peak import fit_facts, headline, line_facts, module_facts, part_facts
 from mlwatch.views.verdict import verdict_of_report
 
-MOST_EVENTS = 20
+MOST_EVENTS, MOST_PARTS = 20, 8
 
 
 def render_text(report: Report, width: int = 100) -> str:
@@ -24,6 +26,9 @@ def render_text(report: Report, width: int = 100) -> str:
     sections += [list(_finding(finding, width)) for finding in report.findings]
     remedies = [(event.t, event_of(event).text) for event in report.remedies]
     sections += [
+        _section("Largest holders", wording.largest_holders(report), width),
+        [render_peak(report.peak, width)] if report.peak else [],
+        _events("Saved weights", [(s.t, event_of(s).text) for s in report.saves], width),
         _latest("Earlier alarms", wording.earlier_alarms(report), width),
         _events("Remedies", remedies, width),
         _events("Notes", [(note.t, note.text) for note in report.notes], width),
@@ -32,6 +37,22 @@ def render_text(report: Report, width: int = 100) -> str:
         _table([("Checked", wording.checked(report))], width),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def render_peak(peak: PeakReport, width: int = 100) -> str:
+    return "\n".join(
+        [
+            *_section(headline(peak), part_facts(peak), width),
+            *_section("Activations, by module", module_facts(peak, MOST_PARTS), width),
+            *_section("Made during the step, by line", line_facts(peak, MOST_PARTS), width),
+            *_section("What would fit", fit_facts(peak), width),
+            *_section("What it cannot see", [("", text) for text in peak.unseen], width),
+        ]
+    )
+
+
+def _section(heading: str, facts: wording.Facts, width: int) -> list[str]:
+    return [heading, *_table(facts, width, "  ")] if facts else []
 
 
 def _wrap(text: str, width: int, first: str, later: str) -> list[str]:
@@ -84,4 +105,4 @@ def _events(heading: str, events: list[tuple[float, str]], width: int) -> list[s
 def _latest(heading: str, facts: wording.Facts, width: int) -> list[str]:
     if len(facts) > MOST_EVENTS:
         heading += f" (the last {MOST_EVENTS}; an export has them all)"
-    return [heading, *_table(facts[-MOST_EVENTS:], width, "  ")] if facts else []
+    return _section(heading, facts[-MOST_EVENTS:], width)

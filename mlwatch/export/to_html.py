@@ -15,7 +15,7 @@ from mlwatch.export.html_plots import BUCKETS, plots_of
 from mlwatch.export.selection import Selection
 from mlwatch.report import Report
 from mlwatch.units import format_bytes, format_seconds
-from mlwatch.views import wording
+from mlwatch.views import peak, wording
 from mlwatch.views.bands import bands_of, epochs_of
 from mlwatch.views.facts import run_facts
 from mlwatch.views.finding_text import excerpt_of
@@ -70,6 +70,7 @@ def write(selection: Selection, file: BinaryIO) -> None:
         report=report,
         selection=selection,
         wording=wording,
+        peak_text=peak,
         verdict=verdict_of_report(report),
         run_facts=run_facts(report),
         tiles=_tiles(report),

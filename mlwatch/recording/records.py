@@ -16,6 +16,7 @@ import msgspec
 Phase = Literal["input", "forward", "backward", "optimizer", "other"]
 PHASES: tuple[Phase, ...] = ("input", "forward", "backward", "optimizer", "other")
 TENSOR_ROLES = ("parameters", "gradients", "optimizer", "activations", "others")
+PeakRole = Literal["parameters", "gradients", "optimizer", "activations", "other"]
 # `busy`: at work between steps, on none of the others, as in a rollout.
 Pause = Literal["evaluation", "checkpoint", "compiling", "idle", "busy"]
 Wait = Literal[
@@ -402,6 +403,64 @@ class OperatorTrace(Record, frozen=True, kw_only=True):
         is_named = all(0 <= index < len(self.names) for column in named for index in column)
         if len({len(column) for column in columns}) > 1 or not is_named:
             raise ValueError("the columns of an operator trace do not agree")
+
+
+class PeakPart(Value, frozen=True, kw_only=True):
+    """Tensors that are alive at the peak, and alike in all of these."""
+
+    role: PeakRole
+    module: str = ""
+    what: str = ""  # a holder's path, or a few words
+    site: Site | None = None  # the line that made them
+    bytes: int
+
+
+class PeakMoment(Value, frozen=True, kw_only=True):
+    """The bytes at one moment, and those of them that grow with the batch, or that may."""
+
+    bytes: int
+    batch: int = 0
+    unsure: int = 0
+    activations: int = 0
+
+
+class Peak(Record, frozen=True, kw_only=True):
+    """The tensors on one device, at the moment of the step from `t` on at which they took most."""
+
+    device: str
+    bytes: int
+    phase: Phase = "other"
+    site: Site | None = None
+    parts: list[PeakPart] = []
+    framework: str = ""
+    unseen: list[str] = []  # what could not be seen, in sentences
+    is_partial: bool = False  # compiled code hid a part of the step
+    batch: int | None = None  # the first dimension of the model's first input
+    moments: list[PeakMoment] = []  # those that other settings would make the peak
+    at_start: int = 0  # the tensors' bytes when the step began
+    resident: int | None = None  # the process's own memory at that time
+    heap_free: int = 0
+    capacity: int | None = None  # what tensors could take, on a GPU
+
+
+class SavedFile(Value, frozen=True, kw_only=True):
+    holder: str
+    path: str
+
+
+class Saved(Record, frozen=True, kw_only=True):
+    """The job has written its weights, on its own machine."""
+
+    why: str  # `asked`, `limit` or `out-of-memory`
+    folder: str
+    files: list[SavedFile]
+    moment: Literal["between steps", "within a step", "stopped", "failed"]
+    site: Site | None = None  # where it had stopped
+    update_under_way: bool = False
+    step: int | None = None
+    step_source: str = ""
+    counters: dict[str, int] = {}  # the job's own variables, such as `epoch`
+    notes: list[str] = []
 
 
 class LineCost(Value, frozen=True, kw_only=True):

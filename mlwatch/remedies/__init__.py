@@ -10,6 +10,7 @@ from mlwatch.remedies import (
     freeze_gc,
     release_tapes,
     reuse_ops,
+    spill,
     trim,
 )
 from mlwatch.remedies.spec import Options, Preview, Remedy, Spec
@@ -23,6 +24,7 @@ REMEDIES: dict[str, Spec] = {
         chunk,
         reuse_ops,
         release_tapes,
+        spill,
         compile_step,
         trim,
         freeze_gc,

@@ -19,6 +19,7 @@ SPEC = Spec(
         options=("target", "budget", "force"),
     ),
     treats=("kept-graphs",),
+    last_resort=3,
     by_framework={
         "torch": Variant(
             change="After each step, moves the tensors that a holder's autograd graphs have saved "

@@ -49,6 +49,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     budget: int | None = None
     once: bool = False
     force: bool = False
+    folder: str | None = None  # on the job's machine
 
 
 class Preview(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,4 +100,5 @@ class Spec:
     activity: str | None = None  # what the line does that it acts on
     needs_steps: bool = True  # without, it can be in force before the first step
     repeats_between: Cycle = "steps"
+    last_resort: int = 0  # its place among those that --auto tries near a limit, by their cost
     has_button: bool = False  # in the window's header

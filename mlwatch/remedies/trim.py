@@ -15,6 +15,7 @@ SPEC = Spec(
         options=("once",),
     ),
     treats=("unreturned-memory", "fragmentation"),
+    last_resort=1,
     by_framework={
         "torch": Variant(
             change="Gives memory that the job has freed back to the system: malloc_trim on the "

@@ -38,7 +38,7 @@ SAFE_POINT_S, PREVIEW_S, UNDO_S, CENSUS_S = 60.0, 25.0, 10.0, 60.0
 SAFE_POINT_STEPS = 20
 FOCUS_S = 8.0
 ENOUGH_STEPS = 5
-LOOKS, BETWEEN_LOOKS_S = 8, 0.6
+LOOKS, BETWEEN_LOOKS_S, MOST_BETWEEN_LOOKS_S = 8, 0.6, 6.0
 
 
 class _Stopped(Exception):
@@ -87,6 +87,15 @@ class ProcessRepairs:
                 return False
         return True
 
+    def _wait_for_step(self, cancel: threading.Event) -> bool:
+        """Nothing grows between two looks within one step. False if it was cut short."""
+        steps = len(self.recording.series(names.STEP))
+        deadline = time.monotonic() + MOST_BETWEEN_LOOKS_S
+        while self._wait(BETWEEN_LOOKS_S, cancel):
+            if len(self.recording.series(names.STEP)) > steps or time.monotonic() > deadline:
+                return True
+        return False
+
     def _focus(self) -> None:
         with contextlib.suppress(_Stopped):
             self._link().send("focus", seconds=FOCUS_S)
@@ -101,7 +110,7 @@ class ProcessRepairs:
         planner = REMEDIES[name].planner
         for _ in range(LOOKS):
             holders = planner.find_holders(self, options) if planner else []
-            if holders or options.target or not planner or not self._wait(BETWEEN_LOOKS_S, cancel):
+            if holders or options.target or not planner or not self._wait_for_step(cancel):
                 break
         return holders
 

@@ -29,4 +29,10 @@ class Automation:
         return safe if self.auto else []
 
 
+def last_resorts() -> list[str]:
+    """For a limit that is near, whatever the findings. The cheapest comes first."""
+    costs = {name: spec.last_resort for name, spec in REMEDIES.items() if spec.last_resort}
+    return sorted(costs, key=costs.__getitem__)
+
+
 NO_AUTOMATION = Automation()

@@ -129,6 +129,14 @@ class Session(ABC):
         """The trace is in the recording when it returns. Raises MlwatchError with the reason."""
 
     @abstractmethod
+    def find_peak(self, pid: int) -> None:
+        """As `trace_operators`, for the peak of one step."""
+
+    @abstractmethod
+    def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
+        """As `trace_operators`, for the weights. `folder` is a whole path on the job's machine."""
+
+    @abstractmethod
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview: ...
 
     @abstractmethod

@@ -17,14 +17,16 @@ from mlwatch.recording.records import (
     ProbeStatus,
     Record,
     RemedyEvent,
+    Saved,
 )
 from mlwatch.views.bands import epoch_label
+from mlwatch.views.saves import describe_save
 from mlwatch.views.verdict import describe_end
 from mlwatch.views.wording import kind_of
 
 TOGETHER_S = 2.0
-EXPORTED = (Note, Notice, RemedyEvent, End, Alarm, Epoch)
-OF_A_PROCESS = (ProbeStatus, Clock, Note, Notice, RemedyEvent, End)
+EXPORTED = (Note, Notice, RemedyEvent, End, Alarm, Epoch, Saved)
+OF_A_PROCESS = (ProbeStatus, Clock, Note, Notice, RemedyEvent, End, Saved)
 
 
 class Event(NamedTuple):
@@ -47,6 +49,8 @@ def event_of(record: Record) -> Event:
             return Event(record.t, "note", record.text)
         case Notice():
             return Event(record.t, "notice", record.text)
+        case Saved():
+            return Event(record.t, "saved", describe_save(record))
         case RemedyEvent():
             state = "measured" if record.after else record.state
             said = record.effect or record.detail

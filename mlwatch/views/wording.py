@@ -116,3 +116,9 @@ def post_mortem_facts(death: PostMortem) -> Facts:
         ("Last RSS peak", size(death.last_peak)),
     ]
     return [fact for fact in facts if fact[1]]
+
+
+def largest_holders(report: Report) -> Facts:
+    """A post-mortem has its own list."""
+    holders = () if report.post_mortem else report.largest_holders
+    return [(size(holder.bytes), f"{holder.path} ({holder.type})") for holder in holders]

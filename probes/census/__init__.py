@@ -50,7 +50,7 @@ class Censuses:
         def search() -> Task:
             cycles: list[Any] = []
             try:
-                yield from _in_slices(find_cycles(cycles), {"cpu_s": 0.0})
+                yield from in_slices(find_cycles(cycles), {"cpu_s": 0.0})
             finally:
                 self._context.outbox.record("Garbage", cycles=cycles, **collector_counts())
                 request.reply()
@@ -76,11 +76,11 @@ class Censuses:
         from .walk import Walk
 
         result: dict[str, Any] = {"t": monotonic(), "cpu_s": 0.0, "libraries": libraries}
-        yield from _in_slices(self._modules.refresh(), result)
+        yield from in_slices(self._modules.refresh(), result)
         walk = Walk(self._memos, MAX_OBJECTS * (2 if libraries else 1), self._modules.namespaces)
         for problem in filter(None, (sizer.problem for sizer in walk.sizers)):
             self._context.outbox.notice(problem)
-        yield from _in_slices(self._walk(walk, last_frames, libraries), result)
+        yield from in_slices(self._walk(walk, last_frames, libraries), result)
         # Slow steps would all end within one second pass or another, and none would be traced.
         if self._steps.duration > SLOW_STEP_S:
             self._turns.counting = False
@@ -88,7 +88,7 @@ class Censuses:
             second_pass = BetweenSteps(self._context, work)
             yield from second_pass.run()
             result["cpu_s"] += second_pass.cpu_s
-        yield from _in_slices(self._sum_up(walk, result), result)
+        yield from in_slices(self._sum_up(walk, result), result)
         self._context.outbox.record("Census", **result)
 
     def _walk(self, walk: Walk, last_frames: list[FrameType], libraries: bool) -> Iterator[None]:
@@ -155,7 +155,7 @@ class Censuses:
         return holders
 
 
-def _in_slices(work: Iterator[None], result: dict[str, Any]) -> Task:
+def in_slices(work: Iterator[None], result: dict[str, Any]) -> Task:
     cpu_at, pause_at = thread_time(), monotonic() + SLICE_S
     for _ in work:
         if monotonic() > pause_at:

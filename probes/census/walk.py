@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..core.atomic import IT, MOVED_ON, Query, ask, item, read, read_at, together
@@ -55,12 +55,28 @@ class _Inherited(NamedTuple):
     is_hidden: bool = False  # the way leads through a private attribute of a library's object
 
 
+class Spot(NamedTuple):
+    """An object that the walk has reached. `tally` is its own, or that of the nearest name."""
+
+    way: Query
+    info: ClassInfo
+    tally: Tally
+    weight: float
+
+
 def _ignore(leaf: Leaf) -> None:
     pass
 
 
 class Walk:
-    def __init__(self, memos: dict[str, dict[Any, Any]], budget: int, namespaces: set[int]) -> None:
+    def __init__(
+        self,
+        memos: dict[str, dict[Any, Any]],
+        budget: int,
+        namespaces: set[int],
+        on_spot: Callable[[Spot], None] | None = None,
+    ) -> None:
+        self._on_spot = on_spot
         self.tallies: list[Tally] = []
         self.by_device: dict[str, dict[str, float]] = {}  # bytes of tensors, then by role
         self.sizers: list[Sizer] = [ArraySizer(), HandleSizer(), FigureSizer(self.by_device, {})]
@@ -162,6 +178,8 @@ class Walk:
             tally = Tally(parent, label, info.name, context.owner, context.root, part.way)
             self.tallies.append(tally)
             self._rename(tally, info, context)
+        if self._on_spot:
+            self._on_spot(Spot(part.way, info, tally, weight))
         if text_size is not None:
             tally.bytes += text_size * weight
         elif measure:

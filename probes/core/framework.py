@@ -59,6 +59,8 @@ class Framework(NamedTuple):
     member_tables: Mapping[str, tuple[str, ...]] = _EMPTY  # dicts whose entries act as attributes
 
     profiler: str | None = None
+    step_follower: str | None = None
+    saver: str | None = None
     last_collective: Callable[[], str | None] = lambda: None
     runtime_facts: Callable[[], dict[str, bool]] = dict
     rank_and_world_size: Callable[[], tuple[int, int] | None] = lambda: None
@@ -92,6 +94,16 @@ def register(*frameworks: Framework) -> None:
 
 def frameworks_in_use() -> list[Framework]:
     return [framework for framework in FRAMEWORKS if imported(framework.package)]
+
+
+def is_optimizer_file(file: str) -> bool:
+    return any(part in file for each in FRAMEWORKS for part in each.phases.get("optimizer", ()))
+
+
+def stepping_framework(package: str, is_able: Callable[[Framework], object]) -> Framework | None:
+    """A job may have loaded both, as PyTorch's TensorBoard writer does."""
+    able = list(filter(is_able, frameworks_in_use()))
+    return next((each for each in able if each.package == package), next(iter(able), None))
 
 
 @functools.cache

@@ -17,6 +17,7 @@ GENERAL = {
     "chunk": "chunk.Chunk",
     "freeze-gc": "freeze_gc.FreezeGc",
     "release-tapes": "release_tapes.ReleaseTapes",
+    "spill": "spill.Spill",
     "trim": "trim.Trim",
 }
 

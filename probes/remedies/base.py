@@ -23,11 +23,12 @@ class Options(NamedTuple):
     holders: Sequence[list[str]] = ()  # each a scope and a path
     checked: Sequence[list[str]] = ()  # those whose tapes, by the source, are not used again
     cores: int | None = None  # that the job may use
+    folder: str | None = None
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Options:
         """Options that are unknown, or of another type, are left out."""
-        kinds = zip(cls._fields, (str, int, bool, bool, bool, list, list, int))
+        kinds = zip(cls._fields, (str, int, bool, bool, bool, list, list, int, str))
         return cls(**{name: given[name] for name, kind in kinds if type(given.get(name)) is kind})
 
 

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections import deque
 from collections.abc import Sequence
-from itertools import islice
 from time import monotonic
 from typing import Any
 
 from ..census.classes import ClassInfo
-from ..census.referents import attributes_of
-from ..core.atomic import MOVED_ON, Query, ask, constant, read
+from ..core.atomic import MOVED_ON, Query, ask, read
 from ..core.waiting import users_threads_wait
-from .base import Refusal, Remedy
+from .base import Refusal
+from .holders import CONTAINERS, PATIENCE_S, HolderKey, HolderRemedy, container_kind, newest_first
 
 INTERVAL_S = 0.02
 SHORTEST_SLICE_S, SHARE_OF_STEP = 0.01, 0.3
 RECHECKED = 4  # the newest items may still have had another name at the last step
 OLDER_PER_STEP = 200
 MAX_DEPTH, MAX_PARTS = 3, 64
-PATIENCE_STEPS, PATIENCE_S = 20, 15.0
-_CONTAINERS = (list, deque, tuple, dict)
+PATIENCE_STEPS = 20
 
 
 class Releaser:
@@ -54,17 +51,9 @@ def _have_one_name(things: list[Any]) -> list[bool]:
     return [count <= counts[-1] + 1 for count in counts[:-1]]
 
 
-def _container_kind(thing: Any) -> Any:
-    return next((kind for kind in _CONTAINERS if issubclass(type(thing), kind)), None)
-
-
-def _newest_first(container: Any, start: int, stop: int) -> list[Any]:
-    kind = _container_kind(container)
-    if kind in (list, tuple):
-        end = max(kind.__len__(container) - start, 0)
-        return [*reversed(kind.__getitem__(container, slice(max(end - stop + start, 0), end)))]
-    items = reversed(dict.values(container)) if kind is dict else deque.__reversed__(container)
-    return list(islice(items, start, stop))
+def _is_users_record(info: ClassInfo) -> bool:
+    """No others are opened: their uses are what the check of a tape covers."""
+    return info.is_users or info.name == "SimpleNamespace"
 
 
 class _Holder:
@@ -77,13 +66,13 @@ class _Holder:
     def has_second_name(self) -> bool:
         """Whether a container on its path has one. Other objects are checked in the source."""
         # One reference is its owner's, and one the query's.
-        ways = (way for way in self.ways if issubclass(read(ask(type, way)), _CONTAINERS))
+        ways = (way for way in self.ways if issubclass(read(ask(type, way)), CONTAINERS))
         return any(read(ask(sys.getrefcount, way)) > 2 for way in ways)
 
     def next_items(self) -> list[Any]:
         """The new ones, and some older ones in turn, so that no step waits long."""
         holder = read(self.ways[-1])
-        kind = _container_kind(holder)
+        kind = container_kind(holder)
         if kind is None:
             return [holder]
         length = kind.__len__(holder)
@@ -92,40 +81,25 @@ class _Holder:
         start = max(self._older + added, fresh)
         stop = start + OLDER_PER_STEP
         self._older = stop if stop < length else 0
-        return _newest_first(holder, 0, fresh) + _newest_first(holder, start, stop)
+        return newest_first(holder, 0, fresh) + newest_first(holder, start, stop)
 
 
-class ReleaseTapes(Remedy):
-    needs_steps = True
+class ReleaseTapes(HolderRemedy):
     _releasers: Sequence[Releaser] = ()
 
     def prepare(self) -> None:
-        self._unseen = [(scope, path) for scope, path in self.options.holders]
+        self.find_holders()
         self._checked = {(scope, path) for scope, path in self.options.checked}
-        self.has_unchecked_holders = not self._checked.issuperset(self._unseen)
-        self.target = ", ".join(path for _, path in self._unseen)
-        self._holders: list[_Holder] = []
-        self._look_up()
-        if not self._holders and not self.options.standby:
-            raise Refusal("The holder is no longer there.")
-        self._classes: dict[int, ClassInfo] = {}
+        self.has_unchecked_holders = not self._checked.issuperset(map(tuple, self.options.holders))
+        self._holders: dict[HolderKey, _Holder] = {}
         self._idle_steps, self._due, self.deadline = 0, 0.0, 0.0
         # Set by the releasers: whether one has discarded something for good, or why it could not.
         self.has_discarded, self.obstacle = False, ""
         self._releasers = [adapter(self) for adapter in self.adapters()]
 
-    def _look_up(self) -> None:
-        known = self.context.holder_ways.copy()
-        self._holders += [_Holder(known[k], k in self._checked) for k in self._unseen if k in known]
-        self._unseen = [key for key in self._unseen if key not in known]
-
     def install(self) -> None:
-        # The holders fill in other ranks only, so there is no first release to wait for.
-        if self.options.standby:
-            self.detail = f"Standing by: nothing piles up in {self.target} in this rank."
-        else:
-            self.waiting_for, self._answer_by = "the end of a step", monotonic() + PATIENCE_S
-        self.after_each_step(self._on_step)
+        self._answer_by = monotonic() + PATIENCE_S
+        self.follow_steps(self._on_step)
 
     def remove(self) -> None:
         super().remove()
@@ -135,15 +109,14 @@ class ReleaseTapes(Remedy):
         releasers = self._releasers
         if monotonic() < self._due:
             return
-        if self._unseen and self.options.standby:
-            self._look_up()
+        self.look_up()
         if not all(each.is_thread_safe for each in releasers) and not users_threads_wait():
             self.obstacle = "Another of the job's threads is always at work, and may be using it."
         else:
             slice_s = max(SHORTEST_SLICE_S, SHARE_OF_STEP * self.steps.duration)
             self.deadline = monotonic() + slice_s / 2
-            for holder in self._holders:
-                self._sweep(holder)
+            for key, ways in self.ways.items():
+                self._sweep(self._holders.setdefault(key, _Holder(ways, key in self._checked)))
             for releaser in releasers:
                 releaser.work(slice_s)
         self._due = monotonic() + INTERVAL_S
@@ -187,12 +160,6 @@ class ReleaseTapes(Remedy):
                 self._release(self._contents(thing), thing, may_empty and is_alone, depth + 1)
 
     def _contents(self, thing: Any) -> list[Any]:
-        if _container_kind(thing):
-            return _newest_first(thing, 0, MAX_PARTS)
-        info = self._classes.get(id(type(thing)))
-        if info is None:
-            info = self._classes[id(type(thing))] = ClassInfo(type(thing))
-        # Only the user's own records are opened: their uses are what the check of a tape covers.
-        if not info.is_users and info.name != "SimpleNamespace":
-            return []
-        return [read(part.way) for part in attributes_of(constant(thing), info)]
+        if container_kind(thing):
+            return newest_first(thing, 0, MAX_PARTS)
+        return self.fields_of(thing, _is_users_record)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..core.component import Component, describe
 from ..core.context import Context, Task
-from ..core.framework import Framework, frameworks_in_use
+from ..core.framework import stepping_framework
 from ..core.peers import Request
 from ..core.steps import NO_CLOCK
 
@@ -67,19 +67,13 @@ class Profiler(Component):
             super().fail(error)
 
 
-def _stepping_framework(package: str) -> Framework | None:
-    """A job may have loaded both, as PyTorch's TensorBoard writer does."""
-    able = [each for each in frameworks_in_use() if each.profiler]
-    return next((each for each in able if each.package == package), next(iter(able), None))
-
-
 class OperatorTraces:
     def __init__(self, context: Context) -> None:
         self._context, self._steps = context, context.steps
         self.is_running = False
 
     def run(self, request: Request) -> Task:
-        owner = _stepping_framework(self._steps.framework)
+        owner = stepping_framework(self._steps.framework, lambda each: each.profiler)
         if self.is_running or owner is None or self._steps.clock == NO_CLOCK:
             busy = "Another operator trace is running."
             request.reply(refusal=busy if self.is_running else "The job has made no step yet.")

@@ -23,6 +23,7 @@ PKEXEC_DISMISSED = 126
 
 class Header(QFrame):
     remedy_wanted = Signal(str)
+    save_wanted = Signal()
 
     def __init__(self, job: Job) -> None:
         super().__init__()
@@ -45,6 +46,10 @@ class Header(QFrame):
             made = self.remedy_buttons[name] = button(remedy.title + "…", self._want, remedy.change)
             made.setObjectName(name)
             layout.addWidget(made)
+        self.save_button = button(
+            "Save weights…", self.save_wanted.emit, "Also of a job that hangs"
+        )
+        layout.addWidget(self.save_button)
         self.setLayout(layout)
         job.changed.connect(self._update)
         self._update()
@@ -56,7 +61,7 @@ class Header(QFrame):
         job = self._job
         self.verdict.setText(f"{SYMBOLS[job.verdict.tone]} {job.verdict.text}")
         set_tone(self.verdict, job.verdict.tone)
-        for made in self.remedy_buttons.values():
+        for made in (*self.remedy_buttons.values(), self.save_button):
             made.setVisible(job.live)
         if status := job.status:
             self.description.setText(

@@ -17,9 +17,11 @@ from mlwatch.ui.panels.findings_panel import FindingsPanel
 from mlwatch.ui.panels.log_panel import LogPanel
 from mlwatch.ui.panels.memory_panel import MemoryPanel
 from mlwatch.ui.panels.operators_panel import OperatorsPanel
+from mlwatch.ui.panels.peak_panel import PeakPanel
 from mlwatch.ui.panels.post_mortem_panel import PostMortemPanel
 from mlwatch.ui.panels.range_panel import RangePanel
 from mlwatch.ui.panels.remedies_panel import RemediesPanel
+from mlwatch.ui.panels.save_dialog import SaveDialog
 from mlwatch.ui.panels.stacks_panel import StacksPanel
 from mlwatch.ui.panels.time_panel import TimePanel
 from mlwatch.ui.plots.timeline import Timeline
@@ -27,7 +29,7 @@ from mlwatch.ui.widgets import Banner, column, splitter
 from mlwatch.views.axis import Span
 from mlwatch.views.slow_step import explain_step
 
-PANELS = ("Findings", "Range", "Memory", "Remedies", "Log", "Time", "Operators", "Stacks")
+PANELS = ("Findings", "Range", "Memory", "Remedies", "Log", "Time", "Operators", "Stacks", "Peak")
 POST_MORTEM = "Post-mortem"
 
 
@@ -52,13 +54,14 @@ class JobPage(Page):
         self.log = LogPanel(job)
         self.time = TimePanel(job, timeline)
         self.operators, self.stacks = OperatorsPanel(job), StacksPanel(job)
+        self.peak = PeakPanel(job)
         self.step_note = Banner(dismissable=True)
         self.post_mortem: PostMortemPanel | None = None
         self.drawer = QTabWidget()
         self.drawer.setAccessibleName("Details")
         panels = self.findings, self.range, self.memory, self.remedies, self.log
         timing = self.time, self.operators, self.stacks
-        for panel, name in zip((*panels, *timing), PANELS, strict=True):
+        for panel, name in zip((*panels, *timing, self.peak), PANELS, strict=True):
             self.drawer.addTab(panel, name)
         self.ranks = RanksTable(job)
         top = splitter("ranks", (self.ranks, 33), (timeline, 67))
@@ -76,6 +79,7 @@ class JobPage(Page):
         timeline.drawn.connect(self._warn)
         timeline.selection_changed.connect(self._show_selection)
         self.header.remedy_wanted.connect(self.offer_remedy)
+        self.header.save_wanted.connect(self.ask_to_save_weights)
         self.findings.remedy_wanted.connect(self.offer_remedy)
         self.findings.span_wanted.connect(timeline.show_span)
         self.findings.said.connect(self.said)
@@ -147,6 +151,13 @@ class JobPage(Page):
     def take_stacks(self) -> None:
         self.show_panel("Stacks")
         self.stacks.take()
+
+    def find_peak(self) -> None:
+        self.show_panel("Peak")
+        self.peak.find_peak()
+
+    def ask_to_save_weights(self) -> None:
+        SaveDialog(self.job, self).open()
 
     def offer_remedy(self, name: str) -> None:
         self.show_panel("Remedies")

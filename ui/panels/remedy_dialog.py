@@ -43,6 +43,7 @@ class RemedyDialog(QDialog):
         self.source = SourceView("Your line")
         self.target = QLineEdit(placeholderText="Found by the probe")
         self.budget = QLineEdit(placeholderText="Automatic, or a size such as 256MiB")
+        self.folder = QLineEdit(placeholderText="Automatic, or a folder on a local disk")
         self.once = QCheckBox("Only &once, and not repeatedly")
         self.force = QCheckBox("&Force it, even where that may change the job's results")
         self.measure = DurationBox(DEFAULT_MEASURE_S)
@@ -53,6 +54,7 @@ class RemedyDialog(QDialog):
         for option, label, field in (
             ("target", "&Target", self.target),
             ("budget", "&Budget", self.budget),
+            ("folder", "Fo&lder", self.folder),
             ("once", "", self.once),
             ("force", "", self.force),
         ):
@@ -87,6 +89,7 @@ class RemedyDialog(QDialog):
         for changed in (
             self.target.textChanged,
             self.budget.textChanged,
+            self.folder.textChanged,
             self.measure.validity_changed,
             self.once.toggled,
             self.force.toggled,
@@ -119,6 +122,7 @@ class RemedyDialog(QDialog):
         return Options(
             target=self.target.text().strip() or None,
             budget=parse_size(budget) if budget else None,
+            folder=self.folder.text().strip() or None,
             once=self.once.isChecked(),
             force=self.force.isChecked(),
         )

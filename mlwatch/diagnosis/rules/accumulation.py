@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,6 +15,9 @@ from mlwatch.diagnosis.ends import end_of_holder, with_end
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.pools import Pool
+from mlwatch.recording.records import Holder
+
+LEAST_SPILLED = 16 * 1024
 
 
 def check(evidence: Evidence) -> Iterator[Candidate]:
@@ -47,6 +52,15 @@ def _advice(lead: Grower) -> tuple[str, str, str]:
     return "tensor-accumulation", "tensors", fix
 
 
+def _can_spill(holder: Holder) -> bool:
+    """Only whole pages of host memory can be moved."""
+    if holder.shape is None or holder.device != "cpu" or not holder.items:
+        return False
+    bits = re.search(r"\d+", holder.dtype or "")
+    largest = math.prod(holder.shape) * (int(bits[0]) if bits else 8) // 8
+    return max(largest, holder.viewed_bytes // max(holder.tensors, 1)) >= LEAST_SPILLED
+
+
 def piling_up(evidence: Evidence, pool: Pool, group: list[Grower], rate: float | None) -> Candidate:
     lead = group[0]
     holder, (kind, what, fix) = lead.last, _advice(lead)
@@ -56,6 +70,7 @@ def piling_up(evidence: Evidence, pool: Pool, group: list[Grower], rate: float |
         lines.append(f"The largest is {holder.dtype} {holder.shape}, on {holder.device}.")
     return Candidate(
         kind=kind,
+        cause="kept-arrays" if _can_spill(holder) else None,
         since=lead.start,
         summary=f"{holder.path} keeps gathering {what}.",
         evidence=lines,

@@ -24,10 +24,12 @@ from mlwatch.recording.records import (
     Note,
     Notice,
     OperatorTrace,
+    Peak,
     Profile,
     Progress,
     RemedyEvent,
     Runtime,
+    Saved,
     Stacks,
     Stretch,
     Trace,
@@ -39,7 +41,7 @@ from mlwatch.system.gpu_identity import CudaDevice
 MAX_SERIES = 256
 _Observation = Runtime | Clock | Census | Garbage | Activity | Profile | Trace
 _Timing = Stretch | Epoch | Progress | Delay | Stacks | OperatorTrace
-_FromProbe = _Observation | _Timing | RemedyEvent | Note | Notice
+_FromProbe = _Observation | _Timing | Peak | Saved | RemedyEvent | Note | Notice
 
 
 class Intake:

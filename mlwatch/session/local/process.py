@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -13,6 +15,7 @@ from mlwatch.attach import LinkClosed, ProbeError
 from mlwatch.attach.sources import Sources
 from mlwatch.diagnosis.leads import Leads
 from mlwatch.errors import InputError
+from mlwatch.probes.wire import STAGING
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import End
 from mlwatch.repair.process import ProcessRepairs
@@ -31,7 +34,8 @@ from mlwatch.system.host import ChildSampler, RoomSampler, RssSampler
 
 # The ranks share one process's rate of sampling, but none is sampled more times slower than this.
 SLOWEST = 6
-OPERATORS_S = 600.0
+ON_DEMAND_S = 1800.0
+_TRY_LATER = "The job is as it was. Try again later."
 
 
 class WatchedProcess:
@@ -111,16 +115,33 @@ class ProbedProcess(WatchedProcess):
         if scrutiny.investigate:
             self._threads.repeat("the job's stacks", self.stacks.turn)
 
-    def trace_operators(self) -> None:
+    def _ask(self, command: str, otherwise: str, hint: str, **fields: object) -> None:
         """Raises InputError where the job refuses."""
         link, refusal = self.connection.link, "The probe is not in the job."
         try:
-            refusal = link.ask("operators", OPERATORS_S).get("refusal") or "" if link else refusal
+            if link:
+                refusal = link.ask(command, ON_DEMAND_S, **fields).get("refusal") or ""
         except (LinkClosed, ProbeError, TimeoutError) as error:
             refusal = f"The probe did not finish it: {str(error) or 'the job stopped answering'}."
         if refusal:
-            hint = "The job is as it was. Try again later."
-            raise InputError(f"No operator trace was taken. {refusal}", hint=hint)
+            raise InputError(f"{otherwise} {refusal}", hint=hint)
+
+    def trace_operators(self) -> None:
+        self._ask("operators", "No operator trace was taken.", _TRY_LATER)
+
+    def find_peak(self) -> None:
+        self._ask("peak", "The peak was not found.", _TRY_LATER)
+
+    def save(self, folder: str, overwrite: bool, why: str) -> None:
+        hint = "The job is as it was, and no file has changed."
+        try:
+            self._ask(
+                "save", "Nothing was saved.", hint, folder=folder, overwrite=overwrite, why=why
+            )
+        except InputError:
+            if not psutil.pid_exists(self.pid) or self.has_ended():  # it could not clear up
+                shutil.rmtree(Path(folder, f"{STAGING}{self.pid}"), ignore_errors=True)
+            raise
 
     def has_ended(self) -> bool:
         if not super().has_ended():

@@ -18,11 +18,11 @@ from mlwatch.recording.naming import process_name
 from mlwatch.recording.records import Note, RemedyEvent
 from mlwatch.remedies import Options, Preview
 from mlwatch.repair.measuring import Pacing, Progress
-from mlwatch.repair.transaction import Transaction
 from mlwatch.session.automation import NO_AUTOMATION, Automation
 from mlwatch.session.base import Session
 from mlwatch.session.local import launching
 from mlwatch.session.local.alarm_log import AlarmLog
+from mlwatch.session.local.automatic import Automatic, Group, transaction_of
 from mlwatch.session.local.job_processes import NO_RANKS, NO_RANKS_HINT, JobProcesses, find_root
 from mlwatch.session.local.process import ProbedProcess
 from mlwatch.session.local.scrutiny import Scrutiny
@@ -31,10 +31,7 @@ from mlwatch.views.remedy_text import remedy_for
 
 FLUSH_S = 0.4
 PULSE_S = 0.2
-AUTO_MEASURE_S = 15.0
 RANKS_WAIT_S = 30.0
-
-Group = list[ProbedProcess]  # those that take a remedy together
 
 
 class LocalSession(Session):
@@ -49,15 +46,18 @@ class LocalSession(Session):
     ) -> None:
         super().__init__(journal.writer, journal.notice_once)
         self.pid, self.child = process.pid, launch.child if launch else None
-        self._journal, self._automation, self._launch = journal, automation, launch
+        self._journal, self._launch = journal, launch
         self._alarms = AlarmLog(journal)
         self._job = job = JobProcesses(process, journal, launch, Scrutiny(investigate, user_code))
         self._threads.repeat("the job's processes", job.look_around)
         self._threads.repeat("child processes", job.sample_workers)
         self._threads.repeat("GPUs", job.gpus.sample)
         self._threads.repeat("the recording", self._flush)
+        automatic = Automatic(automation, job.groups, self._findings_of)
         if automation:
-            self._threads.repeat("automatic remedies", self._automate)
+            self._threads.repeat("automatic remedies", automatic.repair)
+        if automation.auto:
+            self._threads.repeat("the job's last moments", automatic.guard)
         self._start()
 
     @classmethod
@@ -129,15 +129,24 @@ class LocalSession(Session):
         self._job.surveyed.wait()
         self._job.take_stacks("asked")
 
-    def trace_operators(self, pid: int) -> None:
+    def _probed(self, pid: int) -> ProbedProcess:
         probed = next((each for each in self._job.running if each.pid == pid), None)
         if probed is None:
             raise AttachError(f"Process {pid} is no longer watched.", hint="Choose another rank.")
-        probed.trace_operators()
+        return probed
+
+    def trace_operators(self, pid: int) -> None:
+        self._probed(pid).trace_operators()
+
+    def find_peak(self, pid: int) -> None:
+        self._probed(pid).find_peak()
+
+    def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
+        self._probed(pid).save(folder, overwrite, "asked")
 
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
         if group := self._group_for(remedy):
-            return _transaction(group, remedy, options, this_machine).preview()
+            return transaction_of(group, remedy, options, this_machine).preview()
         return Preview(remedy=remedy_for(self.recording.main, remedy, options), refusal=NO_RANKS)
 
     def apply(
@@ -152,12 +161,12 @@ class LocalSession(Session):
     ) -> RemedyEvent:
         pacing = Pacing(measure_s, cancel or threading.Event(), progress or (lambda text: None))
         if group := self._group_for(remedy):
-            return _transaction(group, remedy, options, this_machine).apply(pacing)
+            return transaction_of(group, remedy, options, this_machine).apply(pacing)
         return self._no_ranks(remedy)
 
     def undo(self, remedy: str) -> RemedyEvent:
         group = self._group_for(remedy)
-        return _transaction(group, remedy, Options()).undo() if group else self._no_ranks(remedy)
+        return transaction_of(group, remedy, Options()).undo() if group else self._no_ranks(remedy)
 
     def _group_for(self, remedy: str) -> Group:
         """Of programs that run side by side, the one that has the remedy or the need for it."""
@@ -192,32 +201,6 @@ class LocalSession(Session):
         super()._diagnose_last()
         self._alarms.update(self.diagnosis.findings, is_last=True)
 
-    def _automate(self) -> float:
-        for group in self._job.groups():
-            if all(process.connection.link for process in group):
-                self._automate_group(group)
-        return PULSE_S
-
-    def _automate_group(self, group: Group) -> None:
-        """Each remedy is tried once, and again only for a process that is new."""
-        from_start = self._automation.apply
-        called_for = self._automation.called_for(self._findings_of(group))
-        for name in dict.fromkeys([*from_start, *called_for]):
-            if all(name in process.tried_remedies for process in group):
-                continue
-            # The same command starts the ranks of every machine, so this one's are enough.
-            transaction = _transaction(group, name, Options(), this_machine=name in from_start)
-            if name not in from_start:
-                transaction.apply(Pacing(AUTO_MEASURE_S, urgent=True))
-            elif transaction.why_incomplete() or not all(
-                p.repairs.is_ready_for(name) for p in group
-            ):
-                continue
-            else:
-                transaction.apply(Pacing(urgent=True))
-            for process in group:
-                process.tried_remedies.add(name)
-
     def _follow_job(self) -> None:
         while not self._job.has_ended() and not self._stop.wait(PULSE_S):
             pass
@@ -238,12 +221,6 @@ class LocalSession(Session):
 
         self._guarded(find)
         return leads
-
-
-def _transaction(
-    group: Group, remedy: str, options: Options, this_machine: bool = False
-) -> Transaction:
-    return Transaction([process.repairs for process in group], remedy, options, this_machine)
 
 
 def _in_force(group: Group) -> dict[str, str]:

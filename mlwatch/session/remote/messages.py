@@ -81,10 +81,11 @@ class Pulse(Message, frozen=True, kw_only=True):
 class Call(Message, frozen=True, kw_only=True):
     number: int = 0  # given as it is sent
     what: Literal["probe", "note", "census", "preview", "apply", "undo"]
-    text: str = ""  # the remedy, or the note
+    text: str = ""  # the remedy, the note, or the folder to save to
     # With `census`, another look in its place. A server that knows none takes the census.
-    look: Literal["stacks", "operators"] | None = None
+    look: str | None = None  # `stacks`, `operators`, `peak` or `save`
     pid: int = 0
+    overwrite: bool = False
     options: Options = Options()
     measure_s: float | None = None
     this_machine: bool = False

@@ -178,6 +178,10 @@ class ServedSession:
                 session.take_stacks()
             case "census" if call.look == "operators":
                 session.trace_operators(call.pid)
+            case "census" if call.look == "peak":
+                session.find_peak(call.pid)
+            case "census" if call.look == "save":
+                session.save(call.pid, call.text, call.overwrite)
             case "census":
                 session.request_census()
             case "probe" if error := session.wait_for_probe():

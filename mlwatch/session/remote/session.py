@@ -14,7 +14,16 @@ from msgspec.structs import replace
 from mlwatch import __version__
 from mlwatch.errors import AttachError, InputError, MlwatchError
 from mlwatch.recording.journal import Journal
-from mlwatch.recording.records import End, Note, OperatorTrace, Record, RemedyEvent, Stacks
+from mlwatch.recording.records import (
+    End,
+    Note,
+    OperatorTrace,
+    Peak,
+    Record,
+    RemedyEvent,
+    Saved,
+    Stacks,
+)
 from mlwatch.remedies import REMEDIES, Options, Preview
 from mlwatch.session.automation import NO_AUTOMATION, Automation
 from mlwatch.session.base import Session
@@ -117,6 +126,13 @@ class RemoteSession(Session):
 
     def trace_operators(self, pid: int) -> None:
         self._look(Call(what="census", look="operators", pid=pid), OperatorTrace)
+
+    def find_peak(self, pid: int) -> None:
+        self._look(Call(what="census", look="peak", pid=pid), Peak)
+
+    def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
+        call = Call(what="census", look="save", pid=pid, text=folder, overwrite=overwrite)
+        self._look(call, Saved)
 
     def _look(self, call: Call, result: type[Record]) -> None:
         def latest() -> list[Record | None]:

@@ -15,9 +15,12 @@ TENSORFLOW = Framework(
         "compile-step": "remedies.compile_step.CompileStep",
     },
     profiler="profiler.TensorFlowProfiler",
+    step_follower="peak.TensorFlowFollower",
+    saver="saving.TensorFlowSaver",
     adapters={
         "chunk": "remedies.chunk_jacobians.Jacobians",
         "release-tapes": "remedies.release_tapes.TapeReleaser",
+        "spill": "remedies.spill.TensorFlowBlocks",
     },
     phases={
         "input": {"/tensorflow/python/data/": ("__next__", "get_next", "_next_internal")},

@@ -12,6 +12,9 @@ OPS = "tensorflow.python.framework.ops"
 BACKPROP = "tensorflow.python.eager.backprop"
 SESSION = "tensorflow.python.client.session"
 FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
+MODELS = "keras.Model", "tf_keras.Model"
+OPTIMIZERS = "keras.BaseOptimizer", "keras._BaseOptimizer"
+VARIABLE = "tensorflow.BaseResourceVariable"
 _ELEMENT_BYTES = {1: 4, 2: 8, 3: 4, 9: 8, 14: 2, 19: 2}  # by the numbers of types.proto
 
 

@@ -17,10 +17,13 @@ TORCH = Framework(
     traces={"backward": "backward_trace.BackwardTrace"},
     remedies={"fit-threads": "remedies.fit_threads.FitThreads"},
     profiler="profiler.TorchProfiler",
+    step_follower="peak.TorchFollower",
+    saver="saving.TorchSaver",
     last_collective=internals.last_collective,
     adapters={
         "chunk": "remedies.adapters.TorchChunker",
         "release-tapes": "remedies.adapters.releaser",
+        "spill": "remedies.spill.TorchBlocks",
         "trim": "cuda.CudaCache",
     },
     phases={

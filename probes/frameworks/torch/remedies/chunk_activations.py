@@ -15,6 +15,7 @@ from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
 from ..cuda import started_cuda
 from ..internals import nodes_behind
+from ..modes import QuietMode
 from .chunk_replay import Recomputation, Stretch, fingerprint, storages_written, tensors_in
 from .saved_tensors import Buffer, Buffers, bypassing_modes, is_plain
 
@@ -25,26 +26,6 @@ GOOD_GAIN = 8
 # A sequence of operators is replayed at once, and compared, this many times before it is trusted.
 TRIALS = 2
 MAX_SIGNATURES = 4096
-
-
-class QuietMode(imported("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
-    """A dispatch mode that sets none of the flags by which other code changes its ways."""
-
-    supports_higher_order_operators = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # it would import the compiler
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-    def __enter__(self) -> None:
-        torch._C._push_on_torch_dispatch_stack(self)
-
-    def __exit__(self, *_: object) -> None:
-        torch._C._pop_torch_dispatch_stack(None)
 
 
 class Trials:

@@ -18,7 +18,7 @@ from ....core.frames import imported
 from ....remedies.chunk import Chunk
 from .. import dynamo
 from ..internals import nodes_behind
-from .chunk_activations import QuietMode
+from ..modes import QuietMode
 from .saved_tensors import bypassing_modes, is_plain
 
 torch = imported("torch")

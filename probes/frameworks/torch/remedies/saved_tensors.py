@@ -184,7 +184,7 @@ def _saved_names(kind: type) -> list[str]:
     return [name.removeprefix(_RAW) for name in dir(kind) if name.startswith(_RAW)]
 
 
-def _slots(node: Any) -> Iterator[tuple[str, Any]]:
+def slots_of(node: Any) -> Iterator[tuple[str, Any]]:
     for name in _saved_names(node.__class__):
         with contextlib.suppress(RuntimeError):  # a backward pass has released them
             raw = getattr(node, _RAW + name)
@@ -206,7 +206,7 @@ def is_released(node: Any) -> bool:
         getattr(slot, "data", slot) is None
         and slot.unpack_hook is None
         and _RELEASED in _unpack_error(node, name)
-        for name, slot in _slots(node)
+        for name, slot in slots_of(node)
     )
 
 
@@ -248,7 +248,7 @@ class Buffers:
     def adopt(self, node: Any) -> list[Buffer]:
         """Returns the buffers that are new. Call it within `bypassing_modes`."""
         new = []
-        for name, slot in _slots(node):
+        for name, slot in slots_of(node):
             # Older versions cannot be asked, but refuse a tensor that is gone or has hooks.
             if not hasattr(slot, "data") or self._may_adopt(node, name, slot):
                 saved = _take_over(slot)

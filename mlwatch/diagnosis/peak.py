@@ -1,0 +1,128 @@
+"""What the peak of a step consists of, and what would fit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import get_args
+
+import msgspec
+
+from mlwatch.diagnosis.room import host_room
+from mlwatch.recording import Recording
+from mlwatch.recording.records import Peak, PeakMoment, PeakRole
+from mlwatch.units import MIB
+
+ROLES: tuple[PeakRole, ...] = get_args(PeakRole)
+# What grows with the batch may be off by this share, as operators choose other algorithms.
+GROWTH_ERROR = 0.1
+# An allocator's gaps and an operator's own working space may take this share of the room.
+OVERHEAD = 0.2
+# The least and the most of the activations that `chunk` drops, and the fewest that it acts on.
+CHUNK_SHARES, CHUNK_FROM = (0.3, 0.85), {False: 128 * MIB, True: 1024 * MIB}
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    likely: int
+    low: int
+    high: int
+
+
+class ModuleBytes(msgspec.Struct, frozen=True):
+    name: str
+    bytes: int
+
+
+class LineBytes(msgspec.Struct, frozen=True):
+    file: str
+    line: int
+    bytes: int
+
+
+class PeakReport(msgspec.Struct, frozen=True, kw_only=True):
+    """`modules` has each one's own activations. `lines` has what each made during the step."""
+
+    t: float
+    device: str
+    peak: int
+    file: str | None
+    line: int | None
+    phase: str
+    parts: dict[str, int]
+    modules: list[ModuleBytes]
+    lines: list[LineBytes]
+    unseen: list[str]
+    batch: int | None
+    room: int | None  # what tensors could take
+    peak_at_twice_the_batch: Estimate | None
+    largest_batch: Estimate | None
+    chunk_saves: Estimate | None
+
+
+def _growths(moment: PeakMoment) -> tuple[float, float, float]:
+    """The bytes that a second batch of this size would add: likely, at least and at most."""
+    most = (moment.batch + moment.unsure) * (1 + GROWTH_ERROR)
+    return moment.batch + moment.unsure / 2, moment.batch * (1 - GROWTH_ERROR), most
+
+
+def _at_twice_the_batch(peak: Peak) -> Estimate:
+    return Estimate(*(round(max(m.bytes + _growths(m)[n] for m in peak.moments)) for n in range(3)))
+
+
+def _largest_batch(peak: Peak, batch: int, room: int) -> Estimate:
+    def fitting(growth: int, share: float) -> int:
+        growing = (moment for moment in peak.moments if moment.batch)
+        times = min(1 + (room * share - m.bytes) / _growths(m)[growth] for m in growing)
+        return max(int(times * batch), batch)  # this one has been seen to fit
+
+    return Estimate(fitting(0, 1 - OVERHEAD / 2), fitting(2, 1 - OVERHEAD), fitting(1, 1))
+
+
+def _chunk_saves(peak: Peak) -> Estimate:
+    def saved(share: float) -> int:
+        return round(peak.bytes - max(m.bytes - share * m.activations for m in peak.moments))
+
+    if max(moment.activations for moment in peak.moments) < CHUNK_FROM[peak.device != "cpu"]:
+        return Estimate(0, 0, 0)
+    return Estimate(saved(sum(CHUNK_SHARES) / 2), *map(saved, CHUNK_SHARES))
+
+
+def _room(process: Recording, peak: Peak) -> int | None:
+    if peak.device != "cpu":
+        return peak.capacity
+    left = host_room(process, peak.t)
+    return None if left is None else int(left) + peak.at_start + peak.heap_free
+
+
+def report_of(process: Recording, peak: Peak) -> PeakReport:
+    roles, modules = Counter[str](), Counter[str]()
+    lines = Counter[tuple[str, int]]()
+    for part in peak.parts:
+        roles[part.role] += part.bytes
+        if part.role == "activations" and part.module:
+            modules[part.module] += part.bytes
+        if part.site:
+            lines[part.site.file, part.site.line] += part.bytes
+    room, is_whole = _room(process, peak), bool(peak.moments) and not peak.is_partial
+    batch = peak.batch if is_whole and any(moment.batch for moment in peak.moments) else None
+    return PeakReport(
+        t=peak.t,
+        device=peak.device,
+        peak=peak.bytes,
+        file=peak.site.file if peak.site else None,
+        line=peak.site.line if peak.site else None,
+        phase=peak.phase,
+        parts={role: roles[role] for role in ROLES},
+        modules=[ModuleBytes(*each) for each in modules.most_common()],
+        lines=[LineBytes(*place, size) for place, size in lines.most_common()],
+        unseen=peak.unseen,
+        batch=peak.batch,
+        room=room,
+        peak_at_twice_the_batch=_at_twice_the_batch(peak) if batch else None,
+        largest_batch=_largest_batch(peak, batch, room) if batch and room else None,
+        chunk_saves=_chunk_saves(peak) if is_whole and peak.framework == "torch" else None,
+    )
+
+
+def latest_peak(process: Recording) -> PeakReport | None:
+    peak = process.latest(Peak)
+    return report_of(process, peak) if peak else None

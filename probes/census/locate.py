@@ -1,0 +1,48 @@
+"""Find the way to each of the job's objects of certain classes, such as its models."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator
+from types import FrameType
+from typing import Any
+
+from ..core.atomic import MOVED_ON, read
+from ..core.context import Task
+from ..core.sources import ModuleIndex
+from . import MAX_OBJECTS, in_slices
+from .roots import roots
+from .walk import Spot, Walk
+
+
+class Located:
+    def __init__(self, classes: Collection[str]) -> None:
+        """Classes are named as "package.Class", and their subclasses count too."""
+        self._classes, self.is_complete = set(classes), True
+        self._spots: list[Spot] = []
+
+    def search(self, last_frames: list[FrameType]) -> Task:
+        return in_slices(self._walk(last_frames), {"cpu_s": 0.0})
+
+    def _walk(self, last_frames: list[FrameType]) -> Iterator[None]:
+        modules = ModuleIndex()
+        yield from modules.refresh()
+        walk = Walk({}, MAX_OBJECTS, modules.namespaces, self._note)
+        for root, variables in roots(modules.users, last_frames, walk.sizers, False):
+            yield from walk.visit(root, variables)
+        yield from walk.finish()
+        self.is_complete = walk.complete
+
+    def _note(self, spot: Spot) -> None:
+        if spot.info.lineage & self._classes:
+            self._spots.append(spot)
+
+    def objects(self, *classes: str) -> list[tuple[Spot, Any]]:
+        """Those that are still there, each once. The caller must let go of them."""
+        found: dict[int, tuple[Spot, Any]] = {}
+        for spot in self._spots:
+            with contextlib.suppress(*MOVED_ON):
+                thing = None if spot.info.lineage.isdisjoint(classes) else read(spot.way)
+                if type(thing) is spot.info.kind:
+                    found.setdefault(id(thing), (spot, thing))
+        return list(found.values())

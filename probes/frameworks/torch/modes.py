@@ -1,0 +1,27 @@
+"""Dispatch modes, through which the probe sees each operator."""
+
+from __future__ import annotations
+
+from ...core.frames import imported
+
+torch = imported("torch")
+
+
+class QuietMode(imported("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
+    """A dispatch mode that sets none of the flags by which other code changes its ways."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # it would import the compiler
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __enter__(self) -> None:
+        torch._C._push_on_torch_dispatch_stack(self)
+
+    def __exit__(self, *_: object) -> None:
+        torch._C._pop_torch_dispatch_stack(None)

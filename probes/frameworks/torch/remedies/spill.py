@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from typing import Any
+
+from ....core.atomic import Query, ask, read
+from ....core.frames import imported
+from ....remedies.spill_blocks import ONE_NAME, Block, Blocks, references
+from ..cuda import started_cuda
+
+torch = imported("torch")
+
+
+class TorchBlocks(Blocks):
+    def __init__(self) -> None:
+        self.kind = torch.Tensor
+        self._storage_users = getattr(torch._C, "_storage_Use_Count", None)
+        self._alone = None
+        if self._storage_users:  # the counts differ between versions
+            example = torch.empty(1, device="cpu")
+            self._alone = [ONE_NAME, 1, self._storage_users(example.untyped_storage()._cdata)]
+
+    def switches(self) -> Any:
+        return torch._C.DisableTorchFunction()
+
+    def block_of(self, slot: Query) -> Block | None:
+        tensor = read(slot)
+        if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided:
+            return None
+        if not tensor.is_cpu:
+            self.obstacle = "Its tensors are on a GPU, which they cannot leave unnoticed."
+            return None
+        # Native code has it, as a collective that is still under way does.
+        if tensor._use_count() > 1 or not torch._C._has_storage(tensor):
+            return None
+        if torch._is_functional_tensor(tensor) or tensor._is_zerotensor():
+            return None
+        with torch._C._DisableTorchDispatch():
+            if started_cuda() and tensor.is_pinned():
+                return None
+        storage = tensor.untyped_storage()
+        # One that is not resizable has an alias in NumPy, which these counts may miss.
+        if self._alone is None or not getattr(storage, "resizable", bool)():
+            return Block(storage.data_ptr(), storage.nbytes())
+        users = ask(self._storage_users, storage._cdata)
+        counts = references(slot), ask(torch.Tensor._use_count, slot), users
+        return Block(storage.data_ptr(), storage.nbytes(), counts, self._alone)

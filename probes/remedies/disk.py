@@ -1,0 +1,83 @@
+"""Where remedies keep what they move out of memory: files with no name, which go with the job."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from ..core.descriptors import OwnFile
+from .base import Refusal
+
+# The job's own checkpoints come first.
+LEAST_FREE = 2**30
+_IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs")
+_REMOTE = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "ceph", "9p", "fuse")
+
+
+class DiskFull(Refusal):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"{why} It has stopped, and what it has moved can still be read.")
+
+
+def _free(folder: str) -> int:
+    found = os.statvfs(folder)
+    return found.f_bavail * found.f_frsize
+
+
+def _file_system(folder: str) -> str:
+    device = os.stat(folder).st_dev
+    wanted = f"{os.major(device)}:{os.minor(device)}"
+    if not os.path.exists("/proc/self/mountinfo"):
+        return ""
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        kinds = (x.partition(" - ")[2].split()[0] for x in mounts if x.split()[2] == wanted)
+        return next(kinds, "").partition(".")[0]
+
+
+def _why_unfit(folder: str) -> str | None:
+    if not (hasattr(os, "preadv") and os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        return "is no folder that the job can write to"
+    kind = _file_system(folder)
+    if kind in _IN_MEMORY:
+        return f"is itself in memory ({kind}), so that nothing would be freed"
+    if kind in _REMOTE:
+        return f"is not on a local disk ({kind}), and may report a failed write too late"
+    return None if _free(folder) > LEAST_FREE else f"has less than {LEAST_FREE // 2**30} GiB free"
+
+
+def _choose_folder() -> str:
+    """The job's folder for temporary files, or else the first other one that is on a local disk."""
+    candidates = [*filter(None, [os.environ.get("TMPDIR")]), "/var/tmp", "/tmp", os.curdir]
+    for folder in map(os.path.abspath, candidates):
+        if _why_unfit(folder) is None:
+            return folder
+    raise Refusal(
+        f"None of {', '.join(candidates)} is a folder on a local disk that the job can write to, "
+        f"with {LEAST_FREE // 2**30} GiB to spare."
+    )
+
+
+class Disk:
+    def __init__(self, budget: int | None, folder: str | None = None) -> None:
+        folder = folder and os.path.abspath(os.path.expanduser(folder))
+        if folder and (why := _why_unfit(folder)):
+            raise Refusal(f"{folder} {why}. Choose another folder.")
+        self.folder = folder or _choose_folder()
+        self.budget = budget or _free(self.folder) // 2
+
+    def check_room(self, used: int, size: int) -> None:
+        if used + size > self.budget:
+            raise DiskFull(f"The disk budget of {self.budget / 2**20:,.0f} MiB is used up.")
+        if _free(self.folder) - size < LEAST_FREE:
+            raise DiskFull(f"The disk of {self.folder} is nearly full.")
+
+    def new_file(self) -> OwnFile:
+        with contextlib.suppress(OSError, AttributeError):  # not every file system has these
+            return OwnFile(self.folder, os.O_RDWR | os.O_TMPFILE | os.O_EXCL)
+        path = os.path.join(self.folder, f".mlwatch-{os.urandom(8).hex()}")
+        file = OwnFile(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        os.unlink(path)
+        return file
+
+    def failed(self, error: OSError) -> DiskFull:
+        return DiskFull(f"Cannot write to {self.folder}: {error.strerror or error}.")

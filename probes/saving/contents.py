@@ -1,0 +1,102 @@
+"""Write the job's models, optimizers, step and random state."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+from ..census.locate import Located
+from ..core.frames import imported, is_user_file
+from ..core.variables import locals_of
+from .folder import Staging
+
+MANIFEST = "mlwatch.json"
+RANDOM_STATE = "random state"
+GENERATORS = "random.Random", "numpy.Generator", "numpy.RandomState"
+_STEP_NAMES = ("global_step", "step", "steps", "iteration", "iter_num", "it")
+_COUNTERS = (*_STEP_NAMES, "epoch", "batch_idx", "i")
+
+
+class Saver:
+    """A framework's adapter. Making one may raise NotSaved."""
+
+    classes: tuple[str, ...] = ()  # of what it saves
+    notes: list[str]
+
+    def __init__(self, located: Located) -> None:
+        raise NotImplementedError
+
+    def has_weights(self) -> bool:
+        raise NotImplementedError
+
+    def updates(self) -> int | None:
+        """How many the optimizer has made, where it counts them."""
+        raise NotImplementedError
+
+    def write(self, staging: Staging, random_state: dict[str, Any]) -> None:
+        """It adds its own random state to Python's and NumPy's, and writes that too."""
+        raise NotImplementedError
+
+
+def _plain(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _plain(value) for key, value in state.items()}
+    return state.tolist() if hasattr(state, "tolist") else state
+
+
+def _random_state(located: Located) -> dict[str, Any]:
+    state: dict[str, Any] = {"generators": {}}
+    if random := imported("random"):
+        state["python"] = random.getstate()
+    if numpy_random := imported("numpy.random"):
+        state["numpy"] = _plain(numpy_random.get_state(legacy=False))
+    for spot, generator in located.objects(*GENERATORS):
+        if "numpy.Generator" in spot.info.lineage:
+            own = generator.bit_generator.state
+        elif "numpy.RandomState" in spot.info.lineage:
+            own = generator.get_state(legacy=False)
+        else:
+            own = random.Random.getstate(generator)
+        state["generators"][spot.tally.path] = _plain(own)
+    return state
+
+
+def counters_of(frames: Iterable[FrameType]) -> dict[str, int]:
+    """The user's variables that look like the loop's position. The innermost frame comes first."""
+    spaces = [locals_of(f) for f in frames if is_user_file(f.f_code.co_filename)]
+    spaces.append(vars(imported("__main__")))
+    found = ((name, space.get(name)) for space in reversed(spaces) for name in _COUNTERS)
+    return {name: value for name, value in found if type(value) is int}
+
+
+def write_contents(
+    saver: Saver, located: Located, staging: Staging, counters: dict[str, int]
+) -> dict[str, Any]:
+    """Returns what the manifest is to say of them."""
+    staging.path_for([], "", MANIFEST)
+    saver.write(staging, _random_state(located))
+    step, source = saver.updates(), "the optimizer's count of updates"
+    if step is None:
+        name = next((name for name in _STEP_NAMES if name in counters), None)
+        step, source = (counters[name], f"the job's variable {name}") if name else (None, "")
+    if not located.is_complete:
+        saver.notes.append("Some of the job's variables were too large to search.")
+    return {
+        "folder": staging.folder,
+        "step": step,
+        "step_source": source,
+        "counters": counters,
+        "files": staging.files,
+        "notes": saver.notes,
+    }
+
+
+def publish(staging: Staging, manifest: dict[str, Any]) -> None:
+    files = [{**each, "path": os.path.basename(each["path"])} for each in manifest["files"]]
+    told = {name: value for name, value in manifest.items() if name != "folder"}
+    with open(staging.hidden_path(MANIFEST), "w", encoding="utf-8") as file:
+        json.dump({**told, "files": files}, file, indent=2)
+    staging.publish(MANIFEST)

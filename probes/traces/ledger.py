@@ -1,0 +1,166 @@
+"""When each block of tensor memory was made and freed during one step, and what the peak held."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+from ..core.frames import Site, is_user_file, outward, site_json, site_of
+from ..core.framework import is_optimizer_file
+
+MAX_BLOCKS, MAX_PARTS = 200_000, 1500
+# Shared storage counts once, for the first of these that it belongs to.
+ROLES = ("parameters", "gradients", "optimizer", "activations", "other")
+_NEVER = sys.maxsize
+Shape = tuple[int, ...]
+
+
+class TooLong(Exception):
+    def __init__(self) -> None:
+        super().__init__(f"the step makes more than {MAX_BLOCKS:,} tensors")
+
+
+class Block:
+    __slots__ = (
+        *("born", "device", "died", "is_data", "module", "owners"),
+        *("role", "shape", "site", "size", "what"),
+    )
+
+    def __init__(self, size: int, device: str, shape: Shape = (), born: int = 0) -> None:
+        self.size, self.device, self.shape, self.born, self.died = size, device, shape, born, _NEVER
+        self.role, self.module, self.what, self.owners = "other", "", "", 0
+        self.site: Site | None = None
+        self.is_data = False  # it was computed from the batch
+
+    def assign(self, role: str, module: str = "", what: str = "") -> None:
+        is_blank = not (self.module or self.what or self.site)
+        if ROLES.index(role) < ROLES.index(self.role) or (role == self.role and is_blank):
+            self.role, self.module, self.what, self.site = role, module, what, None
+
+
+class Ledger:
+    """A moment is the end of an operator. Moment 0 is the start of the step."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self.live: dict[Hashable, Block] = {}
+        self.moments: list[tuple[str, Site | None]] = []
+        self.batch: int | None = None
+        self.data_shapes: set[Shape] = set()
+        self.fixed_shapes: set[Shape] = set()
+        self._watches: dict[int, weakref.ref[Any]] = {}
+
+    def begin_moment(self, phase: str, site: Site | None = None) -> tuple[str, Site | None]:
+        """At the caller's line of the user's, or else at `site`."""
+        for frame in outward(sys._getframe(1)):
+            file = frame.f_code.co_filename
+            if is_user_file(file):
+                site = site_of(frame)
+                break
+            if is_optimizer_file(file):
+                phase = "optimizer"
+        self.moments.append((phase, site))
+        return phase, site
+
+    def add(self, key: Hashable, owner: Any, block: Block) -> Block:
+        """Returns the block that `key` has already, or else this one. It lasts as its owners do."""
+        known = self.live.setdefault(key, block)
+        if known is block:
+            if len(self.blocks) >= MAX_BLOCKS:
+                raise TooLong
+            self.blocks.append(block)
+        identity = id(owner)
+
+        def freed(_: object) -> None:
+            self._watches.pop(identity, None)
+            known.owners -= 1
+            if not known.owners:
+                known.died = len(self.moments)
+                self.live.pop(key, None)
+
+        if identity not in self._watches:
+            known.owners += 1
+            self._watches[identity] = weakref.ref(owner, freed)
+        return known
+
+    def close(self) -> None:
+        self._watches.clear()
+        self.live.clear()
+
+    def _levels(self, blocks: list[Block]) -> list[int]:
+        changes = [0] * (len(self.moments) + 1)
+        for block in blocks:
+            changes[block.born] += block.size
+            changes[min(block.died, len(self.moments))] -= block.size
+        return list(itertools.accumulate(changes[:-1]))
+
+    def _growth(self, block: Block) -> str:
+        """How its size depends on the batch: `fixed`, `batch` or `unsure`."""
+        if block.role in ROLES[:3] or not block.shape:
+            return "fixed"
+        if block.is_data:
+            return "unsure" if block.shape == (self.batch, self.batch) else "batch"
+        if block.shape in self.data_shapes:
+            return "unsure" if block.shape in self.fixed_shapes else "batch"
+        is_passing = block.born > 0 or block.died != _NEVER
+        is_batch = is_passing and block.shape[0] == self.batch
+        return "batch" if is_batch and block.shape not in self.fixed_shapes else "fixed"
+
+    def summary(self) -> dict[str, Any] | None:
+        """Of the GPU that holds most, or else of the host."""
+        by_device: dict[str, list[Block]] = {}
+        for block in self.blocks:
+            by_device.setdefault(block.device, []).append(block)
+        if not by_device:
+            return None
+        levels = {device: self._levels(blocks) for device, blocks in by_device.items()}
+        device = max(levels, key=lambda device: (device != "cpu", max(levels[device])))
+        blocks, level = by_device[device], levels[device]
+        peak = level.index(max(level))
+        phase, site = self.moments[peak]
+        return {
+            "device": device,
+            "bytes": level[peak],
+            "at_start": level[0],
+            "phase": phase,
+            "site": site_json(site),
+            "parts": _parts([block for block in blocks if block.born <= peak < block.died]),
+            "batch": self.batch,
+            "moments": self._contenders(blocks, level),
+        }
+
+    def _contenders(self, blocks: list[Block], level: list[int]) -> list[dict[str, int]]:
+        """The moments that would be the peak with another batch, or with fewer activations."""
+        growths = [(self._growth(block), block) for block in blocks]
+        batch, unsure = (
+            self._levels([block for growth, block in growths if growth == wanted])
+            for wanted in ("batch", "unsure")
+        )
+        kept = self._levels([block for block in blocks if block.role == "activations"])
+        changes = [(batch, 2.0**power - 1) for power in range(-3, 9)]
+        changes += [(kept, -share) for share in (0.25, 0.5, 0.75, 1.0)]
+        chosen = {
+            max(range(len(level)), key=[a + by * b for a, b in zip(level, part)].__getitem__)
+            for part, by in changes
+        }
+        return [
+            {"bytes": level[at], "batch": batch[at], "unsure": unsure[at], "activations": kept[at]}
+            for at in sorted(chosen)
+        ]
+
+
+def _parts(blocks: list[Block]) -> list[dict[str, Any]]:
+    sizes: Counter[tuple[str, str, str, Site | None]] = Counter()
+    for block in blocks:
+        sizes[block.role, block.module, block.what, block.site] += block.size
+    for key, _ in sizes.most_common()[MAX_PARTS:]:
+        sizes[key[0], "", "many small ones", None] += sizes.pop(key)
+    return [
+        {"role": role, "module": module, "what": what, "site": site_json(site), "bytes": size}
+        for (role, module, what, site), size in sizes.most_common()
+        if size
+    ]

@@ -1,0 +1,156 @@
+"""Follow the tensors of one step, to tell what the moment of its peak holds."""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import Any
+
+from ..census.locate import Located
+from ..census.walk import Spot
+from ..core import memory
+from ..core.component import Component, describe
+from ..core.context import Context, Task
+from ..core.frames import Site
+from ..core.framework import stepping_framework
+from ..core.peers import Request
+from ..core.steps import NO_CLOCK
+from .ledger import Block, Ledger
+
+FIRST_STEP_S, WAIT_STEPS = 60.0, 10
+IN_FLIGHT = "gradients in flight"
+
+
+class StepFollower(Component):
+    """A framework's adapter. The job's own thread starts and stops it, each at a step's end."""
+
+    title = "the peak"
+    classes: tuple[str, ...] = ()  # of the objects that hold tensors before the step begins
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.located, self.ledger = Located(self.classes), Ledger()
+        self.problem: str | None = None
+        self.unseen: list[str] = []  # what it cannot see, in sentences
+        self.is_partial = False  # compiled code hides a part of the step
+        self.modules: list[str] = []  # those that are running, the innermost last
+        self.backward_site: Site | None = None
+        self.in_backward = False
+
+    def refusal(self) -> str | None:
+        return None
+
+    def begin(self) -> None:
+        raise NotImplementedError
+
+    def end(self) -> None:
+        """Undoes `begin`, also after a failure."""
+        raise NotImplementedError
+
+    def count_holdings(self) -> None:
+        """Enters what the located objects hold."""
+        raise NotImplementedError
+
+    def capacity(self, device: str) -> int | None:
+        """The bytes that tensors could take on a GPU."""
+        return None
+
+    def fail(self, error: Exception) -> None:
+        self.problem = f"The step could not be followed: {describe(error)}."
+        self.active = False
+
+    def enter_made(self, blocks: list[Block], is_from_data: bool, is_recorded: bool) -> None:
+        """The new blocks of one operator. `is_recorded`: a gradient may be taken through it."""
+        if not blocks:
+            return
+        is_forward = bool(self.modules or (is_recorded and not self.in_backward))
+        phase = "backward" if self.in_backward else "forward" if is_forward else "other"
+        phase, site = self.ledger.begin_moment(phase, self.backward_site)
+        for block in blocks:
+            block.born, block.site = len(self.ledger.moments) - 1, site
+            if phase == "optimizer":
+                block.what = "the optimizer's working space"
+            elif is_forward:
+                block.role, block.module = "activations", self.modules[-1] if self.modules else ""
+                block.is_data = is_from_data
+            elif self.in_backward:
+                block.what = IN_FLIGHT
+
+    def enter_held(self, spot: Spot, block: Block) -> None:
+        """A tensor of the job's variables. One of a large container's stands for many."""
+        if block.role == "other" and not (block.what or block.born):
+            block.what = spot.tally.path
+            if spot.weight > 1:
+                rest = Block(round(block.size * (spot.weight - 1)), block.device)
+                rest.what = block.what
+                self.ledger.blocks.append(rest)
+                self.unseen.append("The tensors in large containers are estimated from a sample.")
+
+
+class Peaks:
+    def __init__(self, context: Context) -> None:
+        self._context, self._steps, self._is_running = context, context.steps, False
+
+    def run(self, request: Request) -> Task:
+        if self._is_running:
+            request.reply(refusal="Another step is being followed.")
+            return
+        self._is_running, result = True, {"refusal": "No step came in time."}
+        self._context.awaiting_steps.add(self)
+        try:
+            deadline = monotonic() + FIRST_STEP_S
+            while self._steps.clock == NO_CLOCK and monotonic() < deadline:
+                yield 0.05
+            owner = stepping_framework(self._steps.framework, lambda each: each.step_follower)
+            if owner and self._steps.clock != NO_CLOCK:
+                follower = owner.load(str(owner.step_follower))(self._context)
+                yield from self._follow(follower, owner.package, result)
+        except Exception as error:
+            result["refusal"] = f"The step could not be followed: {describe(error)}."
+        finally:
+            self._is_running = False
+            self._context.awaiting_steps.discard(self)
+            request.reply(**result)
+
+    def _follow(self, follower: StepFollower, framework: str, result: dict[str, Any]) -> Task:
+        found: dict[str, Any] = {}
+
+        def begin() -> None:
+            follower.problem = follower.refusal()
+            if follower.problem is None:
+                found.update(t=monotonic(), resident=memory.resident())
+                follower.ledger.begin_moment("other")
+                follower.count_holdings()
+                follower.begin()
+
+        def on_step() -> None:
+            if follower.active and not found:
+                follower.guarded(begin)
+                if follower.problem is None:
+                    return
+            self._steps.unsubscribe(on_step)
+            follower.guarded(follower.end)
+            found["is_over"] = follower.active
+            follower.remove()
+
+        yield from follower.located.search([])
+        deadline = monotonic() + max(FIRST_STEP_S, WAIT_STEPS * self._steps.duration)
+        # Not the follower's own subscription, since only the job's thread can end it.
+        self._steps.subscribe(on_step)
+        while follower.active and monotonic() < deadline:
+            yield 0.05
+        follower.remove()
+        follower.ledger.close()
+        if follower.problem or not found.pop("is_over", False):
+            result["refusal"] = follower.problem or result["refusal"]
+            return
+        summary = follower.ledger.summary()
+        result["refusal"] = None if summary else "The step has no tensors that can be seen."
+        if summary:
+            if not follower.located.is_complete:
+                follower.unseen.append("Some of the job's variables were too large to search.")
+            found.update(summary, unseen=list(dict.fromkeys(follower.unseen)))
+            found.update(framework=framework, is_partial=follower.is_partial)
+            found["capacity"] = follower.capacity(summary["device"])
+            found["heap_free"] = (memory.heap() or (0, 0))[1]
+            self._context.outbox.record("Peak", **found)
+            yield 0.4  # so that it is sent ahead of the reply

@@ -1,0 +1,78 @@
+"""The peak of a step, against what the job's shapes say that it must be."""
+
+import pytest
+
+from mlwatch import load
+from mlwatch.diagnosis.peak import latest_peak
+from mlwatch.export.text import render_text
+from tests.helpers import line_of, mlwatch, mlwatch_json
+
+pytestmark = pytest.mark.framework
+WIDE = 512 * 4096 * 4  # the bytes of the wide layer's output
+TORCH_WEIGHTS = 4 * (2 * 32 * 4096 + 4096 + 32 * 32 + 3 * 32)  # the tied ones count once
+KERAS_WEIGHTS = 4 * (2 * 32 * 4096 + 4096 + 32)
+
+
+def check_same_steps(followed, plain):
+    count = len(followed.wait_for("step")) + 3
+    assert followed.wait_for("step", count)[:count] == plain.wait_for("step", count)[:count]
+    assert "Warning" not in followed.errors
+
+
+def test_a_pytorch_peak_has_its_parts_modules_and_line_and_changes_no_bit(start_job):
+    job, plain = start_job("peak_steps", "pytorch"), start_job("peak_steps", "pytorch")
+    peak = mlwatch_json("peak", job.pid)
+    parts = peak["parts"]
+    assert (peak["device"], peak["peak"]) == ("cpu", sum(parts.values()))
+    assert (peak["file"], peak["line"]) == (str(job.script), line_of("peak_steps", "PyTorch's"))
+    assert parts["parameters"] == TORCH_WEIGHTS
+    assert parts["optimizer"] == pytest.approx(2 * TORCH_WEIGHTS, abs=100)
+    assert peak["modules"][0] == {"name": "wide.1", "bytes": WIDE}
+    # The table, and the gradients on each side of the tanh.
+    assert parts["other"] == pytest.approx(8192 * 32 * 4 + 2 * WIDE, rel=0.02)
+    check_same_steps(job, plain)
+
+    twice = mlwatch_json("peak", start_job("peak_steps", "pytorch", 1024).pid)
+    assert peak["peak_at_twice_the_batch"]["likely"] == pytest.approx(twice["peak"], rel=0.02)
+    assert peak["batch"] == 512 < peak["largest_batch"]["low"] < peak["largest_batch"]["high"]
+
+
+def test_a_tensorflow_peak_stays_in_the_recording_and_changes_no_bit(start_job, watch):
+    job, plain = start_job("peak_steps", "tensorflow"), start_job("peak_steps", "tensorflow")
+    session = watch(job)
+    session.find_peak(job.pid)
+    session.close()
+    report = load(session.recording.path).report
+    peak = report.peak
+    assert (peak.line, peak.unseen) == (line_of("peak_steps", "TensorFlow's"), [])
+    assert peak.parts["parameters"] == KERAS_WEIGHTS
+    assert peak.parts["optimizer"] == pytest.approx(2 * KERAS_WEIGHTS, abs=100)
+    assert peak.modules[0].name == "wide"
+    assert WIDE <= peak.modules[0].bytes <= 3 * WIDE
+    assert peak.peak_at_twice_the_batch.likely > 1.8 * peak.peak
+    assert "Tensors peak at" in render_text(report)
+    check_same_steps(job, plain)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [("pytorch:compiled", "torch.compile"), ("tensorflow:compiled", "tf.function")],
+)
+def test_compiled_code_is_said_to_hide_a_part_and_gives_no_estimate(start_job, watch, case, words):
+    job, plain = start_job("peak_steps", case), start_job("peak_steps", case)
+    session = watch(job)
+    session.find_peak(job.pid)
+    peak = latest_peak(session.recording)
+    assert words in peak.unseen[0]
+    assert peak.parts["parameters"] in (TORCH_WEIGHTS, KERAS_WEIGHTS)
+    assert (peak.parts["activations"] >= WIDE) == case.startswith("pytorch")
+    assert peak.largest_batch is None
+    check_same_steps(job, plain)
+
+
+@pytest.mark.slow
+def test_what_a_checkpoint_computes_again_is_seen(start_job):
+    said = mlwatch("peak", start_job("peak_steps", "pytorch:checkpoint").pid).stdout
+    assert "in the backward pass" in said
+    assert "8.0 MiB  wide.1" in said
