@@ -61,8 +61,8 @@ lint: $(VENV)/.dev $(LINKS)
 cost: $(VENV)/.peers
 	$(BIN)/python benchmarks/cost
 
-benchmarks: cost
-	for each in census remedies hessians recording time_shares window processes; do \
+benchmarks: cost $(VENV)/.libraries
+	for each in census remedies hessians recording time_shares peaks seeing_through window processes; do \
 		$(BIN)/python benchmarks/$$each.py || exit; done
 
 clean:

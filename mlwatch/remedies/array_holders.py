@@ -11,11 +11,13 @@ from mlwatch.source import stores_into
 
 
 def _amount(holder: Holder) -> int:
-    return holder.bytes if holder.shape is not None else 0
+    return holder.bytes if holder.dtype else 0
 
 
 def find_holders(process: Inspected, options: Options) -> list[Holder]:
-    found = growing_holders(process, options.target, _amount)
+    # What a named container holds may have been counted for another name.
+    amount = (lambda holder: holder.items or _amount(holder)) if options.target else _amount
+    found = growing_holders(process, options.target, amount)
     return [holder for holder, _ in found if holder.items or options.target]
 
 

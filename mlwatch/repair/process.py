@@ -38,7 +38,8 @@ SAFE_POINT_S, PREVIEW_S, UNDO_S, CENSUS_S = 60.0, 25.0, 10.0, 60.0
 SAFE_POINT_STEPS = 20
 FOCUS_S = 8.0
 ENOUGH_STEPS = 5
-LOOKS, BETWEEN_LOOKS_S, MOST_BETWEEN_LOOKS_S = 8, 0.6, 6.0
+LOOKS, LOOKS_BY_NAME = 8, 3
+BETWEEN_LOOKS_S, MOST_BETWEEN_LOOKS_S = 0.6, 6.0
 
 
 class _Stopped(Exception):
@@ -108,9 +109,10 @@ class ProcessRepairs:
 
     def _find_holders(self, name: str, options: Options, cancel: threading.Event) -> list[Holder]:
         planner = REMEDIES[name].planner
-        for _ in range(LOOKS):
+        # A census lists only the largest holders, until it has seen which ones change.
+        for left in reversed(range(LOOKS_BY_NAME if options.target else LOOKS)):
             holders = planner.find_holders(self, options) if planner else []
-            if holders or options.target or not planner or not self._wait_for_step(cancel):
+            if holders or not (left and planner) or not self._wait_for_step(cancel):
                 break
         return holders
 

@@ -67,7 +67,9 @@ class Disk:
 
     def check_room(self, used: int, size: int) -> None:
         if used + size > self.budget:
-            raise DiskFull(f"The disk budget of {self.budget / 2**20:,.0f} MiB is used up.")
+            raise DiskFull(
+                f"The disk budget of {round(self.budget / 2**20, 1):,.9g} MiB is used up."
+            )
         if _free(self.folder) - size < LEAST_FREE:
             raise DiskFull(f"The disk of {self.folder} is nearly full.")
 

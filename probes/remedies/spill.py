@@ -29,6 +29,8 @@ MAX_TRACKED = 50_000
 _CLOSED = {name for f in FRAMEWORKS for name in (*f.model_classes, *f.optimizer_classes)}
 _CLOSED |= {name for framework in FRAMEWORKS for name in framework.opaque_classes}
 _CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
+_IN_USE = "Another of the job's threads is at work, and may be using it."
+_FOREIGN = "Its memory is shared, pinned, or not from glibc's malloc."
 _ATOMS = {id(kind) for kind in (int, float, str, bytes, bool, type(None))}
 
 
@@ -156,14 +158,15 @@ class Spill(HolderRemedy):
         moved = mover.moved
         for address, size in mover.pieces(block.address, block.size):
             whole = block.address - block.header, block.size + block.header
-            if not (block.is_pooled or mover.is_from_glibc(*whole)):
-                self._obstacle = "Its memory is shared, pinned, or not from glibc's malloc."
+            is_movable = block.is_pooled or mover.is_from_glibc(*whole, block.guard)
+            if not is_movable:
+                self._obstacle = _IN_USE if is_movable is None else _FOREIGN
                 return
             if not is_new and mover.moved > moved and monotonic() > self._deadline:
                 self._was_cut_short = True
                 return
-            if not mover.move(address, size, block.while_untouched):
-                self._obstacle = "Another of the job's threads is at work, and may be using it."
+            if not mover.move(address, size, block.guard):
+                self._obstacle = _IN_USE
                 return
         if mover.moved > moved:
             if len(self._moves) > MAX_TRACKED:

@@ -5,31 +5,43 @@ from __future__ import annotations
 import contextlib
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..core.atomic import Query, ask, choose, constant, read, together
+from ..core.atomic import Query, ask, choose, constant, item, read, together
 from ..core.waiting import read_while_others_wait
 
 
-class Block(NamedTuple):
-    """An adapter makes one with these counts, which change if anything takes hold of the block."""
+def while_untouched(query: Query, counts: Sequence[Query], alone: list[int] | None) -> Any:
+    """The answer, if no other thread can be at work on a thing just then. Otherwise None.
 
+    The counts rise when anything takes hold of it, and are `alone` while only its holder has it.
+    """
+    if alone is not None:
+        is_alone = ask(operator.eq, together(*counts), alone)
+        if (answer := read(choose(is_alone, {True: query}))) is not None:
+            return answer
+    return read_while_others_wait(query)
+
+
+class Block(NamedTuple):
     address: int
     size: int
-    counts: tuple[Query, ...] = ()
-    # The counts at which only its holder refers to it. None: others may, whatever they are.
-    alone: list[int] | None = None
+    counts: Sequence[Query] = ()
+    alone: list[int] | None = None  # None: others may have it, whatever the counts
+    extent: Query | None = None  # gives the address and the size, where they can change
     header: int = 0  # the bytes between the start of its allocation and `address`
     is_pooled: bool = False  # its allocator never gives pages back
 
-    def while_untouched(self, query: Query) -> Any:
-        """The answer, if no other thread can be writing to it just then. Otherwise None."""
-        if self.alone is not None:
-            is_alone = ask(operator.eq, together(*self.counts), self.alone)
-            if (answer := read(choose(is_alone, {True: query}))) is not None:
-                return answer
-        return read_while_others_wait(query)
+    @classmethod
+    def at(cls, extent: Query, counts: Sequence[Query], alone: list[int] | None) -> Block:
+        address, size = read(extent)
+        return cls(address, size, counts, alone, extent)
+
+    def guard(self, query: Query) -> Any:
+        if self.extent:
+            query = choose(ask(operator.eq, self.extent, [self.address, self.size]), {True: query})
+        return while_untouched(query, self.counts, self.alone)
 
 
 class Blocks:
@@ -71,10 +83,10 @@ class Arrays(Blocks):
         kind = read(ask(type, owner))
         if kind is bytes:  # which nothing writes to
             header = bytes.__basicsize__ - 1
-            return Block(read(ask(id, owner)) + header, read(ask(len, owner)), (), [], header)
+            return Block(read(ask(id, owner)) + header, read(ask(len, owner)), (), [], None, header)
         if kind is not type(None):
             # Whoever has the tensor that it is an alias of may write through that.
             block = self._elsewhere(constant(read(owner)))
-            return block and block._replace(alone=None)
-        address = read(ask(self._interface, whole))["data"][0]
-        return Block(address, read(ask(self._size, whole)), tuple(counts), alone)
+            return block._replace(alone=None) if block else None
+        address = item(item(ask(self._interface, whole), "data"), 0)
+        return Block.at(together(address, ask(self._size, whole)), counts, alone)

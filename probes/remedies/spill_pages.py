@@ -79,16 +79,16 @@ class PageMover:
             _IS_PRIVATE
         )
 
-    def is_from_glibc(self, address: int, size: int) -> bool:
-        """By the length that its malloc keeps in front of each block.
+    def is_from_glibc(self, address: int, size: int, guard: Guard) -> bool | None:
+        """By the length that its malloc keeps in front of each block. None if the guard says no.
 
         Other allocators count on a page being zero once they have released it, which one of a file
         is not. Memory that is shared, or pinned for a device, has no such length either.
         """
         if address % PAGE < _WORD and self._private(address // PAGE - 1, 1) != b"\1":
             return False
-        length = ctypes.c_size_t.from_address(address - _WORD).value & ~_FLAGS
-        return size < length < size + 2 * PAGE
+        word = guard(ask(getattr, ask(ctypes.c_size_t.from_address, address - _WORD), "value"))
+        return None if word is None else size < word & ~_FLAGS < size + 2 * PAGE
 
     def pieces(self, address: int, size: int) -> Iterator[tuple[int, int]]:
         """The runs of whole pages in a block that are in memory, each as an address and a size."""

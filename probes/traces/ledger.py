@@ -54,7 +54,7 @@ class Ledger:
         self.fixed_shapes: set[Shape] = set()
         self._watches: dict[int, weakref.ref[Any]] = {}
 
-    def begin_moment(self, phase: str, site: Site | None = None) -> tuple[str, Site | None]:
+    def begin_moment(self, phase: str, site: Site | None = None) -> None:
         """At the caller's line of the user's, or else at `site`."""
         for frame in outward(sys._getframe(1)):
             file = frame.f_code.co_filename
@@ -64,7 +64,6 @@ class Ledger:
             if is_optimizer_file(file):
                 phase = "optimizer"
         self.moments.append((phase, site))
-        return phase, site
 
     def add(self, key: Hashable, owner: Any, block: Block) -> Block:
         """Returns the block that `key` has already, or else this one. It lasts as its owners do."""

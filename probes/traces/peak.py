@@ -35,6 +35,7 @@ class StepFollower(Component):
         self.modules: list[str] = []  # those that are running, the innermost last
         self.backward_site: Site | None = None
         self.in_backward = False
+        self._open_moment = -1
 
     def refusal(self) -> str | None:
         return None
@@ -58,13 +59,20 @@ class StepFollower(Component):
         self.problem = f"The step could not be followed: {describe(error)}."
         self.active = False
 
+    def open_moment(self) -> None:
+        """Before a part of the backward pass, so that what it frees counts beside what it makes."""
+        self.ledger.begin_moment("backward", self.backward_site)
+        self._open_moment = len(self.ledger.moments)
+
     def enter_made(self, blocks: list[Block], is_from_data: bool, is_recorded: bool) -> None:
         """The new blocks of one operator. `is_recorded`: a gradient may be taken through it."""
         if not blocks:
             return
         is_forward = bool(self.modules or (is_recorded and not self.in_backward))
         phase = "backward" if self.in_backward else "forward" if is_forward else "other"
-        phase, site = self.ledger.begin_moment(phase, self.backward_site)
+        if is_forward or not self.in_backward or self._open_moment != len(self.ledger.moments):
+            self.ledger.begin_moment(phase, self.backward_site)
+        phase, site = self.ledger.moments[-1]
         for block in blocks:
             block.born, block.site = len(self.ledger.moments) - 1, site
             if phase == "optimizer":

@@ -121,7 +121,9 @@ def fit(folder):
         model.load_weights(folder / "model.weights.h5")
     rows = np.tile(np.random.default_rng(0).normal(size=(32, 16)), (50, 1)).astype("float32")
     told = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: report(int(model.optimizer.iterations), model.get_weights())
+        on_train_batch_end=lambda *_, **__: report(
+            int(model.optimizer.iterations), model.get_weights()
+        )
     )
     model.fit(rows, np.tile(rows, 2), 32, 10**6, verbose=0, shuffle=False, callbacks=[told])
 

@@ -1,5 +1,7 @@
 """The peak of a step, against what the job's shapes say that it must be."""
 
+import re
+
 import pytest
 
 from mlwatch import load
@@ -75,4 +77,4 @@ def test_compiled_code_is_said_to_hide_a_part_and_gives_no_estimate(start_job, w
 def test_what_a_checkpoint_computes_again_is_seen(start_job):
     said = mlwatch("peak", start_job("peak_steps", "pytorch:checkpoint").pid).stdout
     assert "in the backward pass" in said
-    assert "8.0 MiB  wide.1" in said
+    assert re.search(r"8.0 MiB +wide.1", said)

@@ -46,7 +46,7 @@ def test_old_and_new_blocks_leave_memory_and_results_stay(start_job, tmp_path, k
 
 
 def test_no_write_of_another_thread_is_lost(start_job, watch, tmp_path):
-    job = start_job("filling", "threads", 256, 500)
+    job = start_job("filling", "threads", 256, 1200)
     assert watch(job).apply("spill", Options(folder=str(tmp_path))).state == "applied"
     wait_until(lambda: on_disk(job, tmp_path) > 20 * MIB)
     assert job.wait_for("lost") == ["0"]

@@ -54,11 +54,11 @@ def _advice(lead: Grower) -> tuple[str, str, str]:
 
 def _can_spill(holder: Holder) -> bool:
     """Only whole pages of host memory can be moved."""
-    if holder.shape is None or holder.device != "cpu" or not holder.items:
+    if holder.device != "cpu" or not holder.items:
         return False
     bits = re.search(r"\d+", holder.dtype or "")
-    largest = math.prod(holder.shape) * (int(bits[0]) if bits else 8) // 8
-    return max(largest, holder.viewed_bytes // max(holder.tensors, 1)) >= LEAST_SPILLED
+    largest = math.prod(holder.shape or ()) * (int(bits[0]) if bits else 8) // 8
+    return max(largest, holder.tensor_bytes // max(holder.tensors, 1)) >= LEAST_SPILLED
 
 
 def piling_up(evidence: Evidence, pool: Pool, group: list[Grower], rate: float | None) -> Candidate:

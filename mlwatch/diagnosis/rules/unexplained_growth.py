@@ -12,6 +12,7 @@ from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.pools import Pool
 from mlwatch.diagnosis.rules.accumulation import piling_up
 from mlwatch.diagnosis.trend import Trend, rate_of
+from mlwatch.recording import names
 from mlwatch.recording.records import Garbage
 from mlwatch.units import format_bytes
 
@@ -42,7 +43,7 @@ def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candid
         groups = attribution.weighty_groups(evidence, pool)
         if not (is_lasting and all(evidence.may_end(group[0]) for group in groups)):
             return replace(found, is_unspoken=True, leak=None, symptoms=frozenset())
-    if _may_be_settling(pool, growth):
+    if _may_be_settling(pool, growth) or (not traced and _is_within_heap(evidence, pool, growth)):
         return replace(found, is_unspoken=True, leak=None)
     is_looking = any(attribution.is_awaited(evidence, look) for look in looks)
     if is_looking and attribution.may_wait(evidence, pool, growth.since):
@@ -74,6 +75,22 @@ def _may_be_settling(pool: Pool, growth: Trend) -> bool:
     lately = rate_of(pool.live, (growth.start + growth.end) / 2, growth.end)
     is_flat = lately is not None and lately < (1 - thresholds.MOST_OF) * growth.rate
     return is_flat and growth.rise < thresholds.LEAST_UNCONFIRMED_RISE
+
+
+def _is_within_heap(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
+    """Whether all that later cycles have added can be free memory that malloc keeps.
+
+    The first cycle may have filled a cache, which would make the whole look like live growth.
+    """
+    since = next((t for t in evidence.span.turns if t > growth.start), None)
+    free = evidence.recording.series(names.HEAP_FREE).at(growth.end)
+    if pool.gpu or since is None or free is None:
+        return False
+    held, live = (each.buckets(since, growth.end, 3).low for each in (pool.held, pool.live))
+    if min(len(held), len(live)) < 3:
+        return False
+    gain = held[-1] - held[0]
+    return bool(gain < free and live[-1] - live[0] < max(gain / 2, thresholds.LEAST_RISE))
 
 
 def _may_end_by_itself(

@@ -123,6 +123,7 @@ class ProbedProcess(WatchedProcess):
                 refusal = link.ask(command, ON_DEMAND_S, **fields).get("refusal") or ""
         except (LinkClosed, ProbeError, TimeoutError) as error:
             refusal = f"The probe did not finish it: {str(error) or 'the job stopped answering'}."
+            hint = "See whether the job is still running."
         if refusal:
             raise InputError(f"{otherwise} {refusal}", hint=hint)
 

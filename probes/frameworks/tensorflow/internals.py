@@ -69,3 +69,13 @@ def size_queries(value: Query) -> dict[int, Query]:
 
 def tensor_bytes(tensor: Any) -> int:
     return int((tensor.shape.num_elements() or 0) * tensor.dtype.size)
+
+
+def outermost_models(models: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """Of named Keras models, those whose weights are not all another's."""
+    chosen: list[tuple[str, Any]] = []
+    for name, model in sorted(models, key=lambda pair: -len(pair[1].weights)):
+        own = set(map(id, model.weights))
+        if own and not any(own.issubset(map(id, other.weights)) for _, other in chosen):
+            chosen.append((name, model))
+    return chosen

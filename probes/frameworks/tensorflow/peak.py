@@ -10,7 +10,17 @@ from ...core.frames import imported, user_site
 from ...core.unpatched import get_ident
 from ...traces.ledger import Block
 from ...traces.peak import StepFollower
-from .internals import BACKPROP, FUNCTIONS, MODELS, OPS, OPTIMIZERS, VARIABLE, is_eager, required
+from .internals import (
+    BACKPROP,
+    FUNCTIONS,
+    MODELS,
+    OPS,
+    OPTIMIZERS,
+    VARIABLE,
+    is_eager,
+    outermost_models,
+    required,
+)
 
 TENSOR = "tensorflow._EagerTensorBase"
 # On a GPU no address can be read, so these stand for the ops that share their input's memory.
@@ -58,8 +68,7 @@ class TensorFlowFollower(StepFollower):
         self._key_of: dict[int, Hashable] = {}  # by a block's id
         self._names: dict[int, str] = {}  # of each layer, and of each variable's layer
         models = [(spot.tally.path, model) for spot, model in self.located.objects(*MODELS)]
-        inner = {id(part) for _, model in models for _, part in list(_layers(model, ""))[:-1]}
-        tops = [(name, model) for name, model in models if id(model) not in inner]
+        tops = outermost_models(models)
         for name, model in tops:
             for path, layer in _layers(model, name if len(tops) > 1 else ""):
                 self._names.setdefault(id(layer), path or name)
@@ -114,11 +123,11 @@ class TensorFlowFollower(StepFollower):
             self.is_partial = True
             self.unseen.append(_COMPILED)
 
-    def _on_op(self, op: str, inputs: Any, _: Any, outputs: Any, **__: Any) -> None:
+    def _on_op(self, *told: Any, **_: Any) -> None:
         if self._is_followed():
-            self.guarded(self._enter_op, op, inputs, outputs)
+            self.guarded(self._enter_op, *told)
 
-    def _enter_op(self, op: str, inputs: Any, outputs: Any) -> None:
+    def _enter_op(self, op: str, inputs: Any, settings: Any, outputs: Any, *_: Any) -> None:
         given = [self._block(tensor) for tensor in inputs]
         count, shares = len(self.ledger.blocks), given[0] if op in _VIEWS else None
         made = [block for tensor in outputs if (block := self._block(tensor, shares))]

@@ -10,7 +10,7 @@ from ...census.locate import Located
 from ...core.frames import imported
 from ...saving.contents import RANDOM_STATE, Saver
 from ...saving.folder import NotSaved, Staging
-from .internals import MODELS, OPTIMIZERS, VARIABLE, is_eager
+from .internals import MODELS, OPTIMIZERS, VARIABLE, is_eager, outermost_models
 
 tf = imported("tensorflow")
 # In this order, so that a variable is saved with what it is a part of.
@@ -43,8 +43,7 @@ class TensorFlowSaver(Saver):
         ]
         for variable in (each for _, model in found for each in _variables(model)):
             _refuse_other_workers(variable)
-        inner = {id(part) for _, m in found for part in m._flatten_layers(include_self=False)}
-        self._models = [(name, m) for name, m in found if id(m) not in inner and m.weights]
+        self._models = outermost_models(found)
         compiled = [getattr(model, "optimizer", None) for _, model in self._models]
         holders = (*(model for _, model in self._models), *filter(None, compiled))
         saved = {id(variable) for holder in holders for variable in _variables(holder)}

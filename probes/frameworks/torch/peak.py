@@ -242,6 +242,7 @@ class TorchFollower(StepFollower):
         for node in nodes_behind([tensor.grad_fn for tensor in _tensors(outputs)]):
             earlier = (each for each, _ in node.next_functions)
             leaves = [each.variable for each in earlier if hasattr(each, "variable")]
+            handles.append(node.register_prehook(lambda _: self.guarded(self.open_moment)))
             handles.append(node.register_hook(hook_for(leaves)))
             if self._mode is None:
                 from .remedies.saved_tensors import slots_of

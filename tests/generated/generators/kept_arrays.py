@@ -70,7 +70,7 @@ def in_child(value):
     if (child := os.fork()) == 0:
         array = np.asarray(value)
         code = int(abs(array[2, 3]) * 1000) % 100
-        array[5] = 7
+        array[1] = 7
         os._exit(code)
     return os.waitpid(child, 0)[1]
 

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ....core.atomic import Query, ask, read
+from ....core.atomic import Query, ask, read, together
 from ....core.frames import imported
-from ....remedies.spill_blocks import ONE_NAME, Block, Blocks, references
+from ....remedies.spill_blocks import ONE_NAME, Block, Blocks, references, while_untouched
 from ..cuda import started_cuda
 
 torch = imported("torch")
@@ -29,18 +29,21 @@ class TorchBlocks(Blocks):
         if not tensor.is_cpu:
             self.obstacle = "Its tensors are on a GPU, which they cannot leave unnoticed."
             return None
-        # Native code has it, as a collective that is still under way does.
-        if tensor._use_count() > 1 or not torch._C._has_storage(tensor):
+        is_odd = torch._is_functional_tensor(tensor) or tensor._is_zerotensor()
+        # With a second user, native code has it, as a collective that is still under way does.
+        if is_odd or tensor._use_count() > 1 or not torch._C._has_storage(tensor):
             return None
-        if torch._is_functional_tensor(tensor) or tensor._is_zerotensor():
+        del tensor
+        counts = [references(slot), ask(torch.Tensor._use_count, slot)]
+        storage = while_untouched(ask(torch.Tensor.untyped_storage, slot), counts, [ONE_NAME, 1])
+        if storage is None:
+            self.obstacle = "Another of the job's threads is at work, and may be using it."
             return None
         with torch._C._DisableTorchDispatch():
-            if started_cuda() and tensor.is_pinned():
+            if started_cuda() and read(slot).is_pinned():
                 return None
-        storage = tensor.untyped_storage()
+        extent = together(ask(storage.data_ptr), ask(storage.nbytes))
         # One that is not resizable has an alias in NumPy, which these counts may miss.
         if self._alone is None or not getattr(storage, "resizable", bool)():
-            return Block(storage.data_ptr(), storage.nbytes())
-        users = ask(self._storage_users, storage._cdata)
-        counts = references(slot), ask(torch.Tensor._use_count, slot), users
-        return Block(storage.data_ptr(), storage.nbytes(), counts, self._alone)
+            return Block.at(extent, (), None)
+        return Block.at(extent, [*counts, ask(self._storage_users, storage._cdata)], self._alone)
