@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.atomic import MOVED_ON, read
 from ..core.context import Task
+from ..core.framework import FRAMEWORKS
 from ..core.sources import ModuleIndex
 from . import MAX_OBJECTS, in_slices
 from .roots import roots
@@ -36,6 +37,10 @@ class Located:
     def _note(self, spot: Spot) -> None:
         if spot.info.lineage & self._classes:
             self._spots.append(spot)
+
+    def has_optimizer(self) -> bool:
+        kinds = {name for framework in FRAMEWORKS for name in framework.optimizer_classes}
+        return any(spot.info.lineage & kinds for spot in self._spots)
 
     def objects(self, *classes: str) -> list[tuple[Spot, Any]]:
         """Those that are still there, each once. The caller must let go of them."""

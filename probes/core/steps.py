@@ -31,6 +31,8 @@ NO_CLOCK = Clock(100, "")
 LAST_TRAINING_CLOCK = GRADIENT
 SILENCE_S = 30.0
 SILENT_STEPS = 20
+# For so long after attaching, a model call may be a part of a longer step that has not ended yet.
+SETTLING_S = 60.0
 MAX_UNSENT = 20_000
 MAX_RIVALS = 64
 
@@ -73,6 +75,7 @@ class Steps:
         self._start = 0.0  # of the step under way, where the last stamp is not that
         self._rivals: dict[Hashable, float] = {}
         self._shortcut = Shortcut(self.stamps)
+        self.hooked_at = monotonic()
 
     @property
     def count(self) -> int:
@@ -81,6 +84,10 @@ class Steps:
     @property
     def is_training(self) -> bool:
         return self.clock <= LAST_TRAINING_CLOCK
+
+    @property
+    def is_settling(self) -> bool:
+        return not self.is_training and monotonic() - self.hooked_at < SETTLING_S
 
     def last_at(self) -> float:
         return max(abs(self.stamps[-1]), self._start)

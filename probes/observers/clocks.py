@@ -37,6 +37,7 @@ class Clocks(Observer):
         for owner, name in places:
             getattr(owner, name)  # one that is missing is reported now, not when it is needed
         self._offers[clock] = Patches(), hook(clock), places
+        self.steps.hooked_at = monotonic()
 
     def withdraw(self, clock: Clock) -> None:
         offer = self._offers.pop(clock, None)

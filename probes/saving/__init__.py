@@ -122,7 +122,7 @@ class Saves:
                 finally:
                     done.release()
 
-        watch = LoopTop(self._context, in_own_thread)
+        watch = LoopTop(self._context, in_own_thread, save.located.has_optimizer())
         yield from self._await_halt(lambda: watch.active and request.peer.connected)
         watch.remove()
         if save.claim.acquire(False):

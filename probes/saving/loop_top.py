@@ -31,16 +31,21 @@ class LoopTop(Component):
 
     title = "the job's loop"
 
-    def __init__(self, context: Context, action: Callable[[bool], None]) -> None:
+    def __init__(
+        self, context: Context, action: Callable[[bool], None], has_optimizer: bool
+    ) -> None:
         """`action` is told whether the top was found. If not, a step has just been counted."""
         super().__init__(context)
         self._action, self._tracer, self._tries = action, self._on_event, 0
+        self._has_optimizer = has_optimizer
         self._frames: dict[int, list[int]] = {}  # by id: height, offset at the step, last offset
         self._seen: set[_Jump] = set()
         self._awaited: _Jump | None = None
         self.after_each_step(self._on_step)
 
     def _on_step(self) -> None:
+        if self._has_optimizer and self.steps.is_settling:
+            return
         self._switch_off()
         self._awaited, self._seen = min(self._seen, default=None), set()
         self._tries += 1

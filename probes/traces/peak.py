@@ -13,11 +13,12 @@ from ..core.context import Context, Task
 from ..core.frames import Site
 from ..core.framework import stepping_framework
 from ..core.peers import Request
-from ..core.steps import NO_CLOCK
+from ..core.steps import NO_CLOCK, SETTLING_S
 from .ledger import Block, Ledger
 
 FIRST_STEP_S, WAIT_STEPS = 60.0, 10
 IN_FLIGHT = "gradients in flight"
+NO_UPDATE = "The job was making no updates, so this is a call of its model, not a training step."
 
 
 class StepFollower(Component):
@@ -132,6 +133,10 @@ class Peaks:
 
         def on_step() -> None:
             if follower.active and not found:
+                if has_optimizer and not self._steps.is_training:
+                    if self._steps.is_settling:
+                        return
+                    follower.unseen.append(NO_UPDATE)
                 follower.guarded(begin)
                 if follower.problem is None:
                     return
@@ -141,7 +146,8 @@ class Peaks:
             follower.remove()
 
         yield from follower.located.search([])
-        deadline = monotonic() + max(FIRST_STEP_S, WAIT_STEPS * self._steps.duration)
+        has_optimizer = follower.located.has_optimizer()
+        deadline = monotonic() + SETTLING_S + max(FIRST_STEP_S, WAIT_STEPS * self._steps.duration)
         # Not the follower's own subscription, since only the job's thread can end it.
         self._steps.subscribe(on_step)
         while follower.active and monotonic() < deadline:

@@ -48,6 +48,30 @@ def pytorch(how="plain"):
         report(step, model.state_dict().values())
 
 
+def unrolled(how="training"):
+    """It spends its time between the calls that make up one step, which is where a probe comes."""
+    import torch
+    from torch import nn
+
+    class Deep(nn.ModuleList):
+        def forward(self, rows):
+            for layer in self:
+                rows = layer(rows)
+                time.sleep(0.2)
+            return rows
+
+    model = Deep(nn.Sequential(nn.Linear(256, 256), nn.Tanh()) for _ in range(12))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1) if how == "training" else None
+    print("ready", flush=True)
+    while True:
+        rows = torch.ones(BATCH, 256)
+        if optimizer:
+            model.forward(rows).sum().backward()
+            optimizer.step()
+        else:
+            model(rows)
+
+
 def tensorflow(how="plain"):
     import keras
     import tensorflow as tf

@@ -39,6 +39,12 @@ def test_a_pytorch_peak_has_its_parts_modules_and_line_and_changes_no_bit(start_
     assert peak["batch"] == 512 < peak["largest_batch"]["low"] < peak["largest_batch"]["high"]
 
 
+@pytest.mark.parametrize("how", ["training", pytest.param("inference", marks=pytest.mark.slow)])
+def test_a_probe_that_comes_in_mid_step_follows_a_whole_one(start_job, how):
+    peak = mlwatch_json("peak", start_job("peak_steps", f"unrolled:{how}").pid)
+    assert peak["parts"]["activations"] >= 10 * 512 * 256 * 4
+
+
 def test_a_tensorflow_peak_stays_in_the_recording_and_changes_no_bit(start_job, watch):
     job, plain = start_job("peak_steps", "tensorflow"), start_job("peak_steps", "tensorflow")
     session = watch(job)

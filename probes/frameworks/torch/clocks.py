@@ -1,9 +1,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from sys import _getframe
 from typing import Any
 
-from ...core.frames import imported
+from ...core.frames import imported, outward
 from ...core.steps import GRADIENT, MODEL, OPTIMIZER
 from ...observers.clocks import Clocks
 from . import dynamo
@@ -56,11 +57,21 @@ class TorchSteps(Clocks):
         return type(subject).__name__ if issubclass(type(subject), self._torch.nn.Module) else None
 
     def counts(self, subject: Any) -> bool:
+        if self.steps.is_settling and self._is_within_earlier_call(subject):
+            return False
         measured = self.context.gradient_bytes
         is_new = id(subject) not in measured and len(measured) < MAX_OPTIMIZERS
         if is_new and issubclass(type(subject), self._optimizer):
             measured[id(subject)] = self._gradient_bytes(subject)
         return True
+
+    def _is_within_earlier_call(self, subject: Any) -> bool:
+        """The layers of a model that was called before the hook came look like outermost calls."""
+        module = self._torch.nn.Module
+        if self._compiled or not issubclass(type(subject), module):
+            return False
+        call = module._call_impl.__code__
+        return any(frame.f_code is call for frame in outward(_getframe()))
 
     def _gradient_bytes(self, optimizer: Any) -> dict[str, int]:
         sizes: dict[Any, int] = {}
