@@ -13,10 +13,10 @@ from mlwatch.remedies import Options
 from mlwatch.session.local import LocalSession
 from mlwatch.units import MIB
 
-BATCHES = {"cnn": 64, "distilbert": 8, "distilgpt2": 2}
+BATCHES = {"cnn": 64, "distilbert": 4, "distilgpt2": 2}
 # The job measures itself before it says that it is ready, so that mlwatch plays no part.
 JOB = """
-import os, select, sys, torch
+import itertools, os, select, sys, torch
 from torch import nn
 from torch.distributed._tools.mem_tracker import MemTracker
 from torch.profiler import profile
@@ -45,22 +45,23 @@ def step():
     optimizer.step()
     optimizer.zero_grad()
 
-def highest(events):
-    return max(e.extra_fields.total_allocated for e in events if e.name == "[memory]")
-
 def flattened(events):
     return [each for event in events for each in (event, *flattened(event.children))]
 
-# From the start, so that the allocator's total has every tensor.
-with profile(profile_memory=True) as profiler:
-    model = build().train()
-    optimizer = torch.optim.AdamW(model.parameters())
-    step()
-    with torch.profiler.record_function("measured"):
+def rise():
+    # The most that one step adds to what it begins with.
+    with profile(profile_memory=True) as profiler:
         step()
-events = flattened(profiler.profiler.kineto_results.experimental_event_tree())
-allocator = highest(flattened([event for event in events if event.name == "measured"]))
-del events, profiler
+    events = flattened(profiler.profiler.kineto_results.experimental_event_tree())
+    events = sorted((e for e in events if e.name == "[memory]"), key=lambda e: e.start_time_ns)
+    return max(itertools.accumulate(e.extra_fields.alloc_size for e in events))
+
+model = build().train()
+optimizer = torch.optim.AdamW(model.parameters())
+step()
+states = [tensor for state in optimizer.state.values() for tensor in state.values()]
+lasting = sum(each.nbytes for each in (*model.parameters(), *model.buffers(), *states))
+allocator = lasting + rise()
 tracker = MemTracker()
 tracker.track_external(model, optimizer)
 with tracker:
@@ -70,12 +71,13 @@ del tracker
 print("ready", flush=True)
 input()
 print(allocator, tracked, flush=True)
-while True:
+while not select.select([sys.stdin], [], [], 0)[0]:
     step()
+print(allocator - lasting - rise(), flush=True)
 """
 
 
-def measure(name: str, batch: int) -> tuple[PeakReport, float, float, int]:
+def measure(name: str, batch: int) -> tuple[PeakReport, float, float, float]:
     """mlwatch's peak, the allocator's, MemTracker's, and what `chunk` then saves."""
     with job(JOB, name, batch) as process:
         allocator, tracked = ask(process)
@@ -87,10 +89,9 @@ def measure(name: str, batch: int) -> tuple[PeakReport, float, float, int]:
             steps = len(session.recording.series("step_s"))
             while len(session.recording.series("step_s")) < steps + 3:
                 time.sleep(0.1)
-            session.find_peak(process.pid)
-            chunked = latest_peak(session.recording)
-    assert peak and chunked
-    return peak, allocator, tracked, peak.peak - chunked.peak
+        (saved,) = ask(process)
+    assert peak
+    return peak, allocator, tracked, saved
 
 
 def main() -> int:

@@ -18,7 +18,7 @@ GROWTH_ERROR = 0.1
 # An allocator's gaps and an operator's own working space may take this share of the room.
 OVERHEAD = 0.2
 # The least and the most of the activations that `chunk` drops, and the fewest that it acts on.
-CHUNK_SHARES, CHUNK_FROM = (0.3, 0.85), {False: 128 * MIB, True: 1024 * MIB}
+CHUNK_SHARES, CHUNK_FROM = (0.2, 0.85), {False: 128 * MIB, True: 1024 * MIB}
 
 
 class Estimate(msgspec.Struct, frozen=True):

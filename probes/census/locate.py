@@ -29,7 +29,9 @@ class Located:
         modules = ModuleIndex()
         yield from modules.refresh()
         walk = Walk({}, MAX_OBJECTS, modules.namespaces, self._note)
-        for root, variables in roots(modules.users, last_frames, walk.sizers, False):
+        # A way through a callback of the user's, such as `training_step`, would soon lead nowhere.
+        starts = roots(modules.users, last_frames, walk.sizers, False, users_first=False)
+        for root, variables in starts:
             yield from walk.visit(root, variables)
         yield from walk.finish()
         self.is_complete = walk.complete

@@ -58,8 +58,8 @@ def _stacks() -> Iterator[tuple[list[FrameCopy], float]]:
             yield stack, max(len(others) / MAX_LIKE_THREADS, 1.0)
 
 
-def _calls(last_frames: list[FrameType]) -> list[_Call]:
-    """The job's frames: the user's before the libraries', and the outermost first."""
+def _calls(last_frames: list[FrameType], users_first: bool) -> list[_Call]:
+    """The job's frames, the outermost first."""
     calls = []
     for stack, weight in _stacks():
         line = None
@@ -68,7 +68,7 @@ def _calls(last_frames: list[FrameType]) -> list[_Call]:
             calls.append(_Call(live_frame(frame), frame.f_code, line, frame, weight))
     calls += [_Call(constant(frame), frame.f_code) for frame in last_frames]
     jobs = (call for call in calls if not is_probe_file(call.code.co_filename))
-    return sorted(jobs, key=lambda call: not is_user_file(call.code.co_filename))
+    return sorted(jobs, key=lambda call: users_first and not is_user_file(call.code.co_filename))
 
 
 def _of_call(call: _Call) -> Iterator[tuple[Root, list[Referent]]]:
@@ -104,12 +104,16 @@ def _globals(module: str, left_out: tuple[type, ...] = ()) -> list[Referent]:
 
 
 def roots(
-    modules: list[str], last_frames: list[FrameType], sizers: list[Sizer], libraries: bool
+    modules: list[str],
+    last_frames: list[FrameType],
+    sizers: list[Sizer],
+    libraries: bool,
+    users_first: bool = True,
 ) -> Iterator[tuple[Root, list[Referent]]]:
     """The longest-lived names first, so that a holder keeps its name from census to census."""
     for name in modules:
         yield Root(name, module_file(sys.modules.get(name))), _globals(name)
-    for call in _calls(last_frames):
+    for call in _calls(last_frames, users_first):
         with contextlib.suppress(*MOVED_ON):  # the function has returned
             yield from _of_call(call)
     with contextlib.suppress(*MOVED_ON):

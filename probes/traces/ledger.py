@@ -61,7 +61,7 @@ class Ledger:
             if is_user_file(file):
                 site = site_of(frame)
                 break
-            if is_optimizer_file(file):
+            if phase == "other" and is_optimizer_file(file):  # it may also call a closure
                 phase = "optimizer"
         self.moments.append((phase, site))
 

@@ -25,6 +25,8 @@ def pytorch(how="plain"):
         def __init__(self):
             super().__init__()
             self.wide = nn.Sequential(nn.Linear(32, WIDE), nn.Tanh())
+            if how == "deep":
+                self.wide.extend(nn.Tanh() for _ in range(11))
             self.head, self.first, self.twin = (nn.Linear(n, 32) for n in (WIDE, 32, 32))
             self.twin.weight = self.first.weight
 

@@ -45,6 +45,18 @@ def test_a_probe_that_comes_in_mid_step_follows_a_whole_one(start_job, how):
     assert peak["parts"]["activations"] >= 10 * 512 * 256 * 4
 
 
+@pytest.mark.slow
+def test_chunk_goes_on_in_the_step_that_is_followed(start_job):
+    job, plain = start_job("peak_steps", "pytorch:deep"), start_job("peak_steps", "pytorch:deep")
+    before = mlwatch_json("peak", job.pid)
+    mlwatch_json("apply", job.pid, "chunk", "--budget", "32MiB")
+    job.wait_for("step", len(job.wait_for("step")) + 5)
+    after = mlwatch_json("peak", job.pid)
+    assert after["peak"] < before["peak"] - 2 * WIDE
+    assert "chunk" in after["unseen"][0]
+    check_same_steps(job, plain)
+
+
 def test_a_tensorflow_peak_stays_in_the_recording_and_changes_no_bit(start_job, watch):
     job, plain = start_job("peak_steps", "tensorflow"), start_job("peak_steps", "tensorflow")
     session = watch(job)

@@ -118,3 +118,28 @@ def test_ranks_are_saved_only_where_each_has_the_whole_model(start_job, tmp_path
         assert not (tmp_path / "out").exists()
     else:
         assert list(torch.load(tmp_path / "out/model.pt", weights_only=True)) == ["weight", "bias"]
+
+
+CALLED_BACK = """
+import time, lightning, torch
+class Learner(lightning.LightningModule):
+    def training_step(self, batch, index):
+        if index == 2:
+            print("ready", flush=True)
+        time.sleep(0.2)
+        return self.net(batch).square().mean()
+    def configure_optimizers(self):
+        self.net = torch.nn.Linear(4, 4)
+        return torch.optim.SGD(self.parameters(), 0.01)
+quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False)
+trainer = lightning.Trainer(max_epochs=1, enable_model_summary=False, **quiet)
+trainer.fit(Learner(), torch.utils.data.DataLoader(torch.ones(9000, 4)))
+"""
+
+
+@pytest.mark.slow
+def test_a_model_that_only_a_library_keeps_is_saved_with_its_step(start_job, tmp_path):
+    (script := tmp_path / "learn.py").write_text(CALLED_BACK)
+    saved = mlwatch_json("save", start_job(script).pid, "-o", tmp_path / "out")
+    assert {each["holder"] for each in saved["files"]} == {"model", "SGD", "random state"}
+    assert saved["step"] > 2

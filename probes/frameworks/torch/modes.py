@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from ...core.frames import imported
 
 torch = imported("torch")
+# `chunk` replays operators past every mode. These are told of each one's inputs and outputs.
+replay_watchers: list[Callable[[Any, Any], None]] = []
 
 
 class QuietMode(imported("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
@@ -25,3 +30,13 @@ class QuietMode(imported("torch.utils._python_dispatch").TorchDispatchMode):  # 
 
     def __exit__(self, *_: object) -> None:
         torch._C._pop_torch_dispatch_stack(None)
+
+
+class WatchingMode(QuietMode):
+    """One that passes every operator on as it came, so that a remedy can work above it."""
+
+
+def modes_in_force() -> list[Any]:
+    """The outermost first."""
+    count = torch._C._len_torch_dispatch_stack()
+    return [torch._C._get_dispatch_stack_at(index) for index in range(count)]

@@ -17,7 +17,7 @@ from ...traces.peak import StepFollower
 from . import dynamo
 from .cuda import cuda_stats
 from .internals import backward_entry, nodes_behind
-from .modes import QuietMode
+from .modes import WatchingMode, modes_in_force, replay_watchers
 
 torch = imported("torch")
 
@@ -31,7 +31,7 @@ def _tensors(value: Any, depth: int = 0) -> Iterator[Any]:
             yield from _tensors(each, depth + 1)
 
 
-class _Operators(QuietMode):
+class _Operators(WatchingMode):
     def __init__(self, follower: TorchFollower) -> None:
         super().__init__()
         self._follower = follower
@@ -142,16 +142,17 @@ class TorchFollower(StepFollower):
         self.patches.add(os, "fork", self._without_mode)
         self._mode = _Operators(self)
         self._mode.__enter__()
+        replay_watchers.append(self._on_replay)
 
     def end(self) -> None:
+        replay_watchers.clear()
         self._leave_mode()
         self._mode = None
 
     def _leave_mode(self) -> bool:
         """Returns whether it was on. The job may have put modes of its own above it."""
-        count, mode = torch._C._len_torch_dispatch_stack(), self._mode
-        stack = [torch._C._get_dispatch_stack_at(index) for index in range(count)]
-        if not any(each is mode for each in stack):
+        mode = self._mode
+        if not any(each is mode for each in modes_in_force()):
             return False
         above = []
         while (top := torch._C._pop_torch_dispatch_stack(None)) is not mode:
@@ -212,6 +213,13 @@ class TorchFollower(StepFollower):
             )
         is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
         self.enter_made(self._new_blocks(made), is_data, is_recorded)
+
+    def _on_replay(self, inputs: Any, result: Any) -> None:
+        if self.active and self.in_backward:
+            self.unseen.append("chunk's own working space is left out, so the peak may be higher.")
+            self.modules.append("(recomputed)")
+            self.quietly(self.on_operator, inputs, result)
+            self.modules.pop()
 
     def _new_blocks(self, tensors: list[Any]) -> list[Block]:
         count = len(self.ledger.blocks)

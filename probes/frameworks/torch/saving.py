@@ -6,6 +6,7 @@ from collections import Counter, OrderedDict
 from typing import Any
 
 from ...census.locate import Located
+from ...census.walk import Spot
 from ...core.frames import imported
 from ...saving.contents import RANDOM_STATE, Saver
 from ...saving.folder import NotSaved, Staging
@@ -35,6 +36,11 @@ def _unwrapped(model: Any) -> Any:
     return model
 
 
+def _name_of(spot: Spot, holder: Any) -> str:
+    """By its class, where only a library's private attributes lead to it."""
+    return type(holder).__name__ if "._" in spot.tally.path else spot.tally.path
+
+
 def _has_state(model: Any) -> bool:
     return any(True for part in (model.parameters(), model.buffers()) for _ in part)
 
@@ -44,14 +50,16 @@ class TorchSaver(Saver):
 
     def __init__(self, located: Located) -> None:
         self._located, self.notes = located, []
-        found = [(spot.tally.path, each) for spot, each in located.objects("torch.Module")]
+        found = [(_name_of(spot, each), each) for spot, each in located.objects("torch.Module")]
         models = {id(_unwrapped(m)): (name, _unwrapped(m)) for name, m in reversed(found)}
         inner = {id(part) for _, model in models.values() for part in list(model.modules())[1:]}
         tops = (pair for key, pair in reversed(models.items()) if key not in inner)
         self._models = [(name, model) for name, model in tops if _has_state(model)]
         # A library's wrapper shares its optimizer's groups.
         optimizers = reversed(located.objects("torch.Optimizer"))
-        by_groups = {id(each.param_groups): (spot.tally.path, each) for spot, each in optimizers}
+        by_groups = {
+            id(each.param_groups): (_name_of(spot, each), each) for spot, each in optimizers
+        }
         self._optimizers = list(by_groups.values())[::-1]
         self._refuse_shards([model for _, model in found])
 
@@ -89,7 +97,8 @@ class TorchSaver(Saver):
     def updates(self) -> int | None:
         states = (state for _, each in self._optimizers[:1] for state in each.state.values())
         counts = [int(s["step"]) for s in states if isinstance(s, dict) and "step" in s]
-        return max(counts, default=None)
+        lightning = (m for _, m in self._models if "LightningModule" in _class_names(m))
+        return max(counts or [model.global_step for model in lightning], default=None)
 
     def _loadable(self, value: Any, path: str) -> Any:
         """With NumPy's values made PyTorch's, and with None for what only pickle could load."""
@@ -125,7 +134,7 @@ class TorchSaver(Saver):
         return loose
 
     def write(self, staging: Staging, random_state: dict[str, Any]) -> None:
-        helpers = [(spot.tally.path, each) for spot, each in self._located.objects(*_HELPERS)]
+        helpers = [(_name_of(spot, each), each) for spot, each in self._located.objects(*_HELPERS)]
         holders = *self._models, *self._optimizers, *helpers
         states = [(name, holder.state_dict()) for name, holder in holders]
         if loose := self._loose_parameters():

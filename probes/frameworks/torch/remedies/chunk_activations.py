@@ -86,7 +86,7 @@ class Recorder(QuietMode):
         return result
 
     def _before(self, operator: Any, args: Any, kwargs: Any) -> list[int]:
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             if torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active():
                 self._adopt(tensors_in(args))
                 if self._is_good_place_to_cut():

@@ -18,7 +18,7 @@ from ....core.frames import imported
 from ....remedies.chunk import Chunk
 from .. import dynamo
 from ..internals import nodes_behind
-from ..modes import QuietMode
+from ..modes import QuietMode, WatchingMode, modes_in_force
 from .saved_tensors import bypassing_modes, is_plain
 
 torch = imported("torch")
@@ -35,7 +35,8 @@ _VIEWS |= {aten.squeeze, aten.unsqueeze, aten.t}
 
 def is_transformed() -> bool:
     """Whether a dispatch mode or a functorch transform sees the operators that run now."""
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
+    has_mode = not all(isinstance(each, WatchingMode) for each in modes_in_force())
+    return bool(has_mode or torch._C._are_functorch_transforms_active())
 
 
 class _Product:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ....core.frames import imported
 from ....core.unpatched import allocate_lock
+from ..modes import replay_watchers
 from .saved_tensors import Layout, bypassing_modes, bytes_of, is_plain
 
 torch = imported("torch")
@@ -227,6 +228,8 @@ class Stretch:
             args, kwargs = _replaced((step.args, step.kwargs), (_Made, _Copied), tensor_for)
             with torch.set_grad_enabled(step.with_grad):
                 outputs = tensors_in(step.operator(*args, **kwargs))
+            for watch in replay_watchers:
+                watch((args, kwargs), outputs)
             storages.update(zip(step.makes, (each.untyped_storage() for each in outputs)))
             touched = {*step.makes, *(m.number for m in _leaves((step.args, step.kwargs), _Made))}
             for number in touched - wanted:
