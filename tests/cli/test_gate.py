@@ -33,7 +33,6 @@ def record(path):
             monitor = subprocess.Popen(
                 [*MLWATCH, "record", "-o", output, "--", *command],
                 start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
                 **PIPES,
             )
             stack.enter_context(monitor)

@@ -70,7 +70,7 @@ def export_digests(path, folder):
     return "".join(lines)
 
 
-JSON_EXTRAS = ("range", "series", "records")
+JSON_EXTRAS = ("range", "periods", "series", "records")
 OUTPUTS = {
     "report.txt": report_text,
     "report.json": report_json,

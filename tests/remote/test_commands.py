@@ -4,7 +4,6 @@ import os
 import pty
 import select
 import shlex
-import signal
 import subprocess
 import sys
 
@@ -116,11 +115,8 @@ def test_in_a_terminal_ssh_can_ask_and_ctrl_c_leaves_cleanly(server, job):
 
     login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     command = [sys.executable, "-c", login, *MLWATCH, "attach", f"unknown:{job.pid}", *THERE]
-    interruptible = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     xterm = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen(
-        [*command, "--terminal"], stdin=theirs, env=xterm, **interruptible
-    ) as cli:
+    with subprocess.Popen([*command, "--terminal"], stdin=theirs, env=xterm) as cli:
         try:
             wait_until(lambda: shows(b"continue connecting"), "the question about the host key")
             os.write(ours, b"yes\n")
