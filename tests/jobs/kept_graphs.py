@@ -56,8 +56,8 @@ def nodes():
 def spilled():
     """The bytes in its open files that have no name."""
     found = (f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd"))
-    files = [x for x in found if os.path.exists(x) and "/.mlwatch-" in os.readlink(x)]
-    return sum(os.stat(file).st_size for file in files)
+    files = [os.stat(x) for x in found if int(os.path.basename(x)) > 2 and os.path.isfile(x)]
+    return sum(file.st_size for file in files if not file.st_nlink)
 
 
 def limit_files(size):

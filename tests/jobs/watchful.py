@@ -124,7 +124,8 @@ class Tidy:
 def finalizers_in_their_own_thread():
     crowd = [{"id": [number], number: {}} for number in range(40)]
     while running():
-        if "_mlwatch_probe.observers.profile" in sys.modules:  # loading the probe is not deferred
+        probe = getattr(sys.modules.get("_mlwatch_probe.probe"), "_probe", None)
+        if probe and probe.listeners:  # while the probe loads, collections are not put off
             Tidy()
         waiter.join(0.005)
     return crowd

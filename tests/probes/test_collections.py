@@ -26,6 +26,7 @@ def test_each_collection_is_timed_until_the_timer_stops(timer):
 
 @pytest.mark.usefixtures("timer")
 def test_an_interrupt_that_comes_during_a_collection_reaches_the_job():
+    gc.collect()  # other tests' garbage has finalizers, which would swallow the interrupt
     kept = [[] for _ in range(300_000)]  # so that a collection outlasts the timer
     earlier = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
