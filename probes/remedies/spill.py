@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 from ..census.classes import ClassInfo
+from ..core import memory
 from ..core.atomic import MOVED_ON, Query, constant, item, read
 from ..core.frames import imported
 from ..core.framework import FRAMEWORKS
@@ -17,6 +18,7 @@ from .disk import Disk
 from .holders import PATIENCE_S, HolderRemedy, container_kind, newest_first
 from .spill_blocks import Arrays, Block, Blocks
 from .spill_pages import LEAST_BYTES, PageMover
+from .trim import next_trim_at
 
 WARM = 2  # the newest items, which the job is likely to be at work on
 RECORD_PARTS, AT_A_TIME, MAX_DEPTH = 16, 64, 5
@@ -26,6 +28,7 @@ BACKLOG_SHARE, RECHECK_SHARE = 0.12, 0.005
 # A block that has come back this often within this time is in use, and stays for the rest of it.
 MOST_MOVES, HOT_S = 2, 60.0
 MAX_TRACKED = 50_000
+TRIM_EVERY = 16 * 2**20  # bytes moved
 _CLOSED = {name for f in FRAMEWORKS for name in (*f.model_classes, *f.optimizer_classes)}
 _CLOSED |= {name for framework in FRAMEWORKS for name in framework.opaque_classes}
 _CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
@@ -55,6 +58,7 @@ class _Place:
 class Spill(HolderRemedy):
     _has_swept = False
     _was_cut_short = False  # time ran out within the last block
+    _trim_at, _moved_at_trim = 0.0, 0
 
     def prepare(self) -> None:
         self.find_holders()
@@ -83,6 +87,7 @@ class Spill(HolderRemedy):
                 stack.enter_context(adapter.switches())
             self._sweep(mover, is_new=True)
             self._sweep_older(mover)
+        self._give_back_gaps(mover)
         self._swept_at, self._has_swept = monotonic(), True
         if self.waiting_for and mover.moved:
             self.detail = f"Moving what has gone cold in {self.target} to {mover.disk.folder}."
@@ -91,6 +96,13 @@ class Spill(HolderRemedy):
             why = next(filter(None, (self._obstacle, *(a.obstacle for a in self._adapters))), None)
             why = why or f"It has no array or tensor of {LEAST_BYTES // 1024} KiB or more."
             raise Refusal(f"Nothing in {self.target} can be moved to disk. {why}")
+
+    def _give_back_gaps(self, mover: PageMover) -> None:
+        """Kept blocks pin the free heap between them, which can be half as much again."""
+        started = monotonic()
+        if mover.moved - self._moved_at_trim >= TRIM_EVERY and started >= self._trim_at:
+            memory.trim_heap()
+            self._trim_at, self._moved_at_trim = next_trim_at(started), mover.moved
 
     def _sweep_older(self, mover: PageMover) -> None:
         """Those from before the remedy, and those that the job has changed since."""

@@ -22,6 +22,12 @@ class GpuCache(Protocol):
         """Returns the bytes given back."""
 
 
+def next_trim_at(started: float) -> float:
+    """For a trim that began then, and has just ended."""
+    ended = monotonic()
+    return ended + max(SHORTEST_INTERVAL_S, (ended - started) / MOST_TIME_SHARE)
+
+
 class Trim(Remedy):
     needs_steps = True
 
@@ -46,8 +52,7 @@ class Trim(Remedy):
         memory.trim_heap()
         returned = max(before - (memory.resident() or 0), 0) if before else 0
         from_gpus = [cache.trim() for cache in self._caches if cache.is_in_use()]
-        ended = monotonic()
-        self._due = ended + max(SHORTEST_INTERVAL_S, (ended - started) / MOST_TIME_SHARE)
+        self._due = next_trim_at(started)
         if self.waiting_for:
             gpu = f" and {sum(from_gpus) / 2**20:.0f} MiB of GPU memory" if from_gpus else ""
             self.detail = f"Gave back {returned / 2**20:.0f} MiB of host memory{gpu}."
