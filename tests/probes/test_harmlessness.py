@@ -68,6 +68,7 @@ def test_sampling_keeps_no_frame_alive(start_job, watch):
     assert job.ask("outliving_their_function(2)") <= 1
 
 
+@pytest.mark.slow
 def test_censuses_are_safe_beside_threads_that_change_everything(start_job):
     job, messages = start_job("restless_tensors"), []
     link = connect(find_process(job.pid))

@@ -32,7 +32,9 @@ def own_memory(job):
     return memory.rss - memory.shared
 
 
-@pytest.mark.parametrize("kind", ["torch", pytest.param("numpy", marks=slow), "tensorflow"])
+@pytest.mark.parametrize(
+    "kind", ["torch", *(pytest.param(each, marks=slow) for each in ("numpy", "tensorflow"))]
+)
 def test_old_and_new_blocks_leave_memory_and_results_stay(start_job, tmp_path, kind):
     job, plain = (start_job("filling", kind, 512, 900) for _ in range(2))
     job.wait_for("step", 100)

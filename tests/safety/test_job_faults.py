@@ -142,7 +142,7 @@ def test_a_reused_pid_is_not_taken_for_the_job(case):
 
 
 @pytest.mark.framework
-@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+@pytest.mark.parametrize("framework", ["torch", pytest.param("tensorflow", marks=pytest.mark.slow)])
 def test_a_framework_imported_after_the_attach_is_observed(start_job, watch, framework):
     job = start_job("invisible", "later", "step" if framework == "tensorflow" else "nothing")
     session = watch(job)

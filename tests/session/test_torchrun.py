@@ -106,6 +106,7 @@ def test_a_healthy_job_that_a_script_launches_is_recorded_whole(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_post_mortem_is_of_the_rank_that_failed_first(tmp_path):
     code, _, report = record(tmp_path, f'{TWO_RANKS} "$@"', "fault=crash")
     assert code == 1
