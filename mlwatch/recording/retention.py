@@ -35,6 +35,7 @@ from mlwatch.recording.records import (
 R = TypeVar("R", bound=Record)
 
 DEFAULT_LIMIT = 4096
+MOST_STACKS = 400  # in a profile that stands for several
 LIMITS: dict[type[Record], int] = {
     Census: 128,
     Profile: 512,
@@ -138,7 +139,19 @@ def _merge_profiles(profiles: list[Profile]) -> Profile:
         each_ms = 1000 * profile.span_s / max(sum(profile.calls.values()), 1)
         calls.update({call: round(count * each_ms) for call, count in profile.calls.items()})
     span_s = sum(profile.span_s for profile in profiles)
-    return replace(profiles[-1], span_s=span_s, rows=rows, calls=dict(calls))
+    return replace(profiles[-1], span_s=span_s, rows=rows, calls=_resampled(calls))
+
+
+def _resampled(calls: Counter[int]) -> dict[int, int]:
+    """The stacks at even marks along their total time, so that many rare ones keep their share."""
+    if len(calls) <= MOST_STACKS:
+        return dict(calls)
+    apart, total, passed, kept = calls.total() / MOST_STACKS or 1, 0, 0, {}
+    for call, weight in sorted(calls.items()):
+        total += weight
+        if marks := round(total / apart) - passed:
+            kept[call], passed = round(marks * apart), passed + marks
+    return kept
 
 
 def _merge_activities(activities: list[Activity], room: int) -> list[Activity]:

@@ -2,7 +2,7 @@ import numpy as np
 
 from mlwatch.recording import Recording, RecordingWriter, every_record, open_recording
 from mlwatch.recording import records as r
-from mlwatch.recording.retention import limit
+from mlwatch.recording.retention import MOST_STACKS, limit
 from tests.recording.samples import HEADER, SITE, contents
 
 
@@ -65,6 +65,21 @@ def test_merged_profiles_keep_samples_spans_and_the_largest_rise():
     assert sum(row.samples for row in rows) == 50_000
     assert sum(row.dispatching for row in rows) == 20_000
     assert max(row.rise for row in rows) == 999
+
+
+def test_merged_profiles_keep_few_stacks_and_the_share_of_rare_ones():
+    random = np.random.default_rng(0)
+
+    def profile(n):
+        rare = random.choice(np.arange(2, 50_000), 30, replace=False).tolist()
+        return r.Profile(t=10.0 * n, span_s=10, rows=[], calls={1: 10, **dict.fromkeys(rare, 1)})
+
+    kept = filled(map(profile, range(5000))).records(r.Profile)
+    merged = [profile.calls for profile in kept if profile.span_s > 200]
+    assert merged
+    for calls in merged:
+        assert len(calls) <= MOST_STACKS
+        assert abs(calls[1] / sum(calls.values()) - 0.25) < 0.01
 
 
 def test_a_long_file_reopens_as_it_was_live_and_still_holds_every_record(tmp_path):
