@@ -31,7 +31,7 @@ from .traces import Traces
 
 IDLE_S = 2.0
 # Reports ride along with a stack sample, if one comes within the slack.
-SEND_S, SEND_SLACK_S = 0.15, 0.225
+SEND_S, SEND_SLACK_S = 0.15, 0.35
 HURRY_S, MAX_HURRY_S = 0.01, 0.3
 MAX_FOCUS_S, MAX_SUSPECT_S = 10.0, 3600.0
 ACTIVITY_S = 1.0

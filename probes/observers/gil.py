@@ -11,21 +11,26 @@ import sys
 
 SHORT_INTERVAL_S = 0.000173  # no job would choose it, so it is known to be ours
 LATE_S = 0.0015  # a wait for the socket is itself rounded up to a millisecond
-LEAST_LATE_SHARE, MEMORY = 0.08, 0.02
+LEAST_LATE_SHARE, MEMORY, FORGETTING = 0.08, 0.02, 0.001
 LONGEST_RUN_UP_S = 0.012
 
 
 class SwitchInterval:
     def __init__(self) -> None:
         self._own = sys.getswitchinterval()
-        self._late_share = 0.0
+        self._late_share = self._late_anyway_share = 0.0
         self.is_short = False
 
     def needs_shortening(self, lateness_s: float) -> bool:
         """Lateness of the whole interval means a long run of Python, which is seen anyway."""
         was_held_up = LATE_S < lateness_s < self._own
+        if self.is_short:
+            # A machine that is slow to wake a thread is so at any interval.
+            self._late_anyway_share += MEMORY * (was_held_up - self._late_anyway_share)
+            return False
         self._late_share += MEMORY * (was_held_up - self._late_share)
-        return self._late_share > LEAST_LATE_SHARE
+        self._late_anyway_share *= 1 - FORGETTING
+        return self._late_share - self._late_anyway_share > LEAST_LATE_SHARE
 
     def shorten(self) -> None:
         self.restore()

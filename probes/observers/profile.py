@@ -30,7 +30,7 @@ from .phases import Reading, feeding_site, model_input, read_stack
 from .stretches import Stretches
 from .whole_stacks import SlowSteps, StackCounts
 
-EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.25, 0.01
+EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.33, 0.01
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
 # An op that is still running after this long is doing work, rather than being dispatched.
 KERNEL_S = 0.0003
@@ -83,10 +83,7 @@ class Profile(Observer):
         lateness_s = now - self.due_at if self.due_at else 0.0
         is_early, is_focused = now - self._began < EARLY_S, now < self.context.focus_until
         mean = FOCUSED_SAMPLE_S if is_focused else EARLY_SAMPLE_S if is_early else SAMPLE_S
-        may_miss_python = not self._switching.is_short and self._switching.needs_shortening(
-            lateness_s
-        )
-        if may_miss_python and not is_focused:
+        if self._switching.needs_shortening(lateness_s) and not is_focused:
             self._switching.shorten()
             self.interval_s = LONGEST_RUN_UP_S * (0.2 + 0.8 * self._jitter)
             return

@@ -24,7 +24,7 @@ EARLY_S, EARLY_INTERVAL_S = 25.0, 3.0
 BURST_S, BURST_INTERVAL_S = 25.0, 1.5
 SUSPICIOUS_INTERVAL_S, QUIET_INTERVAL_S = 10.0, 60.0
 # Shares of one core that censuses may take from the job.
-BURST_SHARE, EARLY_SHARE, SUSPICIOUS_SHARE, QUIET_SHARE = 0.025, 0.002, 0.005, 0.001
+BURST_SHARE, EARLY_SHARE, SUSPICIOUS_SHARE, QUIET_SHARE = 0.025, 0.002, 0.005, 0.0005
 # Growth can be told only from several, so these come early whatever they cost, up to a burst's.
 LEAST_EARLY = 4
 # On suspicion, until there are enough to name a holder at all.
