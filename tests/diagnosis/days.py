@@ -94,7 +94,9 @@ class Day:
             self.unheld.append(lambda t: warm * (1 - np.exp(-t / pace)))
         # Two like jumps in successive epochs are just what a leak looks like.
         first = rng.uniform(0, DAY / 2)
-        for at in (first, first + 3 * self.epoch_s + rng.uniform(0, DAY / 2))[: rng.integers(3)]:
+        second = first + 3 * self.epoch_s + rng.uniform(0, DAY / 2)
+        self.jumps_at = (first, second)[: rng.integers(3)]
+        for at in self.jumps_at:
             jump = size()
             self.unheld.append(lambda t, at=at, jump=jump: jump * (t > at))
         if self.step_s > 1:

@@ -124,4 +124,4 @@ def test_a_loader_worker_that_is_stuck_is_traced_to_its_line(start_job, watch):
 def test_a_job_and_its_worker_that_wait_for_each_other_are_hung(start_job, watch):
     session = watch(start_job("slow_torch", "silent_environment"))
     (alarm,) = wait_for_alarms(session, [("hang", line_of("slow_torch", "# silent_environment"))])
-    assert "waits in a pipe's `recv`" in alarm.evidence[1]
+    assert "waits in a pipe's `recv`" in alarm.evidence[-1]
