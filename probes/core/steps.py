@@ -20,6 +20,7 @@ class Clock(NamedTuple):
 
     order: int
     name: str
+    may_hide_updates: bool = False
 
 
 # A framework's own clocks take their places between these.

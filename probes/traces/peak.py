@@ -133,7 +133,8 @@ class Peaks:
 
         def on_step() -> None:
             if follower.active and not found:
-                if has_optimizer and not self._steps.is_training:
+                may_update = self._steps.is_training or self._steps.clock.may_hide_updates
+                if has_optimizer and not may_update:
                     if self._steps.is_settling:
                         return
                     follower.unseen.append(NO_UPDATE)

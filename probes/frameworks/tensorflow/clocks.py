@@ -6,7 +6,8 @@ from ...core.steps import GRADIENT, Clock
 from ...observers.clocks import Clocks
 from .internals import BACKPROP, FUNCTIONS, SESSION, is_eager, required
 
-SESSION_RUN, FUNCTION = Clock(30, "Session.run"), Clock(60, "tf.function call")
+SESSION_RUN = Clock(30, "Session.run")
+FUNCTION = Clock(60, "tf.function call", may_hide_updates=True)
 
 
 class TensorFlowSteps(Clocks):
