@@ -130,6 +130,24 @@ def test_a_small_rise_with_no_holder_needs_live_memory_to_agree(rise_mib, live_r
     assert [alarm.kind for alarm in run.host(rise + run.noise(MIB / 4)).alarms()] == kinds
 
 
+@pytest.mark.parametrize(
+    ("searches", "freed", "kinds"),
+    [
+        ([(30, 1000, 0), (36, 1015, 0)], 0, []),
+        ([(30, 1000, 0), (36, 1001, 0)], 0, ["host-growth"]),
+        ([(10, 1000, 0), (16, 1020, 0), (40, 1010, 1)], 25, []),
+        ([(10, 1000, 0), (16, 1020, 0), (40, 1010, 1)], 0, ["host-growth"]),
+    ],
+    ids=["objects pile up", "they do not", "a collection freed it all", "it freed nothing"],
+)
+def test_growth_that_the_collector_will_end_is_no_alarm(searches, freed, kinds):
+    run = Run(60)
+    for t, blocks, collections in searches:
+        run.recording.add(Garbage(t=t, cycles=[], blocks=blocks, collections=collections))
+    run.add(names.HEAP_LIVE, GIB + (run.t - freed * (run.t > 25)) * MIB + run.noise(MIB / 4))
+    assert [alarm.kind for alarm in run.host(run.t * MIB + run.noise(MIB / 4)).alarms()] == kinds
+
+
 def test_the_forecast_is_for_the_nearest_limit_and_brackets_the_truth():
     run = Run(600)
     run.add(names.CGROUP_AVAILABLE, 2 * GIB)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from mlwatch.diagnosis import attribution, thresholds
 from mlwatch.diagnosis.candidates import Candidate, Leak, Look, of_pool
@@ -99,13 +100,41 @@ def _may_end_by_itself(
     forecast = pool.forecast(growth.rate, growth.error)
     if forecast and forecast.seconds < thresholds.LAST_MOMENT_S:
         return None
-    searches = evidence.recording.records(Garbage, growth.since, growth.end)
-    first, last = searches[0] if searches else Garbage(t=0, cycles=[]), searches[-1:]
-    # Each new object brings a full collection nearer, so this cannot go on for long.
-    many = (1 + thresholds.LEAST_NEW_OBJECTS) * first.blocks
-    if any(each.collections == first.collections and each.blocks > many for each in last):
+    if _awaits_collector(evidence, pool, growth):
         return "waiting for Python's collector"
     return "that is slowing down" if growth.is_slowing and not is_proven else None
+
+
+def _since_collected(pool: Pool, growth: Trend, searches: list[Garbage]) -> list[Garbage]:
+    """Those after the last full collection, if that took live memory back to where it began."""
+    before = [each for each in searches if each.collections < searches[-1].collections]
+    if not before:
+        return searches
+    after = searches[len(before) :]
+    began, fell_to = (
+        pool.live.buckets(start, end, 1).low
+        for start, end in ((growth.start, before[-1].t), (before[-1].t, after[0].t))
+    )
+    risen = growth.rate * (before[-1].t - growth.start)
+    is_back = len(began) and len(fell_to) and fell_to[0] - began[0] < risen / 3
+    return after if is_back else searches
+
+
+def _awaits_collector(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
+    """Each new object brings a full collection nearer, so such growth cannot go on for long."""
+    searches = evidence.recording.records(Garbage, evidence.span.start, growth.end)
+    within = _since_collected(pool, growth, [each for each in searches if each.t >= growth.since])
+    # Until there are two, what the job did between earlier collections is the best guide.
+    earlier = [pair for pair in pairwise(searches) if pair[0].collections == pair[1].collections]
+    pairs = [(within[0], within[-1])] if len(within) > 1 else earlier
+    if not pairs:
+        return False
+    first, last = pairs[-1]
+    # The searches begin only once growth is seen, and so miss a part of it.
+    covered = min(max((last.t - first.t) / (growth.end - growth.start), 1 / 3), 1)
+    new_blocks = (last.blocks - first.blocks) / covered
+    is_many = new_blocks > thresholds.LEAST_NEW_OBJECTS * first.blocks
+    return is_many and first.collections == last.collections
 
 
 def _candidate(evidence: Evidence, pool: Pool, growth: Trend) -> Candidate:
