@@ -6,15 +6,15 @@ import contextlib
 import functools
 import os
 import sys
+from collections.abc import Callable
 
+from . import glibc
 from .descriptors import OwnFile
 from .framework import FRAMEWORKS
 
 _STATM = "/proc/self/statm"
-_MALLINFO = (
-    *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
-    *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
-)
+# A heap this small means that another allocator, such as jemalloc, has taken over.
+_UNUSED_HEAP = 2**20
 
 
 class _Libc:
@@ -24,16 +24,11 @@ class _Libc:
         import ctypes
 
         # PyDLL keeps the GIL, so that a reading belongs to the same instant as a stack.
-        holding, releasing = ctypes.PyDLL(None), ctypes.CDLL(None)
+        holding = ctypes.PyDLL(None)
         self.open, self.pread, self.close = holding.open, holding.pread, holding.close
         self.pread.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long
         self.buffer = ctypes.c_char * 128
         self.page = os.sysconf("SC_PAGE_SIZE")
-        self.trim = getattr(releasing, "malloc_trim", None)
-        self.mallinfo = getattr(releasing, "mallinfo2", None)
-        if self.mallinfo:
-            fields = [(name, ctypes.c_size_t) for name in _MALLINFO]
-            self.mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": fields})
 
 
 @functools.cache
@@ -44,23 +39,47 @@ def _libc() -> _Libc | None:
         return None
 
 
-def _read_resident(libc: _Libc, descriptor: int) -> int | None:
+@functools.cache
+def _malloc() -> glibc.Malloc | None:
+    release = glibc.release()
+    try:
+        return glibc.Malloc(release) if release else None
+    except (ImportError, OSError, AttributeError):
+        return None
+
+
+def _read_pages(libc: _Libc, descriptor: int) -> list[bytes]:
     buffer = libc.buffer()
     libc.pread(descriptor, buffer, 127, 0)
-    pages = buffer.value.split()
+    return buffer.value.split()
+
+
+def _read_resident(libc: _Libc, descriptor: int) -> int | None:
+    pages = _read_pages(libc, descriptor)
     return (int(pages[1]) - int(pages[2])) * libc.page if len(pages) == 7 else None
 
 
-def resident() -> int | None:
-    """RSS, less mapped files."""
+def _read_writable(libc: _Libc, descriptor: int) -> int | None:
+    """All private, writable memory, resident or not. The heap is a part of it."""
+    pages = _read_pages(libc, descriptor)
+    # A sandbox's kernel may leave it at zero.
+    return int(pages[5]) * libc.page if len(pages) == 7 and int(pages[5]) else None
+
+
+def _from_statm(read: Callable[[_Libc, int], int | None]) -> int | None:
     libc = _libc()
     descriptor = libc.open(_STATM.encode(), os.O_RDONLY | os.O_CLOEXEC) if libc else -1
     if libc is None or descriptor < 0:
         return None
     try:
-        return _read_resident(libc, descriptor)
+        return read(libc, descriptor)
     finally:
         libc.close(descriptor)
+
+
+def resident() -> int | None:
+    """RSS, less mapped files."""
+    return _from_statm(_read_resident)
 
 
 class OpenGauge:
@@ -81,23 +100,24 @@ class OpenGauge:
 
 def heap() -> tuple[int, int] | None:
     """The bytes that glibc's malloc has handed out, and those it keeps. Walks every free chunk."""
-    libc = _libc()
-    if libc is None or libc.mallinfo is None:
+    malloc = _malloc()
+    if malloc is None:
         return None
-    info = libc.mallinfo()
-    # An empty heap means that another allocator, such as jemalloc, has taken over.
-    return (info.uordblks + info.hblkhd, info.fordblks) if info.arena > 2**20 else None
+    found = malloc.read(_from_statm(_read_writable) if malloc.wraps else None)
+    if found is None or found.in_arenas <= _UNUSED_HEAP:
+        return None
+    return max(found.in_arenas - found.free, 0) + found.mapped, found.free
 
 
 def can_trim_heap() -> bool:
-    libc = _libc()
-    return bool(libc and libc.trim)
+    """Also where the heap's size cannot be told."""
+    malloc = _malloc()
+    return bool(malloc and (malloc.counts().in_arenas > _UNUSED_HEAP or heap()))
 
 
 def trim_heap() -> None:
-    libc = _libc()
-    if libc and libc.trim:
-        libc.trim(0)
+    if malloc := _malloc():
+        malloc.trim()
 
 
 def host_level(gauge: OpenGauge | None = None) -> int | None:

@@ -34,8 +34,7 @@ class Trim(Remedy):
     def prepare(self) -> None:
         owners = (each for each in FRAMEWORKS if self.name in each.adapters)
         self._caches: list[GpuCache] = [each.load(each.adapters[self.name])() for each in owners]
-        has_heap = memory.can_trim_heap() and memory.heap()
-        if not has_heap and not any(cache.is_in_use() for cache in self._caches):
+        if not memory.can_trim_heap() and not any(cache.is_in_use() for cache in self._caches):
             titles = " nor ".join(cache.title for cache in self._caches)
             raise Refusal(f"The job uses neither glibc's malloc nor {titles}.")
         self._due = 0.0
