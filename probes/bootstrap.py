@@ -102,8 +102,15 @@ def _listening_probe() -> "Any":
     return __import__(PACKAGE + ".probe", fromlist=["listening_probe"]).listening_probe()
 
 
+def is_free_threaded() -> bool:
+    """The probe counts on the GIL. Even with it switched on, such a build's objects differ."""
+    return "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
+
+
 def start(sources: dict[str, str]) -> "Any":
     """Return the process's one probe, listening. One of another release is left to serve."""
+    if is_free_threaded():
+        raise RuntimeError("mlwatch's probe is not safe in a free-threaded build of Python")
     if PACKAGE in sys.modules:
         return _listening_probe()
     importer = TextImporter(sources)

@@ -13,9 +13,11 @@ import psutil
 
 from mlwatch.attach import errors, target
 
-_NO_SUCH_FUNCTION, _DENIED = 10, 11
+_NO_SUCH_FUNCTION, _DENIED, _FREE_THREADED = 10, 11, 12
 _CALL = f"""
-import sys
+import sys, sysconfig
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit({_FREE_THREADED})
 if not hasattr(sys, "remote_exec"):
     sys.exit({_NO_SUCH_FUNCTION})
 try:
@@ -40,4 +42,6 @@ def schedule(process: psutil.Process, source: str, why_not_ptrace: str) -> None:
         os.unlink(script)
         if code == _DENIED:
             raise target.denial(process.pid)
+        if code == _FREE_THREADED:
+            raise errors.UnsupportedPython(process.pid, "a free-threaded build of Python")
         raise errors.CannotInject(process.pid, why_not_ptrace)

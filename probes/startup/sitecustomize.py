@@ -33,17 +33,26 @@ def _ctrl_c_ends_the_process() -> Iterator[None]:
         _signal.signal(_signal.SIGINT, handler)
 
 
+def _take(ticket: str) -> bool:
+    """Of a script's Pythons, only the first finds the ticket."""
+    try:
+        os.unlink(ticket)
+    except OSError:
+        return False
+    return True
+
+
 def _start_probe(folder: str, ticket: str) -> None:
     names: dict[str, Any] = {"__name__": "_mlwatch_bootstrap"}
     with open(os.path.join(folder, "bootstrap.py"), "rb") as file:
         exec(compile(file.read(), "<mlwatch>/bootstrap.py", "exec"), names)
-    probe = names["start"](names["read_sources"](folder))
-    # So that even a short job is seen from its first line. Of a script's Pythons, only the first
-    # finds the ticket.
-    try:
-        os.unlink(ticket)
-    except OSError:
+    if names["is_free_threaded"]():
+        _take(ticket)  # so that the monitor does not wait for a probe
         return
+    probe = names["start"](names["read_sources"](folder))
+    if not _take(ticket):
+        return
+    # So that even a short job is seen from its first line.
     deadline = time.monotonic() + WAIT_FOR_MONITOR_S
     while not probe.listeners and time.monotonic() < deadline:
         time.sleep(0.005)

@@ -70,16 +70,17 @@ def start(command: list[str]) -> Launch:
                 "-- python train.py",
             ) from error
         process = psutil.Process(child.pid)
-        launch = Launch(child, process, _is_script(process), ticket)
+        launch = Launch(child, process, _is_script(process, ticket), ticket)
         on_failure.pop_all()
     return launch
 
 
-def _is_script(launched: psutil.Process) -> bool:
-    """Waits until that shows, and until a Python's own probe listens."""
+def _is_script(launched: psutil.Process, ticket: str) -> bool:
+    """Waits until that shows, and until a Python's own probe listens or is known not to come."""
     started = time.monotonic()
     with contextlib.suppress(psutil.Error):
         while launched.status() != psutil.STATUS_ZOMBIE:
+            is_taken = bool(ticket) and not os.path.exists(ticket)
             if has_probe(launched):
                 return False
             if is_python_launcher(command_of(launched)):
@@ -87,7 +88,8 @@ def _is_script(launched: psutil.Process) -> bool:
             if any(map(has_probe, launched.children(recursive=True))):
                 return True
             is_itself_python = bool(is_python(launched))
-            if time.monotonic() - started > (FIND_PROBE_S if is_itself_python else EXEC_S):
+            patience_s = FIND_PROBE_S if is_itself_python else EXEC_S
+            if is_taken or time.monotonic() - started > patience_s:
                 return not is_itself_python
             time.sleep(0.01)
     return False
