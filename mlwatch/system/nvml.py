@@ -6,16 +6,31 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import pynvml
-
 from mlwatch.system.gpu_backend import Device, Load, Survey
+
+# Older packages install a module of the same name, which hides NVIDIA's or overwrites it.
+_REINSTALL = (
+    "In mlwatch's environment, run `pip uninstall pynvml nvidia-ml-py3` and then "
+    "`pip install --upgrade --force-reinstall nvidia-ml-py`."
+)
+_UNUSABLE: str | None = None
+try:
+    import pynvml
+except Exception as error:
+    _UNUSABLE = f"The pynvml module cannot be imported: {str(error).rstrip('.')}. {_REINSTALL}"
+else:
+    # Those that lack this cannot be trusted, as some misread the driver's list of processes.
+    if not hasattr(pynvml, "NVMLLibraryMismatchError"):
+        _UNUSABLE = f"The pynvml module is too old to read GPUs with. {_REINSTALL}"
 
 # An idle GPU and a clock that the administrator has chosen are not throttling.
 _THROTTLING = {0x04: "power cap", 0x08: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
 _MILLIWATTS = 1000
 _CORE_SENSOR = 0
 # The second is what a driver that is older than pynvml gives. Under WSL, names may not be UTF-8.
-_FAILURES = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError)
+_FAILURES: tuple[type[Exception], ...] = (
+    () if _UNUSABLE else (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError)
+)
 
 
 class _Queries:
@@ -40,6 +55,8 @@ class _Queries:
 
 @functools.cache
 def why_unavailable() -> str | None:
+    if _UNUSABLE:
+        return _UNUSABLE
     try:
         pynvml.nvmlInit()
         return None if pynvml.nvmlDeviceGetCount() else "The NVIDIA driver reports no GPU."

@@ -21,7 +21,7 @@ from mlwatch.report import build_report
 from mlwatch.units import GIB
 from mlwatch.views.axis import Viewport
 from mlwatch.views.timeline import timeline_frame
-from tests.helpers import MLWATCH, Job, mlwatch, script_path, wait_until
+from tests.helpers import MLWATCH, ROOT, Job, mlwatch, script_path, wait_until
 from tests.trees import UNSHARE, needs_namespaces
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in needs a C compiler")
@@ -173,6 +173,27 @@ def test_a_mig_instance_has_its_own_memory_and_the_boards_power(record):
 )
 def test_no_gpu_comes_with_its_reason(record, settings, reason):
     assert reason in record(**settings).latest(NoGpu).reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("package", ["pynvml", "nvidia-ml-py3"])
+def test_an_old_pynvml_costs_only_the_gpu_figures(record, package):
+    folder = ROOT / ".tools" / "old-pynvml" / package
+    if not folder.exists():
+        pytest.skip("`make test-slow` fetches it")
+    recording = record(PYTHONPATH=folder, until=lambda r: r.latest(NoGpu) and r.series("rss").last)
+    assert "too old" in recording.latest(NoGpu).reason
+    assert not figures(recording)
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    assert "pip uninstall pynvml" in mlwatch("doctor", env=environment, check=True).stdout
+    mlwatch("ps", env=environment, check=True)
+
+
+def test_a_pynvml_that_cannot_be_imported_is_said_to(record, tmp_path):
+    (tmp_path / "pynvml.py").write_text('print "for Python 2"')
+    reason = record(PYTHONPATH=tmp_path).latest(NoGpu).reason
+    assert "cannot be imported" in reason
+    assert "--force-reinstall nvidia-ml-py" in reason
 
 
 def test_a_job_that_hides_every_gpu_is_said_to(record, start_job):
