@@ -132,6 +132,8 @@ COMMAND_LINES = [
         f"export a.mlwatch --output a --format {name}"
         for name in ("csv", "json", "html", "perfetto")
     ),
+    "segments 7 --json -o a.pickle --overwrite",
+    "export a.mlwatch --output a --format pickle",
     "storage --cap 10GiB --json",
     "serve",
 ]

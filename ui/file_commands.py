@@ -11,7 +11,7 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from mlwatch.errors import InputError
-from mlwatch.export import FORMATS, ExportCancelledError, export
+from mlwatch.export import FORMATS, SNAPSHOT, ExportCancelledError, export
 from mlwatch.recording import Recording, files, open_recording, save_copy
 from mlwatch.ui import preferences
 from mlwatch.ui.background import Progress
@@ -106,6 +106,10 @@ class FileCommands(QObject):
         known = FORMATS["perfetto"]
         filters = [f"{known.label} (*{known.suffixes[0]})"]
         self._ask("Save the operator trace", filters, partial(self.export, recording, span), name)
+
+    def ask_to_export_segments(self, recording: Recording, name: str, span: Span) -> None:
+        filters = [f"{SNAPSHOT.label} (*{SNAPSHOT.suffixes[0]})"]
+        self._ask("Save the snapshot", filters, partial(self.export, recording, span), name)
 
     def ask_for_baseline(self, chosen: Callable[[Recording], object]) -> None:
         self._ask("Compare with", [RECORDINGS], partial(self._read_one, chosen))

@@ -115,6 +115,7 @@ class MainWindow(QMainWindow):
         page = JobPage(job)
         page.baseline_wanted.connect(self._ask_for_baseline)
         page.trace_export_wanted.connect(self._ask_to_export_trace)
+        page.segments_export_wanted.connect(self._ask_to_export_segments)
         self._add(page)
         return page
 
@@ -202,6 +203,10 @@ class MainWindow(QMainWindow):
     def _ask_to_export_trace(self, span: Span) -> None:
         if isinstance(page := self.sender(), JobPage):
             self.files.ask_to_export_trace(page.job.recording, page.file_stem(), span)
+
+    def _ask_to_export_segments(self, span: Span) -> None:
+        if isinstance(page := self.sender(), JobPage):
+            self.files.ask_to_export_segments(page.job.recording, page.file_stem(), span)
 
     def ask_for_picture(self, page: Page) -> None:
         self.files.ask_to_save_picture(page.timeline.plots, page.file_stem())

@@ -14,12 +14,12 @@ from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QTabWidget
 from mlwatch.remedies import REMEDIES
 from mlwatch.ui import preferences
 from mlwatch.ui.file_commands import FileCommands
-from mlwatch.ui.pages.job_page import PANELS, POST_MORTEM, JobPage
+from mlwatch.ui.pages.job_page import PANELS, POST_MORTEM, SEGMENTS, JobPage
 from mlwatch.ui.pages.page import Page
 from mlwatch.ui.widgets import column, without_mnemonics
 from mlwatch.ui.widgets.table import Row, Table
 
-Needs = Literal["window", "plots", "recording", "live", "death"]
+Needs = Literal["window", "plots", "recording", "live", "death", "segments", "live GPU"]
 PANEL_KEYS = "123457890"  # 6 is the post-mortem's
 GESTURES = (
     ("Click on the step plot", "Tell what ran in the longest step there"),
@@ -84,6 +84,7 @@ MENUS: dict[str, list[Command | None]] = {
             Command(name, f"Ctrl+{number}", "recording", partial(_show_panel, name))
             for number, name in zip(PANEL_KEYS, PANELS, strict=True)
         ),
+        Command(SEGMENTS, "Ctrl+G", "segments", partial(_show_panel, SEGMENTS)),
         Command(POST_MORTEM, "Ctrl+6", "death", partial(_show_panel, POST_MORTEM)),
         None,
         Command("&Next tab", "Ctrl+PgDown", "window", lambda w: w.turn_tab(1)),
@@ -99,6 +100,7 @@ MENUS: dict[str, list[Command | None]] = {
         Command("Take a c&ensus", "C", "live", lambda p: p.take_census()),
         Command("Take the &stacks", "K", "live", lambda p: p.take_stacks()),
         Command("Find the &peak", "P", "live", lambda p: p.find_peak()),
+        Command("Map the &GPU's segments", "G", "live GPU", lambda p: p.take_segments()),
         Command("Save the &weights…", "", "live", lambda p: p.ask_to_save_weights()),
         None,
         Command("&Detach, and leave the job running", "", "live", lambda p: p.detach()),
@@ -142,7 +144,9 @@ class Menus(QObject):
             "recording": isinstance(page, JobPage),
             "live": isinstance(page, JobPage) and page.job.live,
             "death": isinstance(page, JobPage) and page.job.died,
+            "segments": isinstance(page, JobPage) and page.segments is not None,
         }
+        met["live GPU"] = met["live"] and met["segments"]
         for action, command in self._commands.items():
             action.setEnabled(met[command.needs])
 

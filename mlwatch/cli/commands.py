@@ -20,6 +20,7 @@ COMMAND_MODULES: tuple[str, ...] = (
     "apply",
     "stacks",
     "peak",
+    "segments",
     "save",
     "report",
     "profile",

@@ -12,14 +12,14 @@ from mlwatch.cli.options import seconds
 from mlwatch.cli.output import Commands, plain, progress
 from mlwatch.cli.signals import handling
 from mlwatch.errors import ExitCode
-from mlwatch.export import FORMATS, export
+from mlwatch.export import ALL_FORMATS, export
 from mlwatch.units import format_bytes
 
 
 def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     command = commands.add_parser(
         "export",
-        help="write a recording as CSV, JSON or an HTML report, or for Perfetto or speedscope",
+        help="write a recording as CSV, JSON or HTML, or for Perfetto, speedscope or PyTorch",
         description="Write a recording, or a range of it, in another format. A TIME counts from "
         "the start of the recording, as in 90, 15m, 1.5h or 1:30:00.",
     )
@@ -27,7 +27,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     command.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT", help="the file to write"
     )
-    command.add_argument("--format", choices=FORMATS, help="by default, it follows from OUT")
+    command.add_argument("--format", choices=ALL_FORMATS, help="by default, it follows from OUT")
     command.add_argument("--start", type=seconds, metavar="TIME", help="leave out what is earlier")
     command.add_argument("--end", type=seconds, metavar="TIME", help="leave out what is later")
     command.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")

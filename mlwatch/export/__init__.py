@@ -34,6 +34,9 @@ FORMATS = {
         "speedscope profile", (".speedscope.json", ".speedscope"), "to_speedscope"
     ),
 }
+# FORMATS suit any recording. This one needs a snapshot of a GPU's segments.
+SNAPSHOT = Format("PyTorch memory snapshot", (".pickle", ".pkl"), "to_pickle")
+ALL_FORMATS = FORMATS | {"pickle": SNAPSHOT}
 
 
 class ExportCancelledError(Exception):
@@ -84,15 +87,15 @@ def _refuse_own_file(recording: Recording, path: Path) -> None:
 
 def _choose(path: Path, name: str | None) -> Format:
     if name is not None:
-        if name not in FORMATS:
+        if name not in ALL_FORMATS:
             raise InputError(
-                f"{name!r} is not an export format.", hint=f"Use one of {', '.join(FORMATS)}."
+                f"{name!r} is not an export format.", hint=f"Use one of {', '.join(ALL_FORMATS)}."
             )
-        return FORMATS[name]
-    for known in reversed(FORMATS.values()):  # so that .speedscope.json comes before .json
+        return ALL_FORMATS[name]
+    for known in reversed(ALL_FORMATS.values()):  # so that .speedscope.json comes before .json
         if path.name.lower().endswith(known.suffixes):
             return known
-    suffixes = ", ".join(known.suffixes[0] for known in FORMATS.values())
+    suffixes = ", ".join(known.suffixes[0] for known in ALL_FORMATS.values())
     raise InputError(
         f"Cannot tell the format from the name {path.name!r}.",
         hint=f"End it in one of {suffixes}, or give --format.",

@@ -9,7 +9,7 @@ from mlwatch.diagnosis import Finding
 from mlwatch.diagnosis.peak import PeakReport
 from mlwatch.diagnosis.postmortem import PostMortem
 from mlwatch.report import Report
-from mlwatch.views import wording
+from mlwatch.views import segments, wording
 from mlwatch.views.events import event_of
 from mlwatch.views.facts import run_facts
 from mlwatch.views.peak import fit_facts, headline, line_facts, module_facts, part_facts
@@ -49,6 +49,15 @@ def render_peak(peak: PeakReport, width: int = 100) -> str:
             *_section("What it cannot see", [("", text) for text in peak.unseen], width),
         ]
     )
+
+
+def render_segments(report: segments.SegmentsReport, width: int = 100) -> str:
+    lines = []
+    for device in report.devices:
+        lines += _wrap(segments.headline(device), width, "", "")
+        for pool in device.pools:
+            lines += [f"  {pool.name}", *_table(segments.usage_facts(pool), width, "    ")]
+    return "\n".join([*lines, segments.moment(report), *report.notes])
 
 
 def _section(heading: str, facts: wording.Facts, width: int) -> list[str]:

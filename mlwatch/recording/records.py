@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -35,6 +35,9 @@ Wait = Literal[
 ]
 THREAD_COUNT = "<setting>", "threads"  # the scope and path of the `Blame` for the lines that set it
 Handle = Literal["descriptors", "threads", "segments"]
+# A block of a GPU's cache. A pending one has been freed, but another stream may still use it.
+ALLOCATED, PENDING, FREE = "a", "p", "f"
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 RemedyState = Literal["applied", "undone", "refused", "failed"]
 
 
@@ -441,6 +444,59 @@ class Peak(Record, frozen=True, kw_only=True):
     resident: int | None = None  # the process's own memory at that time
     heap_free: int = 0
     capacity: int | None = None  # what tensors could take, on a GPU
+
+
+class CachePool(Value, frozen=True, kw_only=True):
+    """Those segments of PyTorch's CUDA cache from which one request could be served."""
+
+    device: Annotated[int, msgspec.Meta(ge=0, le=1023)]
+    owner: tuple[_Count, _Count] = (0, 0)  # a private pool, such as a CUDA graph's
+    stream: _Count = 0
+    is_small: bool = False  # for requests of up to 1 MiB
+    segments: _Count
+    allocated: _Count = 0
+    pending: _Count = 0
+    free_in_split: _Count = 0  # in segments of which a part is in use
+    free_in_unused: _Count = 0
+    largest_gap: _Count = 0
+
+    @property
+    def reserved(self) -> int:
+        return self.allocated + self.pending + self.free_in_split + self.free_in_unused
+
+
+class Segment(msgspec.Struct, frozen=True, array_like=True):
+    """One piece of memory from the driver. Each of its blocks is a place in the columns."""
+
+    pool: _Count  # an index
+    address: _Count
+    is_expandable: bool
+    sizes: list[_Count]
+    roundings: list[_Count]  # by how much each is larger than was asked for
+    states: str
+
+    def __post_init__(self) -> None:
+        is_even = 0 < len(self.sizes) == len(self.roundings) == len(self.states)
+        is_sound = all(self.sizes) and all(map(operator.ge, self.sizes, self.roundings))
+        if not (is_even and is_sound and set(self.states) <= {ALLOCATED, PENDING, FREE}):
+            raise ValueError("the columns of a segment do not agree")
+
+
+class GpuSegments(Record, frozen=True, kw_only=True):
+    """A snapshot of PyTorch's CUDA allocator. The pools count every segment, listed or not."""
+
+    pools: list[CachePool]
+    segments: list[Segment]
+    is_after_step: bool = False  # or else the job was waiting
+    is_merged: bool = False  # neighbouring blocks in use were joined, to bound its size
+
+    def __post_init__(self) -> None:
+        if not self.pools or any(each.pool >= len(self.pools) for each in self.segments):
+            raise ValueError("a segment is in no pool")
+
+    @property
+    def last_device(self) -> int:
+        return max(pool.device for pool in self.pools)
 
 
 class SavedFile(Value, frozen=True, kw_only=True):

@@ -133,6 +133,10 @@ class Session(ABC):
         """As `trace_operators`, for the peak of one step."""
 
     @abstractmethod
+    def take_segments(self, pid: int) -> None:
+        """As `trace_operators`, for a snapshot of PyTorch's CUDA allocator."""
+
+    @abstractmethod
     def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
         """As `trace_operators`, for the weights. `folder` is a whole path on the job's machine."""
 

@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QInputDialog, QTabWidget
 
+from mlwatch.recording.records import GpuSegments
 from mlwatch.ui import background, preferences
 from mlwatch.ui.job import Job
 from mlwatch.ui.pages.header import ConditionBanner, Header
@@ -22,20 +23,23 @@ from mlwatch.ui.panels.post_mortem_panel import PostMortemPanel
 from mlwatch.ui.panels.range_panel import RangePanel
 from mlwatch.ui.panels.remedies_panel import RemediesPanel
 from mlwatch.ui.panels.save_dialog import SaveDialog
+from mlwatch.ui.panels.segments_panel import SegmentsPanel
 from mlwatch.ui.panels.stacks_panel import StacksPanel
 from mlwatch.ui.panels.time_panel import TimePanel
 from mlwatch.ui.plots.timeline import Timeline
 from mlwatch.ui.widgets import Banner, column, splitter
 from mlwatch.views.axis import Span
+from mlwatch.views.segments import has_cuda_cache
 from mlwatch.views.slow_step import explain_step
 
 PANELS = ("Findings", "Range", "Memory", "Remedies", "Log", "Time", "Operators", "Stacks", "Peak")
-POST_MORTEM = "Post-mortem"
+SEGMENTS, POST_MORTEM = "Segments", "Post-mortem"  # each only where it applies
 
 
 class JobPage(Page):
     baseline_wanted = Signal()
     trace_export_wanted = Signal(object)
+    segments_export_wanted = Signal(object)
     drawer: QTabWidget
 
     def __init__(self, job: Job) -> None:
@@ -55,6 +59,7 @@ class JobPage(Page):
         self.time = TimePanel(job, timeline)
         self.operators, self.stacks = OperatorsPanel(job), StacksPanel(job)
         self.peak = PeakPanel(job)
+        self.segments: SegmentsPanel | None = None
         self.step_note = Banner(dismissable=True)
         self.post_mortem: PostMortemPanel | None = None
         self.drawer = QTabWidget()
@@ -108,9 +113,21 @@ class JobPage(Page):
             text = f"{name} ({count})" if count else name
             if self.drawer.tabText(PANELS.index(name)) != text:
                 self.drawer.setTabText(PANELS.index(name), text)
+        if not self.segments and self._has_segments():
+            self._add_segments()
         if job.died and not self.post_mortem:
             self._add_post_mortem()
         self.retitled.emit()
+
+    def _has_segments(self) -> bool:
+        shown = self.job.shown
+        return shown.latest(GpuSegments) is not None or (self.job.live and has_cuda_cache(shown))
+
+    def _add_segments(self) -> None:
+        self.segments = SegmentsPanel(self.job)
+        self.segments.export_wanted.connect(self.segments_export_wanted)
+        self.drawer.insertTab(len(PANELS), self.segments, SEGMENTS)
+        self.restore_layout(self.segments)
 
     def _add_post_mortem(self) -> None:
         self.post_mortem = PostMortemPanel(self.job)
@@ -134,7 +151,10 @@ class JobPage(Page):
 
     def show_panel(self, name: str) -> None:
         self.drawer.show()
-        self.drawer.setCurrentIndex((*PANELS, POST_MORTEM).index(name))
+        if name in PANELS:
+            self.drawer.setCurrentIndex(PANELS.index(name))
+        elif panel := self.segments if name == SEGMENTS else self.post_mortem:
+            self.drawer.setCurrentWidget(panel)
 
     def _show_selection(self) -> None:
         if self.timeline.viewport.selection and self.drawer.currentWidget() is not self.time:
@@ -155,6 +175,11 @@ class JobPage(Page):
     def find_peak(self) -> None:
         self.show_panel("Peak")
         self.peak.find_peak()
+
+    def take_segments(self) -> None:
+        if self.segments:
+            self.show_panel(SEGMENTS)
+            self.segments.take()
 
     def ask_to_save_weights(self) -> None:
         SaveDialog(self.job, self).open()

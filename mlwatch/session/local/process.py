@@ -21,9 +21,9 @@ from mlwatch.recording.records import End
 from mlwatch.repair.process import ProcessRepairs
 from mlwatch.session.local.connection import Connection
 from mlwatch.session.local.ending import Ending
-from mlwatch.session.local.intake import Intake
 from mlwatch.session.local.investigator import Investigator
 from mlwatch.session.local.scrutiny import Scrutiny
+from mlwatch.session.local.segments_intake import SegmentsIntake
 from mlwatch.session.local.stack_taker import StackTaker
 from mlwatch.session.threads import Threads
 from mlwatch.system.cgroup import MemoryCgroup
@@ -94,7 +94,7 @@ class ProbedProcess(WatchedProcess):
         super().__init__(process, journal, child)
         stop, sources = self._threads.stop, Sources(journal)
         self._gpus, self._own_gpus = gpus, gpus.follow(process, journal)
-        self.intake = Intake(journal, self._ending, self._own_gpus.introduce)
+        self.intake = SegmentsIntake(journal, self._ending, self._own_gpus.introduce)
         self.connection = connection = Connection(
             process, journal, self.intake, stop, scrutiny.user_code
         )
@@ -132,6 +132,9 @@ class ProbedProcess(WatchedProcess):
 
     def find_peak(self) -> None:
         self._ask("peak", "The peak was not found.", _TRY_LATER)
+
+    def take_segments(self) -> None:
+        self._ask("segments", "No snapshot was taken.", "The job is as it was.")
 
     def save(self, folder: str, overwrite: bool, why: str) -> None:
         hint = "The job is as it was, and no file has changed."

@@ -141,6 +141,9 @@ class LocalSession(Session):
     def find_peak(self, pid: int) -> None:
         self._probed(pid).find_peak()
 
+    def take_segments(self, pid: int) -> None:
+        self._probed(pid).take_segments()
+
     def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
         self._probed(pid).save(folder, overwrite, "asked")
 

@@ -83,7 +83,7 @@ class Call(Message, frozen=True, kw_only=True):
     what: Literal["probe", "note", "census", "preview", "apply", "undo"]
     text: str = ""  # the remedy, the note, or the folder to save to
     # With `census`, another look in its place. A server that knows none takes the census.
-    look: str | None = None  # `stacks`, `operators`, `peak` or `save`
+    look: str | None = None  # `stacks`, `operators`, `peak`, `segments` or `save`
     pid: int = 0
     overwrite: bool = False
     options: Options = Options()

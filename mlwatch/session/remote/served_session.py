@@ -180,6 +180,8 @@ class ServedSession:
                 session.trace_operators(call.pid)
             case "census" if call.look == "peak":
                 session.find_peak(call.pid)
+            case "census" if call.look == "segments":
+                session.take_segments(call.pid)
             case "census" if call.look == "save":
                 session.save(call.pid, call.text, call.overwrite)
             case "census":

@@ -16,6 +16,7 @@ from mlwatch.errors import AttachError, InputError, MlwatchError
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import (
     End,
+    GpuSegments,
     Note,
     OperatorTrace,
     Peak,
@@ -129,6 +130,9 @@ class RemoteSession(Session):
 
     def find_peak(self, pid: int) -> None:
         self._look(Call(what="census", look="peak", pid=pid), Peak)
+
+    def take_segments(self, pid: int) -> None:
+        self._look(Call(what="census", look="segments", pid=pid), GpuSegments)
 
     def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
         call = Call(what="census", look="save", pid=pid, text=folder, overwrite=overwrite)
