@@ -1,7 +1,7 @@
 """Load the probe from source text, under a private name, once per process.
 
 This file runs on its own, before the package exists. Loading from text means that the job
-needs no access to mlwatch's files. It imports only what every interpreter has loaded already.
+needs no access to mlwatch's files. It imports only what every interpreter has built in.
 """
 
 import _thread
@@ -10,9 +10,11 @@ import sys
 import time
 from _frozen_importlib import ModuleSpec
 from _functools import partial  # type: ignore[import-not-found]
+from itertools import tee
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import CodeType, ModuleType
     from typing import Any
 
@@ -20,6 +22,7 @@ PACKAGE = "_mlwatch_probe"
 FILE_PREFIX = "<mlwatch>/"
 FORK_WAIT_S = 1.0
 SLICE_S, PAUSE_S = 0.001, 0.0002
+STACK_BYTES = 8 * 2**20  # what glibc usually gives a thread
 
 
 def original(module: "ModuleType", name: str) -> "Any":
@@ -98,8 +101,37 @@ class TextImporter:
         exec(code, module.__dict__)
 
 
+def _is_stack_small(size: int) -> bool:
+    """A size of 0 stands for libc's own choice, and musl's is 128 KiB."""
+    if size or sys.platform != "linux":
+        return 0 < size < STACK_BYTES
+    try:
+        return not os.confstr("CS_GNU_LIBC_VERSION")
+    except (OSError, ValueError):
+        return True
+
+
+def _with_room_on_the_stack(start_thread: "Callable[[], Any]") -> "Any":
+    """A census of deep data would overflow a small stack, and so kill the job."""
+    stack_size = original(_thread, "stack_size")
+    # Asking also resets it. This sets it back within one call, before another thread can run.
+    asked, answer = tee(map(stack_size, [0]))
+    next(map(stack_size, asked))
+    before = next(answer)
+    if not _is_stack_small(before):
+        return start_thread()
+    stack_size(STACK_BYTES)
+    try:
+        return start_thread()
+    finally:
+        meanwhile = stack_size(before)
+        if meanwhile != STACK_BYTES:  # the job has chosen another
+            stack_size(meanwhile)
+
+
 def _listening_probe() -> "Any":
-    return __import__(PACKAGE + ".probe", fromlist=["listening_probe"]).listening_probe()
+    module = __import__(PACKAGE + ".probe", fromlist=["listening_probe"])
+    return _with_room_on_the_stack(module.listening_probe)
 
 
 def is_free_threaded() -> bool:

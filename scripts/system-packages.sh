@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install the system packages that are missing, asking before any sudo.
-# Usage: system-packages.sh PYTHON venv|window|tests
+# Usage: system-packages.sh PYTHON venv|window|tests|musl
 # APT_LOCK_WAIT_S is how long to wait for another program that is using apt.
 set -euo pipefail
 python=$1 purpose=$2
@@ -10,6 +10,9 @@ lock_wait_s=${APT_LOCK_WAIT_S:-600}
 missing=()
 if [ "$purpose" = venv ]; then
     "$python" -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+elif [ "$purpose" = musl ]; then
+    command -v musl-gcc >/dev/null || missing+=(musl-tools)
+    command -v pkg-config >/dev/null || missing+=(pkg-config)
 elif [ "$purpose" = tests ] || [ -n "${DISPLAY:-}${WAYLAND_DISPLAY:-}" ]; then
     read -ra missing < <("$python" -m mlwatch.ui.qt_libraries)
 fi

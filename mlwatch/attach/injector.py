@@ -23,12 +23,22 @@ from mlwatch.system import procfs
 SEARCH_S = 5.0
 _SYS_MMAP, _SYS_RT_SIGRETURN, _ENOSYS = 9, 15, 38
 _DIRECTION_FLAG = 0x400
-# All but the faults, which kill outright when blocked, and the two that libc uses itself.
-_BLOCKED = (2**64 - 1) & ~sum(1 << (number - 1) for number in (4, 7, 8, 11, 31, 32, 33))
+_FAULTS = (4, 7, 8, 11, 31)  # which kill outright when blocked
+# libc's own. With one of them, `setuid` waits for every thread, and so for the probe's.
+_OF_GLIBC, _OF_MUSL = (32, 33), (32, 33, 34)
+
+
+def _mask_for(interpreter: Interpreter) -> int:
+    """The signals that the borrowed thread blocks, and the probe's threads after it."""
+    let_in = _FAULTS + (_OF_MUSL if interpreter.is_on_musl else _OF_GLIBC)
+    return (2**64 - 1) & ~sum(1 << (number - 1) for number in let_in)
 
 
 class _Borrowed:
-    def __init__(self, tracee: Tracee, memory: int, saved: Registers, sigreturn: int) -> None:
+    def __init__(
+        self, tracee: Tracee, memory: int, saved: Registers, interpreter: Interpreter
+    ) -> None:
+        sigreturn, self._blocked = interpreter.sigreturn, _mask_for(interpreter)
         self._tracee, self._saved, self._sigreturn = tracee, saved, sigreturn
         self._vector_state, self._mask = tracee.vector_state(), tracee.signal_mask()
         self._frame, frame = sigframe.build(saved, self._vector_state, self._mask, sigreturn)
@@ -40,7 +50,7 @@ class _Borrowed:
         start = self._saved.but(rsp=self._frame, rax=0, orig_rax=-1, eflags=flags)
         # Registers before the mask: only they lead to the frame that would restore the mask.
         tracee.set_registers(start.but(rip=function, **arguments))
-        tracee.set_signal_mask(_BLOCKED)
+        tracee.set_signal_mask(self._blocked)
         mapped = None
         while True:
             if tracee.run_to_syscall() != "syscall":
@@ -109,9 +119,7 @@ def _try_thread(
             # After an exec, the addresses are those of a program that is no longer there.
             if not interpreter.is_in(memory):
                 raise StillStarting
-            _plant(
-                _Borrowed(tracee, memory, saved, interpreter.sigreturn), memory, interpreter, image
-            )
+            _plant(_Borrowed(tracee, memory, saved, interpreter), memory, interpreter, image)
         finally:
             tracee.detach()
         return time.perf_counter() - started

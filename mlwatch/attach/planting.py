@@ -40,7 +40,7 @@ def _with_ptrace(process: psutil.Process) -> float:
         except symbols.StillStarting:
             target.find_process(pid)
             if time.monotonic() > deadline:
-                cause = "its program does not export Python's C API, or has no shared libc"
+                cause = "Python's C API was not found in it, or it has no shared libc"
                 raise errors.CannotInject(pid, cause) from None
         except PermissionError:
             # Another monitor holds a thread only for a moment. A debugger keeps it.

@@ -10,7 +10,9 @@ from mlwatch.attach.sigframe import RESTART_CODES
 from mlwatch.system import procfs
 from mlwatch.system.procfs import Mapping
 
-_FUTEX, _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _CONTENDED_LOCK = 202, 0, 9, 2
+_FUTEX, _FUTEX_WAIT, _FUTEX_WAIT_BITSET = 202, 0, 9
+# What a contended lock of libc's own holds. musl's is the top bit, and a count of its threads.
+_GLIBCS_LOCK, _MUSLS_LOCK = 2, range(2**31 + 1, 2**31 + 2**16)
 # read, poll, select, pause, nanosleep, accept, recvfrom, recvmsg, wait4, restart_syscall,
 # clock_nanosleep, epoll_wait, waitid, pselect6, ppoll, epoll_pwait, accept4
 _WAITS = {0, 7, 23, 34, 35, 43, 45, 47, 61, 219, 230, 232, 247, 270, 271, 281, 288}
@@ -30,10 +32,10 @@ def is_waiting(registers: Registers) -> bool:
         return False
     if registers.orig_rax != _FUTEX:
         return registers.orig_rax in _WAITS
-    # libc waits for its own locks with a plain FUTEX_WAIT on 2, and may hold others meanwhile.
-    operation = registers.rsi & 0x7F
-    plain_wait = operation == _FUTEX_WAIT and registers.rdx & 0xFFFFFFFF != _CONTENDED_LOCK
-    return bool(operation == _FUTEX_WAIT_BITSET or plain_wait)
+    # libc waits for its own locks with a plain FUTEX_WAIT, and may hold others meanwhile.
+    operation, value = registers.rsi & 0x7F, registers.rdx & 0xFFFFFFFF
+    is_libcs_lock = value == _GLIBCS_LOCK or value in _MUSLS_LOCK
+    return bool(operation == _FUTEX_WAIT_BITSET or (operation == _FUTEX_WAIT and not is_libcs_lock))
 
 
 def is_safe(

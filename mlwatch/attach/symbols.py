@@ -39,6 +39,7 @@ class Interpreter:
     version: tuple[int, int]
     addresses: dict[str, int]
     sigreturn: int
+    is_on_musl: bool
 
     def is_in(self, memory: int) -> bool:
         """Whether the open memory of a process is still that of this program."""
@@ -119,6 +120,7 @@ def find_interpreter(pid: int) -> Interpreter:
         raise errors.UnsupportedPython(pid, "PyPy")
     addresses: dict[str, int] = {}
     version = sigreturn = None
+    is_on_musl = False
     # The program first: a static interpreter may also have loaded a libpython that it never ran.
     for parts in sorted(files.values(), key=lambda parts: parts[0].path != program):
         with _open(pid, parts[0], program) as file:
@@ -131,13 +133,15 @@ def find_interpreter(pid: int) -> Interpreter:
             found = {name: address for name in wanted if (address := binary.address(name))}
             if is_libc:
                 sigreturn = sigreturn or binary.find_code(SIGRETURN)
+                # Its file may have any name. Only musl's holds the loader's entry, `_dlstart`.
+                is_on_musl = is_on_musl or binary.address("_dlstart") is not None
             elif found and not addresses.keys() & found.keys():
                 version = _version(binary, (parts[0].name, program))
                 _check_supported(pid, version, binary)
             addresses = found | addresses
     if not (version and sigreturn and addresses.keys() == {*LIBC_FUNCTIONS, *PYTHON_FUNCTIONS}):
         raise StillStarting
-    return Interpreter(version, addresses, sigreturn)
+    return Interpreter(version, addresses, sigreturn, is_on_musl)
 
 
 def _check_supported(pid: int, version: tuple[int, int] | None, binary: _Binary) -> None:
