@@ -17,9 +17,10 @@ from ...traces.peak import StepFollower
 from . import dynamo
 from .cuda import cuda_stats
 from .internals import backward_entry, nodes_behind
-from .modes import WatchingMode, modes_in_force, replay_watchers
+from .modes import WatchingMode, is_within_backward, modes_in_force, replay_watchers
 
 torch = imported("torch")
+OTHER_THREADS = "Models also ran in other threads, as under DataParallel. Those calls are left out."
 
 
 def _tensors(value: Any, depth: int = 0) -> Iterator[Any]:
@@ -125,6 +126,8 @@ class TorchFollower(StepFollower):
     def refusal(self) -> str | None:
         if torch._C._len_torch_dispatch_stack():
             return "The job's steps run under a dispatch mode of its own."
+        if is_within_backward():  # autograd would take our mode off again, after this node
+            return "The job updates its weights within its backward pass."
         return None
 
     def begin(self) -> None:
@@ -170,20 +173,29 @@ class TorchFollower(StepFollower):
             if was_on and self._mode and self.active and os.getpid() == self._process:
                 self._mode.__enter__()
 
+    def _is_followed(self) -> bool:
+        """Whether this is the stepping thread, or autograd's own at work for it."""
+        if get_ident() == self._thread or (self.in_backward and is_within_backward()):
+            return self.active
+        if self.active and OTHER_THREADS not in self.unseen:
+            self.unseen.append(OTHER_THREADS)
+        return False
+
     def _within_module(self, proceed: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not (self.active and (self.in_backward or get_ident() == self._thread)):
+        if not self._is_followed():
             return proceed(module, *args, **kwargs)
         self.quietly(self._on_module, module, (args, kwargs))
         # A checkpoint runs its part of the forward pass again.
         again = self._mode if self.in_backward and not self.modules else None
-        self.modules.append(self._names.get(id(module), ""))
+        running = self.modules  # another GPU's thread may put a new list in its place
+        running.append(self._names.get(id(module), ""))
         try:
             if again is None:
                 return proceed(module, *args, **kwargs)
             with again:
                 return proceed(module, *args, **kwargs)
         finally:
-            self.modules.pop()
+            running.pop()
 
     def _on_module(self, module: Any, inputs: Any) -> None:
         if id(module) not in self._names:
@@ -217,9 +229,10 @@ class TorchFollower(StepFollower):
     def _on_replay(self, inputs: Any, result: Any) -> None:
         if self.active and self.in_backward:
             self.unseen.append("chunk's own working space is left out, so the peak may be higher.")
-            self.modules.append("(recomputed)")
+            running = self.modules
+            running.append("(recomputed)")
             self.quietly(self.on_operator, inputs, result)
-            self.modules.pop()
+            running.pop()
 
     def _new_blocks(self, tensors: list[Any]) -> list[Block]:
         count = len(self.ledger.blocks)
@@ -228,7 +241,7 @@ class TorchFollower(StepFollower):
         return self.ledger.blocks[count:]
 
     def _backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not (self.active and (self.in_backward or get_ident() == self._thread)):
+        if not self._is_followed():
             return proceed(outputs, *args, **kwargs)
         handles: list[Any] = []
         due: list[Any] = []  # parameters whose gradient is about to be stored

@@ -62,6 +62,7 @@ class Recorder(QuietMode):
         super().__init__()
         self._remedy, self._trials, self._model, self._only = remedy, trials, model, only
         self._least, self._most = sizes
+        self._stream = _current_stream()
         self._first_node = torch.autograd._get_sequence_nr()
         self._buffers, self._stretch = Buffers(LEAST_BYTES), Stretch()
         self._visited: set[int] = set()
@@ -75,6 +76,9 @@ class Recorder(QuietMode):
         # Autograd detaches a result in order to save it, so its node is not finished yet.
         if not remedy.active or operator is torch.ops.aten.detach.default:
             return operator(*args, **kwargs)
+        if self._stream is not None and remedy.guarded(_current_stream) != self._stream:
+            remedy.guarded(self._leave_alone, (args, kwargs))
+            return operator(*args, **kwargs)
         written = remedy.guarded(self._before, operator, args, kwargs)
         try:
             result = operator(*args, **kwargs)
@@ -84,6 +88,14 @@ class Recorder(QuietMode):
         if remedy.active:
             remedy.guarded(self._after, operator, args, kwargs, result, written)
         return result
+
+    def _leave_alone(self, inputs: Any) -> None:
+        """What another stream reads must live until backward, or it would be reused meanwhile."""
+        with bypassing_modes():
+            keys = [each.untyped_storage()._cdata for each in tensors_in(inputs) if is_plain(each)]
+        self._stretch.forget(keys)
+        for key in keys:
+            self._leftovers.pop(key, None)
 
     def _before(self, operator: Any, args: Any, kwargs: Any) -> list[int]:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
@@ -165,6 +177,11 @@ class Recorder(QuietMode):
                     self._remedy.announce(
                         f"chunk recomputes {self._model}'s activations for backward."
                     )
+
+
+def _current_stream() -> Any:
+    cuda = started_cuda()
+    return cuda.current_stream() if cuda else None
 
 
 def _trim_host() -> None:

@@ -12,6 +12,7 @@ from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
 from .. import dynamo
 from ..internals import backward_entry, nodes_behind
+from ..modes import is_within_backward
 from .chunk_activations import LEAST_BYTES, Recorder, Trials
 from .chunk_products import Broadcasts, Products, expanded_operands, is_transformed
 from .saved_tensors import Buffers, bypassing_modes
@@ -42,6 +43,8 @@ def _is_ordinary_pass() -> bool:
     return bool(
         torch.is_grad_enabled()
         and not is_transformed()
+        # A checkpoint's second pass. In a GPU's thread, nodes are also numbered from another start.
+        and not is_within_backward()
         and not torch._C._get_tracing_state()
         and torch.autograd.forward_ad._current_level < 0
         and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())

@@ -100,8 +100,10 @@ def _folded(product: _Product, form: Any, dims: list[int], keepdim: bool = False
         return None
     kept, letters = [dim for dim in batch if dim not in dims], string.ascii_uppercase
     before, after = ("".join(letters[dim] for dim in each) for each in (batch, kept))
-    operands = (each.reshape(*sizes, *each.shape[1:]) for each in (left, right))
+    # Under autocast the sum comes after the cast back, so it may be beyond half precision's range.
+    dtype = torch.promote_types(left.dtype, product.dtype)
     with bypassing_modes():
+        operands = (each.to(dtype).reshape(*sizes, *each.shape[1:]) for each in (left, right))
         result = torch.einsum(f"{before}ij,{before}jk->{after}ik", *operands)
         result = result.to(product.dtype).contiguous()
         for position, dim in enumerate(kept):
@@ -204,6 +206,14 @@ class Products:
                 handles.append(node.register_hook(mode.after_node))
 
 
+def _has_saved_tensor_hooks() -> bool:
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("only asking"):
+            return False
+    except RuntimeError:
+        return True
+
+
 class Broadcasts(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
     """Spares the copy that `matmul` makes of an operand that it broadcasts in several dimensions.
 
@@ -236,6 +246,10 @@ class Broadcasts(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-d
             if math.prod(each.shape[:-2]) < batch
         )
         if max(copies, default=0) <= self._remedy.budget(left.is_cuda):
+            return None
+        # With nothing to sum, einsum multiplies elements, which autocast may leave uncast. And a
+        # checkpoint repeats the job's own call, which must save what this one does.
+        if left.shape[-1] == 1 or _has_saved_tensor_hooks():
             return None
         self._remedy.announce("chunk multiplies by a broadcast operand without its expansion.")
         result = torch.einsum("...ij,...jk->...ik", left, right)

@@ -20,7 +20,7 @@ from .saved_tensors import Layout, bypassing_modes, bytes_of, is_plain
 torch = imported("torch")
 # Smaller tensors are copied at each use: batch normalisation changes its own without saying so.
 SMALL_BYTES = 2**16
-_ALIGNMENT = 64  # kernels may sum in another order at another alignment
+_ALIGNMENT = 256  # kernels may sum in another order at another; cuBLAS chooses by up to this
 _UNREPEATABLE = ("nondeterministic_seeded", "nondeterministic_bitwise", "inplace_view")
 
 
