@@ -5,30 +5,43 @@ from __future__ import annotations
 import contextlib
 import sys
 import traceback
+from collections.abc import Callable
+from typing import Any
 
 from .census import Censuses
+from .core.component import Component
 from .core.context import Context
-from .core.frames import is_user_file, site_json, site_of
+from .core.frames import imported, is_user_file, site_json, site_of
+from .core.unpatched import get_ident
 
 _OUT_OF_MEMORY = ("MemoryError", "OutOfMemoryError", "ResourceExhaustedError")
-_OUT_OF_MEMORY_TEXT = ("out of memory", "can't allocate memory", "not enough memory", "oom when")
+_OUT_OF_MEMORY_TEXT = (
+    *("out of memory", "can't allocate memory", "not enough memory", "oom when"),
+    "\nmemoryerror",  # in a child's traceback, which its parent passes on
+)
 MOST_CHARACTERS = 2000
 
 
 def _shortened(text: str) -> str:
-    """An error from within a graph gives its cause only after a long traceback of its own."""
+    """An error from a graph or a child gives its cause only after a long traceback of its own."""
+    if len(text) <= MOST_CHARACTERS:
+        return text
     head, rest = text[: MOST_CHARACTERS // 2], text[MOST_CHARACTERS // 2 :]
-    cause = rest.find("OOM when") if len(text) > MOST_CHARACTERS else -1
-    return (text if cause < 0 else f"{head}\n...\n{rest[cause:]}")[:MOST_CHARACTERS]
+    cause = rest.find("OOM when")
+    cause = rest.rstrip().rfind("\n") + 1 if cause < 0 else cause
+    return f"{head}\n...\n{rest[cause:]}"[:MOST_CHARACTERS] if cause else text[:MOST_CHARACTERS]
 
 
-def record_exit(context: Context, censuses: Censuses, rescue_to: str | None) -> None:
-    outbox, error = context.outbox, getattr(sys, "last_value", None)
-    # At a prompt, an exception does not end the process.
-    if error is None or hasattr(sys, "ps1"):
-        outbox.record("farewell")
-        return
-    text = _shortened(f"{type(error).__name__}: {error}")
+def fatal_error() -> BaseException | None:
+    """The exception that is ending the process. At a prompt, none does."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
+def examine(
+    error: BaseException, context: Context, censuses: Censuses, rescue_to: str | None
+) -> dict[str, Any]:
+    """Records what the error's frames still show, and returns the fields of the report."""
+    whole = f"{type(error).__name__}: {error}"
     frames = list(traceback.walk_tb(error.__traceback__))
     stack = [
         site_json((frame.f_code.co_filename, line, site_of(frame)[2]))
@@ -36,7 +49,7 @@ def record_exit(context: Context, censuses: Censuses, rescue_to: str | None) -> 
         if is_user_file(frame.f_code.co_filename)
     ]
     out_of_memory = any(kind.__name__ in _OUT_OF_MEMORY for kind in type(error).__mro__) or any(
-        phrase in text.lower() for phrase in _OUT_OF_MEMORY_TEXT
+        phrase in whole.lower() for phrase in _OUT_OF_MEMORY_TEXT
     )
     with contextlib.suppress(MemoryError):
         from .observers.stacks import frames_json, record_stacks
@@ -50,4 +63,42 @@ def record_exit(context: Context, censuses: Censuses, rescue_to: str | None) -> 
         from .saving import rescue
 
         rescue(context, rescue_to, [frame for frame, _ in frames])
-    outbox.record("farewell", exception=text, stack=stack, out_of_memory=out_of_memory)
+    return {"exception": _shortened(whole), "stack": stack, "out_of_memory": out_of_memory}
+
+
+def keep_exit_by_interrupt() -> None:
+    """Some Pythons note an unhandled Ctrl-C in a flag that any `eval` of text resets.
+
+    Defining a named tuple is one, so a part of the probe that loaded in the last moments would
+    turn the job's death by SIGINT into an exit code of 1.
+    """
+    if type(fatal_error()) is KeyboardInterrupt:
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt", {})
+
+
+class CaughtErrors(Component):
+    """Hydra, `torch.multiprocessing.spawn` and many scripts catch an error and call `sys.exit`.
+
+    By the time of the exit handlers, that error is gone.
+    """
+
+    title = "how the job exits"
+
+    def __init__(self, context: Context, report: Callable[[Exception], None]) -> None:
+        super().__init__(context)
+        self._report = report
+
+    def follow(self, is_watched: bool) -> None:
+        if not is_watched:
+            self.patches.remove()
+        elif self.active and not self.patches:
+            self.patches.add(sys, "exit", self.preceding(self._exiting))
+
+    def _exiting(self, status: object = None, *_: Any, **__: Any) -> None:
+        error, threading = sys.exc_info()[1], imported("threading")
+        is_success = status is None or (type(status) is int and status == 0)
+        # In another thread it ends only that thread.
+        is_main = threading is None or threading.main_thread().ident == get_ident()
+        if isinstance(error, Exception) and is_main and not is_success:
+            self._report(error)

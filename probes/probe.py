@@ -64,6 +64,7 @@ class Probe:
         self.observers = Observers(context, self._forget_steps)
         self.censuses = Censuses(context, self._spawn, self._send)
         self.remedies = Remedies(context, self._spawn, self._send)
+        self._caught_errors = exit_report.CaughtErrors(context, self._report_caught)
         close_looks = Traces(context, self._send)
         self._on_demand: dict[str, Any] = {}  # each is loaded when it is first needed
         # All that a monitor may ask for. Nothing that it sends is ever run.
@@ -75,6 +76,7 @@ class Probe:
             "stacks": self._stacks,
             "operators": partial(self._run_on_demand, "traces.operators.OperatorTraces"),
             "peak": partial(self._run_on_demand, "traces.peak.Peaks"),
+            "segments": partial(self._run_on_demand, "frameworks.torch.segments.Segments"),
             "save": partial(self._run_on_demand, "saving.Saves"),
             "rescue": self._arm_rescue,
             "garbage": self.censuses.find_garbage,
@@ -192,6 +194,7 @@ class Probe:
         now = monotonic()
         self.listeners = [peer for peer in self.listeners if peer.connected]
         watched = any(not peer.passive for peer in self.listeners)
+        self._caught_errors.follow(watched)
         observers_due = self.observers.poll(
             now, watched, self.remedies.need_steps() or bool(self._context.awaiting_steps)
         )
@@ -257,8 +260,24 @@ class Probe:
 
     def remove_all(self) -> None:
         with contextlib.suppress(Exception):
+            self._caught_errors.remove()
             self.observers.remove()
             self.remedies.remove()
+
+    def _report_end(self, kind: str, error: BaseException | None) -> None:
+        peer, folder = self._rescue or (None, None)
+        rescue_to, report = folder if peer in self.listeners else None, {}
+        if error is not None:
+            report = exit_report.examine(error, self._context, self.censuses, rescue_to)
+        self.outbox.record(kind, **report)
+        self._send()
+        for peer in self.listeners:
+            peer.flush()
+
+    def _report_caught(self, error: Exception) -> None:
+        """From the job's thread, and at once: a forked child runs no exit handlers."""
+        with _fork_guard:  # which keeps the probe's thread out
+            self._report_end("giving_up", error)
 
     def shut_down(self) -> None:
         """At exit. The thread must be gone before the interpreter takes the frameworks down."""
@@ -267,12 +286,7 @@ class Probe:
         self.server.remove_address()
         if self._running.acquire(timeout=EXIT_WAIT_S):
             if self.listeners:
-                peer, folder = self._rescue or (None, None)
-                rescue_to = folder if peer in self.listeners else None
-                exit_report.record_exit(self._context, self.censuses, rescue_to)
-                self._send()
-                for peer in self.listeners:
-                    peer.flush()
+                self._report_end("farewell", exit_report.fatal_error())
             self.remove_all()
             self.server.close()
 
@@ -297,6 +311,7 @@ def _at_exit() -> None:
     if probe:
         with contextlib.suppress(Exception):
             probe.shut_down()
+    exit_report.keep_exit_by_interrupt()
 
 
 def _after_fork() -> None:

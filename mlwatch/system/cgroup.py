@@ -75,6 +75,7 @@ def cpu_quota(folders: list[Path]) -> tuple[float | None, tuple[int, int] | None
 class MemoryCgroup:
     def __init__(self, pid: int, mount: Path = MOUNT, proc: Path = PROC) -> None:
         self._version, self._folders = groups_of(pid, "memory", mount, proc)
+        self._machine_counters = proc / "vmstat"
 
     def available(self) -> int | None:
         """Room under the tightest limit. Cached files count as room, since they give way."""
@@ -88,8 +89,10 @@ class MemoryCgroup:
                 rooms.append(max(int(limit) - int(usage) + cached, 0))
         return min(rooms, default=None)
 
-    def oom_kills(self) -> int | None:
-        """Kills for lack of memory so far: in the process's own group, else on the machine."""
-        files = [folder / _FILES[self._version][2] for folder in self._folders[:1]]
-        counts = (_counters(file).get("oom_kill") for file in (*files, Path("/proc/vmstat")))
-        return next((count for count in counts if count is not None), None)
+    def oom_kills(self) -> dict[Path, int]:
+        """Kills for lack of memory so far, by each counter that has the process, nearest first."""
+        # Only in v2 does a group count the kills in those below it.
+        folders = self._folders if self._version == 2 else self._folders[:1]
+        files = (*(folder / _FILES[self._version][2] for folder in folders), self._machine_counters)
+        counts = {file: _counters(file).get("oom_kill") for file in files}
+        return {file: count for file, count in counts.items() if count is not None}

@@ -168,7 +168,7 @@ def test_sigkill_is_put_down_to_memory_only_if_the_kernel_says_so(
 ):
     # A test cannot safely starve the machine, so the kernel's counter is the one stand-in here.
     counter = [0]
-    monkeypatch.setattr(MemoryCgroup, "oom_kills", lambda self: counter[0])
+    monkeypatch.setattr(MemoryCgroup, "oom_kills", lambda self: {"group": counter[0]})
     session = watch(job)
     wait_until(lambda: has_seen_inside(session.recording), "a census")
     counter[0] = oom_kills

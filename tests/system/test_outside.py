@@ -1,9 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
 
+import psutil
 import pytest
 
+from mlwatch.session.local.ending import Ending
 from mlwatch.system.cgroup import MemoryCgroup
 from mlwatch.system.processes import script_of
 from mlwatch.units import GIB, MIB
@@ -81,3 +84,22 @@ def test_the_limit_is_the_jobs_own_and_not_that_of_our_container(tmp_path, group
 )
 def test_the_script_is_found_among_the_interpreters_options(words, script):
     assert script_of(words.split()) == script
+
+
+@pytest.mark.parametrize(("kills", "how"), [(0, "killed"), (1, "out-of-memory")])
+def test_a_removed_cgroups_kills_are_not_compared_with_the_machines(tmp_path, kills, how):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as job:
+        group, proc = tmp_path / "slurm" / "job", tmp_path / "proc"
+        for folder in (group, proc / str(job.pid)):
+            folder.mkdir(parents=True)
+        (proc / str(job.pid) / "cgroup").write_text("0::/slurm/job\n")
+        (proc / "vmstat").write_text("oom_kill 40\n")
+        (group / "memory.events").write_text("oom_kill 0\n")
+        (group.parent / "memory.events").write_text("oom_kill 5\n")
+        ending = Ending(psutil.Process(job.pid), job, MemoryCgroup(job.pid, tmp_path, proc))
+        job.kill()
+        shutil.rmtree(group)
+        (proc / "vmstat").write_text("oom_kill 42\n")
+        (group.parent / "memory.events").write_text(f"oom_kill {5 + kills}\n")
+        assert ending.describe(1).how == how
+        ending.close()

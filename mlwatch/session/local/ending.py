@@ -32,6 +32,7 @@ _ITEM_BITS = {"bool": 8, "half": 16, "float": 32, "double": 64}  # the other nam
 class ExitReport(msgspec.Struct):
     """What the probe says when the interpreter exits by itself."""
 
+    t: float = 0.0  # on the job's clock
     exception: str | None = None
     stack: list[Site] = []
     out_of_memory: bool = False
@@ -51,7 +52,9 @@ def _failed_allocation(text: str) -> int | None:
 def _gist(exception: str) -> str:
     if match := _TENSORFLOW_OOM.search(exception):
         return f"{exception.partition(':')[0]}: {match[0]}"
-    return exception.splitlines()[0]
+    first, *others = exception.strip().splitlines() or [""]
+    # A parent that passes its child's error on has nothing but that child's traceback to say.
+    return f"{first.strip()} {others[-1]}" if others and first.strip().endswith(":") else first
 
 
 class Ending:
@@ -64,6 +67,7 @@ class Ending:
     ) -> None:
         self._subject = subject
         self.exit_report: ExitReport | None = None
+        self.caught: ExitReport | None = None  # the error that it was handling in `sys.exit`
         self._process, self._cgroup = process, cgroup
         self._child = child if child and child.pid == process.pid else None
         self._oom_kills, self._counted_at = cgroup.oom_kills(), time.monotonic()
@@ -137,6 +141,16 @@ class Ending:
                 stack=report.stack,
                 failed_allocation=_failed_allocation(report.exception),
             )
+        if (caught := self.caught) and caught.exception and (code is None or code > 0):
+            with_code = "" if code is None else f" with code {code}"
+            return end(
+                how="out-of-memory" if caught.out_of_memory else "exited",
+                detail=f"{subject} exited{with_code} after catching {_gist(caught.exception)}",
+                exit_code=code,
+                exception=caught.exception,
+                stack=caught.stack,
+                failed_allocation=_failed_allocation(caught.exception),
+            )
         if code is None and report:
             return end(how="exited", detail=f"{subject} exited; its exit code is not known.")
         if code is None:
@@ -148,7 +162,9 @@ class Ending:
     def _signalled(self, t: float, number: int) -> End:
         name, end = signal_name(number), partial(End, t=t, signal=number)
         before, now = self._earlier_oom_kills, self._cgroup.oom_kills()
-        if name == "SIGKILL" and before is not None and now is not None and now > before:
+        # A scheduler removes the job's group at once, so take the nearest counter that is left.
+        new_kills = next((count - before[file] for file, count in now.items() if file in before), 0)
+        if name == "SIGKILL" and new_kills > 0:
             detail = f"The kernel killed {self._subject.lower()} for lack of memory."
             return end(how="out-of-memory", detail=detail)
         if name in _CRASHES:

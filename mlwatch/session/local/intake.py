@@ -74,6 +74,9 @@ class Intake:
             case "steps":
                 times, durations = np.array(message["steps"], float).reshape(-1, 2).T
                 self._add_points(names.STEP, times + shift, durations)
+                caught = self._ending.caught
+                if caught and (times > caught.t).any():  # it carried on after all
+                    self._ending.caught = None
             case "points":
                 for name, t, value in message["points"]:
                     moment = np.array([round(t + shift, 3)])
@@ -90,6 +93,8 @@ class Intake:
                 self._journal.add(Notice(t=self._journal.now(), text=text))
             case "in_force":
                 self.in_force = msgspec.convert(message["remedies"], dict[str, str])
+            case "giving_up":
+                self._ending.caught = msgspec.convert(message, ExitReport)
             case "farewell":
                 self._ending.exit_report = msgspec.convert(message, ExitReport)
             case _:
