@@ -11,7 +11,14 @@ import msgspec
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import Clock, End, Epoch, Pause, Progress, Stretch
 
-_TRAINING_CLOCKS = ("mlwatch.step()", "Keras batch", "optimizer step", "Session.run", "gradient")
+_TRAINING_CLOCKS = (
+    "mlwatch.step()",
+    "Keras batch",
+    "DeepSpeed step",
+    "optimizer step",
+    "Session.run",
+    "gradient",
+)
 # A pass may take this many times what was forecast, and this much more, and still be under way.
 LATE_FACTOR, LATE_S = 2, 15.0
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from mlwatch.diagnosis.findings import MEMORY_LIMITS, Forecast, Limit
 from mlwatch.diagnosis.growers import Grower
-from mlwatch.diagnosis.thresholds import LEAST_HANDLES, LEAST_RISE
+from mlwatch.diagnosis.thresholds import LEAST_COMPUTING_NEIGHBOUR, LEAST_HANDLES, LEAST_RISE
 from mlwatch.diagnosis.trend import INTERVAL_WIDTH, Span, Trend, growth_of, rate_of
 from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.records import Gpu, HandleLimits, Holder
@@ -127,18 +127,33 @@ def host_pool(recording: Recording, span: Span) -> Pool:
     )
 
 
+def is_alone_on(gpu: Gpu) -> bool:
+    """Utilisation is the whole device's. Where the job's entry is unknown, so are the others."""
+    is_shared = any(size >= LEAST_COMPUTING_NEIGHBOUR for size in gpu.neighbours.values())
+    return not is_shared and "process" not in gpu.unavailable
+
+
+def own_limit(recording: Recording, gpu: Gpu, t: float) -> float | None:
+    """TensorFlow never takes all of a GPU, and a job can tell either framework to take less."""
+    return recording.series(names.gpu(gpu.key, "limit")).at(t)
+
+
 def gpu_pools(recording: Recording, span: Span) -> list[Pool]:
     pools = []
     for gpu in {gpu.key: gpu for gpu in recording.records(Gpu)}.values():
         figures: tuple[names.GpuFigure, ...] = ("allocated", "reserved", "process", "used")
         live, reserved, process, used = (recording.series(names.gpu(gpu.key, f)) for f in figures)
         held, room = reserved if len(reserved) else process, None
+        recent = max(span.end - 10, span.start)
         if gpu.total:
             taken = used.at(span.end) or held.at(span.end)
             # The cache is room too, as far as the steps do not need it.
-            needed = highest(live, max(span.end - 10, span.start), span.end)
+            needed = highest(live, recent, span.end)
             spare = max((held.at(span.end) or 0) - needed, 0) if needed is not None else 0
             room = None if taken is None else Room("gpu", gpu.total - taken + spare)
+        limit, in_use = own_limit(recording, gpu, span.end), highest(live, recent, span.end)
+        if limit and in_use is not None and (room is None or limit - in_use < room.amount):
+            room = Room("gpu", limit - in_use)
         device = gpu.label or gpu.key
         charged = process if len(reserved) else None
         pools.append(Pool(device, f"Memory on {device}", span, held, live, room, gpu, charged))

@@ -2,13 +2,16 @@
 
 Ranks in lockstep all have the same step time, so it is told by where each one spends that time:
 the others wait in a collective call, or in the backward pass, which exchanges the gradients.
+NCCL's collectives return at once, and wait in a kernel that spins. So there the others' GPUs are
+always busy, and only the straggler's rests.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from statistics import median
+from statistics import mean, median
+from typing import NamedTuple
 
 from mlwatch.diagnosis import thresholds
 from mlwatch.diagnosis.candidates import (
@@ -16,6 +19,7 @@ from mlwatch.diagnosis.candidates import (
     Candidate,
 )
 from mlwatch.diagnosis.evidence import Evidence
+from mlwatch.diagnosis.pools import is_alone_on
 from mlwatch.recording.records import Profile, ProfileRow, Site
 
 KIND = "straggler"
@@ -52,6 +56,44 @@ def _own_work(rank: Evidence) -> dict[tuple[Site | None, str], float]:
     return {place: samples / rank.samples for place, samples in work.items()}
 
 
+def _gpu_load_by_part(rank: Evidence, start: float, end: float) -> list[float]:
+    """Empty unless the rank has one GPU, and has it to itself."""
+    length = (end - start) / PARTS
+    starts = (start + length * number for number in range(PARTS))
+    parts = [rank.gpu_means("utilisation", first, first + length) for first in starts]
+    is_own = all(len(part) == 1 and is_alone_on(part[0][0]) for part in parts)
+    return [part[0][1] / 100 for part in parts] if is_own else []
+
+
+class _Lag(NamedTuple):
+    rank: Evidence
+    own: float
+    usual: float
+    by_gpu_load: bool = False
+
+
+def _lowest(shares: dict[Evidence, list[float]]) -> _Lag | None:
+    rank = min(shares, key=lambda each: sum(shares[each]))
+    others = [parts for each, parts in shares.items() if each is not rank]
+    usual = [median(part) for part in zip(*others, strict=True)]
+    # One evaluation or checkpoint on rank 0 holds the others up too, but does not last.
+    leads = (theirs - own for theirs, own in zip(usual, shares[rank], strict=True))
+    if min(leads) < thresholds.LEAST_RANK_LEAD:
+        return None
+    return _Lag(rank, mean(shares[rank]), mean(usual))
+
+
+def _resting_gpu(
+    loads: dict[Evidence, list[float]], waits: dict[Evidence, list[float]]
+) -> _Lag | None:
+    lag = _lowest(loads) if all(loads.values()) else None
+    if lag is None or 100 * lag.usual < thresholds.FULLY_BUSY:
+        return None
+    # With gloo it is the other way round: a rank that waits does so on the host, and its GPU rests.
+    more_waiting = mean(waits[lag.rank]) - min(map(mean, waits.values()))
+    return lag._replace(by_gpu_load=True) if more_waiting < (lag.usual - lag.own) / 2 else None
+
+
 def check(ranks: list[Evidence]) -> dict[Evidence, Candidate] | None:
     """The straggler, if there is one. None where the ranks cannot be compared."""
     ranks = [rank for rank in ranks if rank.recording.rank is not None]
@@ -64,30 +106,29 @@ def check(ranks: list[Evidence]) -> dict[Evidence, Candidate] | None:
     steps = [rank.steps.count(latest_start, end) for rank in ranks]
     if not all(shares.values()) or min(steps) < thresholds.SAME_PACE * max(steps):
         return None
-    slowest = min(ranks, key=lambda rank: sum(shares[rank]))
-    others = [rank for rank in ranks if rank is not slowest]
-    usual = [median(shares[rank][part] for rank in others) for part in range(PARTS)]
-    # One evaluation or checkpoint on rank 0 holds the others up too, but does not last.
-    leads = (theirs - own for theirs, own in zip(usual, shares[slowest], strict=True))
-    if min(leads) < thresholds.LEAST_RANK_LEAD:
+    loads = {rank: _gpu_load_by_part(rank, latest_start, end) for rank in ranks}
+    lag = _resting_gpu(loads, shares) or _lowest(shares)
+    if lag is None:
         return {}
-    found = _blame(slowest, others, sum(shares[slowest]) / PARTS, sum(usual) / PARTS, latest_start)
-    return {slowest: found} if found else {}
+    found = _blame(lag, [rank for rank in ranks if rank is not lag.rank], latest_start)
+    return {lag.rank: found} if found else {}
 
 
-def _blame(
-    rank: Evidence, others: list[Evidence], own: float, usual: float, since: float
-) -> Candidate | None:
+def _blame(lag: _Lag, others: list[Evidence], since: float) -> Candidate | None:
+    rank, own, usual, by_gpu_load = lag
     work, elsewhere = _own_work(rank), [_own_work(other) for other in others]
     excess = {p: share - median(w.get(p, 0) for w in elsewhere) for p, share in work.items()}
     (site, phase), most = max(excess.items(), key=lambda item: item[1])
     has_line = site is not None and most >= (usual - own) / 2
     # On a GPU, a rank that reads a result waits on that line, for the others as well.
-    if len(rank.pools) > 1 and not (has_line and phase == "input"):
+    if len(rank.pools) > 1 and not (by_gpu_load or (has_line and phase == "input")):
         return None
     lines = [
-        f"The other ranks spend {usual:.0%} of their time in the backward pass or in collective "
-        f"calls, and this one {own:.0%}."
+        f"The other ranks' GPUs are busy {usual:.0%} of the time, their waiting included, and this "
+        f"one's {own:.0%}."
+        if by_gpu_load
+        else f"The other ranks spend {usual:.0%} of their time in the backward pass or in "
+        f"collective calls, and this one {own:.0%}."
     ]
     fix = "Check for other load on its cores, and that every rank gets batches of like size."
     if has_line:

@@ -49,6 +49,7 @@ LAST_MOMENT_S = 120.0  # the same, for growth that is going to end at a time tha
 CRITICAL_S = 12 * 3600  # until a limit is reached: it would happen overnight
 FITS = 0.9  # of the room. The rest is for the steps' own peaks.
 LEAST_SPARE = 0.06  # of a limit. A batch's size varies by more.
+LEAST_PEAK_SEEN = 0.5  # of a GPU's peak. A reading before a backward pass lacks only gradients.
 LEAST_NEW_OBJECTS = 0.02  # of Python's blocks. So many more bring a full collection nearer.
 LONGEST_COMPILE_S = 600.0  # a compiler that grows for longer is not running once
 
@@ -71,6 +72,7 @@ LEAST_PEAK_FACTOR = 3  # times the inputs and result. Any op needs about twice.
 LEAST_INPUT_SHARE = 0.55  # most of the time, beyond the samples' error
 LEAST_FEEDING_SHARE = 0.85  # a source beside the steps holds them up only if it never rests
 FULLY_BUSY = 90  # per cent, of a GPU
+LEAST_COMPUTING_NEIGHBOUR = 100 * MIB  # a CUDA context takes more, an idle display server less
 LEAST_DISPATCH_SHARE = 0.6  # with large ops, compiling gains little
 LEAST_MORE_THROTTLED = 0.4  # of the time. Many a healthy GPU touches its cap now and then.
 LEAST_RANK_LEAD = 0.25  # of the time. Ranks that are alike differ by less.

@@ -104,6 +104,8 @@ GPU_SERIES = (
     Entry("peak", "bytes", "peak", "gpu_peak_bytes",
           "The framework's peak of allocated GPU memory.",
           Plotted(GPU_MEMORY, "peak so far", "rss", dashed=True)),
+    Entry("limit", "bytes", "limit", "gpu_limit_bytes",
+          "The most GPU memory that the framework will take.", is_sparse=True),
     Entry("retries", "count", "retries", "gpu_allocator_retries_total",
           "Allocations retried after freeing the cache."),
     Entry("utilisation", "percent", "utilisation", "gpu_utilisation_ratio",

@@ -61,6 +61,7 @@ GpuFigure = Literal[
     "reserved",
     "peak",
     "retries",
+    "limit",
 ]
 NVML_FIGURES = ("process", "used", "utilisation", "power", "temperature", "throttled")
 _OF_PROCESS = re.compile(r"pid/([0-9]{1,10})/(.+)")

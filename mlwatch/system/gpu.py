@@ -77,6 +77,7 @@ class ProcessGpus:
         self._pid, self._journal, self._devices = process.pid, journal, devices
         self._known: dict[str, Gpu] = {}
         self._measured: set[str] = set()
+        self._of_amd: set[str] = set()
         self._absence: str | None = None
         self._lock = threading.Lock()
         self._visible: str | None = None
@@ -88,6 +89,8 @@ class ProcessGpus:
         device = identify(cuda, self._devices(), self._pid)
         key = device.uuid if device else gpu.key
         with self._lock:
+            if cuda.is_amd:
+                self._of_amd.add(key)
             known = self._known.get(key)
             # TensorFlow can split one GPU into several, each with an allocator of its own.
             if known and known.label not in (None, gpu.label):
@@ -117,6 +120,8 @@ class ProcessGpus:
     def _explain_silence(self, gpu: Gpu, survey: Survey) -> None:
         unmatched = "It is not known which of NVML's devices this is"
         reason = survey.problem or ("NVML no longer lists it" if gpu.key in self._measured else "")
+        if gpu.key in self._of_amd:
+            reason = "This is an AMD GPU, and mlwatch reads only NVIDIA's driver"
         unavailable = dict.fromkeys(names.NVML_FIGURES, reason.rstrip(".") or unmatched)
         if gpu.unavailable != unavailable:
             self._say(replace(gpu, unavailable=unavailable))

@@ -20,6 +20,8 @@ class CudaDevice(msgspec.Struct, frozen=True):
     ordinal: int | None = None
     visible: str | None = None  # the job's CUDA_VISIBLE_DEVICES
     pci_order: bool = False  # CUDA_DEVICE_ORDER=PCI_BUS_ID
+    uuid: str | None = None  # from the driver's own library, as the job has loaded it
+    is_amd: bool = False  # a ROCm build of PyTorch calls its devices `cuda` too
 
 
 def _bare(uuid: str) -> str:
@@ -35,8 +37,10 @@ def _by_uuid(text: str, devices: list[Device]) -> list[Device]:
 
 
 def _candidates(cuda: CudaDevice, devices: list[Device]) -> list[Device]:
-    if cuda.key.startswith("GPU-"):
-        return _by_uuid(cuda.key, devices)
+    if cuda.is_amd:
+        return []
+    if cuda.uuid or cuda.key.startswith("GPU-"):
+        return _by_uuid(cuda.uuid or cuda.key, devices)
     if cuda.ordinal is None:
         return devices
     entries = [] if cuda.visible is None else cuda.visible.split(",")

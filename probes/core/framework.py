@@ -40,6 +40,9 @@ class Framework(NamedTuple):
     model_runners: tuple[str, ...] = ()  # where a memory peak is a whole model's, not one call's
     op_dispatchers: tuple[str, ...] = ()  # where Python's time for each op may outweigh the op
     input_threads: tuple[str, ...] = ()  # the first frame of a thread that makes input
+    data_readers: tuple[str, ...] = ()  # beneath these runs the job's dataset
+    # The names of the calls that wait for the GPU's queue to drain, if the job has a GPU.
+    copies_to_gpu: Callable[[], frozenset[str]] = frozenset
     # How to read a value's shape, by the id of each plain tensor class.
     shape_queries: Callable[[Query], dict[int, Query]] = lambda value: {}
 
@@ -55,6 +58,7 @@ class Framework(NamedTuple):
     sizer: str | None = None
     model_classes: tuple[str, ...] = ()
     optimizer_classes: tuple[str, ...] = ()
+    sharded_classes: tuple[str, ...] = ()  # each wraps this rank's part of a tensor
     opaque_classes: tuple[str, ...] = ()  # large, and with nothing of the user's inside
     member_tables: Mapping[str, tuple[str, ...]] = _EMPTY  # dicts whose entries act as attributes
 

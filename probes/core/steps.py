@@ -65,11 +65,13 @@ class Steps:
         self.stamps = [0.0]
         # Run in the job's own thread, right after a step. Replaced, never changed in place.
         self.after_step: tuple[Callable[[], None], ...] = ()
-        self.duration = 0.0
+        self.duration = 0.0  # from one tick to the next
         self.callers: set[str] = set()  # the user's functions that a training step runs in
         # The step under way is timed from here, after an evaluation or a wait for work.
         self.resumed_at = 0.0
-        self._source: Hashable = None
+        self.source: Hashable = None
+        self._stride = 1  # the steps that the last tick ended
+        self._held: list[tuple[Clock, Hashable]] | None = None
         self._taken = 0
         # While training pauses, model calls give moments to work in, but are not reported.
         self._away = 0.0, 0.0
@@ -93,15 +95,21 @@ class Steps:
     def last_at(self) -> float:
         return max(abs(self.stamps[-1]), self._start)
 
-    def tick(self, clock: Clock, source: Hashable = None) -> bool:
-        """Whether that was a step. `source` tells apart the optimizers or lines in one step."""
+    def tick(self, clock: Clock, source: Hashable = None, stride: int = 1) -> bool:
+        """Whether that was a step. `source` tells apart the optimizers or lines in one step.
+
+        With a `stride`, it ends that many steps, which share the time evenly.
+        """
+        if (held := self._held) is not None:
+            held.append((clock, source))
+            return False
         now = monotonic()
         if clock != self.clock:
             if not (clock < self.clock or self.is_silent(now)):
                 return False
             if not self._switch(clock, source, now):
                 return False
-        elif source != self._source:
+        elif source != self.source:
             # A rival takes over when it ticks twice while the present source does not.
             earlier = self._rivals.get(source, 0.0)
             if earlier <= self.last_at():
@@ -111,15 +119,30 @@ class Steps:
                 return False
             self._follow(clock, source, earlier)
         self.duration = now - max(self._start or abs(self.stamps[-1]), self.resumed_at)
-        if len(self.stamps) < MAX_UNSENT:
-            self.stamps += (-self._start, now) if self._start else (now,)
+        self._stride = stride
+        if len(self.stamps) + stride <= MAX_UNSENT:
+            new = [-self._start] if self._start else []
+            new += [now - self.duration * left / stride for left in reversed(range(stride))]
+            self.stamps += new
             self._start = 0.0
         else:
             self.close_shortcut()
-            self.dropped, self._start = self.dropped + 1, now
+            self.dropped, self._start = self.dropped + stride, now
         for action in self.after_step:
             action()
         return True
+
+    def hold(self) -> None:
+        """While replicas run, each in a short-lived thread, and each with ticks of its own."""
+        self.close_shortcut()
+        self._held = []
+
+    def release(self) -> bool:
+        """Makes one tick of all that were held, in the thread that started the replicas."""
+        held, self._held = self._held, None
+        if held and self.thread != get_ident():  # the hooks came while replicas were running
+            self.site, self.thread = user_site(), get_ident()
+        return self.tick(*min(held, key=lambda tick: tick[0])) if held else False
 
     def is_silent(self, now: float) -> bool:
         return now - self.last_at() > max(SILENCE_S, SILENT_STEPS * self.duration)
@@ -137,7 +160,7 @@ class Steps:
 
     def _follow(self, clock: Clock, source: Hashable, now: float) -> None:
         self.close_shortcut()
-        self.clock, self._source, self._start = clock, source, now
+        self.clock, self.source, self._start = clock, source, now
         self.site, self.thread = user_site(), get_ident()
         if self.is_training:
             self.callers = {frame.f_code.co_name for frame in own_user_frames()}
@@ -165,7 +188,7 @@ class Steps:
             if end > 0 and not left_at < end < back_at
         ]
         if taken:
-            self.duration = taken[-1][1]
+            self.duration = taken[-1][1] * self._stride
         return taken
 
     def subscribe(self, action: Callable[[], None]) -> None:
@@ -179,5 +202,6 @@ class Steps:
         """Drop the clock. Its hooks are gone, so the next tick would not end a whole step."""
         self.close_shortcut()
         self.clock, self.thread = NO_CLOCK, None
+        self._held = None
         self.take()
         self._away = 0.0, 0.0

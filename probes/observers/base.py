@@ -3,6 +3,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from ..core import libcuda
 from ..core.component import Component
 from ..core.frames import imported
 from ..wire import Value
@@ -29,6 +30,7 @@ class Observer(Component):
 
     def announce_gpu(self, label: str, key: str, ordinal: int | None, **facts: Value) -> None:
         """With what the monitor needs to find it among NVML's, which jobs often set themselves."""
+        facts["uuid"] = None if ordinal is None else libcuda.uuid_of(ordinal)
         facts["visible"] = os.environ.get("CUDA_VISIBLE_DEVICES")
         facts["pci_order"] = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
         self.outbox.record("Gpu", standing=label, key=key, label=label, ordinal=ordinal, **facts)

@@ -60,8 +60,8 @@ class Clocks(Observer):
         for clock in list(self._offers):
             self.withdraw(clock)
 
-    def _tick(self, clock: Clock, source: Hashable) -> bool:
-        is_step = self.steps.tick(clock, source)
+    def _tick(self, clock: Clock, source: Hashable, stride: int = 1) -> bool:
+        is_step = self.steps.tick(clock, source, stride)
         if is_step:
             self.steps.framework = self.framework
         return is_step
@@ -74,18 +74,42 @@ class Clocks(Observer):
         """What tells calls from one line apart."""
         return None
 
-    def per_object(self, clock: Clock, *, rivals: bool = True) -> Layer:
-        """For a method that ends a step. With `rivals`, only one object's calls count."""
+    def per_object(self, clock: Clock) -> Layer:
+        """For a method that ends a step. Only one object's calls count."""
         shortcut = Shortcut(self.steps.stamps)
 
         def tick(subject: Any = None, *_: Any) -> None:
-            if self.counts(subject) and self._tick(clock, id(subject) if rivals else None):
+            if self.counts(subject) and self._tick(clock, id(subject)):
                 self.steps.open_shortcut(shortcut, id(subject))
 
         return _with_shortcut(shortcut, self.following(tick))
 
-    def per_any_object(self, clock: Clock) -> Layer:
-        return self.per_object(clock, rivals=False)
+    def per_numbered_batch(self, clock: Clock) -> Layer:
+        """For a method that is given the number of the last batch run, which may jump."""
+        shortcut = Shortcut(self.steps.stamps)
+        last_subject, last_batch, last_count, usual_stride = 0, 0, 0, 0
+
+        def tick(subject: Any = None, batch: Any = None, *_: Any) -> None:
+            nonlocal last_subject, last_batch, last_count, usual_stride
+            if type(batch) is not int:
+                self._tick(clock, None)
+                return
+            if id(subject) == last_subject and batch > last_batch:
+                # Calls that took the shortcut have been counted.
+                stride = batch - last_batch - (self.steps.count - last_count)
+                usual_stride = max(usual_stride, stride, 1)
+            else:
+                stride = min(batch + 1, usual_stride)
+            stride = max(stride - self.batches_past_end(subject, batch), 1)
+            is_plain = usual_stride == 1 and id(subject) == last_subject
+            if self._tick(clock, None, stride) and is_plain:
+                self.steps.open_shortcut(shortcut, id(subject))
+            last_subject, last_batch, last_count = id(subject), batch, self.steps.count
+
+        return _with_shortcut(shortcut, self.following(tick))
+
+    def batches_past_end(self, subject: Any, batch: int) -> int:
+        return 0
 
     def per_function(self, clock: Clock) -> Layer:
         """As `per_line`, but a function that only the one line calls is known by itself."""

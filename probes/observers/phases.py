@@ -48,6 +48,18 @@ def read_library_frame(file: str, function: str) -> Reading:
     )
 
 
+def _waits_for_gpu(top: FrameCopy) -> bool:
+    """Loaders that hand out batches on the GPU, as Accelerate's does, wait there for its work."""
+    for framework in FRAMEWORKS:
+        if copies := framework.copies_to_gpu():
+            codes = [frame.f_code for frame in outward(top)]
+            if any(part in code.co_filename for code in codes for part in framework.data_readers):
+                return False
+            is_within = any(code.co_name in copies for code in codes)
+            return is_within or frames.line_mentions(top.f_code, top.f_lasti, copies)
+    return False
+
+
 def read_stack(top: FrameCopy, *, is_training: bool) -> Reading:
     site = phase = stretch = None
     in_model = in_dispatcher = in_generator = waiting = False
@@ -76,6 +88,8 @@ def read_stack(top: FrameCopy, *, is_training: bool) -> Reading:
     )
     if phase == _QUEUE or (not phase and in_generator):
         phase = "other" if is_unhurried else "input"
+    if phase == "input" and _waits_for_gpu(top):
+        phase = "other"
     return Reading(site, phase or "other", in_model, in_dispatcher, waiting, stretch)
 
 
@@ -111,4 +125,6 @@ def model_input(top: FrameCopy) -> tuple[Site | None, list[int]] | None:
         shapes = read(each("value", ask(chain, *given), choose(type_key(value), queries)))
     except MOVED_ON:
         return None
-    return next(((user_site(call), list(s)) for s in shapes if s is not None), None)
+    # While a model is compiled its sizes may be symbols, and to compare one would add a guard.
+    plain = (s for s in shapes if s is not None and all(type(size) is int for size in s))
+    return next(((user_site(call), list(shape)) for shape in plain), None)

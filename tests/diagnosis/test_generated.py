@@ -237,6 +237,31 @@ def test_low_headroom_names_the_input_and_the_other_process():
     assert "process 7" in alarm.evidence[2]
 
 
+@pytest.mark.parametrize(
+    "figures",
+    [
+        {"limit": 14.6 * GIB, "peak": 14.4 * GIB, "process": 15 * GIB, "used": 15 * GIB},
+        {"limit": 14.6 * GIB, "peak": 14.4 * GIB, "reserved": 14.5 * GIB},
+    ],
+    ids=["what TensorFlow holds back", "a PyTorch job's own fraction"],
+)
+def test_headroom_is_under_the_frameworks_limit(figures):
+    (alarm,) = Run(100).gpu(allocated=10 * GIB, **figures).alarms()
+    assert (alarm.kind, "of 14.6 GiB" in alarm.evidence[0]) == ("low-headroom", True)
+
+
+def test_a_leak_is_forecast_to_the_frameworks_limit():
+    run = Run(600)
+    (alarm,) = run.gpu(allocated=GIB + run.t * MIB, process=5 * GIB, limit=4 * GIB).alarms()
+    assert alarm.forecast.seconds == pytest.approx(3 * 1024 - 600, rel=0.02)
+
+
+@pytest.mark.parametrize(("allocated", "reserved"), [(9, 10), (3, 15.8)], ids=["emptied", "kept"])
+def test_a_peak_that_autotuning_set_is_no_lack_of_headroom(allocated, reserved):
+    run = Run(100).gpu(allocated=allocated * GIB, reserved=reserved * GIB, peak=15.7 * GIB)
+    assert run.alarms() == []
+
+
 def test_a_gpu_that_is_merely_reserved_whole_is_healthy():
     run = Run(100)
     run.gpu(allocated=GIB, peak=2 * GIB, process=15.7 * GIB, used=15.8 * GIB)

@@ -92,7 +92,8 @@ def test_a_gpu_that_slows_is_found_although_the_fastest_steps_do_not(throttled, 
 
 
 @pytest.mark.parametrize(
-    ("busy", "neighbours", "is_stall"), [(35, {}, True), (98, {}, False), (98, {"x": GIB}, True)]
+    ("busy", "neighbours", "is_stall"),
+    [(35, {}, True), (98, {}, False), (98, {"x": GIB}, True), (98, {"Xorg": 2**22}, False)],
 )
 def test_reading_input_is_no_stall_while_the_job_keeps_its_gpu_busy(busy, neighbours, is_stall):
     gpu = Gpu(t=0, key="a", label="cuda:0", neighbours=neighbours)

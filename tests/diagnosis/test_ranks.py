@@ -1,9 +1,10 @@
 """The rules that compare ranks, on generated recordings."""
 
+import numpy as np
 import pytest
 
 from mlwatch.diagnosis import diagnose
-from mlwatch.recording import open_recording
+from mlwatch.recording import names, open_recording
 from mlwatch.recording.records import ProbeStatus, ProfileRow, Site
 from mlwatch.report import build_report
 from mlwatch.views.ranks import rank_rows
@@ -61,6 +62,33 @@ def test_one_evaluation_on_one_rank_is_no_straggler():
     assert alarms(rank_2_is_slow(when=lambda t: 25 < t < 55)) == []
 
 
-def test_on_gpus_only_a_wait_for_input_is_proof():
+def test_on_gpus_of_unknown_load_only_a_wait_for_input_is_proof():
     assert alarms(rank_2_is_slow("other"), gpu=True) == []
     assert alarms(rank_2_is_slow("input"), gpu=True) == [("straggler", 2, SLOW_LINE.line)]
+
+
+def found_on_gpus(profiles, loads):
+    recording, t = job_of_ranks([0] * 4, profiles, gpu=True), np.arange(0.5, 60, 0.5)
+    for rank, load in enumerate(loads):
+        name = names.of_process(100 + rank, names.gpu(f"g{rank}", "utilisation"))
+        recording.add_points(name, t, np.full(len(t), load))
+    return [(f.kind, f.rank, f.line) for f in diagnose(recording).findings]
+
+
+def waiting_to_read_the_loss(rank, t):
+    """With NCCL no rank waits in a collective call."""
+    site = SLOW_LINE if rank == 2 else Site(file="train.py", line=20)
+    return [ProfileRow(phase="backward", samples=8), ProfileRow(site=site, samples=12)]
+
+
+def test_with_nccl_the_straggler_is_the_rank_whose_gpu_rests():
+    found = found_on_gpus(waiting_to_read_the_loss, [100, 99, 40, 100])
+    assert found == [("straggler", 2, SLOW_LINE.line)]
+    assert found_on_gpus(waiting_to_read_the_loss, [100, 99, 93, 100]) == []
+
+
+def test_with_gloo_a_resting_gpu_is_that_of_a_rank_that_waits():
+    def rows(rank, t):
+        return [ProfileRow(phase="backward" if rank == 2 else "forward", samples=20)]
+
+    assert found_on_gpus(rows, [100, 99, 40, 100]) == []

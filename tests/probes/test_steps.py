@@ -39,3 +39,7 @@ def test_a_new_optimizer_replaces_one_that_has_stopped(clock):
 def test_a_step_so_long_that_another_clock_stood_in_is_still_one_step(clock):
     step = [(steps.MODEL,)] * 39 + [(steps.OPTIMIZER,)]
     assert clock([(steps.OPTIMIZER,), *step * 3]) == ([40, 40, 40], "optimizer step")
+
+
+def test_the_steps_of_one_call_share_its_time(clock):
+    assert clock([(steps.OPTIMIZER, None, 4)] * 3)[0] == [0.25] * 8

@@ -11,12 +11,8 @@ from mlwatch.diagnosis.candidates import (
     Candidate,
 )
 from mlwatch.diagnosis.evidence import Evidence
-from mlwatch.recording.records import Gpu, Site
-
-
-def _is_alone_on(gpu: Gpu) -> bool:
-    """Utilisation is the whole device's. Where the job's entry is unknown, so are the others."""
-    return not gpu.neighbours and "process" not in gpu.unavailable
+from mlwatch.diagnosis.pools import is_alone_on
+from mlwatch.recording.records import Site
 
 
 def check(evidence: Evidence) -> Iterator[Candidate]:
@@ -24,7 +20,7 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         return
     loads = evidence.gpu_means("utilisation", evidence.recent_start, evidence.span.end)
     # Python may read the next batch while the GPU works through its queue, and that costs nothing.
-    if loads and all(load >= thresholds.FULLY_BUSY and _is_alone_on(gpu) for gpu, load in loads):
+    if loads and all(load >= thresholds.FULLY_BUSY and is_alone_on(gpu) for gpu, load in loads):
         return
     waiting: Counter[Site | None] = Counter()
     feeding: Counter[Site | None] = Counter()

@@ -10,7 +10,7 @@ from mlwatch.diagnosis.candidates import (
     of_pool,
 )
 from mlwatch.diagnosis.evidence import Evidence
-from mlwatch.diagnosis.pools import Pool, highest
+from mlwatch.diagnosis.pools import Pool, highest, own_limit
 from mlwatch.recording import names
 from mlwatch.units import format_bytes
 
@@ -32,10 +32,21 @@ def _gpu(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
     assert pool.gpu
     series, end = evidence.recording.series, evidence.span.end
     peak, held = series(names.gpu(pool.gpu.key, "peak")).at(end), pool.held.at(end)
-    if not pool.gpu.total or peak is None or held is None:
+    seen = highest(pool.live, evidence.span.start, end)
+    if peak is None or seen is None:
         return None
-    used = series(names.gpu(pool.gpu.key, "used")).at(end) or held
-    return peak, pool.gpu.total - max(used - held, 0)
+    # That peak is of the job's whole life. It may be cuDNN's autotuning, which takes whatever is
+    # free, once. The steps need no more than the cache holds, and readings come near their peak.
+    if pool.charged is not None:
+        peak = min(peak, highest(pool.held, evidence.recent_start, end) or peak)
+    if seen < thresholds.LEAST_PEAK_SEEN * peak:
+        return None
+    limits = [own_limit(evidence.recording, pool.gpu, end)]
+    if pool.gpu.total and held is not None:
+        used = series(names.gpu(pool.gpu.key, "used")).at(end) or held
+        limits.append(pool.gpu.total - max(used - held, 0))
+    limit = min(filter(None, limits), default=None)
+    return None if limit is None else (peak, limit)
 
 
 def check(evidence: Evidence) -> Iterator[Candidate]:

@@ -19,10 +19,10 @@ class KerasSteps(Clocks):
     title = "Keras steps"
 
     def install(self, module: Any) -> None:
-        self._callbacks = callbacks = keras_class(module.__name__, "CallbackList")
-        self.offer(BATCH, self.per_any_object, (callbacks, "on_train_batch_end"))
+        callbacks = keras_class(module.__name__, "CallbackList")
+        self.offer(BATCH, self.per_numbered_batch, (callbacks, "on_train_batch_end"))
         ends = (callbacks, "on_test_batch_end"), (callbacks, "on_predict_batch_end")
-        self.offer(INFERENCE, self.per_any_object, *ends)
+        self.offer(INFERENCE, self.per_numbered_batch, *ends)
         # On other back ends, that framework's observer sees custom loops.
         self.framework = module.backend.backend()
         if self.framework == "tensorflow":
@@ -30,7 +30,12 @@ class KerasSteps(Clocks):
             self.offer(MODEL, self.per_line, (keras_class(module.__name__, "Model"), "__call__"))
 
     def counts(self, subject: Any) -> bool:
-        return issubclass(type(subject), self._callbacks) or is_eager()
+        return is_eager()
+
+    def batches_past_end(self, subject: Any, batch: int) -> int:
+        """With `steps_per_execution`, Keras 3 numbers an epoch's last call as if it were full."""
+        total = (vars(subject).get("params") or {}).get("steps")
+        return max(batch + 1 - total, 0) if type(total) is int else 0
 
 
 class KerasModels(Observer):

@@ -23,6 +23,16 @@ class TensorFlowSteps(Clocks):
         function = required(f"{FUNCTIONS}.polymorphic_function").Function
         concrete = required(f"{FUNCTIONS}.concrete_function").ConcreteFunction
         self.offer(FUNCTION, self.per_function, (function, "__call__"), (concrete, "__call__"))
+        replicas = required("tensorflow.python.distribute.mirrored_run")
+        self.patches.add(replicas, "_call_for_each_replica", self._as_one_step)
+
+    def _as_one_step(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.steps.hold()
+        try:
+            return proceed(*args, **kwargs)
+        finally:
+            if self.guarded(self.steps.release):
+                self.steps.framework = self.framework
 
     def counts(self, subject: Any) -> bool:
         return issubclass(type(subject), self._session) or is_eager()

@@ -18,6 +18,20 @@ def cuda_ordinals(context: Any) -> list[int]:
     return ordinals
 
 
+def memory_limit(context: Any, label: str) -> int | None:
+    """The most that its allocator will take: less than the GPU has, or what the job has set."""
+    devices_api = required("tensorflow.python.client.pywrap_tf_session")
+    devices = required("tensorflow.python.pywrap_tfe").TFE_ContextListDevices(context._handle)
+    try:
+        # In a cluster the other machines' devices are listed too, after this one's.
+        for index in range(devices_api.TF_DeviceListCount(devices)):
+            if devices_api.TF_DeviceListName(devices, index).endswith(f"/device:{label}"):
+                return int(devices_api.TF_DeviceListMemoryBytes(devices, index))
+        return None
+    finally:
+        devices_api.TF_DeleteDeviceList(devices)
+
+
 class TensorFlowMemory(Observer):
     """The counters of TensorFlow's own allocators, on the host and on each GPU."""
 
@@ -25,7 +39,7 @@ class TensorFlowMemory(Observer):
     interval_s = 0.5
 
     def install(self, module: Any) -> None:
-        self._announced: set[str] = set()
+        self._limits: dict[str, int | None] = {}
 
     def poll(self, now: float) -> None:
         context = started_context()
@@ -36,16 +50,17 @@ class TensorFlowMemory(Observer):
             self.outbox.point("tf_cpu_live", host[0])
             self.outbox.point("tf_cpu_peak", host[1])
         for index in range(context.num_gpus()):
-            # TensorFlow does not tell a device's UUID, so the monitor works it out.
             label = f"GPU:{index}"
-            if label not in self._announced:
-                self._announced.add(label)
+            if label not in self._limits:
+                self._limits[label] = memory_limit(context, label)
                 ordinals = cuda_ordinals(context)
                 ordinal = ordinals[index] if len(ordinals) == context.num_gpus() else None
                 self.announce_gpu(label, label, ordinal)
             info = context.get_memory_info(label)
             self.outbox.point(f"gpu/{label}/allocated", info["current"])
             self.outbox.point(f"gpu/{label}/peak", info["peak"])
+            if limit := self._limits[label]:
+                self.outbox.point(f"gpu/{label}/limit", limit)
 
 
 class Jacobians(Observer):

@@ -5,11 +5,12 @@ from sys import _getframe
 from typing import Any
 
 from ...core.frames import imported, outward
-from ...core.steps import GRADIENT, MODEL, OPTIMIZER
+from ...core.steps import GRADIENT, MODEL, OPTIMIZER, Clock
 from ...observers.clocks import Clocks
 from . import dynamo
-from .internals import backward_entry
+from .internals import backward_entry, local_part
 
+DEEPSPEED = Clock(15, "DeepSpeed step")
 MAX_OPTIMIZERS = 4
 
 
@@ -31,6 +32,19 @@ class TorchSteps(Clocks):
         if not dynamo.has_compiled_optimizer():
             place = self._optimizer, "_optimizer_step_code"
             self.offer(OPTIMIZER, self.per_object, place)
+        scalers = imported("torch.amp.grad_scaler") or imported("torch.cuda.amp.grad_scaler")
+        if hasattr(getattr(scalers, "GradScaler", None), "_maybe_opt_step"):
+            self.patches.add(scalers.GradScaler, "_maybe_opt_step", self._even_if_skipped)
+
+    def _even_if_skipped(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A GradScaler leaves the optimizer out of a step whose gradients have overflowed."""
+        steps, last_at = self.steps, self.steps.last_at()
+        result = proceed(*args, **kwargs)
+        if steps.last_at() == last_at and len(args) > 1:
+            source = id(args[1])
+            if steps.clock > OPTIMIZER or (steps.clock, steps.source) == (OPTIMIZER, source):
+                self.guarded(self._tick, OPTIMIZER, source)
+        return result
 
     def poll(self, now: float) -> None:
         if not self._awaits_compiler and (compiler := dynamo.compiler()):
@@ -78,8 +92,18 @@ class TorchSteps(Clocks):
         # A subclass or a mode of the job's would otherwise see these reads.
         with self._torch._C.DisableTorchFunction():
             for group in vars(optimizer).get("param_groups", ()):
-                for gradient in (parameter.grad for parameter in group["params"]):
+                for gradient in (local_part(parameter.grad) for parameter in group["params"]):
                     if type(gradient) is self._torch.Tensor and not gradient.is_sparse:
                         size = gradient.numel() * gradient.element_size()
                         sizes[gradient.device] = sizes.get(gradient.device, 0) + size
         return {str(device): size for device, size in sizes.items()}
+
+
+class DeepSpeedSteps(Clocks):
+    """ZeRO steps the optimizer once for each group of parameters, and not at all on an overflow."""
+
+    title = "DeepSpeed's steps"
+    needs, framework = "deepspeed.runtime.engine", "torch"
+
+    def install(self, module: Any) -> None:
+        self.offer(DEEPSPEED, self.per_object, (module.DeepSpeedEngine, "_take_model_step"))

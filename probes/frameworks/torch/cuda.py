@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from ...core.atomic import ask
@@ -14,6 +16,8 @@ from .internals import backward_entry
 # Emptying the cache waits for the GPU, and the next step must fill it again.
 GROWTH_WORTH_TRIMMING = 1.1
 MOST_MISSED = 120
+LIMIT_S = 60.0
+COPIES = frozenset({"to", "cuda", "send_to_device", "wait_stream", "synchronize"})
 
 
 def started_cuda() -> Any:
@@ -92,9 +96,14 @@ class TorchGpu(Observer):
     def install(self, module: Any) -> None:
         self._keys: dict[int, str] = {}
         self._missed = 0
+        self._limit_at = 0.0
 
     def poll(self, now: float) -> None:
-        if started_cuda() is None or self._read():
+        if started_cuda() is None:
+            return
+        if self._keys and now >= self._limit_at:
+            self.after_next_step(self._read_limit)
+        if self._read():
             return
         self._missed += 1
         if self._missed > MOST_MISSED and self._missed * self.interval_s > 3 * self.steps.duration:
@@ -105,6 +114,18 @@ class TorchGpu(Observer):
         self.after_next_step(self._read)
         if not self.temporary_patches:
             self.temporary_patches.add(*backward_entry(), self.preceding(self._read_once))
+
+    def _read_limit(self) -> None:
+        """For the job's own thread and present device, since asking may select that device."""
+        cuda, self._limit_at = started_cuda(), monotonic() + LIMIT_S
+        if not hasattr(cuda, "get_per_process_memory_fraction"):  # before PyTorch 2.6
+            return
+        index = cuda.current_device()
+        if index in self._keys and not cuda.is_current_stream_capturing():
+            with contextlib.suppress(RuntimeError):  # another allocator
+                share = cuda.get_per_process_memory_fraction(index)
+                limit = share * cuda.get_device_properties(index).total_memory
+                self.outbox.point(f"gpu/{self._keys[index]}/limit", round(limit))
 
     def _read_once(self, *_: Any, **__: Any) -> None:
         self.temporary_patches.remove()
@@ -129,5 +150,8 @@ class TorchGpu(Observer):
     def _announce(self, cuda: Any, index: int) -> str:
         device, label = cuda.get_device_properties(index), f"cuda:{index}"
         key = self._keys[index] = f"GPU-{device.uuid}" if hasattr(device, "uuid") else label
-        self.announce_gpu(label, key, index, name=device.name, total=device.total_memory)
+        is_amd = bool(getattr(imported("torch").version, "hip", None))
+        self.announce_gpu(
+            label, key, index, name=device.name, total=device.total_memory, is_amd=is_amd
+        )
         return key

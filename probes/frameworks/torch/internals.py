@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...core.atomic import Query, ask, choose, together
+from ...core.atomic import Query, ask, choose, together, type_key
 from ...core.frames import imported, namespace
 
 
@@ -40,8 +40,14 @@ def size_queries(value: Query) -> dict[int, Query]:
     tensor = torch.Tensor
     needs_gradients = ask(tensor.requires_grad.__get__, value)
     size = together(ask(tensor.numel, value), ask(tensor.element_size, value), needs_gradients)
-    if_dense = choose(ask(tensor.is_sparse.__get__, value), {False: size})
+    if_known = choose(type_key(ask(tensor.numel, value)), {id(int): size})  # it may be a symbol
+    if_dense = choose(ask(tensor.is_sparse.__get__, value), {False: if_known})
     return dict.fromkeys((id(tensor), id(torch.nn.Parameter)), if_dense)
+
+
+def local_part(tensor: Any) -> Any:
+    """Of a DTensor, this rank's shard. Its own size is that of all the ranks' together."""
+    return tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor
 
 
 def training_flag(model: Query) -> Query:
