@@ -5,6 +5,12 @@ BIN := $(VENV)/bin
 LINKS := mlwatch/ui mlwatch/probes mlwatch/resources
 # Each test spends most of its time waiting on a child process.
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
+# With `make CONSTRAINTS=`, pip chooses every version.
+CONSTRAINTS ?= constraints.txt
+PINNED := $(addprefix --constraint ,$(CONSTRAINTS))
+INSTALL := $(BIN)/pip install --quiet $(PINNED)
+LOWEST := .venv-lowest
+GPU_PYTHON ?= $(BIN)/python
 FUZZ_S ?= 300
 PROGRAMS ?= 1000
 FIRST_SEED ?= 0
@@ -12,7 +18,8 @@ FIRST_SEED ?= 0
 # The tests start hundreds of Pythons, each of which would compile mlwatch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test test-tools test-slow test-older soak fuzz generated lint cost benchmarks clean
+.PHONY: demo check test test-tools test-slow test-older test-lowest test-gpu soak fuzz generated
+.PHONY: lint cost benchmarks constraints clean
 
 demo: $(VENV)/.demo
 	@scripts/system-packages.sh $(BIN)/python window
@@ -31,7 +38,11 @@ test-tools: $(VENV)/.dev
 
 test-slow: $(VENV)/.libraries
 	@scripts/system-packages.sh $(BIN)/python tests
+	@scripts/system-packages.sh $(BIN)/python musl
 	@scripts/test-servers.sh
+	@scripts/unusual-pythons.sh
+	@scripts/musl-python.sh
+	@scripts/old-pynvml.sh $(BIN)/pip
 	$(BIN)/pytest -m slow
 
 # Keras 2 has no gradient accumulation. PyTorch 2.1 cannot swap tensors, and is refused two remedies.
@@ -40,6 +51,21 @@ test-older: $(VENV)/.dev
 	JOB_PYTHON=$(CURDIR)/.pythons/older/bin/python $(PYTEST) tests/probes tests/diagnosis/test_live.py \
 		-k 'not (compiled_step and gradient_accumulation or swapped or recomputed or products)' \
 		--deselect tests/probes/test_release_tapes.py
+
+# The monitor has the lowest versions that pyproject.toml admits. The jobs run as ever.
+# Two tests are left out, as they make their drag events in a way that PySide6 6.9 lacks.
+test-lowest: export JOB_PYTHON := $(CURDIR)/$(BIN)/python
+test-lowest: $(VENV)/.dev $(LOWEST)/.complete
+	@scripts/system-packages.sh $(LOWEST)/bin/python tests
+	$(LOWEST)/bin/pytest -m slow tests/test_main_job.py
+	$(LOWEST)/bin/pytest -n 3 --dist loadgroup tests/ui tests/cli/test_window.py \
+		-k 'not (foreign_file or by_drop)'
+	$(LOWEST)/bin/pytest -n 3 --dist loadgroup -m 'not (slow or framework or other_python)' \
+		tests/attach/test_injection.py tests/system tests/cli/test_prometheus.py
+
+# It installs nothing, for a machine with a PyTorch of its own: make test-gpu GPU_PYTHON=python3
+test-gpu: $(LINKS)
+	$(GPU_PYTHON) -m pytest -m gpu tests/gpu
 
 soak: $(VENV)/.dev
 	@scripts/other-pythons.sh
@@ -65,8 +91,13 @@ benchmarks: cost $(VENV)/.libraries
 	for each in census remedies hessians recording time_shares peaks seeing_through window processes; do \
 		$(BIN)/python benchmarks/$$each.py || exit; done
 
+# Pins what is installed. To move on, upgrade in .venv, run the tests, and then this.
+constraints:
+	$(BIN)/python -I scripts/constraints.py > constraints.new
+	mv constraints.new constraints.txt
+
 clean:
-	rm -rf $(VENV) .pythons .tools build dist *.egg-info $(LINKS)
+	rm -rf $(VENV) $(LOWEST) .pythons .tools build dist *.egg-info $(LINKS)
 
 # mypy and import-linter cannot follow setuptools' package-dir, so show them the installed layout.
 $(LINKS):
@@ -78,14 +109,21 @@ $(BIN)/pip:
 	@scripts/system-packages.sh $(PYTHON) venv
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable . torch==2.13.0
+$(VENV)/.demo: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(INSTALL) --editable . torch==2.13.0
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.demo
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	@touch $@
 
 $(VENV)/.libraries $(VENV)/.fuzz $(VENV)/.peers: $(VENV)/.%: $(VENV)/.dev
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+$(LOWEST)/.complete: pyproject.toml scripts/lowest.py $(CONSTRAINTS) | $(BIN)/pip
+	$(BIN)/python -m venv --clear $(LOWEST)
+	$(BIN)/python scripts/lowest.py > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --quiet $(PINNED) pytest pytest-qt pytest-timeout pytest-xdist
+	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/lowest.txt --editable . hypothesis pandas
 	@touch $@
