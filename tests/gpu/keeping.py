@@ -29,10 +29,13 @@ class _Scrubber:
         names = "|".join(map(re.escape, (socket.gethostname(), getpass.getuser())))
         self._own_names = re.compile(rf"(?<![\w.-])({names})(?![\w.-])")
 
-    def text(self, text):
+    def renamed(self, text):
         for old, new in self._renamed.items():
             text = text.replace(old, new)
-        return self._own_names.sub("someone", ABSOLUTE_PATH.sub(self._staged, text))
+        return text
+
+    def text(self, text):
+        return self._own_names.sub("someone", ABSOLUTE_PATH.sub(self._staged, self.renamed(text)))
 
     @staticmethod
     def _staged(match):
@@ -64,7 +67,7 @@ def write_scrubbed(source, target):
     with RecordingWriter(target, scrubber.record(recording.header)) as writer:
         for name in recording.names():
             for points in recording.series(name).chunks():
-                writer.add_points(scrubber.text(name), *points)
+                writer.add_points(scrubber.renamed(name), *points)
         for record in every_record(recording):
             if not isinstance(record, Header):
                 writer.add(scrubber.record(record))
