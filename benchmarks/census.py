@@ -1,8 +1,9 @@
-"""The longest pause that a census causes on a heap of 5 million objects.
+"""The longest pause that a census causes on a heap of 10 million objects.
 
     python benchmarks/census.py
 
-The job spins, and notes the longest gap between two readings of its own clock.
+The job has imported 100,000 modules. It spins, and notes the longest gap between two
+readings of its own clock.
 """
 
 from __future__ import annotations
@@ -14,19 +15,28 @@ from harness import ask, job, judge
 
 from mlwatch.attach import connect, find_process
 
-LIMIT_S = 0.05
+LIMIT_S = 0.025
 CENSUSES = 5
 HEAPS = {
-    "one list": "heap = [[n] for n in range(5_000_000)]",
-    "one dict": "heap = {n: [] for n in range(5_000_000)}",
-    "a tree": "heap = (grow := lambda d: [grow(d - 1) for _ in range(9)] if d else [d])(7)",
-    "a chain of objects": "heap = None\nfor _ in range(5_000_000): heap = Link(heap)",
+    "one list": "heap = [[n] for n in range(10_000_000)]",
+    "one dict": "heap = {n: [] for n in range(10_000_000)}",
+    "a tree": "heap = (grow := lambda d: [grow(d - 1) for _ in range(10)] if d else [d])(7)",
+    "a chain of objects": "heap = None\nfor _ in range(10_000_000): heap = Link(heap)",
+    "100,000 PyTorch modules too": (
+        "from torch import nn\n"
+        "model = nn.Sequential(*(nn.Sequential(*(nn.Linear(1, 1) for _ in range(20))) "
+        "for _ in range(5000)))\n"
+        "heap = [[n] for n in range(10_000_000)]"
+    ),
 }
 SPINNER = """
 import gc, sys, threading, time
 class Link:
     def __init__(self, earlier):
         self.earlier = earlier
+for n in range(100_000):
+    sys.modules[f"library.part{n}"] = module = type(sys)(f"library.part{n}")
+    module.__file__ = f"/site-packages/library/part{n}.py"
 exec(sys.argv[1])
 gc.collect()
 started = time.perf_counter()
@@ -52,8 +62,9 @@ def main() -> int:
             time.sleep(2)
             alone, whole_heap = ask(process)
             link = connect(find_process(process.pid))
-            for _ in range(CENSUSES):
-                link.ask("census", 120)
+            ask(process)  # attaching has a benchmark of its own
+            for number in range(CENSUSES):
+                link.ask("census", 120, libraries=number == CENSUSES - 1)
             longest, _ = ask(process)
         print(
             f"{name}: {longest * 1000:.1f} ms, {longest / whole_heap:.2f} of gc.get_objects() "

@@ -72,6 +72,7 @@ class Probe(_Section, frozen=True, kw_only=True):
     state: str
     reason: str | None = None
     hint: str | None = None
+    cpu_share: float | None = None  # of one core, by its own measure
 
 
 class Steps(_Section, frozen=True, kw_only=True):
@@ -334,7 +335,8 @@ def _size(point: tuple[float, float] | None) -> int | None:
 def _probe(recording: Recording) -> Probe:
     statuses = recording.records(ProbeStatus)
     if any(status.state == "attached" for status in statuses):
-        return Probe(state="attached")
+        cost = recording.series(names.PROBE_CPU).buckets(0, recording.duration_s + 1, 1)
+        return Probe(state="attached", cpu_share=float(cost.mean[0]) / 100 if len(cost) else None)
     for status in reversed(statuses):
         if status.reason:
             return Probe(state="unavailable", reason=status.reason, hint=status.hint)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import math
 import os
 import signal
 from collections.abc import Callable
 from functools import partial
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any
 
 from . import exit_report, observers, wire
 from .census import Censuses
 from .core import framework, patching, sources
+from .core.budget import PERIOD_S
 from .core.collector import Deferral
 from .core.component import describe
 from .core.context import Context, Task
@@ -32,6 +34,8 @@ from .traces import Traces
 IDLE_S = 2.0
 # Reports ride along with a stack sample, if one comes within the slack.
 SEND_S, SEND_SLACK_S = 0.15, 0.35
+# With nothing amiss there is less to hurry for, and most wakes only glance at the stacks.
+YOUNG_SEND_S, QUIET_SEND_S, LONGEST_SEND_S = 0.3, 0.6, 1.2
 HURRY_S, MAX_HURRY_S = 0.01, 0.3
 MAX_FOCUS_S, MAX_SUSPECT_S = 10.0, 3600.0
 ACTIVITY_S = 1.0
@@ -96,6 +100,7 @@ class Probe:
         self._clock = NO_CLOCK
         self._user_code = UserCode()
         self._send_at = self._activity_at = self._address_at = self._hurry_until = 0.0
+        self._turn_by = 0.0
         self._running = allocate_lock()
         self._running.acquire()
         _start_without_signals(self._run)
@@ -122,9 +127,7 @@ class Probe:
                 _fork_guard.__enter__()
                 deferral.begin()
                 try:
-                    for peer, message in self.server.receive(woken_by):
-                        self._handle(Request(peer, message))
-                    wait = self.server.next_wait(self._turn() - monotonic())
+                    wait = self._glance(woken_by) or self._serve(woken_by)
                 finally:
                     deferral.end()
                     _fork_guard.__exit__()
@@ -136,6 +139,33 @@ class Probe:
             self.remove_all()
         finally:
             self._running.release()
+
+    def _glance(self, woken_by: Any) -> Callable[[], Any] | None:
+        """Like `_serve`, for a wake at which only a stack sample is due. None for any other."""
+        now = monotonic()
+        if now >= self._turn_by or not self.server.was_quiet(woken_by):
+            return None
+        due = self.observers.glance(now, now < self._send_at)
+        return None if due is None else self.server.same_wait(min(due, self._turn_by) - now)
+
+    def _serve(self, woken_by: Any) -> Callable[[], Any]:
+        """Returns what waits for the next wake."""
+        budget, started = self._context.budget, thread_time()
+        commands = self.server.receive(woken_by)
+        for peer, message in commands:
+            self._handle(Request(peer, message))
+        is_on_request = bool(commands or self._tasks)
+        observers_due = self._turn()
+        if is_on_request:
+            budget.requested_s += thread_time() - started
+        now, context = monotonic(), self._context
+        budget.review(
+            now,
+            is_watched=self._is_watched,
+            is_suspect=now < context.suspect_until,
+            is_focused=now < context.focus_until + PERIOD_S,
+        )
+        return self.server.next_wait(min(observers_due, self._turn_by) - monotonic())
 
     def _handle(self, request: Request) -> None:
         command = self._commands.get(request.message["type"])
@@ -171,7 +201,7 @@ class Probe:
 
     def _suspect(self, request: Request) -> None:
         seconds = min(float(request.message["seconds"]), MAX_SUSPECT_S)
-        self._context.suspect_until = monotonic() + seconds
+        self._context.suspect_until, self._context.budget.slack = monotonic() + seconds, 1.0
         request.reply()
 
     def _stacks(self, request: Request) -> None:
@@ -189,22 +219,39 @@ class Probe:
         self._rescue = request.peer, request.text("folder")
         request.reply()
 
+    @property
+    def _is_watched(self) -> bool:
+        return any(not peer.passive for peer in self.listeners)
+
     def _turn(self) -> float:
-        """Do what is due, and return the time at which more will be."""
+        """Do what is due, and return the time at which an observer will be."""
         now = monotonic()
         self.listeners = [peer for peer in self.listeners if peer.connected]
-        watched = any(not peer.passive for peer in self.listeners)
+        watched = self._is_watched
         self._caught_errors.follow(watched)
-        observers_due = self.observers.poll(
-            now, watched, self.remedies.need_steps() or bool(self._context.awaiting_steps)
-        )
-        wake_at = min(now + IDLE_S, observers_due, self._advance_tasks(now))
+        observers_due = self.observers.poll(now, watched, self._needs_steps())
+        tasks_due = min(now + IDLE_S, self._advance_tasks(now))
         if now >= self._send_at:
             self._send()
         if now >= self._address_at:
             self._address_at = now + IDLE_S
             self.server.restore_address()
-        return min(wake_at, self._send_at + SEND_SLACK_S) if self.listeners else wake_at
+        send_at = self._send_at if self.listeners else math.inf
+        self._turn_by = min(tasks_due, send_at + SEND_SLACK_S * self._context.budget.slack)
+        return observers_due
+
+    def _needs_steps(self) -> bool:
+        return self.remedies.need_steps() or bool(self._context.awaiting_steps)
+
+    def _send_interval(self, now: float) -> float:
+        context = self._context
+        if now < self._hurry_until:
+            return HURRY_S - SEND_SLACK_S
+        if now < context.suspect_until or self._needs_steps():
+            return SEND_S
+        if context.budget.is_young(now):
+            return YOUNG_SEND_S
+        return min(QUIET_SEND_S * context.budget.slack, LONGEST_SEND_S)
 
     def _advance_tasks(self, now: float) -> float:
         for task, due in list(self._tasks.items()):
@@ -228,7 +275,7 @@ class Probe:
             outbox.record("Clock", standing="clock", name=name, site=site, t=taken[0][0])
         # A monitor that has just come is waiting for its first steps.
         self._hurry_until = 0.0 if taken else self._hurry_until
-        self._send_at = now + (HURRY_S - SEND_SLACK_S if now < self._hurry_until else SEND_S)
+        self._send_at = now + self._send_interval(now)
         if now >= self._activity_at or self.stopped:
             self._activity_at = now + ACTIVITY_S
             outbox.close_activities()

@@ -13,7 +13,7 @@ from mlwatch.recording import names
 
 ROUNDS = 7
 WINDOW_S = 2.5  # long enough for the hooks and the first census
-MOST_PAUSE_S, MOST_OF_MEMRAY = 0.010, 0.5
+MOST_PAUSE_S, MOST_OF_MEMRAY = 0.010, 0.33
 
 
 def _show(what: str, seconds: list[float]) -> float:

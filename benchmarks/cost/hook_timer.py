@@ -7,7 +7,7 @@ original. On half of the steps the hooks are left out, which measures the stopwa
 import random
 import sys
 import time
-from types import MethodType
+from types import MethodType, SimpleNamespace
 
 import mlwatch
 
@@ -25,7 +25,7 @@ class HookTimer:
         class TimedSlot(patching._Slot):
             def __init__(self, owner, name):
                 super().__init__(owner, name)
-                self.untimed = self.original
+                self.untimed, self.hook = self.original, self.stand_in
                 self.timed, self.stand_in = timer.surround(self.original, self.stand_in)
                 setattr(owner, name, self.stand_in)
 
@@ -51,7 +51,23 @@ class HookTimer:
                 timer.total += now()
                 return method
 
+        effacing = patching._self_effacing
+
+        def timed_effacing(slot):
+            """Nested calls run the original's own code, so the outermost has all of the cost."""
+            bare = SimpleNamespace(original=slot.untimed, stand_in=slot.hook)
+            if (function := effacing(bare)) is None:
+                return None
+            outer = timer.surround(slot.untimed, function)[1]
+
+            class OutermostTimed:
+                def __get__(self, instance, owner=None):
+                    return MethodType(slot.untimed if timer.depth else outer, instance)
+
+            return OutermostTimed()
+
         patching._Slot, patching._OutermostOnly = TimedSlot, TimedLookup
+        patching._self_effacing = timed_effacing
 
     def surround(self, original, hook):
         def inner(*args, **kwargs):

@@ -15,9 +15,9 @@ from running import ROWS, Running, running
 from mlwatch.recording import names
 from mlwatch.units import MIB
 
-MOST_HOOK_S, MOST_CPU_SHARE, MOST_BYTES = 10e-6, 0.005, 10 * MIB
+MOST_HOOK_S, MOST_BYTES = 10e-6, 10 * MIB
 SETTLE_S, HOOKS_S = 12.0, 10.0
-SPANS = (("first minute", 65.0), ("afterwards", 120.0))
+SPANS = (("first minute", 60.0, 0.005), ("afterwards", 120.0, 0.0025))  # and the most CPU time
 MILLION, MOST_DRIFT = 10**6, MIB // 2
 
 
@@ -41,7 +41,8 @@ def _hook_time(style: str, size: int) -> float:
 
 
 def hooks() -> Iterator[bool]:
-    for style in ("torch", "tensorflow", "tensorflow-eager", "torch-inference"):
+    inference = "torch-inference", "torch-inference-deep"
+    for style in ("torch", "tensorflow", "tensorflow-eager", *inference):
         for size in (0, 1):
             yield judge(f"hooks, {style}", _hook_time(style, size), MOST_HOOK_S)
 
@@ -64,7 +65,7 @@ def probe() -> Iterator[bool]:
             own = set(before)
             job.watch()
             job.ask("count_lent_time")
-            for span, seconds in SPANS:
+            for span, seconds, most in SPANS:
                 steps = job.ask("train", seconds)
                 now, lent = _cpu_by_thread(job), job.ask("lent_time")
                 spent = {thread: now[thread] - before.get(thread, 0) for thread in now}
@@ -76,7 +77,9 @@ def probe() -> Iterator[bool]:
                     " (its thread {:.2%}, between steps {:.2%}, hooks {:.2%})".format(*shares)
                 )
                 before, lent_before = now, lent
-            yield judge(f"probe's CPU time, {style}, {span}", shares.sum(), MOST_CPU_SHARE)
+                yield judge(f"probe's CPU time, {style}, {span}", shares.sum(), most)
+            told = job.recorded().series(names.PROBE_CPU).buckets(SPANS[0][1], 1e9, 1).mean[0]
+            print(f"{style}: afterwards, by its own measure, {told:.2f}%")
             whole, bare = bytes_per_hour(job.recorded(), SPANS[0][1])
             print(
                 f"{style}: {whole / MIB:.2f} MiB an hour, or {bare / MIB:.2f} without time's causes"

@@ -26,6 +26,8 @@ def in_torch(style, rows):
     model = nn.Sequential(*layers, nn.Linear(WIDTH, CLASSES))
     if style == "torch-tiny":
         model = nn.Linear(WIDTH, CLASSES)
+    if style == "torch-inference-deep":
+        model = nn.Sequential(model, *(nn.Sequential(nn.Identity()) for _ in range(200)))
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     inputs, labels = torch.randn(rows, WIDTH), torch.randint(CLASSES, (rows,))
     marked = contextlib.nullcontext
@@ -45,7 +47,7 @@ def in_torch(style, rows):
         with torch.no_grad():
             model(inputs)
 
-    return infer if style == "torch-inference" else train
+    return infer if "inference" in style else train
 
 
 def in_tensorflow(style, rows):

@@ -76,6 +76,8 @@ PROCESS_SERIES = (
     Entry(names.GC, "percent", "Garbage collection", "gc_time_ratio",
           "The share of time in Python's garbage collector.",
           Plotted(TIME_LOST, "garbage collection", "step", least_level=10)),
+    Entry(names.PROBE_CPU, "percent", "mlwatch's cost", "probe_cpu_ratio",
+          "The cores that mlwatch's probe uses in the job.", is_sparse=True),
     Entry(names.SWAP, "bytes", "Swap", "swap_bytes", "Memory that is swapped out.",
           Plotted("Swap", "", "count", least_level=64 * MIB)),
     Entry(names.DISK_READS, "bytes", "Disk reads", "disk_read_bytes_per_second",

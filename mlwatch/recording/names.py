@@ -28,6 +28,7 @@ DISK_READS = "disk_reads"  # bytes a second
 
 # Measured by the probe.
 GC = "gc"  # per cent of the time in Python's garbage collector
+PROBE_CPU = "probe_cpu"  # per cent of one core: the probe's thread, and its work between steps
 HEAP_LIVE = "heap_live"  # malloc: handed out
 HEAP_FREE = "heap_free"  # malloc: freed by the job, and kept
 TF_CPU_LIVE = "tf_cpu_live"  # TensorFlow's own host allocator

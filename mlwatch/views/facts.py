@@ -27,7 +27,7 @@ def run_facts(report: Report) -> Facts:
         size(machine.memory) if machine.memory else None,
     ]
     children = sum(child.private for child in report.children)
-    launcher = report.launcher
+    launcher, cost = report.launcher, report.probe.cpu_share
     which = "this process" if process.rank is None else f"rank {process.rank}"
     has_several = report.ranks or len(report.programs) > 1
     whose = f"; the steps and memory below are those of {which}" if has_several else ""
@@ -39,6 +39,7 @@ def run_facts(report: Report) -> Facts:
         ("Recorded", f"{format_seconds(report.duration_s)} from {_started(report)}"),
         ("Ended", _ending(report)),
         ("No probe", " ".join(filter(None, [report.probe.reason, report.probe.hint]))),
+        ("Cost", "" if cost is None else f"mlwatch took {cost:.2%} of a core in the job"),
         ("Steps", _steps(report)),
         ("Cycles", _cycles(report)),
         (

@@ -17,6 +17,7 @@ from mlwatch.units import format_bytes, format_clock, format_figure
 from mlwatch.views.bands import DOING_NOW
 from mlwatch.views.verdict import ENDINGS
 
+COST_WINDOW_S = 60.0
 RATE_WINDOW_S = 5.0
 MOST_CAUSE_LETTERS = 120  # a framework's error can fill a screen; the post-mortem has all of it
 FIGURE_NAMES = ("RSS", "GPU memory", "Steps/s", "Recorded")
@@ -117,6 +118,9 @@ def _describe(recording: Recording, shown: Recording) -> str:
     if shown.rank is not None and not shown.is_program:
         count = len({process.rank for process in recording.ranks()})
         parts.append(f"rank {shown.rank}" + (f", one of {count}" if count > 1 else ""))
+    cost, end = shown.series(names.PROBE_CPU), shown.duration_s
+    if len(recent := cost.buckets(max(end - COST_WINDOW_S, 0), end + 1, 1)):
+        parts.append(f"mlwatch costs it {recent.mean[0]:.2f}% of a core")
     return " · ".join(parts)
 
 

@@ -55,5 +55,7 @@ class BetweenSteps(Component):
         except StopIteration:
             self.remove()
         finally:
-            self.cpu_s += thread_time() - cpu_at
+            spent_s = thread_time() - cpu_at
+            self.cpu_s += spent_s
+            self.context.budget.lent_s += spent_s
             self._busy = False

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from time import monotonic
 
 from .atomic import Query
+from .budget import Budget
 from .collector import CollectionTimer
 from .outbox import Outbox
 from .steps import Steps
@@ -37,6 +38,7 @@ class Turns:
 class Context:
     def __init__(self) -> None:
         self.outbox, self.steps, self.turns = Outbox(), Steps(), Turns()
+        self.budget = Budget(self.outbox)
         self.focus_until = 0.0  # until then, stacks are sampled more often
         self.suspect_until = 0.0  # until then, calls that often cause leaks are counted
         self.awaiting_steps: set[object] = set()  # whatever needs them, even with no monitor

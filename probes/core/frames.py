@@ -170,14 +170,21 @@ _STACK = each("frame", _frames_from(item(bound("top"), 1)), _PLACE)
 _STACKS = each("top", ask(dict.items, _TOPS), together(item(bound("top"), 0), _STACK))
 
 
-def other_threads() -> dict[int, FrameCopy]:
+def raw_stacks() -> list[Any]:
+    """The quickest look at every thread, for `other_threads` to make sense of later."""
+    stacks: list[Any] = read(_STACKS)
+    return stacks
+
+
+def other_threads(raw: list[Any] | None = None) -> dict[int, FrameCopy]:
     """The top frame of every thread but the caller's."""
-    tops = {}
-    for thread, stack in read(_STACKS):
+    tops, own = {}, get_ident()
+    for thread, stack in raw or raw_stacks():
+        if thread == own:
+            continue
         frame = None
         for height, (code, offset, line) in enumerate(reversed(stack)):
             frame = tops[thread] = FrameCopy(code, offset, line, frame, thread, height)
-    del tops[get_ident()]
     return tops
 
 

@@ -3,7 +3,8 @@
 Each patched attribute gets one stand-in, which calls a chain of layers. A layer takes the
 function beneath it, then the call's own arguments. When the last layer leaves, the attribute is
 the original again. A layer that is alone may carry a `shortcut` past itself, and the
-set of threads that are `inside` it, whose nested calls it need not see.
+set of threads that are `inside` it, whose nested calls it need not see. Those cost nothing at all
+if it says that it `has_one_thread`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import functools
 import signal
 from collections.abc import Callable
 from time import monotonic
-from types import MethodType, TracebackType
+from types import FunctionType, MethodType, TracebackType
 from typing import Any
 
 from .framework import FRAMEWORKS, hide_probe_code
@@ -64,6 +65,31 @@ class _OutermostOnly:
         return self._stand_in(*args, **kwargs)
 
 
+def _outermost_call(*args: Any, _mlwatch: Any, **kwargs: Any) -> Any:
+    """Runs with the globals of the function that it stands for, so it may use no global name."""
+    function, original_code, own_code, stand_in = _mlwatch
+    try:
+        function.__code__ = original_code
+        return stand_in(*args, **kwargs)
+    finally:
+        function.__code__ = own_code
+
+
+def _self_effacing(slot: _Slot) -> Any:
+    """A function that has the original's own code while a call of it is under way.
+
+    To put the original itself back would empty the method caches of every subclass, at each step.
+    """
+    original, code = slot.original, _outermost_call.__code__
+    if type(original) is not FunctionType:
+        return None
+    if original.__closure__ or original.__defaults__ or original.__kwdefaults__:
+        return None
+    function = FunctionType(code, original.__globals__)
+    function.__kwdefaults__ = {"_mlwatch": (function, original.__code__, code, slot.stand_in)}
+    return functools.update_wrapper(function, original)
+
+
 class _Slot:
     def __init__(self, owner: Any, name: str) -> None:
         self.owner, self.name = owner, name
@@ -88,7 +114,9 @@ class _Slot:
         if self.layers:
             self._installed = self.stand_in
             if is_alone and hasattr(self.layers[0], "inside") and isinstance(self.owner, type):
-                self._installed = _OutermostOnly(self, self.layers[0].inside)
+                has_one_thread = getattr(self.layers[0], "has_one_thread", False)
+                quickest = _self_effacing(self) if has_one_thread else None
+                self._installed = quickest or _OutermostOnly(self, self.layers[0].inside)
             setattr(self.owner, self.name, self._installed)
             return
         if self.inherited:
@@ -116,6 +144,12 @@ class Patches:
             slot.layers.insert(0 if innermost else len(slot.layers), layer)
             slot.rebuild()
             self._added.append((slot, layer))
+
+    def refresh(self) -> None:
+        """After a change to what a layer carries."""
+        with _lock:
+            for slot, _ in self._added:
+                slot.rebuild()
 
     def remove(self) -> None:
         with _lock:

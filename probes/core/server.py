@@ -32,14 +32,15 @@ def _identity(each: socket.socket) -> object:
         return "closed"
 
 
-def _wait_for(reading: list[int], writing: list[int], seconds: float) -> Callable[[], Any]:
+def _waiter(reading: list[int], writing: list[int]) -> Callable[[float], Callable[[], Any]]:
+    """For some seconds, the result gives what waits that long."""
     # select() fails on descriptors above 1023, so it is only for systems that lack poll().
     if unpatched.poll is None:
-        return partial(unpatched.select, reading, writing, [], seconds)
+        return lambda seconds: partial(unpatched.select, reading, writing, [], seconds)
     poller = unpatched.poll()
     for each in reading:
         poller.register(each, select.POLLIN | (select.POLLOUT if each in writing else 0))
-    return partial(poller.poll, seconds * 1000)
+    return lambda seconds: partial(poller.poll, seconds * 1000)
 
 
 def _readable(woken_by: Any) -> list[int]:
@@ -110,7 +111,16 @@ class Server:
             reading.append(peer.connection.fileno())
             if peer.backlog:
                 writing.append(reading[-1])
-        return _wait_for(reading, writing, max(seconds, 0))
+        self._wait_for = _waiter(reading, writing)
+        return self.same_wait(seconds)
+
+    def same_wait(self, seconds: float) -> Callable[[], Any]:
+        """As `next_wait`, where nothing has been sent or received since."""
+        return self._wait_for(max(seconds, 0))
+
+    @staticmethod
+    def was_quiet(woken_by: Any) -> bool:
+        return not (any(woken_by) if unpatched.poll is None else woken_by)
 
     def receive(self, woken_by: Any) -> list[tuple[Peer, wire.Message]]:
         ready = _readable(woken_by)

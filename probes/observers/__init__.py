@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Callable
 
 from ..core.context import Context
@@ -15,14 +17,16 @@ GENERAL = (
     "process.Collections",
     "suspects.ThreadStarts",
 )
-DISCOVER_S = 0.5
+DISCOVER_S, IMPORTING_S, SETTLED_S = 0.5, 10.0, 10.0
 
 
 class Observers:
     def __init__(self, context: Context, forget_steps: Callable[[], None]) -> None:
         self._context, self._forget_steps = context, forget_steps
         self._installed: dict[tuple[str, type[Observer]], Observer] = {}
-        self._discover_at = 0.0
+        self._waker: Observer | None = None
+        self._discover_at = self._modules_at = 0.0
+        self._module_count, self._is_settled = 0, False
         self._demand = (False, False)
 
     def poll(self, now: float, watched: bool, stepping: bool) -> float:
@@ -33,20 +37,35 @@ class Observers:
             if not watched:
                 self.remove(keep_steps=stepping)
         if not (watched or stepping):
-            return float("inf")
-        if now >= self._discover_at:
-            self._discover_at = now + DISCOVER_S
+            return math.inf
+        if len(sys.modules) != self._module_count:
+            self._module_count, self._modules_at = len(sys.modules), now
+        if now >= self._discover_at or (now == self._modules_at and self._is_settled):
+            # A module is listed before its import has finished.
+            self._is_settled = now - self._modules_at > IMPORTING_S
+            self._discover_at = now + (SETTLED_S if self._is_settled else DISCOVER_S)
             self._discover(watched)
-        wake_at = now + DISCOVER_S
+        slack = self._context.budget.slack
+        wake_at = math.inf if watched else now + DISCOVER_S
         for observer in self._installed.values():
             if now >= observer.due_at:
                 if observer.active:
                     observer.guarded(observer.poll, now)
-                observer.due_at = now + observer.interval_s if observer.active else float("inf")
+                interval_s = observer.interval_s * (1.0 if observer.wakes_probe else slack)
+                observer.due_at = now + interval_s if observer.active else math.inf
             # Waking costs more than most polls do, so the others ride along with these.
             if observer.wakes_probe:
-                wake_at = min(wake_at, observer.due_at)
+                self._waker, wake_at = observer, min(wake_at, observer.due_at)
         return wake_at
+
+    def glance(self, now: float, is_enough: bool) -> float | None:
+        """Returns when the next is due, or None if it takes a `poll` now."""
+        waker = self._waker
+        is_due = waker is not None and waker.active and now >= waker.due_at
+        if waker and is_due and waker.guarded(waker.glance, now, is_enough):
+            waker.due_at = now + waker.interval_s
+            return waker.due_at
+        return None
 
     def _discover(self, watched: bool) -> None:
         kinds = [("sys", load(entry, __name__)) for entry in GENERAL]

@@ -28,6 +28,13 @@ class Observer(Component):
     def poll(self, now: float) -> None:
         """Called on the probe's thread, every `interval_s`."""
 
+    def glance(self, now: float, is_enough: bool) -> bool:
+        """For one that wakes the probe: a cheaper poll. False where it needs a whole one.
+
+        Unless a glance `is_enough`, it may only prepare for that.
+        """
+        return False
+
     def announce_gpu(self, label: str, key: str, ordinal: int | None, **facts: Value) -> None:
         """With what the monitor needs to find it among NVML's, which jobs often set themselves."""
         facts["uuid"] = None if ordinal is None else libcuda.uuid_of(ordinal)

@@ -14,6 +14,8 @@ from ..core.steps import MAX_RIVALS, MAX_UNSENT, Clock, Shortcut
 from ..core.unpatched import get_ident
 from .base import Observer
 
+STEPS_TO_KNOW_THREADS = 20
+
 
 def _with_shortcut(shortcut: Shortcut, layer: Layer) -> Layer:
     vars(layer)["shortcut"] = shortcut
@@ -54,6 +56,11 @@ class Clocks(Observer):
                     patches.add(owner, name, layer)
                 if clock not in self._offers:  # withdrawn meanwhile, by the job's thread
                     patches.remove()
+            elif callers := getattr(layer, "callers", None):
+                has_one_thread = len(callers) == 1 and self.steps.count >= STEPS_TO_KNOW_THREADS
+                if has_one_thread != getattr(layer, "has_one_thread", False):
+                    vars(layer)["has_one_thread"] = has_one_thread
+                    patches.refresh()
 
     def remove(self) -> None:
         super().remove()
@@ -132,12 +139,15 @@ class Clocks(Observer):
         """For calls of which only the outermost count, and of those only one line's."""
         shortcut, stamps = Shortcut(self.steps.stamps), self.steps.stamps
         inside: set[int] = set()
+        callers: set[int] = set()  # the first two threads
         tick = self._line_ticker(clock, shortcut)
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
             thread = get_ident()
             if thread in inside:
                 return proceed(*args, **kwargs)
+            if thread not in callers and len(callers) < 2:
+                callers.add(thread)
             try:
                 inside.add(thread)
                 result = proceed(*args, **kwargs)
@@ -154,7 +164,7 @@ class Clocks(Observer):
             self.guarded(tick, *args[:1])
             return result
 
-        vars(layer)["inside"] = inside
+        vars(layer).update(inside=inside, callers=callers)
         return layer
 
     def _line_ticker(self, clock: Clock, shortcut: Shortcut) -> Callable[..., None]:

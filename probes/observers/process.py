@@ -19,12 +19,12 @@ LEAST_PAUSE_S = 0.01
 
 class Runtime(Observer):
     title = "versions"
-    interval_s = 1.0
     _reported: dict[str, Any] | None = None
     # Ranks that a framework itself starts have no number in their environment.
     _group: tuple[int, int] | None = None
 
     def poll(self, now: float) -> None:
+        self.interval_s = 1.0 if self.context.budget.is_young(now) or not self.steps.count else 5.0
         versions = {
             each.package: str(namespace(imported(each.package)).get("__version__", ""))
             for each in frameworks_in_use()

@@ -17,6 +17,7 @@ from ..core.frames import (
     Site,
     imported,
     other_threads,
+    raw_stacks,
     site_json,
     user_frame,
     user_stack,
@@ -28,17 +29,18 @@ from .epochs import EpochCounter
 from .gil import LATE_S, LONGEST_RUN_UP_S, SwitchInterval
 from .phases import Reading, feeding_site, model_input, read_stack
 from .stretches import Stretches
-from .whole_stacks import SlowSteps, StackCounts
+from .whole_stacks import LEAST_SLOW_S, SLOW_STEPS, SlowSteps, StackCounts
 
 EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.33, 0.01
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
 # An op that is still running after this long is doing work, rather than being dispatched.
 KERNEL_S = 0.0003
-INPUT_S = 0.25
+EARLY_INPUT_S, INPUT_S = 0.25, 3.0
 MAX_ROWS = 24
 # Every thread's stack is copied for each sample.
-MANY_THREADS, MOST_CPU_SHARE = 32, 0.003
+MANY_THREADS, S_PER_THREAD = 32, 0.003
 _GOLDEN = 0.6180339887
+_Look = tuple[list[Any], int, bool]  # the stacks, their weight, and whether a collection held it up
 
 
 class _Row:
@@ -64,8 +66,10 @@ class Profile(Observer):
         self._rows: dict[tuple[Site | None, str, bool], _Row] = {}
         self._row: _Row | None = None
         self._level = self._low = self._high = 0
-        self._jitter = self._input_at = 0.0
+        self._jitter = self._input_at = self._decided_for = 0.0
         self._largest_input = 0
+        self._glances: list[_Look] = []
+        self._has_dispatched = False
         self._gauge = memory.OpenGauge()
         self._stretches, self._epochs = Stretches(self.context), EpochCounter(self.context)
         self._stacks, self._slow_steps = StackCounts(), SlowSteps(self.context)
@@ -77,51 +81,100 @@ class Profile(Observer):
         if self._gauge:
             self._gauge.close()
 
+    def glance(self, now: float, is_enough: bool) -> bool:
+        """Only copies the stacks. Reading several at once costs far less, with the caches warm."""
+        if self._begins_run_up(now):
+            return True
+        is_overdue = now - self.steps.last_at() > max(
+            SLOW_STEPS * self.steps.duration, LEAST_SLOW_S
+        )
+        if not is_enough or is_overdue or self._needs_whole_samples:
+            return False
+        self._glances.append(self._look(now))
+        return True
+
     def poll(self, now: float) -> None:
-        # An uneven interval cannot lock onto the job's own rhythm.
-        self._jitter = (self._jitter + _GOLDEN) % 1
-        lateness_s = now - self.due_at if self.due_at else 0.0
-        is_early, is_focused = now - self._began < EARLY_S, now < self.context.focus_until
-        mean = FOCUSED_SAMPLE_S if is_focused else EARLY_SAMPLE_S if is_early else SAMPLE_S
-        if self._switching.needs_shortening(lateness_s) and not is_focused:
-            self._switching.shorten()
-            self.interval_s = LONGEST_RUN_UP_S * (0.2 + 0.8 * self._jitter)
+        if self._begins_run_up(now):
             return
-        started, frames = time.thread_time(), other_threads()
-        self._switching.restore()
-        if len(frames) > MANY_THREADS:
-            mean = max(mean, (time.thread_time() - started) / MOST_CPU_SHARE)
-        self.interval_s = mean * (0.5 + self._jitter)
-        frame = self._stepping_frame(frames)
-        if frame is None:
+        look, level = self._look(now), memory.host_level(self._gauge)
+        glances, self._glances = self._glances, []
+        for earlier in glances:
+            self._count(earlier)
+        sample = self._count(look)
+        if sample is None:
             return
-        reading = read_stack(frame, is_training=self.steps.is_training)
-        place = frame.f_code, frame.f_lasti
+        frames, frame, reading, row = sample
         self._stretches.follow(now, frame, reading, frames)
         self._epochs.follow(now, frame)
         self._slow_steps.follow(now, reading)
-        # A sample that a long call has held up stands for those that could not be taken.
-        self._stacks.add(frame, 1 + int(lateness_s / mean))
-        row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
-        row.samples += 1
-        if (
+        self._follow_memory(row, level)
+        is_early = now - self._began < EARLY_S
+        if reading.phase == "forward" and now >= self._input_at:
+            self._input_at = now + (EARLY_INPUT_S if self.context.budget.is_young(now) else INPUT_S)
+            self._note_input(frame)
+        is_hurried = is_early or now < self.context.focus_until
+        if now - self._since >= (EARLY_SPAN_S if is_hurried else SPAN_S):
+            self._send(now, user_stack(frame))
+        if self._is_dispatching(reading, (frame.f_code, frame.f_lasti)):
+            row.dispatching += 1
+
+    @property
+    def _needs_whole_samples(self) -> bool:
+        # Whether an op is only being dispatched takes a second look, right after the first.
+        is_eager = self._has_dispatched and self.steps.clock in (OPTIMIZER, GRADIENT)
+        is_focused = time.monotonic() < self.context.focus_until
+        return is_eager or is_focused or self._stretches.is_following
+
+    def _lateness_s(self, now: float) -> float:
+        return now - self.due_at if self.due_at else 0.0
+
+    def _begins_run_up(self, now: float) -> bool:
+        """Whether this wake only prepares for the next. Decided once for each time that is due."""
+        if self._decided_for == self.due_at:
+            return False
+        self._decided_for = self.due_at
+        # An uneven interval cannot lock onto the job's own rhythm.
+        self._jitter = (self._jitter + _GOLDEN) % 1
+        is_needed = self._switching.needs_shortening(self._lateness_s(now))
+        if not is_needed or now < self.context.focus_until:
+            return False
+        self._switching.shorten()
+        self.interval_s = LONGEST_RUN_UP_S * (0.2 + 0.8 * self._jitter)
+        return True
+
+    def _look(self, now: float) -> _Look:
+        """Also sets the interval."""
+        lateness_s, is_focused = self._lateness_s(now), now < self.context.focus_until
+        raw = raw_stacks()
+        self._switching.restore()
+        mean = EARLY_SAMPLE_S if now - self._began < EARLY_S else SAMPLE_S
+        mean = FOCUSED_SAMPLE_S if is_focused else mean * self.context.budget.slack
+        mean = max(mean, len(raw) * S_PER_THREAD) if len(raw) > MANY_THREADS else mean
+        self.interval_s = mean * (0.5 + self._jitter)
+        is_collecting = (
             lateness_s > LATE_S
             and self.context.collections.seconds_since(self.due_at) > lateness_s / 2
-        ):
-            row.collecting += 1
-        if reading.waiting:
-            row.waiting += 1
-        self._follow_memory(row)
-        feeder = feeding_site(frames.values()) if reading.in_dispatcher else None
-        if feeder:
-            self._rows.setdefault((feeder, "input", False), _Row()).feeding += 1
-        if reading.phase == "forward" and now >= self._input_at:
-            self._input_at = now + INPUT_S
-            self._note_input(frame)
-        if now - self._since >= (EARLY_SPAN_S if is_early or is_focused else SPAN_S):
-            self._send(now, user_stack(frame))
-        if self._is_dispatching(reading, place):
-            row.dispatching += 1
+        )
+        # A sample that a long call has held up stands for those that could not be taken.
+        return raw, 1 + int(lateness_s / mean), is_collecting
+
+    def _count(self, look: _Look) -> tuple[dict[int, FrameCopy], FrameCopy, Reading, _Row] | None:
+        raw, weight, is_collecting = look
+        frames = other_threads(raw)
+        frame = self._stepping_frame(frames)
+        if frame is None:
+            return None
+        reading = read_stack(frame, is_training=self.steps.is_training)
+        self._stacks.add(frame, weight)
+        row = self._rows.setdefault((reading.site, reading.phase, reading.in_model), _Row())
+        row.samples += 1
+        row.collecting += is_collecting
+        row.waiting += reading.waiting
+        if reading.in_dispatcher:
+            self._has_dispatched = True
+            if feeder := feeding_site(frames.values()):
+                self._rows.setdefault((feeder, "input", False), _Row()).feeding += 1
+        return frames, frame, reading, row
 
     def _stepping_frame(self, frames: dict[int, FrameCopy]) -> FrameCopy | None:
         if self.steps.thread in frames:
@@ -143,8 +196,7 @@ class Profile(Observer):
             self._largest_input = math.prod(found[1])
             self.outbox.activity("input", found[0], detail=str(found[1]), size=self._largest_input)
 
-    def _follow_memory(self, row: _Row) -> None:
-        level = memory.host_level(self._gauge)
+    def _follow_memory(self, row: _Row, level: int | None) -> None:
         if level is None:
             return
         if self._row is None:

@@ -52,6 +52,10 @@ class Stretches:
         self._began = self._seen_at = 0.0
         self._sampled_at = self._busy_at = monotonic()
 
+    @property
+    def is_following(self) -> bool:
+        return self._sign is not None
+
     def follow(
         self, now: float, top: FrameCopy, reading: Reading, threads: dict[int, FrameCopy]
     ) -> None:

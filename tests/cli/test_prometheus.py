@@ -13,11 +13,13 @@ import urllib.request
 import msgspec
 import psutil
 import pytest
+from prometheus_client import generate_latest
 
 from mlwatch.diagnosis import Diagnosis
 from mlwatch.export.prometheus import JobCollector
 from mlwatch.recording import Recording, names
 from mlwatch.recording import records as r
+from mlwatch.recording.catalogue import GPU_SERIES, PROCESS_SERIES
 from tests import servers
 from tests.helpers import MLWATCH, mlwatch, wait_until
 from tests.recording.samples import FINDING, HEADER
@@ -128,3 +130,23 @@ def test_a_machine_that_is_cut_off_has_no_figures():
     assert samples(recording)["connected",] == 1
     recording.add(r.ProbeStatus(t=1, state="connecting", reason="The connection was lost."))
     assert samples(recording) == {("job_info", "4242", "train.py", "gpu1"): 1, ("connected",): 0}
+
+
+@pytest.mark.slow
+def test_every_metric_follows_prometheuss_naming_rules():
+    recording = Recording(msgspec.structs.replace(HEADER, host="gpu1"))
+    recording.add(r.Gpu(t=0, key="GPU-1", total=1))
+    for entry in PROCESS_SERIES:
+        recording.add_points(entry.name, 1, 1)
+    for entry in GPU_SERIES:
+        recording.add_points(names.gpu("GPU-1", entry.name), 1, 1)
+    handles = msgspec.structs.replace(FINDING.forecast, limit="descriptors")
+    findings = [FINDING, msgspec.structs.replace(FINDING, kind="handle-leak", forecast=handles)]
+    collector = JobCollector()
+    diagnosis = Diagnosis(state="alarm", verdict="", findings=findings)
+    collector.show(types.SimpleNamespace(recording=recording, diagnosis=diagnosis))
+    page = generate_latest(collector)
+    assert page.count(b"# TYPE") > 40
+    command = [servers.program("promtool"), "check", "metrics"]
+    done = subprocess.run(command, input=page, capture_output=True, env=servers.environment())
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")

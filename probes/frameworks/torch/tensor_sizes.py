@@ -95,7 +95,8 @@ class TorchSizer(Sizer):
     def _read_plain_fields(self, leaf: Leaf) -> None:
         seen, question = _Tensor(leaf), self._questions.plain_fields
         is_odd, count, width, dtype, device, is_leaf = self._read(seen, question)
-        if not is_odd:
+        # While a model is compiled, a size may be a symbol, and to compare one would add a guard.
+        if not is_odd and type(count) is int:
             seen.size = seen.shown = count * width
             seen.dtype, seen.device = str(dtype).removeprefix("torch."), str(device)
             seen.has_graph = not is_leaf

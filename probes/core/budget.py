@@ -1,0 +1,48 @@
+"""Measure what watching costs the job, and slow the routine work down when that is too much."""
+
+from __future__ import annotations
+
+from time import monotonic, thread_time
+
+from .outbox import Outbox
+
+PERIOD_S = 5.0
+# So that there are samples enough for a first verdict, nothing is held back for so long.
+GRACE_S = 16.0
+# Of one core, for samples, gauges and reports. Hooks and censuses come on top.
+QUIET_SHARE, SUSPICIOUS_SHARE = 0.0015, 0.01
+MOST_SLACK = 3.0
+
+
+class Budget:
+    """For the probe's thread alone, but for `lent_s`."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self.slack = 1.0  # the factor on the intervals of routine work
+        self.lent_s = 0.0  # of the job's own threads, between steps
+        self.requested_s = 0.0  # of this thread, on work that is paced by the monitor
+        self._outbox = outbox
+        self._began: float | None = None
+        self._since = self._cpu_at = 0.0
+
+    def is_young(self, now: float) -> bool:
+        return self._began is None or now - self._began < GRACE_S
+
+    def review(self, now: float, *, is_watched: bool, is_suspect: bool, is_focused: bool) -> None:
+        if not is_watched:
+            self._began, self.slack = None, 1.0
+        elif self._began is None:
+            self._began = now
+            self._restart()
+        elif now - self._since >= PERIOD_S:
+            own_s, seconds = thread_time() - self._cpu_at, now - self._since
+            self._outbox.point("probe_cpu", round(100 * (own_s + self.lent_s) / seconds, 2))
+            routine = max(own_s - self.requested_s, 0.0) / seconds
+            excess = routine / (SUSPICIOUS_SHARE if is_suspect else QUIET_SHARE)
+            if not (self.is_young(self._since) or is_focused):
+                self.slack = min(max(self.slack * excess, 1.0), MOST_SLACK)
+            self._restart()
+
+    def _restart(self) -> None:
+        self._since, self._cpu_at = monotonic(), thread_time()
+        self.lent_s = self.requested_s = 0.0
