@@ -39,7 +39,7 @@ test-tools: $(VENV)/.dev
 test-slow: $(VENV)/.libraries
 	@scripts/system-packages.sh $(BIN)/python tests
 	@scripts/system-packages.sh $(BIN)/python musl
-	@scripts/test-servers.sh
+	@scripts/test-servers.sh promtool
 	@scripts/unusual-pythons.sh
 	@scripts/musl-python.sh
 	@scripts/old-pynvml.sh $(BIN)/pip
@@ -53,19 +53,17 @@ test-older: $(VENV)/.dev
 		--deselect tests/probes/test_release_tapes.py
 
 # The monitor has the lowest versions that pyproject.toml admits. The jobs run as ever.
-# Two tests are left out, as they make their drag events in a way that PySide6 6.9 lacks.
 test-lowest: export JOB_PYTHON := $(CURDIR)/$(BIN)/python
 test-lowest: $(VENV)/.dev $(LOWEST)/.complete
 	@scripts/system-packages.sh $(LOWEST)/bin/python tests
 	$(LOWEST)/bin/pytest -m slow tests/test_main_job.py
-	$(LOWEST)/bin/pytest -n 3 --dist loadgroup tests/ui tests/cli/test_window.py \
-		-k 'not (foreign_file or by_drop)'
+	$(LOWEST)/bin/pytest -n 3 --dist loadgroup tests/ui tests/cli/test_window.py
 	$(LOWEST)/bin/pytest -n 3 --dist loadgroup -m 'not (slow or framework or other_python)' \
 		tests/attach/test_injection.py tests/system tests/cli/test_prometheus.py
 
 # It installs nothing, for a machine with a PyTorch of its own: make test-gpu GPU_PYTHON=python3
 test-gpu: $(LINKS)
-	$(GPU_PYTHON) -m pytest -m gpu tests/gpu
+	$(GPU_PYTHON) -m pytest -p no:pytest-qt -m gpu tests/gpu
 
 soak: $(VENV)/.dev
 	@scripts/other-pythons.sh

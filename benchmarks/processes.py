@@ -27,6 +27,7 @@ from mlwatch.units import KIB, MIB
 
 SETTLE_S = 30.0  # a young job is examined more often
 PATIENCE_S = 120.0
+MOST_CPU_FOR_64 = 25.0  # per cent of one core
 RANK = """
 import mlwatch, os, time
 starter = os.getppid()
@@ -99,6 +100,8 @@ def main() -> int:
         for count, row in others
         for name in base
     ]
+    if 64 in rows:
+        verdicts.append(judge("CPU for 64 ranks", rows[64]["CPU, % of one core"], MOST_CPU_FOR_64))
     return 0 if all(verdicts) else 1
 
 

@@ -37,7 +37,7 @@ Figures = dict[str, float]
 SHORT_STEPS = 10_000
 STEP_S, SAMPLE_S = 0.01, 0.1
 WEEK_S, SLOW_STEP_S = 7 * 86_400, 0.1
-LIVE_S = 20.0
+LIVE_S, SETTLE_MS = 30.0, 65_000  # a job is examined more closely in its first minute
 ROUNDS = 3
 HEADER = Header(t=0, started_at=0, mlwatch_version="", pid=1, cmdline=["python", "train.py"])
 HEALTHY_JOB = """
@@ -202,20 +202,23 @@ def measure_live(_: str) -> Figures:
         window.show()
         run_until(lambda: (frame := page.timeline.frame) and len(frame.tracks[0].lines[0].x))
         figures["first_point_s"] = time.perf_counter() - began
-        QTimer.singleShot(10_000, start)
+        QTimer.singleShot(SETTLE_MS, lambda: start(window, "cpu_percent"))
 
-    def start() -> None:
+    def start(window: MainWindow, name: str) -> None:
         used, began = cpu_s(), time.perf_counter()
 
         def stop() -> None:
-            figures["cpu_percent"] = 100 * (cpu_s() - used) / (time.perf_counter() - began)
+            figures[name] = 100 * (cpu_s() - used) / (time.perf_counter() - began)
+            if not window.isMinimized():
+                window.showMinimized()
+                start(window, "hidden_percent")
 
         QTimer.singleShot(round(LIVE_S * 1000), stop)
 
     with subprocess.Popen([sys.executable, "-c", HEALTHY_JOB], stdout=subprocess.PIPE) as job:
         try:
             assert job.stdout and job.stdout.readline() == b"ready\n"
-            run_window(fill, must_quit=lambda: "cpu_percent" in figures)
+            run_window(fill, must_quit=lambda: "hidden_percent" in figures)
         finally:
             job.kill()
     return figures
@@ -261,7 +264,8 @@ def report(steps: int, folder: Path) -> bool:
         ("Peak RSS, MiB", long["mib"], 400),
         ("RSS on day 7 over day 2", week["day_7_mib"] / week["day_2_mib"], 1.1),
         ("Attach to the first plotted point, s", live["first_point_s"], 1.0),
-        ("Watching live, % of one core", live["cpu_percent"], 5.0),
+        ("Watching live, % of one core", live["cpu_percent"], 3.0),
+        ("The same, minimised", live["hidden_percent"], 1.0),
     )
     print(
         f"\nA simulated week: {week['day_2_mib']:.0f} MiB on day 2, {week['day_7_mib']:.0f} on 7\n"

@@ -26,6 +26,10 @@ if ! { command -v sshd && command -v ssh && command -v ssh-keygen; } >/dev/null;
     from_conda_forge openssh || from_debian openssh-server openssh-client ||
         echo "Could not fetch OpenSSH; the tests of other machines will skip." >&2
 fi
+# For the slow tests. conda-forge's Prometheus comes without it.
+if [ "${1:-}" = promtool ] && ! command -v promtool >/dev/null; then
+    from_debian prometheus || echo "Could not fetch promtool; the test of names will skip." >&2
+fi
 if ! command -v prometheus >/dev/null; then
     from_conda_forge prometheus || from_debian prometheus ||
         echo "Could not fetch Prometheus; the test that scrapes will skip." >&2

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib.util
 import os
 import sys
+from importlib import metadata
 from pathlib import Path
 
 from mlwatch.errors import InputError
 from mlwatch.ui.qt_libraries import DEBIAN_PACKAGES, install_hint, missing_libraries
 
+LOWEST_PYSIDE = 6, 9
 DISPLAY_HINT = "For the window, use a desktop session or `ssh -X`."
 
 
@@ -38,6 +41,12 @@ def _missing_library(within_qt: str) -> InputError | None:
     package = importlib.util.find_spec("PySide6")
     if package is None or package.origin is None:
         return InputError("PySide6 is not installed.", hint="Run: pip install PySide6-Essentials")
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        version = metadata.version("PySide6-Essentials")
+        # On ARM, pip may have had to take an older one. 6.7 and 6.8 crash the window.
+        if tuple(map(int, version.split(".")[:2])) < LOWEST_PYSIDE:
+            hint = "Run: pip install 'PySide6-Essentials>=6.9', or use `mlwatch record`."
+            return InputError(f"PySide6 {version} is too old for the window.", hint=hint)
     library = Path(package.origin).parent / "Qt" / within_qt
     try:
         if library.exists():  # a distribution's PySide6 uses the system's Qt

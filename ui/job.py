@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Quick while the first points arrive. After that, drawing is most of what watching costs.
 FIRST_SECONDS, FIRST_REFRESH_MS, REFRESH_MS = 5.0, 150, 1000
+CALM_REFRESH_MS, HIDDEN_REFRESH_MS = 2000, 5000
 FindingKey = tuple[str, int, str, str | None, int | None, str | None]
 
 
@@ -39,6 +40,7 @@ class Snapshot(NamedTuple):
     ranks: list[RankRow]
     verdict: Verdict
     died: bool
+    is_calm: bool
 
 
 def finding_key(finding: Finding) -> FindingKey:
@@ -69,6 +71,7 @@ class Job(QObject):
         self.verdict = Verdict(self.diagnosis.verdict, "muted")
         self.died = False
         self.in_force: dict[str, str] = {}
+        self.is_in_sight, self.is_zoomed = True, False  # as its page says
         self._alarms: set[Hashable] = set()
         self._reader: Reader[Snapshot] = Reader(self, self._take, self.failed.emit)
         self._timer = QTimer(self, interval=FIRST_REFRESH_MS)
@@ -122,11 +125,18 @@ class Job(QObject):
             self.rank_changed.emit()
         if not self.live:
             self._timer.stop()
-        elif self.status.duration_s > FIRST_SECONDS and self._timer.interval() != REFRESH_MS:
-            self._timer.setInterval(REFRESH_MS)
+        elif self.status.duration_s > FIRST_SECONDS:
+            interval = self._refresh_ms(snapshot.is_calm)
+            if self._timer.interval() != interval:
+                self._timer.setInterval(interval)
         self.changed.emit()
         if self.session:
             self._raise_alarms(self.status.condition)
+
+    def _refresh_ms(self, is_calm: bool) -> int:
+        if not is_calm or self.is_zoomed:
+            return REFRESH_MS
+        return CALM_REFRESH_MS if self.is_in_sight else HIDDEN_REFRESH_MS
 
     def _raise_alarms(self, condition: Condition | None) -> None:
         """Each once, and again only if it gets worse."""
@@ -160,4 +170,5 @@ def _snapshot(recording: Recording, session: Session | None, chosen: Recording |
     ranks = rank_rows(recording, diagnosis.findings)
     status, verdict = status_of(recording, shown), verdict_of(recording, diagnosis, live=live)
     died = death_of(recording) is not None
-    return Snapshot(status, diagnosis, in_force, live, shown, ranks, verdict, died)
+    is_calm = session is not None and session.is_calm
+    return Snapshot(status, diagnosis, in_force, live, shown, ranks, verdict, died, is_calm)

@@ -20,7 +20,7 @@ from mlwatch.recording.records import Runtime
 if TYPE_CHECKING:
     from mlwatch.session.base import Session
 
-ATTACH_S = 0.2
+ATTACH_S = 0.5
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 

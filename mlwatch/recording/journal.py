@@ -35,7 +35,8 @@ class Journal:
 
     def point(self, series: str, value: float, t: float | None = None) -> None:
         # A sample needs no microseconds, which would cost two bytes each in the file.
-        self.points(series, round(self.now() if t is None else t, 3), value)
+        moment = round(self.now() if t is None else t, 3)
+        self.writer.add_point(names.of_process(self._pid, series), moment, value)
 
     def points(self, series: str, times: ArrayLike, values: ArrayLike) -> None:
         self.writer.add_points(names.of_process(self._pid, series), times, values)

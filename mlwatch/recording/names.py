@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Literal
 
@@ -77,6 +78,7 @@ def of_process(pid: int | None, name: str) -> str:
     return name if pid is None else f"pid/{pid}/{name}"
 
 
+@functools.lru_cache(maxsize=4096)
 def split(name: str) -> tuple[int | None, str]:
     """The inverse of `of_process`."""
     match = _OF_PROCESS.fullmatch(name)

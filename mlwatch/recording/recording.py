@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable
@@ -118,6 +119,14 @@ class Recording:
             if len(same) > retention.limit(type(record)):
                 same[:] = retention.thin(same)
             self.duration_s = max(self.duration_s, record.t)
+
+    def add_point(self, name: str, t: float, value: float) -> None:
+        """As `add_points`."""
+        if math.isfinite(t + value):
+            series = self._series[name] if name in self._series else Series()
+            last = series.last
+            series.extend((max(t, last[0]) if last else t,), (value,))
+            self.add_series(name, series)
 
     def add_points(self, name: str, times: ArrayLike, values: ArrayLike) -> None:
         """A time that runs backwards is moved up. A point that is not finite is left out."""

@@ -206,7 +206,7 @@ class Series:
         old_times, old_indices = branch.outline(low, high, detail, by_time=by_time)
         return np.concatenate([*old_times, times]), np.concatenate([*old_indices, indices])
 
-    def extend(self, times: Floats, values: Floats) -> None:
+    def extend(self, times: Floats | tuple[float], values: Floats | tuple[float]) -> None:
         with self._lock:
             view = self._view
             used = len(view.times)

@@ -20,7 +20,7 @@ from mlwatch.recording.records import Header, Notice, Record
 from mlwatch.recording.secrets import mask_secrets
 from mlwatch.recording.storage.blocks import AUTOMATIC, pack_preamble
 from mlwatch.recording.storage.codec import encode_record
-from mlwatch.recording.storage.columns import as_stored
+from mlwatch.recording.storage.columns import as_stored, one_as_stored
 from mlwatch.recording.storage.log import Log
 from mlwatch.recording.storage.sharing import Sharer
 
@@ -77,6 +77,11 @@ class RecordingWriter:
         with self._adding:
             self.recording.add(self._sharer.share(record))
             self._records.append(encoded)
+
+    def add_point(self, name: str, t: float, value: float) -> None:
+        """As `add_points`, which for one point spends most of its time in making arrays."""
+        with self._adding:
+            self.recording.add_point(name, one_as_stored(t), one_as_stored(value))
 
     def add_points(self, name: str, times: ArrayLike, values: ArrayLike) -> None:
         moments, numbers = np.array(times, float, ndmin=1), np.array(values, float, ndmin=1)

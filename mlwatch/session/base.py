@@ -10,15 +10,16 @@ from collections.abc import Callable
 
 from mlwatch.diagnosis import Diagnosis, LiveDiagnosis, diagnose
 from mlwatch.errors import AttachError
-from mlwatch.recording import RecordingWriter, library
+from mlwatch.recording import RecordingWriter, library, names
 from mlwatch.recording.records import End, RemedyEvent
 from mlwatch.remedies import Options, Preview
 from mlwatch.session.threads import Threads
 
 PRUNE_S = 600.0
 DIAGNOSE_S = 1.0
-DIAGNOSIS_CPU_SHARE = 0.015
+DIAGNOSIS_CPU_SHARE, MOST_SHARES = 0.015, 4
 YOUNG_S = 30.0
+CALM_AFTER_S, CALM_S = 60.0, 4.0
 JOIN_S = 2.0
 
 
@@ -79,8 +80,18 @@ class Session(ABC):
         main, processes = self.recording.main, self.recording.processes()
         # While a job is young, every second of delay shows.
         share = DIAGNOSIS_CPU_SHARE * (4 if main.duration_s - main.start_s < YOUNG_S else 1)
-        share *= math.sqrt(len([each for each in processes if not each.latest(End)]) or 1)
-        return max(DIAGNOSE_S, (time.thread_time() - started) / share)
+        running = len([each for each in processes if not each.latest(End)])
+        share *= min(math.sqrt(running or 1), MOST_SHARES)
+        return max(CALM_S if self.is_calm else DIAGNOSE_S, (time.thread_time() - started) / share)
+
+    @property
+    def is_calm(self) -> bool:
+        """The job has been watched for a while, is healthy, and is making steps."""
+        main = self.recording.main
+        if self.diagnosis.state != "healthy" or main.duration_s - main.start_s < CALM_AFTER_S:
+            return False
+        last = main.series(names.STEP).last
+        return last is not None and main.duration_s - last[0] < CALM_S + 2 * last[1]
 
     @property
     def ended(self) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import random
 import re
+import sys
 
 import psutil
 
@@ -28,6 +30,19 @@ _COMPILER = re.compile(
 )
 
 
+class _AnySystem:
+    """What `procfs.MemoryFiles` tells, as far as it can be had without /proc."""
+
+    def __init__(self, process: psutil.Process) -> None:
+        self._process = process
+
+    def memory(self) -> procfs.Memory:
+        return procfs.Memory(self._process.memory_info().rss, 0, None)
+
+    def high_water_and_shared_memory(self) -> tuple[int, int]:
+        return 0, 0
+
+
 class RssSampler:
     """Glances often, for short peaks, and writes a point less often."""
 
@@ -36,24 +51,28 @@ class RssSampler:
         self._random = random.Random()
         self._point_at = self._peak = self._high_water = 0.0
 
+    @functools.cached_property
+    def _gauge(self) -> procfs.MemoryFiles | _AnySystem:
+        is_linux = sys.platform == "linux"
+        return procfs.MemoryFiles(self._process.pid) if is_linux else _AnySystem(self._process)
+
     def sample(self) -> float:
         """Returns the time until the next call."""
-        memory, now = self._process.memory_info(), self._journal.now()
+        memory, now = self._gauge.memory(), self._journal.now()
         self._peak = max(self._peak, memory.rss)
         # A process that is ending has no memory map left, which is not a measurement of 0.
         if memory.rss and now >= self._point_at:
             self._point_at = max(self._point_at + POINT_S, now)
             # The kernel's own mark catches a record however brief. It is never reset here.
-            status = procfs.status(self._process.pid)
-            high_water, shared = (procfs.size_in(status, name) for name in ("VmHWM", "RssShmem"))
+            high_water, shared = self._gauge.high_water_and_shared_memory()
             if high_water > self._high_water > 0:
                 self._peak = max(self._peak, high_water)
             self._journal.point(names.RSS, memory.rss, now)
             self._journal.point(names.RSS_PEAK, self._peak, now)
-            # psutil's `shared` has a loader's batches too, which the kernel cannot drop.
-            files = max(getattr(memory, "shared", 0) - shared, 0)
+            # `shared` has a loader's batches too, which the kernel cannot drop.
+            files = max(memory.shared - shared, 0)
             self._journal.point(names.RSS_ANON, memory.rss - files, now)
-            if hasattr(memory, "data"):
+            if memory.data is not None:
                 self._journal.point(names.ADDRESS_SPACE, memory.data, now)
             self._peak, self._high_water = 0, high_water
         # An uneven interval cannot lock onto the job's own rhythm.

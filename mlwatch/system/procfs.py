@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 _PYTHON_NAME = re.compile(r"(lib)?(python|pypy)", re.IGNORECASE)
+_SIZES = re.compile(rb"\n(VmHWM|RssShmem):\s*(\d+)")
 
 
 class Mapping(NamedTuple):
@@ -45,6 +47,42 @@ def status(pid: int, thread: int | None = None) -> dict[str, str]:
 
 def size_in(status: dict[str, str], name: str) -> int:
     return 1024 * int(status.get(name, "0").split()[0])
+
+
+class Memory(NamedTuple):
+    rss: int
+    shared: int  # mapped files and shared memory
+    data: int | None
+
+
+class MemoryFiles:
+    """Kept open, since to open them takes longer than to read them, many times a second."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._page = pid, os.sysconf("SC_PAGE_SIZE")
+        self._statm, self._status = (self._open(name) for name in ("statm", "status"))
+
+    def _open(self, name: str) -> int:
+        try:
+            descriptor = os.open(f"/proc/{self._pid}/{name}", os.O_RDONLY)
+        except FileNotFoundError:
+            raise psutil.NoSuchProcess(self._pid) from None
+        weakref.finalize(self, os.close, descriptor)
+        return descriptor
+
+    def _read(self, descriptor: int) -> bytes:
+        try:
+            return os.pread(descriptor, 2**14, 0)
+        except ProcessLookupError:
+            raise psutil.NoSuchProcess(self._pid) from None
+
+    def memory(self) -> Memory:
+        _, rss, shared, _, _, data, _ = map(int, self._read(self._statm).split())
+        return Memory(rss * self._page, shared * self._page, data * self._page)
+
+    def high_water_and_shared_memory(self) -> tuple[int, int]:
+        sizes = dict(_SIZES.findall(self._read(self._status)))
+        return 1024 * int(sizes.get(b"VmHWM", 0)), 1024 * int(sizes.get(b"RssShmem", 0))
 
 
 def program_mark(pid: int) -> bytes | None:

@@ -12,7 +12,7 @@ from . import glibc
 from .descriptors import OwnFile
 from .framework import FRAMEWORKS
 
-_STATM = "/proc/self/statm"
+_STATM, _STATUS = "/proc/self/statm", b"/proc/self/status"
 # A heap this small means that another allocator, such as jemalloc, has taken over.
 _UNUSED_HEAP = 2**20
 
@@ -29,6 +29,21 @@ class _Libc:
         self.pread.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long
         self.buffer = ctypes.c_char * 128
         self.page = os.sysconf("SC_PAGE_SIZE")
+        self._status_buffer, self._shared = ctypes.c_char * 4096, (b"", 0)
+
+    def shared_memory(self, shared_pages: bytes) -> int:
+        """Statm counts it with the mapped files, but a loader's batches and pinned memory stay.
+
+        The file that tells them apart is slower to read, so it is read when their sum has changed.
+        """
+        if self._shared[0] != shared_pages:
+            descriptor = self.open(_STATUS, os.O_RDONLY | os.O_CLOEXEC)
+            status = self._status_buffer()
+            self.pread(descriptor, status, len(status) - 1, 0)
+            self.close(descriptor)
+            size = status.value.partition(b"RssShmem:")[2].split()[:1]
+            self._shared = shared_pages, 1024 * int(size[0]) if size else self._shared[1]
+        return self._shared[1]
 
 
 @functools.cache
@@ -56,7 +71,9 @@ def _read_pages(libc: _Libc, descriptor: int) -> list[bytes]:
 
 def _read_resident(libc: _Libc, descriptor: int) -> int | None:
     pages = _read_pages(libc, descriptor)
-    return (int(pages[1]) - int(pages[2])) * libc.page if len(pages) == 7 else None
+    if len(pages) != 7:
+        return None
+    return (int(pages[1]) - int(pages[2])) * libc.page + libc.shared_memory(pages[2])
 
 
 def _read_writable(libc: _Libc, descriptor: int) -> int | None:

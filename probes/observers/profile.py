@@ -33,6 +33,7 @@ from .whole_stacks import LEAST_SLOW_S, SLOW_STEPS, SlowSteps, StackCounts
 
 EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.33, 0.01
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
+MOST_EARLY_SLACK = 2.0  # a minute must give samples enough to know each share within 5 points
 # An op that is still running after this long is doing work, rather than being dispatched.
 KERNEL_S = 0.0003
 EARLY_INPUT_S, INPUT_S = 0.25, 3.0
@@ -147,8 +148,10 @@ class Profile(Observer):
         lateness_s, is_focused = self._lateness_s(now), now < self.context.focus_until
         raw = raw_stacks()
         self._switching.restore()
-        mean = EARLY_SAMPLE_S if now - self._began < EARLY_S else SAMPLE_S
-        mean = FOCUSED_SAMPLE_S if is_focused else mean * self.context.budget.slack
+        slack = self.context.budget.slack
+        early = EARLY_SAMPLE_S * min(slack, MOST_EARLY_SLACK)
+        mean = early if now - self._began < EARLY_S else SAMPLE_S * slack
+        mean = FOCUSED_SAMPLE_S if is_focused else mean
         mean = max(mean, len(raw) * S_PER_THREAD) if len(raw) > MANY_THREADS else mean
         self.interval_s = mean * (0.5 + self._jitter)
         is_collecting = (

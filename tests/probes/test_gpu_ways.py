@@ -49,10 +49,11 @@ def test_the_peak_is_the_same_in_whichever_thread_the_backward_pass_runs(start_j
     assert engines["modules"][0] == {"name": "wide.1", "bytes": 512 * 4096 * 4}
 
 
-def test_no_peak_is_given_of_a_job_that_updates_within_its_backward_pass(start_job, watch):
+@pytest.mark.parametrize("look", ["find_peak", "trace_operators"])
+def test_no_close_look_is_taken_at_a_job_that_updates_in_its_backward_pass(start_job, watch, look):
     job = start_job("threaded_steps", "updating_in_backward")
     with pytest.raises(InputError, match="within its backward pass"):
-        watch(job, investigate=False).find_peak(job.pid)
+        getattr(watch(job, investigate=False), look)(job.pid)
     assert job.process.poll() is None
 
 

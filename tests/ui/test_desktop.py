@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QImage, QPainter
 from PySide6.QtSvg import QSvgRenderer
 from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QSplitter
@@ -26,8 +26,8 @@ from tests.views.generated import leaking_run, saved
 def drop(window, *paths):
     content = QMimeData()
     content.setUrls([QUrl.fromLocalFile(path) for path in paths])
-    for kind in (QDragEnterEvent, QDropEvent):
-        event = kind(QPointF(600, 300), Qt.DropAction.CopyAction, content, LEFT, PLAIN)
+    for kind, place in ((QDragEnterEvent, QPoint(600, 300)), (QDropEvent, QPointF(600, 300))):
+        event = kind(place, Qt.DropAction.CopyAction, content, LEFT, PLAIN)
         QApplication.sendEvent(window, event)
 
 

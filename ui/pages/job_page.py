@@ -105,7 +105,9 @@ class JobPage(Page):
     def _update(self) -> None:
         job = self.job
         self.timeline.set_live(job.live)
-        if self.isVisible() and not self.window().isMinimized():
+        job.is_in_sight = self.isVisible() and not self.window().isMinimized()
+        job.is_zoomed = job.is_in_sight and self.timeline.viewport.span is not None
+        if job.is_in_sight:
             self.timeline.refresh()
         in_force = len(job.in_force) if job.live else 0
         counts = {"Findings": len(job.diagnosis.findings), "Remedies": in_force}
@@ -148,6 +150,8 @@ class JobPage(Page):
 
     def showEvent(self, event: QShowEvent) -> None:
         self.timeline.refresh()
+        if self.job.live and not self.job.is_in_sight:
+            self.job.refresh()
 
     def show_panel(self, name: str) -> None:
         self.drawer.show()

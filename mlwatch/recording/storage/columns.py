@@ -35,6 +35,12 @@ def as_stored(numbers: Floats) -> Floats:
     return np.where(sizes < LARGEST_WITH_DECIMALS, numbers.round(DECIMALS), numbers.round())
 
 
+def one_as_stored(number: float) -> float:
+    if abs(number) < LARGEST_WITH_DECIMALS:
+        return round(number * _SCALE) / _SCALE  # as NumPy rounds
+    return float(round(number)) if abs(number) <= _LARGEST else np.nan
+
+
 def pack_column(numbers: Floats) -> Column:
     whole, decimals = np.rint(numbers), 0
     if (whole != numbers).any() and np.abs(numbers).max() < LARGEST_WITH_DECIMALS:

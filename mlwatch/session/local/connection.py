@@ -34,6 +34,7 @@ class Connection:
     ) -> None:
         self.link: Link | None = None
         self.error: AttachError | None = None
+        self.slowness = 1.0  # set by whoever knows the whole job
         self.settled = threading.Event()  # the first attempt is over
         self._process, self._journal, self._intake, self._stop = process, journal, intake, stop
         self._user_code = user_code
@@ -80,7 +81,7 @@ class Connection:
         self.link, self.error = link, None
         self._say(ProbeStatus(t=0.0, state="attached"))
         self.settled.set()
-        while not self._stop.is_set() and not link.closed.wait(TURN_S):
+        while not self._stop.is_set() and not link.closed.wait(TURN_S * self.slowness):
             try:
                 turn(link)
             except (LinkClosed, TimeoutError):

@@ -21,6 +21,7 @@ from mlwatch.recording.records import (
     Epoch,
     Garbage,
     Gpu,
+    GpuSegments,
     Note,
     Notice,
     OperatorTrace,
@@ -41,7 +42,7 @@ from mlwatch.system.gpu_identity import CudaDevice
 MAX_SERIES = 256
 _Observation = Runtime | Clock | Census | Garbage | Activity | Profile | Trace
 _Timing = Stretch | Epoch | Progress | Delay | Stacks | OperatorTrace
-_FromProbe = _Observation | _Timing | Peak | Saved | RemedyEvent | Note | Notice
+_FromProbe = _Observation | _Timing | Peak | GpuSegments | Saved | RemedyEvent | Note | Notice
 
 
 class Intake:
@@ -71,6 +72,8 @@ class Intake:
 
     def _take(self, message: Message, shift: float, worker: int | None) -> None:
         match message["type"]:
+            case "steps" if not message["steps"]:  # only a sign of life
+                pass
             case "steps":
                 times, durations = np.array(message["steps"], float).reshape(-1, 2).T
                 self._add_points(names.STEP, times + shift, durations)
@@ -79,10 +82,7 @@ class Intake:
                     self._ending.caught = None
             case "points":
                 for name, t, value in message["points"]:
-                    moment = np.array([round(t + shift, 3)])
-                    self._add_points(
-                        self._own_name(storable(str(name))), moment, np.array([float(value)])
-                    )
+                    self._add_point(self._own_name(storable(str(name))), t + shift, float(value))
             case "Gpu":
                 gpu = msgspec.convert(message, Gpu)
                 self._gpu_keys[gpu.key] = self._on_gpu(gpu, msgspec.convert(message, CudaDevice))
@@ -116,6 +116,10 @@ class Intake:
         if names.split(name)[0] is not None:
             raise ValueError("a series of another process")
         return f"gpu/{self._gpu_keys.get(key, key)}/{figure}" if kind == "gpu" else name
+
+    def _add_point(self, name: str, t: float, value: float) -> None:
+        if len(self._journal.recording.series(name)) or self._series_count() < MAX_SERIES:
+            self._journal.point(name, value, max(t, 0.0))
 
     def _add_points(self, name: str, times: np.ndarray, values: np.ndarray) -> None:
         recording = self._journal.recording

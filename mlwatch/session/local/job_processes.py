@@ -32,6 +32,7 @@ from mlwatch.system.tree import JobTree, Ranks
 LOOK_S, EAGER_LOOK_S, TICK_S = 2.0, 0.4, 0.25
 LOOK_CPU_SHARE, EAGER_CPU_SHARE = 0.004, 0.03
 JOIN_S = 2.0
+FEW_PROCESSES, MOST_SLOWNESS = 8, 5.0
 NO_RANKS = "The launcher is running no Python at the moment."
 NO_RANKS_HINT = "Try again once the job is running."
 
@@ -85,6 +86,11 @@ class JobProcesses:
         else:
             self._root = self._probed(root, journal)
             self.running = (self._root,)
+
+    @property
+    def slowness(self) -> float:
+        """The factor on the intervals of what is done for every process, several times a second."""
+        return min(max(len(self.running) / FEW_PROCESSES, 1.0), MOST_SLOWNESS)
 
     def groups(self) -> list[list[ProbedProcess]]:
         """Those that take a remedy together: the running ranks in order, and each program alone."""
@@ -169,6 +175,7 @@ class JobProcesses:
             ended = [each for each in (*root, *running) if each.has_ended()]
         for probed in running:
             probed.running_count = probed.investigator.running_count = len(running)
+            probed.connection.slowness = self.slowness
             probed.stacks.is_one_of_several = len(running) > 1
         if ended:
             self._stop_watching(ended, lambda _: Leads())

@@ -21,9 +21,9 @@ from mlwatch.recording.records import End
 from mlwatch.repair.process import ProcessRepairs
 from mlwatch.session.local.connection import Connection
 from mlwatch.session.local.ending import Ending
+from mlwatch.session.local.intake import Intake
 from mlwatch.session.local.investigator import Investigator
 from mlwatch.session.local.scrutiny import Scrutiny
-from mlwatch.session.local.segments_intake import SegmentsIntake
 from mlwatch.session.local.stack_taker import StackTaker
 from mlwatch.session.threads import Threads
 from mlwatch.system.cgroup import MemoryCgroup
@@ -33,7 +33,8 @@ from mlwatch.system.handles import HandleSampler
 from mlwatch.system.host import ChildSampler, RoomSampler, RssSampler
 
 # The ranks share one process's rate of sampling, but none is sampled more times slower than this.
-SLOWEST = 6
+SLOWEST, SLOWEST_RSS = 6, 30
+ANSWERING_S = 3.0  # a probe that is well reports more often
 ON_DEMAND_S = 1800.0
 _TRY_LATER = "The job is as it was. Try again later."
 
@@ -55,10 +56,10 @@ class WatchedProcess:
         )
         subject = "The program" if is_one_program else "The job"
         self._ending = Ending(process, child, self._cgroup, subject)
-        self._repeat("RSS", RssSampler(process, journal).sample)
+        self._repeat("RSS", RssSampler(process, journal).sample, SLOWEST_RSS)
 
-    def _repeat(self, what: str, work: Callable[[], float]) -> None:
-        self._threads.repeat(what, lambda: work() * min(self.running_count, SLOWEST))
+    def _repeat(self, what: str, work: Callable[[], float], slowest: int = SLOWEST) -> None:
+        self._threads.repeat(what, lambda: work() * min(self.running_count, slowest))
 
     def has_ended(self) -> bool:
         self.is_over = self.is_over or self._ending.has_happened()
@@ -94,7 +95,7 @@ class ProbedProcess(WatchedProcess):
         super().__init__(process, journal, child)
         stop, sources = self._threads.stop, Sources(journal)
         self._gpus, self._own_gpus = gpus, gpus.follow(process, journal)
-        self.intake = SegmentsIntake(journal, self._ending, self._own_gpus.introduce)
+        self.intake = Intake(journal, self._ending, self._own_gpus.introduce)
         self.connection = connection = Connection(
             process, journal, self.intake, stop, scrutiny.user_code
         )
@@ -156,7 +157,7 @@ class ProbedProcess(WatchedProcess):
         link = self.connection.link
         if link and self.is_over:
             link.closed.wait(1)  # its last words may still be on their way
-        elif link and time.monotonic() - link.heard_at < 1:
+        elif link and time.monotonic() - link.heard_at < ANSWERING_S:
             with contextlib.suppress(LinkClosed, ProbeError, TimeoutError):
                 self.investigator.cite(link, leads())
         super().stop(leads)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -31,6 +33,7 @@ from mlwatch.views.remedy_text import remedy_for
 
 FLUSH_S = 0.4
 PULSE_S = 0.2
+CALM_LOOK_S = 2.0
 RANKS_WAIT_S = 30.0
 
 
@@ -49,8 +52,8 @@ class LocalSession(Session):
         self._journal, self._launch = journal, launch
         self._alarms = AlarmLog(journal)
         self._job = job = JobProcesses(process, journal, launch, Scrutiny(investigate, user_code))
-        self._threads.repeat("the job's processes", job.look_around)
-        self._threads.repeat("child processes", job.sample_workers)
+        self._threads.repeat("the job's processes", partial(self._unhurried, job.look_around))
+        self._threads.repeat("child processes", partial(self._unhurried, job.sample_workers))
         self._threads.repeat("GPUs", job.gpus.sample)
         self._threads.repeat("the recording", self._flush)
         automatic = Automatic(automation, job.groups, self._findings_of)
@@ -188,9 +191,12 @@ class LocalSession(Session):
         self._journal.add(event)
         return event
 
+    def _unhurried(self, work: Callable[[], float]) -> float:
+        return max(work(), CALM_LOOK_S if self.is_calm else 0.0)
+
     def _flush(self) -> float:
         self._writer.flush()
-        return FLUSH_S
+        return FLUSH_S * self._job.slowness
 
     def _update_diagnosis(self) -> None:
         super()._update_diagnosis()
@@ -205,7 +211,7 @@ class LocalSession(Session):
         self._alarms.update(self.diagnosis.findings, is_last=True)
 
     def _follow_job(self) -> None:
-        while not self._job.has_ended() and not self._stop.wait(PULSE_S):
+        while not self._job.has_ended() and not self._stop.wait(PULSE_S * self._job.slowness):
             pass
 
     def _leave_job(self) -> None:

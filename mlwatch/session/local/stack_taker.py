@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from mlwatch.attach import Link, LinkClosed, ProbeError, connect
 from mlwatch.attach.sources import Sources
 from mlwatch.diagnosis.hang import Silence, may_be_stuck, silence_of
+from mlwatch.diagnosis.thresholds import HANG_S
 from mlwatch.errors import AttachError
+from mlwatch.recording import names
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Site, Stacks
 from mlwatch.session.local.intake import Intake
@@ -46,6 +48,10 @@ class StackTaker:
         self.find_workers: Callable[[], list[psutil.Process]] = list
 
     def turn(self) -> float:
+        last = self._recording.series(names.STEP).last
+        soonest = last[0] + FIRST_LOOK * HANG_S - self._journal.now() if last else 0.0
+        if soonest > TURN_S:
+            return soonest
         silence = silence_of(self._recording)
         self._looks = [t for t in self._looks if t > silence.since]
         is_due = silence.length_s >= self._next_look_s(silence)

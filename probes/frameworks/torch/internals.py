@@ -62,6 +62,11 @@ def backward_entry() -> tuple[Any, str]:
     return autograd, "_engine_run_backward" if is_recent else "backward"
 
 
+def is_within_backward() -> bool:
+    """Whether autograd is calling: for a GPU, in a thread of its own, with a copy of the modes."""
+    return bool(imported("torch")._C._current_graph_task_id() != -1)
+
+
 def nodes_behind(
     heads: list[Any], is_known: Callable[[Any], bool] = lambda _: False
 ) -> Iterator[Any]:

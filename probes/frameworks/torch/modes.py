@@ -36,11 +36,6 @@ class WatchingMode(QuietMode):
     """One that passes every operator on as it came, so that a remedy can work above it."""
 
 
-def is_within_backward() -> bool:
-    """Whether autograd is calling: for a GPU, in a thread of its own, with a copy of the modes."""
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
 def modes_in_force() -> list[Any]:
     """The outermost first."""
     count = torch._C._len_torch_dispatch_stack()

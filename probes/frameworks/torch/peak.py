@@ -16,8 +16,8 @@ from ...traces.ledger import Block
 from ...traces.peak import StepFollower
 from . import dynamo
 from .cuda import cuda_stats
-from .internals import backward_entry, nodes_behind
-from .modes import WatchingMode, is_within_backward, modes_in_force, replay_watchers
+from .internals import backward_entry, is_within_backward, nodes_behind
+from .modes import WatchingMode, modes_in_force, replay_watchers
 
 torch = imported("torch")
 OTHER_THREADS = "Models also ran in other threads, as under DataParallel. Those calls are left out."

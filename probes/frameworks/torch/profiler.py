@@ -12,11 +12,14 @@ from ...core.unpatched import get_ident
 from ...traces.operators import MODULE, Event, Profiler
 from . import dynamo
 from .cuda import started_cuda
+from .internals import is_within_backward
 
 
 class TorchProfiler(Profiler):
     def refusal(self) -> str | None:
         api = imported("torch.autograd.profiler")
+        if is_within_backward():  # autograd would take the profiler off again, after this node
+            return "The job updates its weights within its backward pass."
         if api._is_profiler_enabled or imported("torch").autograd._profiler_enabled():
             return "The job's own profiler is running."
         # Nothing tells one that is warming up from one that has been stopped.

@@ -11,8 +11,7 @@ from ....core.unpatched import get_ident
 from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
 from .. import dynamo
-from ..internals import backward_entry, nodes_behind
-from ..modes import is_within_backward
+from ..internals import backward_entry, is_within_backward, nodes_behind
 from .chunk_activations import LEAST_BYTES, Recorder, Trials
 from .chunk_products import Broadcasts, Products, expanded_operands, is_transformed
 from .saved_tensors import Buffers, bypassing_modes
