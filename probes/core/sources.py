@@ -11,17 +11,23 @@ from typing import Any
 from .frames import OWN_CODE, imported, is_user_file, module_file, namespace, other_threads, outward
 
 MAX_FILES = 400
+MODULES_AT_ONCE = 1000
 MAX_SOURCE = 2**19
+
+
+def _is_users(name: str, module: object) -> bool:
+    """But for the main module, which always is."""
+    file = module_file(module)
+    is_user = file and file.endswith(".py") and os.path.isabs(file) and is_user_file(file)
+    return bool(is_user) and name not in ("__main__", "__mp_main__")
 
 
 def user_modules() -> dict[str, dict[str, Any]]:
     """The globals of each of the user's modules, by name, `__main__` first."""
     found = {"__main__": namespace(sys.modules.get("__main__"))}
     for name, module in sys.modules.copy().items():
-        file = module_file(module)
-        is_user = file and file.endswith(".py") and os.path.isabs(file) and is_user_file(file)
-        if is_user and name != "__mp_main__":
-            found.setdefault(name, namespace(module))
+        if _is_users(name, module):
+            found[name] = namespace(module)
     return found
 
 
@@ -71,13 +77,17 @@ class ModuleIndex:
         self._signature = 0
 
     def refresh(self) -> Iterator[None]:
-        modules = sys.modules.copy()
-        signature = hash((*modules, *map(id, modules.values()), *OWN_CODE))
+        names, signature = list(sys.modules), hash(tuple(OWN_CODE))
+        for start in range(0, len(names), MODULES_AT_ONCE):
+            some = names[start : start + MODULES_AT_ONCE]
+            signature = hash((signature, *some, *map(id, map(sys.modules.get, some))))
+            yield None
         if signature == self._signature:
             return
-        self._signature, self.namespaces = signature, set()
-        names, modules = list(modules), {}
+        namespaces, users = set(), ["__main__"]
         for name in names:
-            self.namespaces.add(id(namespace(sys.modules.get(name))))
+            namespaces.add(id(namespace(sys.modules.get(name))))
+            if _is_users(name, sys.modules.get(name)):
+                users.append(name)
             yield None
-        self.users = list(user_modules())
+        self._signature, self.namespaces, self.users = signature, namespaces, users

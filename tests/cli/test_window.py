@@ -85,6 +85,13 @@ def test_a_missing_qt_library_is_named(no_display, tmp_path):
     assert "install libxcb-cursor0" in done.stderr
 
 
+def test_a_pyside_that_would_crash_is_refused(runs, tmp_path):
+    (installed := tmp_path / "PySide6_Essentials-6.8.0.2.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: PySide6-Essentials\nVersion: 6.8.0.2\n")
+    done = mlwatch("open", runs[0], env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert (done.returncode, "6.8.0.2 is too old" in done.stderr) == (2, True)
+
+
 def test_bad_input_is_refused_before_any_window(script, start_job):
     assert mlwatch("open", script).returncode == 2
     job = start_job(script)
