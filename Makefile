@@ -86,7 +86,7 @@ cost: $(VENV)/.peers
 	$(BIN)/python benchmarks/cost
 
 benchmarks: cost $(VENV)/.libraries
-	for each in census remedies hessians recording time_shares peaks seeing_through window processes; do \
+	for each in census remedies hessians recording time_shares peaks seeing_through window processes watching; do \
 		$(BIN)/python benchmarks/$$each.py || exit; done
 
 # Pins what is installed. To move on, upgrade in .venv, run the tests, and then this.

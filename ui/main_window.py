@@ -15,6 +15,7 @@ from mlwatch import __version__
 from mlwatch.recording import Recording
 from mlwatch.session.base import Session
 from mlwatch.ui import preferences
+from mlwatch.ui.alert_sender import AlertSender
 from mlwatch.ui.background import Progress
 from mlwatch.ui.desktop import install_launcher
 from mlwatch.ui.file_commands import FileCommands
@@ -104,6 +105,7 @@ class MainWindow(QMainWindow):
     def watch(self, session: Session) -> JobPage:
         job = Job(session.recording, session)
         job.alarmed.connect(self._alarm)
+        AlertSender(job).failed.connect(self.say)
         return self._show_job(job)
 
     def show_recording(self, recording: Recording) -> JobPage:

@@ -1,4 +1,4 @@
-"""The theme, the editor, notifications, and the size cap of the automatic recordings."""
+"""The theme, the editor, notifications, alerts, and the size cap of the automatic recordings."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QDialog, QFormLayout, QLineEdit, QWidget
 
-from mlwatch.errors import InputError, MlwatchError
+from mlwatch.errors import MlwatchError
+from mlwatch.guard import addresses
 from mlwatch.recording import library
 from mlwatch.ui import background, preferences
 from mlwatch.ui.theme import CHOICES, theme
@@ -20,7 +21,7 @@ class PreferencesDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Preferences")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.setMinimumSize(580, 280)
+        self.setMinimumSize(580, 320)
         self.theme = QComboBox()
         self.theme.addItems([choice.title() for choice in CHOICES])
         self.theme.setCurrentText(theme().choice.title())
@@ -28,6 +29,10 @@ class PreferencesDialog(QDialog):
         self.editor.setPlaceholderText("Automatic, or such as: code --goto {file}:{line}")
         self.notify = QCheckBox("&Notify me of a new alarm")
         self.notify.setChecked(preferences.notifies())
+        self.alerts = QLineEdit(placeholderText="A webhook, or slack://…, discord://…, mailto://…")
+        self.alerts.setEchoMode(QLineEdit.EchoMode.PasswordEchoOnEdit)
+        self.alerts.setEnabled(False)
+        self._shown_alerts = ""
         self.cap = QLineEdit()
         self.cap.setEnabled(False)
         self._shown_cap = ""
@@ -38,6 +43,7 @@ class PreferencesDialog(QDialog):
         form.addRow("&Theme", self.theme)
         form.addRow("&Editor", self.editor)
         form.addRow("", self.notify)
+        form.addRow("Send &alerts to", self.alerts)
         form.addRow("Size &cap", self.cap)
         form.addRow("", self.usage)
         self.save_button = button("Save", self._save, primary=True)
@@ -47,6 +53,12 @@ class PreferencesDialog(QDialog):
         background.start(
             self, lambda: (library.describe(), library.cap()), self._show_library, self._fail
         )
+        background.start(self, addresses.saved, self._show_alerts, self._fail)
+
+    def _show_alerts(self, urls: list[str]) -> None:
+        self._shown_alerts = " ".join(urls)
+        self.alerts.setText(self._shown_alerts)
+        self.alerts.setEnabled(True)
 
     def _show_library(self, described: tuple[str, int]) -> None:
         usage, cap = described
@@ -59,14 +71,12 @@ class PreferencesDialog(QDialog):
         self._shown_cap = self.cap.text()
 
     def _save(self) -> None:
-        if self.cap.text() == self._shown_cap:
+        cap = None if self.cap.text() == self._shown_cap else self.cap.text()
+        urls = None if self.alerts.text() == self._shown_alerts else self.alerts.text().split()
+        if cap is None and urls is None:
             self._finish(None)
-            return
-        try:
-            work = partial(library.set_cap, parse_size(self.cap.text()))
-        except InputError as error:
-            self._fail(error)
         else:
+            work = partial(_store, cap, urls)
             background.start(self, work, self._finish, self._fail, must_finish=True)
 
     def _finish(self, _: None) -> None:
@@ -79,3 +89,11 @@ class PreferencesDialog(QDialog):
 
     def _fail(self, error: MlwatchError) -> None:
         self.problem.say(f"{error.message} {error.hint}")
+
+
+def _store(cap: str | None, urls: list[str] | None) -> None:
+    size = None if cap is None else parse_size(cap)
+    if urls is not None:
+        addresses.save(urls)
+    if size is not None:
+        library.set_cap(size)

@@ -17,6 +17,7 @@ COMMAND_MODULES: tuple[str, ...] = (
     "doctor",
     "inject",
     "record",
+    "watch",
     "apply",
     "stacks",
     "peak",

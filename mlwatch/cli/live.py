@@ -18,6 +18,7 @@ from mlwatch.cli.output import plain, progress
 from mlwatch.cli.signals import handling
 from mlwatch.diagnosis import Diagnosis, Finding
 from mlwatch.recording import Recording, Series
+from mlwatch.recording.naming import PID_LIMIT, own_host
 from mlwatch.recording.records import End
 from mlwatch.units import format_clock, format_figure
 from mlwatch.views.events import TOGETHER_S, Event, events_of
@@ -116,7 +117,7 @@ def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> Rend
     if len(ranks := rank_rows(recording, diagnosis.findings)) > 1:
         parts += [Text(), _ranks(ranks)]
     for finding in diagnosis.findings[:MOST_FINDINGS]:
-        parts += _finding(finding, recording.header.host)
+        parts += _finding(finding, _target(recording, finding))
     if (more := len(diagnosis.findings) - MOST_FINDINGS) > 0:
         parts.append(_text(f"{more} more: see `mlwatch report`.", "dim"))
     return Group(*parts)
@@ -182,11 +183,19 @@ def sparkline(series: Series, end: float, width: int, bars: str = BARS) -> str:
     return "".join(cells[column * count // width] for column in range(width))
 
 
-def _finding(finding: Finding, host: str | None) -> list[RenderableType]:
+def _target(recording: Recording, finding: Finding) -> str:
+    """As `mlwatch apply` takes it."""
+    machines = {host: p.header.pid for p in recording.ranks() if (host := own_host(p))}
+    if machines:
+        return ",".join(f"{host}:{pid % PID_LIMIT}" for host, pid in machines.items())
+    host = recording.header.host
+    return f"{host}:{finding.pid}" if host else str(finding.pid)
+
+
+def _finding(finding: Finding, target: str) -> list[RenderableType]:
     title = _text(f"{finding.severity}: {kind_of(finding)}  ", f"bold {STYLES[finding.severity]}")
     details = [_place(finding), (finding.source or "").strip(), f"Fix: {finding.fix}"]
     if finding.remedy:
-        target = f"{host}:{finding.pid}" if host else finding.pid
         details.append(f"Now: mlwatch apply {target} {finding.remedy}")
     body = Padding(_text("\n".join(filter(None, details))), (0, 0, 0, 2), expand=False)
     return [Text(), Text.assemble(title, _text(finding.summary)), body]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 LONGEST_PATH = 1024
+NOTIFY_VARIABLE = "MLWATCH_NOTIFY"
 
 
 def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -48,6 +49,10 @@ def add_automation(parser: argparse.ArgumentParser) -> None:
         metavar="REMEDY",
         help=f"put a remedy in force from the start: {', '.join(REMEDIES)}",
     )
+    add_auto(parser)
+
+
+def add_auto(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--auto",
         action="store_true",
@@ -60,6 +65,22 @@ def automation_of(args: argparse.Namespace) -> Automation:
     from mlwatch.session.automation import Automation
 
     return Automation(apply=tuple(dict.fromkeys(args.apply)), auto=args.auto)
+
+
+def add_notify(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--notify",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="send each alarm and failure to this webhook or Apprise address; "
+        f"{NOTIFY_VARIABLE} keeps it off the command line",
+    )
+
+
+def addresses_of(args: argparse.Namespace) -> list[str]:
+    """Takes the variable out of the environment, so that no launched job inherits the secret."""
+    return [*args.notify, *os.environ.pop(NOTIFY_VARIABLE, "").split()]
 
 
 def _package_or_path(text: str) -> str:

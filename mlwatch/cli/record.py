@@ -46,6 +46,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
         help="serve the figures and findings, on 127.0.0.1 unless an address is given",
     )
     options.add_automation(parser)
+    options.add_notify(parser)
     options.add_user_code(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
     parser.set_defaults(run=run)
@@ -73,14 +74,31 @@ def _metrics(endpoint: tuple[str, int] | None) -> Iterator[Callable[[Session], N
         yield collector.show
 
 
+@contextlib.contextmanager
+def _alerts(urls: list[str]) -> Iterator[Callable[[Session], None]]:
+    """Yields what has a session's alarms sent."""
+    if not urls:
+        yield lambda session: None
+        return
+    from mlwatch.guard.alerts import Alerts
+
+    with contextlib.closing(Alerts(urls, lambda text: progress(f"mlwatch: {text}"))) as alerts:
+        yield alerts.follow
+
+
 def run(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if (args.pid is None) == (not command):
         raise InputError(
             "Name one job to record.", hint="Give either --pid PID, or -- and a command."
         )
-    targets.check_host_is_named(args, args.pid and args.pid.host)
-    with _metrics(args.prometheus) as show:
+    targets.check_host_is_named(args, args.pid and args.pid[0].host)
+    with _alerts(options.addresses_of(args)) as follow, _metrics(args.prometheus) as serve:
+
+        def show(session: Session) -> None:
+            follow(session)
+            serve(session)
+
         return _record_command(args, command, show) if command else _record_process(args, show)
 
 

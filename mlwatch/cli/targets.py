@@ -12,16 +12,21 @@ from typing import TYPE_CHECKING
 
 from mlwatch.cli.options import anchored, argument_type
 from mlwatch.cli.output import progress
-from mlwatch.errors import InputError
-from mlwatch.session.remote.hosts import parse_target
+from mlwatch.errors import AttachError, InputError
+from mlwatch.session.remote.hosts import Target, parse_target
 
 if TYPE_CHECKING:
     from mlwatch.session.automation import Automation
     from mlwatch.session.base import Session
+    from mlwatch.session.remote.ssh import Route
     from mlwatch.system.processes import JobInfo
 
 
-_TARGET = argument_type(parse_target)
+def _parse_targets(text: str) -> list[Target]:
+    return [parse_target(part) for part in text.split(",")]
+
+
+_TARGETS = argument_type(_parse_targets)
 
 
 def _add_remote_command(parser: argparse.ArgumentParser) -> None:
@@ -32,10 +37,15 @@ def _add_remote_command(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_target(parser: argparse.ArgumentParser, name: str = "pid") -> None:
-    parser.add_argument(
-        name, type=_TARGET, metavar="[HOST:]PID", help="the running job; HOST is as for ssh"
-    )
+def add_target(
+    parser: argparse.ArgumentParser, name: str = "pid", *, several: bool = False
+) -> None:
+    meaning = "the running job; HOST is as for ssh. For several machines: a:1,b:2 or slurm:JOBID"
+    parser.add_argument(name, type=_TARGETS, metavar="[HOST:]PID", help=meaning)
+    parser.set_defaults(others=[])
+    if several:
+        meaning = "the same job on its other machines"
+        parser.add_argument("others", nargs="*", type=_TARGETS, metavar="HOST:PID", help=meaning)
     _add_remote_command(parser)
 
 
@@ -54,7 +64,7 @@ def check_host_is_named(args: argparse.Namespace, host: str | None) -> None:
 
 def folder_at(args: argparse.Namespace, folder: str) -> str:
     """A folder that the job is to write to, whose working folder is not this command's."""
-    host, _ = args.pid
+    host = args.pid[0].host
     if host is None and folder:
         return os.path.abspath(os.path.expanduser(folder))
     if not folder.startswith("/"):
@@ -78,16 +88,33 @@ def attach_to(
     from mlwatch.session.automation import Automation
     from mlwatch.session.local import LocalSession, processes_to_probe
 
-    host, pid = args.pid
+    named = list(dict.fromkeys([*args.pid, *(each for more in args.others for each in more)]))
+    host, pid = named[0]
     automation = automation or Automation()
     check_host_is_named(args, host)
-    if host is not None:
+    places = _places(named, args.remote_command) if host or named[1:] else []
+    if places[1:]:
+        from mlwatch.session.fleet.session import FleetSession
+
+        if automation:
+            raise InputError(
+                "--apply and --auto act on one machine, and this job has several.",
+                hint="Use `mlwatch apply` or the window, which go to all machines or to none.",
+            )
+        return FleetSession.attach(
+            places,
+            output,
+            overwrite,
+            investigate=investigate,
+            require_probe=require_probe,
+            user_code=tuple(user_code),
+            terminal=progress if _has_terminal() else None,
+        )
+    if places:
         from mlwatch.session.remote.session import RemoteSession
-        from mlwatch.session.remote.ssh import Route
 
         return RemoteSession.attach(
-            Route.to(host, args.remote_command),
-            pid,
+            *places[0],
             output,
             overwrite,
             automation,
@@ -110,6 +137,32 @@ def attach_to(
             investigate=investigate,
             user_code=anchored(user_code),
         )
+
+
+def _places(named: list[Target], command: str | None) -> list[tuple[Route, int]]:
+    from mlwatch.session.fleet import slurm
+    from mlwatch.session.remote.ssh import Route
+
+    hosts = [target.host for target in named]
+    if None in hosts or len(set(hosts)) < len(hosts):
+        raise InputError(
+            "A job on several machines needs each of them named, once.",
+            hint="Write gpu1:4242 gpu2:977, with localhost for this one. "
+            "Any one rank stands for all on its machine.",
+        )
+    if named[1:] or not slurm.names_a_job(hosts[0]):
+        return [(Route.to(host, command), pid) for host, pid in named if host]
+    job, terminal = named[0].pid, progress if _has_terminal() else None
+    routes = [Route.to(node, command) for node in slurm.nodes_of(job)]
+    found = {route: slurm.process_on(route, job, terminal) for route in routes}
+    if not any(found.values()):
+        raise AttachError(
+            f"Slurm job {job} runs no TensorFlow or PyTorch process of yours.",
+            hint="If it has only just started, try again in a moment.",
+        )
+    for route in (route for route, pid in found.items() if pid is None):
+        progress(f"mlwatch: {route.host} runs no rank of it, and is left out.")
+    return [(route, pid) for route, pid in found.items() if pid]
 
 
 def jobs_of(args: argparse.Namespace) -> list[JobInfo]:

@@ -33,7 +33,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     parser.set_defaults(run=_open, files=[])
 
     attach = commands.add_parser("attach", help="watch a running job, here or through ssh")
-    add_target(attach)
+    add_target(attach, several=True)
     attach.set_defaults(run=_attach)
 
     run = commands.add_parser("run", help="start a job with the probe inside, and watch it")
@@ -64,9 +64,6 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     compare.add_argument("b", type=Path, metavar="B")
     compare.add_argument("--json", action="store_true", help="print the figures, with no window")
     compare.set_defaults(run=_compare, only_prints=lambda args: True)
-
-    launcher = commands.add_parser("install-launcher", help="add mlwatch to the application menu")
-    launcher.set_defaults(run=_install_launcher)
 
 
 def _window(fill: Callable[[MainWindow], object]) -> None:
@@ -184,10 +181,3 @@ def _print_comparison(comparison: Comparison) -> None:
     print()
     for label, *values in (HEADINGS, *(figure.cells() for figure in comparison.known())):
         print(f"{label:<28}" + "".join(f"{value:>13}" for value in values))
-
-
-def _install_launcher(args: argparse.Namespace) -> int:
-    from mlwatch.ui.desktop import install_launcher
-
-    print(install_launcher())
-    return ExitCode.DONE

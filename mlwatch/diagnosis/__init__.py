@@ -161,8 +161,8 @@ def _all_findings(recording: Recording, processes: list[_Examined]) -> list[Find
             separate += _findings(process)
         else:
             separate += [ranks.in_program(f, process.recording) for f in _findings(process)]
-    if rank_count := len(recording.ranks()):
-        shared = ranks.merged(shared, rank_count)
+    if together := recording.ranks():
+        shared = ranks.merged(shared, together)
     return sorted(
         map(_with_forecast_told, shared + separate + _hangs(recording, processes)), key=_importance
     )

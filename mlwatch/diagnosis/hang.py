@@ -11,6 +11,7 @@ from mlwatch.diagnosis.cycles import training_since
 from mlwatch.diagnosis.describe import where
 from mlwatch.diagnosis.ranks import name_ranks
 from mlwatch.recording import Recording, names
+from mlwatch.recording.naming import process_title
 from mlwatch.recording.records import End, Gpu, ProbeStatus, Site, Stacks, ThreadStack
 from mlwatch.units import format_seconds
 
@@ -191,7 +192,7 @@ def _who_waits(stuck: list[_Stuck]) -> str:
 
 
 def _details(stuck: _Stuck, *, is_rank: bool) -> list[str]:
-    stacks, whose = stuck.own.stacks, f"Rank {stuck.process.rank}: " if is_rank else ""
+    stacks, whose = stuck.own.stacks, f"{process_title(stuck.process)}: " if is_rank else ""
     if stacks.from_outside:
         use = "It uses no CPU" if stuck.own.is_quiet else "It is using the CPU"
         return [

@@ -9,21 +9,22 @@ from msgspec.structs import replace
 from mlwatch.diagnosis.findings import SEVERITIES, Finding
 from mlwatch.diagnosis.thresholds import CRITICAL_S
 from mlwatch.recording import Recording
-from mlwatch.recording.naming import job_name, process_name
+from mlwatch.recording.naming import job_name, own_host, process_name
 from mlwatch.recording.records import Children
 
 MOST_NAMED = 6
 
 
-def merged(findings: list[Finding], rank_count: int) -> list[Finding]:
+def merged(findings: list[Finding], ranks: list[Recording]) -> list[Finding]:
     """Each is told by the rank in which it is worst."""
     groups: dict[object, list[Finding]] = defaultdict(list)
     for f in findings:
         groups[f.kind, f.is_alarm, f.device == "cpu", f.file, f.line, f.holder].append(f)
-    return [_merge(same, rank_count) for same in groups.values()]
+    hosts = {process.rank: own_host(process) for process in ranks}
+    return [_merge(same, len(ranks), hosts) for same in groups.values()]
 
 
-def _merge(same: list[Finding], count: int) -> Finding:
+def _merge(same: list[Finding], count: int, hosts: dict[int | None, str | None]) -> Finding:
     worst = max(same, key=lambda f: (SEVERITIES.index(f.severity), f.bytes_per_hour or 0))
     ranks = sorted({finding.rank for finding in same if finding.rank is not None})
     pids = sorted({finding.pid for finding in same})
@@ -34,7 +35,10 @@ def _merge(same: list[Finding], count: int) -> Finding:
     if len(pids) > 1:
         own = f"process {worst.pid}" if worst.rank is None else f"rank {worst.rank}"
         seen += f" The figures are of {own}."
-    return _with_shared_room(replace(worst, ranks=ranks, evidence=[seen, *worst.evidence]), same)
+    if host := hosts.get(worst.rank):
+        seen += f" Rank {worst.rank} runs on {host}."
+    beside = [finding for finding in same if hosts.get(finding.rank) == host]
+    return _with_shared_room(replace(worst, ranks=ranks, evidence=[seen, *worst.evidence]), beside)
 
 
 def _with_shared_room(worst: Finding, same: list[Finding]) -> Finding:

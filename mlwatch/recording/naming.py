@@ -7,7 +7,10 @@ from pathlib import PurePath
 
 from mlwatch.recording.commands import is_python_launcher, runs_python, script_of
 from mlwatch.recording.recording import Recording
-from mlwatch.recording.records import Header
+from mlwatch.recording.records import Header, Rank
+
+# Above every PID that Linux gives. Where two machines have the same, one goes by this much more.
+PID_LIMIT = 10_000_000
 
 
 def job_name(header: Header) -> str:
@@ -34,9 +37,17 @@ def _is_bare_script(before: str, word: str) -> bool:
 def process_name(process: Recording) -> str:
     if process.is_program:
         return f"{job_name(process.header)}, PID {process.header.pid}"
-    return f"process {process.header.pid}" if process.rank is None else f"rank {process.rank}"
+    name = f"process {process.header.pid}" if process.rank is None else f"rank {process.rank}"
+    return f"{name} on {host}" if (host := own_host(process)) else name
+
+
+def own_host(process: Recording) -> str | None:
+    """Only in a job that spans machines."""
+    rank = process.latest(Rank)
+    return rank.host if rank else None
 
 
 def process_title(process: Recording) -> str:
     """To begin a sentence. A file's name keeps its case."""
-    return process_name(process) if process.is_program else process_name(process).capitalize()
+    name = process_name(process)
+    return name if process.is_program else name[0].upper() + name[1:]

@@ -108,6 +108,8 @@ class Recording:
             process.header = msgspec.structs.replace(
                 process.header, cmdline=record.cmdline, process_started_at=record.process_started_at
             )
+        if isinstance(record, Rank) and record.host:
+            process.header = msgspec.structs.replace(process.header, host=record.host)
         if process is not self:
             with self._lock:
                 self.duration_s = max(self.duration_s, record.t)

@@ -85,6 +85,7 @@ class Rank(Record, frozen=True, kw_only=True):
     rank: int | None = None
     world_size: int | None = None
     local_world_size: int | None = None
+    host: str | None = None  # where the job spans machines
 
 
 class Program(Record, frozen=True, kw_only=True):

@@ -16,6 +16,7 @@ _SECRET_PHRASE = re.compile(
     r"((api|access|secret|private|account|license|wandb)keys?(pem)?|secret(id|value))$"
 )
 _SECRET_WORDS = {"key", "pass", "pwd", "pw", "auth", "cookie", "signature", "sig", "dsn", "webhook"}
+_SECRET_WORDS |= {"notify"}  # mlwatch's own, in the command line of a shell that it watches
 # Settings of language models and data sets, such as --pad-token and --label-key.
 _HARMLESS = re.compile(
     r"(^|-)((pad|eos|bos|unk|sep|cls|mask|stop|start|end|special|per|placeholder)-token"

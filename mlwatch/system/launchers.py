@@ -93,6 +93,10 @@ def _number(text: object) -> int | None:
     return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 10 else None
 
 
+def slurm_job_of(process: psutil.Process) -> int | None:
+    return _number(environment_of(process).get("SLURM_JOB_ID"))
+
+
 def _tensorflow_role(config: str) -> Role:
     try:
         given = json.loads(config)

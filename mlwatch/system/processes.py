@@ -18,11 +18,12 @@ from mlwatch.system.launchers import (
     environment_of,
     frameworks_of,
     is_launcher,
+    slurm_job_of,
 )
 from mlwatch.system.procfs import is_python
 from mlwatch.system.tree import JobTree, is_from_multiprocessing
 
-__all__ = ["JobInfo", "frameworks_of", "list_jobs", "readable", "script_of"]
+__all__ = ["JobInfo", "frameworks_of", "list_jobs", "ranks_of_job", "readable", "script_of"]
 
 _KERNELS = ("-m ipykernel_launcher", "-m ipykernel", "ipykernel_launcher.py")
 
@@ -40,6 +41,7 @@ class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
     user: str
     ranks: list[int] = []  # their PIDs, in order
     notebook: str | None = None  # of a Jupyter kernel, or else the start of the kernel's id
+    slurm_job: int | None = None
 
     @property
     def title(self) -> str:
@@ -79,10 +81,14 @@ def _describe(ranks: list[psutil.Process], gpu_memory: dict[int, int]) -> JobInf
         user=first.username(),
         ranks=[each.pid for each in ranks] if len(ranks) > 1 else [],
         notebook=_notebook_of(first, cmdline),
+        slurm_job=slurm_job_of(first),
     )
 
 
-def _ranks_beside(process: psutil.Process) -> list[psutil.Process]:
+def ranks_of_job(process: psutil.Process) -> list[psutil.Process]:
+    """Those of the job that this Python trains in, in order. Empty if it is no trainer."""
+    if not frameworks_of(process.pid) or is_launcher(command_of(process)) or _is_worker(process):
+        return []
     roles = JobTree(process).ranks()
     numbered = sorted(roles, key=lambda each: (roles[each].rank or 0, each.pid))
     return numbered or [process]
@@ -94,10 +100,8 @@ def list_jobs() -> list[JobInfo]:
     listed: set[int] = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.pid in listed or not (is_python(process) and frameworks_of(process.pid)):
-                continue
-            if not is_launcher(command_of(process)) and not _is_worker(process):
-                ranks = _ranks_beside(process)
+            is_unlisted_python = process.pid not in listed and is_python(process)
+            if is_unlisted_python and (ranks := ranks_of_job(process)):
                 if ranks[0].pid not in listed:
                     jobs.append(_describe(ranks, gpu_memory))
                 listed.update(each.pid for each in ranks)

@@ -25,7 +25,7 @@ from mlwatch.system.launchers import (
 from mlwatch.system.procfs import is_python
 
 FRESH_S = 0.4
-_NO_TRAINERS = ("tensorboard", "-m tensorboard.main")
+NO_TRAINERS = ("tensorboard", "-m tensorboard.main")
 Ranks = dict[psutil.Process, Role]
 
 
@@ -148,7 +148,7 @@ class JobTree:
             elif is_launcher(command := command_of(child)):
                 yield from self._launched_by(child, known)
             elif command and is_python(child):
-                if script_of(command) not in _NO_TRAINERS:
+                if script_of(command) not in NO_TRAINERS:
                     yield child
             elif self._is_script:  # such as make or xargs
                 yield from self._launched_by(child, known)

@@ -33,7 +33,12 @@ def run_facts(report: Report) -> Facts:
     whose = f"; the steps and memory below are those of {which}" if has_several else ""
     facts = [
         ("Job", f"{command(report)} (PID {process.pid}{whose})"),
-        ("Launcher", f"{shlex.join(launcher.cmdline)} (PID {launcher.pid})" if launcher else ""),
+        (
+            "Launcher",
+            f"{shlex.join(launcher.cmdline)} (PID {launcher.pid})"
+            if launcher and launcher.pid
+            else "",
+        ),
         ("Software", ", ".join(software)),
         ("Machine", ", ".join(filter(None, hardware))),
         ("Recorded", f"{format_seconds(report.duration_s)} from {_started(report)}"),

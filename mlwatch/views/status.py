@@ -105,6 +105,8 @@ def _condition(recording: Recording) -> Condition | None:
 
 
 def process_label(header: Header) -> str:
+    if not header.pid:  # it spans machines
+        return f"on {header.host}"
     return f"PID {header.pid}" + (f" on {header.host}" if header.host else "")
 
 

@@ -42,7 +42,7 @@ def _sum_up(
     judged: Diagnosis | Report, death: PostMortem | None, *, live: bool, is_silent: bool
 ) -> Verdict:
     """A job that has died or is frozen is not called healthy, whatever its series look like."""
-    if died := _failure(death):
+    if died := failure_of(death):
         return Verdict(died, "critical")
     if alarm := next((finding for finding in judged.findings if finding.is_alarm), None):
         return Verdict(judged.verdict, alarm.severity)
@@ -58,7 +58,7 @@ def _is_silent(process: Recording) -> bool:
     return bool(probe and probe.state == "unresponsive" and not process.latest(End))
 
 
-def _failure(death: PostMortem | None) -> str | None:
+def failure_of(death: PostMortem | None) -> str | None:
     """How the job died, unless that is unknown or it was asked to stop."""
     if death is None or death.how == "gone" or death.signal in _ASKED_TO_STOP:
         return None

@@ -21,7 +21,7 @@ from mlwatch.recording import Recording, names
 from mlwatch.recording import records as r
 from mlwatch.recording.catalogue import GPU_SERIES, PROCESS_SERIES
 from tests import servers
-from tests.helpers import MLWATCH, mlwatch, wait_until
+from tests.helpers import MLWATCH, ROOT, mlwatch, wait_until
 from tests.recording.samples import FINDING, HEADER
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -132,8 +132,15 @@ def test_a_machine_that_is_cut_off_has_no_figures():
     assert samples(recording) == {("job_info", "4242", "train.py", "gpu1"): 1, ("connected",): 0}
 
 
-@pytest.mark.slow
-def test_every_metric_follows_prometheuss_naming_rules():
+def promtool(*words, given=None):
+    command = [servers.program("promtool"), *words]
+    done = subprocess.run(command, input=given, capture_output=True, env=servers.environment())
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture
+def page():
+    """With every metric."""
     recording = Recording(msgspec.structs.replace(HEADER, host="gpu1"))
     recording.add(r.Gpu(t=0, key="GPU-1", total=1))
     for entry in PROCESS_SERIES:
@@ -145,8 +152,23 @@ def test_every_metric_follows_prometheuss_naming_rules():
     collector = JobCollector()
     diagnosis = Diagnosis(state="alarm", verdict="", findings=findings)
     collector.show(types.SimpleNamespace(recording=recording, diagnosis=diagnosis))
-    page = generate_latest(collector)
+    return generate_latest(collector)
+
+
+@pytest.mark.slow
+def test_every_metric_follows_prometheuss_naming_rules(page):
     assert page.count(b"# TYPE") > 40
-    command = [servers.program("promtool"), "check", "metrics"]
-    done = subprocess.run(command, input=page, capture_output=True, env=servers.environment())
-    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+    promtool("check", "metrics", given=page)
+
+
+@pytest.mark.slow
+def test_the_alert_rules_fire_and_the_dashboards_queries_are_sound(page, tmp_path):
+    folder = ROOT / "monitoring"
+    promtool("test", "rules", folder / "alerts.test.yml")
+    panels = json.loads((folder / "grafana.json").read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    rules = [{"record": f"query{n}", "expr": query} for n, query in enumerate(queries)]
+    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "a", "rules": rules}]}))
+    promtool("check", "rules", tmp_path / "rules.yml")
+    used = re.findall(r"mlwatch_\w+", " ".join(queries) + (folder / "alerts.yml").read_text())
+    assert set(used) <= set(re.findall(r"# TYPE (\w+)", page.decode()))

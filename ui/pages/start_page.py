@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import textwrap
 import time
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -14,13 +15,14 @@ from PySide6.QtGui import QHideEvent, QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QApplication, QLineEdit, QWidget
 
 from mlwatch.errors import InputError, MlwatchError
+from mlwatch.guard import board
 from mlwatch.recording import library, open_recording
 from mlwatch.recording.naming import job_name
 from mlwatch.session.remote.hosts import Target, parse_target
 from mlwatch.ui import background, preferences
 from mlwatch.ui.background import Reader
 from mlwatch.ui.pages.host_field import HostField
-from mlwatch.ui.theme import styled_font
+from mlwatch.ui.theme import SYMBOLS, styled_font
 from mlwatch.ui.widgets import ElidedLabel, Label, button, column, row
 from mlwatch.ui.widgets.table import Cell, Row, Table, figure_cell
 
@@ -29,9 +31,15 @@ if TYPE_CHECKING:
     from mlwatch.session.remote.ssh import Route
     from mlwatch.system.processes import JobInfo
 
+    _Running = tuple[list[JobInfo], dict[int, board.Posted]]
+
 SCAN_MS = 2500
 MOST_AUTOMATIC = 30
-JOB_HEADINGS = ("PID", "Script", "Framework", "RSS", "GPU memory", "Age", "User", "Command")
+JOB_HEADINGS = (
+    *("PID", "Script", "Framework", "RSS", "GPU memory", "Age", "User"),
+    *("Verdict", "Command"),
+)
+VERDICT_COLUMN, LONGEST_VERDICT = JOB_HEADINGS.index("Verdict"), 60
 NO_JOBS = (
     "No TensorFlow or PyTorch job is running. Start one and it appears here, "
     "or try `mlwatch demo` in a terminal."
@@ -46,7 +54,8 @@ class StartPage(QWidget):
     def __init__(self, *buttons: QWidget) -> None:
         super().__init__()
         self._jobs: list[JobInfo] | None = None
-        self._job_reader: Reader[list[JobInfo]] = Reader(self, self._take_jobs, self.failed.emit)
+        self._verdicts: dict[int, board.Posted] = {}  # those of `mlwatch watch`
+        self._job_reader: Reader[_Running] = Reader(self, self._take_jobs, self.failed.emit)
         self._lister: Lister | None = None  # for another machine
         self._asking = False
         self._obstacle: MlwatchError | None = None
@@ -62,7 +71,7 @@ class StartPage(QWidget):
         self.search.textChanged.connect(self._filter)
         self.search.returnPressed.connect(self._attach)
         self.search.installEventFilter(self)
-        self.jobs = Table("Running jobs", JOB_HEADINGS, stretch=7, numeric=(0, 3, 4, 5), sort=3)
+        self.jobs = Table("Running jobs", JOB_HEADINGS, stretch=8, numeric=(0, 3, 4, 5), sort=3)
         self.jobs.opened.connect(self._attach)
         self.attach_button = button("Attach", self._attach, primary=True)
         headings = ("Job", "Recording", "Changed", "Size", "Folder")
@@ -129,7 +138,7 @@ class StartPage(QWidget):
 
             self._lister = Lister(route)
             self.search.setFocus()
-        self._jobs, self._asking, self._obstacle = None, False, None
+        self._jobs, self._verdicts, self._asking, self._obstacle = None, {}, False, None
         self._filter()
         self.refresh()
 
@@ -149,9 +158,9 @@ class StartPage(QWidget):
             self.machine.remember(lister.route)
         self._filter()
 
-    def _take_jobs(self, jobs: list[JobInfo]) -> None:
+    def _take_jobs(self, running: _Running) -> None:
         if not self.machine.named():
-            self._jobs = jobs
+            self._jobs, self._verdicts = running
             self._filter()
 
     def _take_files(self, found: tuple[list[Row], str]) -> None:
@@ -183,7 +192,9 @@ class StartPage(QWidget):
 
     def _filter(self) -> None:
         words, typed = self.search.text().casefold().split(), self._typed()
-        rows = [_job_row(job) for job in self._jobs or () if _matches(job, words)]
+        shown = [job for job in self._jobs or () if _matches(job, words)]
+        rows = [_job_row(job, self._verdicts.get(job.pid)) for job in shown]
+        self.jobs.setColumnHidden(VERDICT_COLUMN, not self._verdicts)
         where = f" on {self.machine.named()}" if self._lister and self._jobs is not None else ""
         self.heading.setText(f"Running jobs{where}")
         self.jobs.fill(rows, self._why_no_rows(typed))
@@ -201,10 +212,10 @@ class StartPage(QWidget):
             self.attach_wanted.emit(pid, self.machine.route_to(host))
 
 
-def _running_jobs() -> list[JobInfo]:
+def _running_jobs() -> _Running:
     from mlwatch.system.processes import list_jobs
 
-    return list_jobs()
+    return list_jobs(), board.read()
 
 
 def _matches(job: JobInfo, words: list[str]) -> bool:
@@ -214,7 +225,14 @@ def _matches(job: JobInfo, words: list[str]) -> bool:
     return all(word in fields.casefold() for word in words)
 
 
-def _job_row(job: JobInfo) -> Row:
+def _verdict_cell(posted: board.Posted | None) -> Cell:
+    if posted is None:
+        return Cell("Not watched", tone="muted")
+    text = textwrap.shorten(posted.verdict, LONGEST_VERDICT, placeholder="…")
+    return Cell(f"{SYMBOLS.get(posted.tone, '')} {text}".strip(), tone=posted.tone)
+
+
+def _job_row(job: JobInfo, posted: board.Posted | None) -> Row:
     cells = (
         Cell(str(job.pid), job.pid),
         job.title,
@@ -223,6 +241,7 @@ def _job_row(job: JobInfo) -> Row:
         figure_cell(job.gpu, "bytes"),
         figure_cell(job.age_s, "seconds"),
         job.user or "",
+        _verdict_cell(posted),
         Cell(shlex.join(job.cmdline), tone="muted"),
     )
     return Row(job.pid, cells)

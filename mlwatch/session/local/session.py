@@ -106,6 +106,9 @@ class LocalSession(Session):
         code = self.child.poll() if self.child else None
         return 128 - code if code is not None and code < 0 else code
 
+    def now(self) -> float:
+        return self._journal.now()
+
     def wait_for_probe(self) -> AttachError | None:
         job, deadline = self._job, time.monotonic() + RANKS_WAIT_S
         job.surveyed.wait()

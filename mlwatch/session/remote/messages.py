@@ -123,6 +123,7 @@ class Answer(Counted, frozen=True, kw_only=True):
     preview: Preview | None = None
     event: RemedyEvent | None = None
     refusal: Refusal | None = None
+    t: float | None = None  # of the recording there, as it was sent
 
 
 class Ended(Counted, frozen=True, kw_only=True):

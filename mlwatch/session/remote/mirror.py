@@ -34,6 +34,10 @@ class Mirror:
     def now(self) -> float:
         return self._heard_t + time.monotonic() - self._heard_at
 
+    def own_time(self, servers: float | None) -> float:
+        """An older server does not tell its time."""
+        return self.now() if servers is None else servers + self._shift
+
     def follow_new_session(self, header: Header) -> None:
         """Its clock starts anew, so it is placed after a gap."""
         shift = header.started_at - self._recording.header.started_at

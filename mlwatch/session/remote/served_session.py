@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec.structs import replace
+
 from mlwatch.errors import InputError, MlwatchError
 from mlwatch.remedies import REMEDIES
 from mlwatch.session.local import LocalSession
@@ -145,7 +147,7 @@ class ServedSession:
         assert self._session.recording.contents
         self._session.recording.contents()
         self._pass_on()
-        self._outbox.put(answer)
+        self._outbox.put(replace(answer, t=self._session.now()))
 
     def _perform(self, call: Call) -> Answer:
         session, number = self._session, call.number

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections import deque
@@ -42,6 +43,7 @@ SILENT_S = 10.0
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 15.0
 MOST_QUICK_STARTS, QUICK_S = 2, 120.0
 LEAVING_S = 6.0
+CLOCK_QUESTIONS = 5
 
 
 class RemoteSession(Session):
@@ -112,6 +114,18 @@ class RemoteSession(Session):
     def wait_for_probe(self) -> AttachError | None:
         refusal = self._calls.make(Call(what="probe")).refusal
         return unexpected(self._host, refusal) if refusal else None
+
+    def origin(self) -> float:
+        """When the recording's time began, on this machine's monotonic clock.
+
+        The server's own time of day may be wrong. So it is asked, and the quickest answer counts.
+        """
+        origins = []
+        for _ in range(CLOCK_QUESTIONS):
+            t = self._calls.make(Call(what="probe")).t
+            is_told = t is not None and math.isfinite(t)
+            origins.append(time.monotonic() - self._mirror.own_time(t if is_told else None))
+        return min(origins)
 
     def note(self, text: str) -> None:
         try:

@@ -1,0 +1,98 @@
+"""`mlwatch watch`, and `install-launcher`, which can make a service of it."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import threading
+from contextlib import closing
+from functools import partial
+
+from mlwatch.cli import options
+from mlwatch.cli.output import Commands, progress
+from mlwatch.cli.signals import handling
+from mlwatch.errors import ExitCode, InputError
+
+
+def register(_: argparse.ArgumentParser, commands: Commands) -> None:
+    watch = commands.add_parser(
+        "watch",
+        help="record each of your jobs as it starts, with no window",
+        description="Attach to each of your TensorFlow and PyTorch jobs, until Ctrl-C. "
+        "With no --notify, alerts go to the addresses in the preferences.",
+    )
+    watch.set_defaults(run=_watch)
+    launcher = commands.add_parser("install-launcher", help="add mlwatch to the application menu")
+    launcher.add_argument(
+        "--watch",
+        action="store_true",
+        help="also run `mlwatch watch`, with the options below, as a systemd user service",
+    )
+    launcher.set_defaults(run=_install)
+    for parser in (watch, launcher):
+        for flag, meaning in (("--match", "only jobs"), ("--skip", "no job")):
+            meaning += " whose command line has this regular expression"
+            parser.add_argument(
+                flag, action="append", default=[], type=_pattern, metavar="PATTERN", help=meaning
+            )
+        options.add_notify(parser)
+        options.add_auto(parser)
+        options.add_user_code(parser)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        advice = "Write .* for any text, and a backslash before a sign that stands for itself."
+        message = f"{text!r} is no regular expression: {error}. {advice}"
+        raise argparse.ArgumentTypeError(message) from None
+
+
+def _say(text: str) -> None:
+    progress(f"mlwatch: {text}")
+
+
+def _watch(args: argparse.Namespace) -> int:
+    from mlwatch.guard import addresses
+    from mlwatch.guard.alerts import Alerts
+    from mlwatch.guard.finder import Choice, Finder
+    from mlwatch.guard.watcher import Watcher
+    from mlwatch.session.automation import Automation
+    from mlwatch.session.local import LocalSession
+
+    attach = partial(
+        LocalSession.attach,
+        automation=Automation(auto=args.auto),
+        user_code=options.anchored(args.user_code),
+    )
+    finder, stop = Finder(Choice(args.match, args.skip)), threading.Event()
+    with (
+        closing(Alerts(options.addresses_of(args) or addresses.saved(), _say)) as alerts,
+        # From another thread, since the handler may interrupt this one within the event's lock.
+        handling(
+            lambda _: threading.Thread(target=stop.set).start(), "SIGINT", "SIGTERM", "SIGHUP"
+        ),
+    ):
+        _say("Waiting for jobs.")
+        Watcher(finder, attach, alerts, _say).run(stop)
+    return ExitCode.DONE
+
+
+def _install(args: argparse.Namespace) -> int:
+    from mlwatch.guard import addresses, service
+    from mlwatch.ui.desktop import install_launcher
+
+    given = [f"--match={each.pattern}" for each in args.match]
+    given += [f"--skip={each.pattern}" for each in args.skip]
+    given += [f"--user-code={each}" for each in options.anchored(args.user_code)]
+    given += ["--auto"] if args.auto else []
+    if (given or args.notify) and not args.watch:
+        raise InputError("Those options are for the service.", hint="Add --watch.")
+    if args.notify:  # a unit's command line is open to every user
+        addresses.save(args.notify)
+    print(install_launcher())
+    if args.watch:
+        print(service.install(given))
+        service.start()
+    return ExitCode.DONE

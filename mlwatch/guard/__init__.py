@@ -1,0 +1,1 @@
+"""For when nobody is there: watch each job as it starts, and send word of what goes wrong."""

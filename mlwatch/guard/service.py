@@ -1,0 +1,57 @@
+"""Run `mlwatch watch` as a systemd user service."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import platformdirs
+
+from mlwatch.errors import InputError
+from mlwatch.recording import files
+
+NAME = "mlwatch-watch.service"
+START = f"systemctl --user daemon-reload && systemctl --user enable --now {NAME}"
+_UNIT = """\
+[Unit]
+Description=mlwatch: record each training job as it starts
+
+[Service]
+ExecStart={command}
+Restart=on-failure
+RestartSec=30
+# Bad input would only fail again.
+RestartPreventExitStatus=2
+Nice=5
+
+[Install]
+WantedBy=default.target
+"""
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "%": "%%", "$": "$$"})
+
+
+def install(arguments: Sequence[str]) -> Path:
+    words = [sys.executable, "-P", "-m", "mlwatch", "watch", *arguments]
+    command = " ".join(f'"{word.translate(_ESCAPES)}"' for word in words)
+    path = platformdirs.user_config_path() / "systemd" / "user" / NAME
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise files.cannot_write(path, error) from error
+    with files.new_file(path, overwrite=True) as file:
+        file.write(_UNIT.format(command=command).encode(errors="surrogateescape"))
+    return path
+
+
+def start() -> None:
+    """Now, with its new settings, and at each login."""
+    hint = f"The service is written. Where systemd runs, start it with: {START}"
+    if not shutil.which("systemctl"):
+        raise InputError("There is no systemctl.", hint=hint)
+    for action in (["daemon-reload"], ["enable", NAME], ["restart", NAME]):
+        done = subprocess.run(["systemctl", "--user", *action], capture_output=True, text=True)
+        if done.returncode:
+            raise InputError(f"systemd did not start it: {done.stderr.strip()}", hint=hint)

@@ -1,0 +1,37 @@
+"""The picker shows what `mlwatch watch` has found, and the window sends alerts."""
+
+import sys
+
+from mlwatch.guard import addresses, board
+from mlwatch.ui.pages.start_page import VERDICT_COLUMN
+from mlwatch.ui.preferences_dialog import PreferencesDialog
+from tests.webhook import Webhook
+
+
+def test_the_picker_gives_a_watched_jobs_verdict(qtbot, window, start_job, tmp_path):
+    job = start_job("seeming_trainer", tmp_path, python=sys.executable)
+    board.post([board.Posted([job.pid], "<b>kept</b> grows", "warning", False)])
+    window.picker.search.setText(str(tmp_path))
+    window.picker.refresh()
+    jobs = window.picker.jobs
+    qtbot.waitUntil(lambda: not jobs.isColumnHidden(VERDICT_COLUMN), timeout=60_000)
+    assert jobs.model().index(0, VERDICT_COLUMN).data().endswith("<b>kept</b> grows")
+
+
+def test_an_address_from_the_preferences_is_told_of_a_crash(
+    qtbot, window, start_job, watch, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    dialog = PreferencesDialog(window)
+    qtbot.waitUntil(dialog.alerts.isEnabled, timeout=60_000)
+    dialog.alerts.setText("nope")
+    dialog.save_button.click()
+    qtbot.waitUntil(lambda: "Address 1" in dialog.problem.text(), timeout=60_000)
+    with Webhook() as webhook:
+        dialog.alerts.setText(webhook.url)
+        dialog.save_button.click()
+        qtbot.waitUntil(lambda: addresses.saved() == [webhook.url], timeout=60_000)
+        job = start_job("seeming_trainer", tmp_path, python=sys.executable)
+        window.watch(watch(job))
+        job.tell("crash")
+        qtbot.waitUntil(lambda: len(webhook.received) == 1, timeout=60_000)
