@@ -94,3 +94,8 @@ MANY_OBJECTS = 10_000  # fewer do not lie on enough pages for reading them to ma
 LEAST_UNNAMED_WORKER_RISE = (
     6 * LEAST_RISE
 )  # each. A fork's pages turn private as its parent writes.
+
+# Over less time than this, one slow step would decide the time to finish.
+LEAST_PACE_S = 3.0
+# An overflow passes within a few steps, once the loss scale has come down or the batch has gone by.
+NON_FINITE_READINGS, NON_FINITE_STEPS, NON_FINITE_S = 3, 10, 2.0

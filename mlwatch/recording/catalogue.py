@@ -128,6 +128,8 @@ BY_GPU_FIGURE = {entry.name: entry for entry in GPU_SERIES}
 def unit_of(name: str) -> Unit | None:
     """None for a name from a later release, unless its form tells."""
     name = names.split(name)[1]
+    if names.is_metric(name):  # only the job knows
+        return None
     if name.startswith("gpu/"):
         entry = BY_GPU_FIGURE.get(name.rpartition("/")[2])
         return entry.unit if entry else "bytes"

@@ -50,6 +50,11 @@ COUNTS = {
     SEGMENTS: "Shared-memory segments",
 }
 
+# The job's own values. What follows the prefix is the job's text, and may hold any character.
+METRIC_PREFIX = "metric/"
+LOSS = METRIC_PREFIX + "loss"
+LEARNING_RATE = METRIC_PREFIX + "learning_rate"
+
 # `process`, `used` (by all processes), `utilisation` (per cent), `power` (watts), `temperature`
 # (Celsius) and `throttled` (0 or 1) come from NVML; the others come from the framework.
 GpuFigure = Literal[
@@ -71,6 +76,15 @@ _OF_PROCESS = re.compile(r"pid/([0-9]{1,10})/(.+)")
 
 def gpu(key: str, figure: str) -> str:
     return f"gpu/{key}/{figure}"
+
+
+def metric(name: str) -> str:
+    return METRIC_PREFIX + name
+
+
+def is_metric(name: str) -> bool:
+    """Of any process."""
+    return split(name)[1].startswith(METRIC_PREFIX)
 
 
 def of_process(pid: int | None, name: str) -> str:

@@ -162,6 +162,27 @@ class Progress(Record, frozen=True, kw_only=True):
     batch_s: float
 
 
+class Course(Record, frozen=True, kw_only=True):
+    """Where the job stands in its training loop. `epoch` is the one under way, counted from 1."""
+
+    epoch: int | None = None
+    epochs: int | None = None
+    left: float | None = None  # turns of its outermost loop, with the one under way
+    loop: str = ""  # tells one loop from the next
+
+
+class NonFiniteLoss(Record, frozen=True, kw_only=True):
+    """Each reading of the loss in the `age_s` up to `t` was NaN or infinite."""
+
+    value: Literal["nan", "inf", "-inf"]  # the latest
+    age_s: float
+    readings: int
+    gap_s: float | None = None  # from the last finite reading to the first of these
+    site: Site | None = None
+    counters: dict[str, int] = {}  # the job's own, such as `step`, at the first of these
+    is_one_mean: bool = False  # all were of one running mean, which a single batch can spoil
+
+
 class Cores(Record, frozen=True, kw_only=True):
     """The cores that the process may run on, and its cgroup's quota, in cores."""
 

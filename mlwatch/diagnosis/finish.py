@@ -1,0 +1,71 @@
+"""The epoch, and the time until the job's training loop ends."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import msgspec
+
+from mlwatch.diagnosis.findings import MEMORY_LIMITS, Forecast
+from mlwatch.diagnosis.thresholds import LEAST_PACE_S
+from mlwatch.recording import Recording
+from mlwatch.recording.records import Course, End
+from mlwatch.units import format_seconds
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    """`epoch` is the one under way, counted from 1. `seconds_left` is from the recording's end."""
+
+    epoch: int | None = None
+    epochs: int | None = None
+    seconds_left: float | None = None
+
+
+def plan_of(recording: Recording) -> Plan | None:
+    """Of one process. None where nothing is known."""
+    courses, end = recording.records(Course), recording.latest(End)
+    if not courses:
+        return None
+    is_running = end is None or end.how == "detached"
+    seconds_left = _seconds_left(_of_last_loop(courses)) if is_running else None
+    plan = Plan(epoch=courses[-1].epoch, epochs=courses[-1].epochs, seconds_left=seconds_left)
+    return None if plan == Plan() else plan
+
+
+def _of_last_loop(courses: list[Course]) -> list[tuple[float, float]]:
+    """Times, and the turns left at each, for as far back as those only went down."""
+    points: list[tuple[float, float]] = []
+    for course in reversed(courses):
+        is_same_loop = course.loop == courses[-1].loop
+        if course.left is None or not is_same_loop or (points and course.left < points[-1][1]):
+            break
+        points.append((course.t, course.left))
+    return points[::-1]
+
+
+def _seconds_left(points: list[tuple[float, float]]) -> float | None:
+    # Where only whole epochs are counted, the pace shows between the moments that they change.
+    changes = [later for earlier, later in pairwise(points) if later[1] < earlier[1]]
+    if len(changes) < 2:
+        return None
+    (first_t, first_left), (last_t, last_left) = changes[0], changes[-1]
+    if last_t - first_t < LEAST_PACE_S:
+        return None
+    turn_s = (last_t - first_t) / (first_left - last_left)
+    seconds = last_left * turn_s - (points[-1][0] - last_t)
+    return seconds if seconds > 0 else None
+
+
+def set_against(forecast: Forecast, plan: Plan | None) -> str | None:
+    """Which comes first, the limit or the end."""
+    if plan is None or plan.seconds_left is None:
+        return None
+    left = plan.seconds_left
+    runs_out = "memory runs out" if forecast.limit in MEMORY_LIMITS else f"{forecast.limit} run out"
+    planned = f"The run is due to end in about {format_seconds(left)}"
+    if forecast.latest_s < left:
+        margin = format_seconds(left - forecast.seconds)
+        return f"{planned}: {runs_out} about {margin} before the end."
+    if left < forecast.earliest_s:
+        return f"{planned}, before {runs_out}."
+    return f"{planned}: too close to tell whether {runs_out} first."
