@@ -39,7 +39,7 @@ test-tools: $(VENV)/.dev
 test-slow: $(VENV)/.libraries
 	@scripts/system-packages.sh $(BIN)/python tests
 	@scripts/system-packages.sh $(BIN)/python musl
-	@scripts/test-servers.sh promtool
+	@scripts/test-servers.sh slow
 	@scripts/unusual-pythons.sh
 	@scripts/musl-python.sh
 	@scripts/old-pynvml.sh $(BIN)/pip

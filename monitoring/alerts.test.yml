@@ -1,6 +1,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: a healthy job, and a fault that passes, fire nothing
+    interval: 1m
     input_series:
       - {series: 'mlwatch_probe_attached{instance="a", pid="1"}', values: 1x20}
       - {series: 'mlwatch_out_of_memory_seconds{instance="a"}', values: 90000x20}
@@ -9,6 +10,7 @@ tests:
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 15m, exp_samples: []}
   - name: each rule fires once, however many ranks have the fault
+    interval: 1m
     input_series:
       - {series: 'mlwatch_probe_attached{instance="a", pid="1"}', values: 0x20}
       - {series: 'mlwatch_probe_attached{instance="a", pid="2"}', values: 1x20}

@@ -15,7 +15,7 @@ from_conda_forge() {
 # Also the libraries that the packages need and the system lacks.
 from_debian() (
     command -v apt-get >/dev/null || exit
-    mkdir -p "$tools/debian" && cd "$tools/debian" || exit
+    mkdir -p "$tools/${into:-debian}" && cd "$tools/${into:-debian}" || exit
     mapfile -t lacking < <(apt-get install --simulate --no-install-recommends "$@" |
         awk '$1 == "Inst" && $2 ~ /^lib/ && $2 !~ /^libjs-/ { print $2 }')
     apt-get download -qq "$@" "${lacking[@]}" || exit
@@ -26,8 +26,12 @@ if ! { command -v sshd && command -v ssh && command -v ssh-keygen; } >/dev/null;
     from_conda_forge openssh || from_debian openssh-server openssh-client ||
         echo "Could not fetch OpenSSH; the tests of other machines will skip." >&2
 fi
-# For the slow tests. conda-forge's Prometheus comes without it.
-if [ "${1:-}" = promtool ] && ! command -v promtool >/dev/null; then
+if [ "${1:-}" = slow ] && [ ! -d "$tools/slurm/usr" ]; then
+    into=slurm from_debian slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge ||
+        echo "Could not fetch Slurm; its test will skip." >&2
+fi
+# conda-forge's Prometheus comes without it.
+if [ "${1:-}" = slow ] && ! command -v promtool >/dev/null; then
     from_debian prometheus || echo "Could not fetch promtool; the test of names will skip." >&2
 fi
 if ! command -v prometheus >/dev/null; then

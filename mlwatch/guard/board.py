@@ -41,7 +41,9 @@ def post(jobs: list[Posted]) -> None:
 def _is_current(path: Path) -> bool:
     """Its watcher may have been killed, and another process may have that number by now."""
     try:
-        return psutil.Process(int(path.stem)).create_time() <= path.stat().st_mtime + 1
+        watcher = psutil.Process(int(path.stem))
+        is_same = watcher.create_time() <= path.stat().st_mtime + 1
+        return is_same and watcher.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
 

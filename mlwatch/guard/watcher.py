@@ -68,6 +68,8 @@ class Watcher:
     def _begin(self, process: psutil.Process) -> None:
         try:
             session = self._attach(process.pid)
+        except psutil.Error:  # it has just ended
+            self._refused.add(process)
         except MlwatchError as error:
             self._refused.add(process)
             self._say(f"{error.message} {error.hint}")

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import stat
+import subprocess
 import sys
 
 import msgspec
@@ -12,7 +13,7 @@ from mlwatch.guard.alerts import Alerts
 from mlwatch.guard.news import Alert, News
 from mlwatch.recording import Recording, mask_secrets, names
 from mlwatch.recording.records import End
-from tests.helpers import mlwatch, wait_until
+from tests.helpers import MLWATCH, mlwatch, wait_until
 from tests.recording.samples import FINDING, HEADER
 from tests.webhook import SECRET, Webhook
 
@@ -77,12 +78,16 @@ def test_the_jobs_text_mentions_nobody_and_links_nowhere(webhook):
 
 
 def test_record_tells_of_a_crash_and_keeps_the_address_to_itself(webhook, tmp_path):
-    path, code = tmp_path / "run.mlwatch", "import os; raise ValueError(str(os.environ))"
+    path, code = (
+        tmp_path / "run.mlwatch",
+        "import os; raise ValueError(os.getenv('MLWATCH_NOTIFY'))",
+    )
+    command = [*MLWATCH, "record", "-o", path, "--", sys.executable, "-c", code]
     environment = os.environ | {"MLWATCH_NOTIFY": webhook.url}
-    done = mlwatch("record", "-o", path, "--", sys.executable, "-c", code, env=environment)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     (got,) = webhook.received
     assert (done.returncode, got["type"]) == (1, "failure")
-    assert "ValueError" in got["message"]
+    assert "ValueError: None" in got["message"]
     assert SECRET not in done.stderr + mlwatch("report", path, "--json").stdout
     assert SECRET not in str(mask_secrets(["sh", "-c", f"mlwatch watch --notify {webhook.url}"]))
 

@@ -16,6 +16,7 @@ from mlwatch.report import build_report
 from mlwatch.session.fleet.remedies import JointRemedy
 from mlwatch.session.fleet.session import FleetSession
 from mlwatch.session.remote.ssh import Route
+from mlwatch.views.status import status_of
 from tests import servers
 from tests.helpers import line_of, mlwatch, mlwatch_json, wait_for_alarms, wait_until
 from tests.remote.ssh_server import MLWATCH_THERE, Server
@@ -124,10 +125,11 @@ def test_a_hang_is_explained_across_machines(ranks, fleet):
 def test_the_machine_that_failed_first_has_the_post_mortem(ranks, fleet):
     jobs = ranks()
     session = fleet(*jobs)
+    wait_until(lambda: [each.rank for each in session.recording.ranks()] == [0, 1])
     jobs[1].process.kill()
     assert session.wait(60)
-    death = build_report(session.recording).post_mortem
-    assert (death.how, death.rank) == ("killed", 1)
+    assert build_report(session.recording).post_mortem.how == "killed"
+    assert status_of(session.recording).condition.text.startswith("Rank 1 on gpu2 failed first")
 
 
 @slow
