@@ -19,10 +19,13 @@ const UNITS = {
   bytes: [[2 ** 40, " TiB"], [2 ** 30, " GiB"], [2 ** 20, " MiB"], [2 ** 10, " KiB"], [1, " B"]],
   seconds: [[1, " s"], [1e-3, " ms"], [1e-6, " µs"]],
   count: [[1, ""]],
+  number: [[1, ""]],
 };
 const unitFor = (value, unit) => UNITS[unit].find(([size]) => value >= size) ?? UNITS[unit].at(-1);
 
 function formatValue(value, unit) {
+  const isExtreme = value !== 0 && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e6);
+  if (unit === "number" && isExtreme) return Number(value.toPrecision(4)).toExponential();
   const [size, name] = unitFor(value, unit);
   const digits = unit === "count" ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 };
   return (value / size).toLocaleString("en", digits) + name;
@@ -130,20 +133,21 @@ function drawRuns({ pen }, runs, y, line) {
 function valueScale(runs, unit, height, margin) {
   const all = runs.flat(2);
   let low = all.reduce((least, column) => Math.min(least, column.low), Infinity);
-  let high = all.reduce((most, column) => Math.max(most, column.high), 0);
+  let high = all.reduce((most, column) => Math.max(most, column.high), unit === "number" ? -Infinity : 0);
   // A rare long step, such as a checkpoint's, would flatten all the others.
   const usual = all.map((column) => column.high).sort((a, b) => a - b)[Math.floor(all.length * 0.95)];
   const offScale = unit === "seconds" && usual > 0 && high > 10 * usual ? high : null;
   if (offScale) high = 3 * usual;
   // A flat line must look flat, so the scale never shrinks to the size of its noise.
-  low = unit === "bytes" ? Math.min(low, high * 0.9) : 0;
+  if (unit === "number") low = Math.min(low, high - Math.abs(high) * 0.01);
+  else low = unit === "bytes" ? Math.min(low, high * 0.9) : 0;
   const [size] = unitFor(high, unit);
   const least = (high - low || size) / size / Math.max(Math.floor(height / 34), 2);
   const step = size * roundStep(unit === "count" ? Math.max(least, 1) : least);
   low = Math.floor(low / step) * step;
   high = Math.max(Math.ceil(high / step) * step, low + step);
   const y = (value) => height - margin - ((value - low) / (high - low)) * (height - 2 * margin);
-  const ticks = Array.from({ length: Math.round((high - low) / step) + 1 }, (_, n) => low + n * step);
+  const ticks = Array.from({ length: Math.round((high - low) / step) + 1 }, (_, n) => (Math.round(low / step) + n) * step);
   return { y, ticks, offScale };
 }
 
@@ -242,7 +246,7 @@ function drawOverview() {
 }
 
 function draw() {
-  data.tracks.forEach(drawTrack);
+  data.tracks.filter((track) => !track.element.hidden).forEach(drawTrack);
   if (!byId("strip").hidden) drawStrip();
   drawAxis();
   drawOverview();
@@ -290,6 +294,20 @@ function buildTrack(track) {
     line.gaps = new Set(line.gaps);
   }
   track.canvas = add(element, "canvas", { role: "img", ariaLabel: track.title });
+  track.element = element;
+  if (track.lines[0].colour === "metric") offerTrack(track);
+}
+
+// A job may log dozens of metrics, so all but the loss wait behind a button.
+function offerTrack({ element, title }) {
+  element.hidden = true;
+  const button = add(byId("metrics"), "button", { type: "button", textContent: title });
+  button.setAttribute("aria-pressed", false);
+  button.addEventListener("click", () => {
+    element.hidden = !element.hidden;
+    button.setAttribute("aria-pressed", !element.hidden);
+    draw();
+  });
 }
 
 function listen() {

@@ -1,13 +1,15 @@
-"""Make the pictures in docs/images, from real sessions on the demo jobs.
+"""Make the pictures in docs/images, from real sessions on a fine-tuning run and the demo jobs.
 
-    python scripts/screenshots.py [FOLDER]
+    python scripts/screenshots.py [--only NAME] [FOLDER]
 
-It needs PyTorch and TensorFlow, and no display.
+It needs PyTorch, TensorFlow, transformers and distilbert/distilgpt2, and no display.
 """
 
 from __future__ import annotations
 
+import argparse
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -26,7 +28,8 @@ from mlwatch.ui.panels.remedy_dialog import RemedyDialog
 from mlwatch.ui.theme import theme
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
-PATIENCE_S = 180
+FINE_TUNE = Path(__file__).with_name("fine_tune.py")
+PATIENCE_S = 300
 
 
 def wait(condition: Callable[[], object]) -> None:
@@ -41,14 +44,23 @@ def wait(condition: Callable[[], object]) -> None:
 
 
 @contextmanager
-def watching(demo: str, choice: str) -> Iterator[JobPage]:
-    with running_demo(demo) as job, closing(LocalSession.attach(job.pid)) as session:
+def fine_tuning() -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen([sys.executable, FINE_TUNE], stdout=subprocess.PIPE) as job:
+        try:
+            assert job.stdout and job.stdout.readline(), "The run did not start."
+            yield job
+        finally:
+            job.kill()
+
+
+@contextmanager
+def watching(job: subprocess.Popen[bytes], choice: str) -> Iterator[JobPage]:
+    with closing(LocalSession.attach(job.pid)) as session:
         window = MainWindow()
         theme().choose(choice)
         window.resize(1280, 720)
         page = window.watch(session)
         window.show()
-        wait(lambda: page.findings.source.isVisible() and session.recording.duration_s > 25)
         yield page
         window.close()
 
@@ -68,17 +80,42 @@ def apply_the_remedy(page: JobPage) -> None:
     wait(lambda: not any(f.is_alarm and f.remedy for f in page.job.diagnosis.findings))
 
 
-def main(folder: Path) -> None:
+def wait_for_the_cause(page: JobPage) -> None:
+    wait(lambda: page.findings.source.isVisible() and page.job.recording.duration_s > 25)
+
+
+def training(path: Path) -> None:
+    with fine_tuning() as job, watching(job, "light") as page:
+        wait(lambda: page.job.recording.duration_s > 100 and page.job.diagnosis.state != "looking")
+        save(page, path)
+
+
+def window(path: Path) -> None:
+    with running_demo("running-loss") as job, watching(job, "light") as page:
+        wait_for_the_cause(page)
+        save(page, path)
+
+
+def remedy(path: Path) -> None:
+    with running_demo("growing-graph") as job, watching(job, "dark") as page:
+        wait_for_the_cause(page)
+        apply_the_remedy(page)
+        save(page, path)
+
+
+def main() -> None:
+    pictures = {take.__name__: take for take in (training, window, remedy)}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", nargs="?", type=Path, default=IMAGES)
+    parser.add_argument("--only", choices=pictures)
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(XDG_CONFIG_HOME=home, XDG_DATA_HOME=home)
         os.environ.update(QT_QPA_PLATFORM="offscreen", QT_SCALE_FACTOR="1.5")
         QApplication([])
-        with watching("running-loss", "light") as page:
-            save(page, folder / "window.png")
-        with watching("growing-graph", "dark") as page:
-            apply_the_remedy(page)
-            save(page, folder / "remedy.png")
+        for name in [args.only] if args.only else pictures:
+            pictures[name](args.folder / f"{name}.png")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if len(sys.argv) > 1 else IMAGES)
+    main()

@@ -16,6 +16,7 @@ from mlwatch.recording.naming import job_name
 from mlwatch.recording.records import End
 from mlwatch.ui import background
 from mlwatch.ui.background import Reader
+from mlwatch.views.offers import offered_remedies
 from mlwatch.views.ranks import RankRow, rank_rows
 from mlwatch.views.status import Condition, Status, process_label, status_of
 from mlwatch.views.timeline import FrameSource, timeline_frame
@@ -90,6 +91,11 @@ class Job(QObject):
         ranks = f", {count} ranks" if count > 1 else ""
         process = self.shown if self.shown.is_program else self.recording
         return f"{self.name} ({process_label(process.header)}{ranks})"
+
+    @property
+    def offers(self) -> list[str]:
+        findings = self.diagnosis.findings
+        return offered_remedies(self.shown, findings, self.in_force) if self.live else []
 
     def frames(self) -> FrameSource:
         return partial(timeline_frame, self.recording, self.diagnosis.findings, shown=self.shown)

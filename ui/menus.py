@@ -14,16 +14,18 @@ from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QTabWidget
 from mlwatch.remedies import REMEDIES
 from mlwatch.ui import preferences
 from mlwatch.ui.file_commands import FileCommands
-from mlwatch.ui.pages.job_page import PANELS, POST_MORTEM, SEGMENTS, JobPage
+from mlwatch.ui.pages.job_page import METRICS, PANELS, POST_MORTEM, SEGMENTS, JobPage
 from mlwatch.ui.pages.page import Page
 from mlwatch.ui.widgets import column, without_mnemonics
 from mlwatch.ui.widgets.table import Row, Table
 
-Needs = Literal["window", "plots", "recording", "live", "death", "segments", "live GPU"]
+Needs = Literal["window", "plots", "recording", "live", "death", "segments", "metrics", "live GPU"]
 PANEL_KEYS = "123457890"  # 6 is the post-mortem's
 GESTURES = (
     ("Click on the step plot", "Tell what ran in the longest step there"),
     ("Drag", "Select a range; drag an edge to adjust it"),
+    ("Drag the border below a plot", "Resize it"),
+    ("Drag a value axis", "Move its track up or down"),
     ("Wheel", "Zoom about the pointer"),
     ("Right or middle drag, Shift+wheel", "Pan"),
     ("Left, Right", "Move the crosshair; with Shift, select; with Ctrl, by one pixel"),
@@ -75,6 +77,7 @@ MENUS: dict[str, list[Command | None]] = {
         Command("&Whole run", "0", "plots", lambda p: p.timeline.show_whole()),
         Command("Follow li&ve", "L", "live", lambda p: p.timeline.toggle_follow()),
         Command("Time or step a&xis", "X", "plots", lambda p: p.timeline.toggle_axis()),
+        Command("&Tracks…", "T", "plots", lambda p: p.timeline.tracks_button.open()),
         None,
         Command("&Fit the selection", "F", "plots", lambda p: p.timeline.fit_selection()),
         Command("&Clear the selection", "Esc", "plots", lambda p: p.timeline.clear_selection()),
@@ -84,6 +87,7 @@ MENUS: dict[str, list[Command | None]] = {
             Command(name, f"Ctrl+{number}", "recording", partial(_show_panel, name))
             for number, name in zip(PANEL_KEYS, PANELS, strict=True)
         ),
+        Command(METRICS, "M", "metrics", partial(_show_panel, METRICS)),
         Command(SEGMENTS, "Ctrl+G", "segments", partial(_show_panel, SEGMENTS)),
         Command(POST_MORTEM, "Ctrl+6", "death", partial(_show_panel, POST_MORTEM)),
         None,
@@ -145,6 +149,7 @@ class Menus(QObject):
             "live": isinstance(page, JobPage) and page.job.live,
             "death": isinstance(page, JobPage) and page.job.died,
             "segments": isinstance(page, JobPage) and page.segments is not None,
+            "metrics": isinstance(page, JobPage) and page.metrics is not None,
         }
         met["live GPU"] = met["live"] and met["segments"]
         for action, command in self._commands.items():

@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
+import msgspec
 import platformdirs
 from PySide6.QtCore import QByteArray, QSettings
+
+from mlwatch.views.arrangement import Arrangement
 
 MOST_RECENT = 10
 
@@ -63,6 +66,17 @@ def drawer_hidden() -> bool:
 
 def set_drawer_hidden(hidden: bool) -> None:
     _store().put("drawer", "hidden" if hidden else "shown")
+
+
+def arrangement() -> Arrangement:
+    try:
+        return msgspec.json.decode(_text("tracks", "{}"), type=Arrangement)
+    except msgspec.DecodeError:  # the file was edited, or is of another release
+        return Arrangement()
+
+
+def set_arrangement(chosen: Arrangement) -> None:
+    _store().put("tracks", msgspec.json.encode(chosen).decode())
 
 
 def theme_choice() -> str:

@@ -47,6 +47,8 @@ COLOURS = {
     "step": ("#a44b9b", "#fca8de"),
     "count": ("#3f4756", "#c9cfdb"),
     "children": ("#8a7d00", "#dcd35c"),
+    "loss": ("#5b3fc4", "#b3a2ff"),
+    "metric": ("#11767d", "#5cc2b1"),
     "first": ("#0072b2", "#56b4e9"),
     "second": ("#8a7d00", "#dcd35c"),
     "parameters": ("#332288", "#7a6fe0"),

@@ -18,13 +18,15 @@ from mlwatch.cli.output import plain, progress
 from mlwatch.cli.signals import handling
 from mlwatch.diagnosis import Diagnosis, Finding
 from mlwatch.recording import Recording, Series
+from mlwatch.recording.names import is_metric
 from mlwatch.recording.naming import PID_LIMIT, own_host
 from mlwatch.recording.records import End
 from mlwatch.units import format_clock, format_figure
 from mlwatch.views.events import TOGETHER_S, Event, events_of
+from mlwatch.views.metrics import format_value
 from mlwatch.views.ranks import COLUMNS, RankRow, first_heading, rank_rows, used_columns
 from mlwatch.views.status import Status, status_of
-from mlwatch.views.tracks import STEPS, tracks_of
+from mlwatch.views.tracks import STEPS, Track, tracks_of
 from mlwatch.views.verdict import verdict_of
 from mlwatch.views.wording import kind_of, location
 
@@ -35,9 +37,10 @@ REDRAW_S = 0.5
 POLL_S = 0.1
 MOST_FINDINGS = 3
 MOST_RANKS = 8
+MOST_METRICS = 6
 BARS = "▁▂▃▄▅▆▇█"
 ASCII_BARS = "_.-=+*%#"
-HUES = {"rss": "blue", "gpu": "cyan", "step": "magenta"}
+HUES = {"rss": "blue", "gpu": "cyan", "step": "magenta", "loss": "bright_blue"}
 STYLES = {"info": "blue", "warning": "yellow", "critical": "red", "healthy": "green"}
 
 
@@ -110,10 +113,20 @@ def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> Rend
         _text(verdict.text, f"bold {STYLES.get(verdict.tone, '')}"),
         _text(f"{status.description} · {format_clock(status.duration_s)}", "dim"),
     ]
+    plan = (
+        status.epoch and f"Epoch {status.epoch}",
+        status.time_left and f"{status.time_left} left",
+    )
+    if any(plan):
+        parts.append(_text(" · ".join(filter(None, plan))))
     if condition := status.condition:
         parts.append(_text(condition.text, STYLES[condition.severity]))
         parts += [_text(f"  {condition.command}", "bold")] if condition.command else []
-    parts.append(_plots(recording.main, status, console))
+    tracks = tracks_of(recording.main, found={finding.kind for finding in diagnosis.findings})
+    shown = [track for track in tracks if not track.is_optional]
+    parts.append(_plots(recording.main, shown, status, console))
+    if others := [track for track in tracks if track.is_optional and is_metric(track.key)]:
+        parts.append(_latest_values(recording.main, others))
     if len(ranks := rank_rows(recording, diagnosis.findings)) > 1:
         parts += [Text(), _ranks(ranks)]
     for finding in diagnosis.findings[:MOST_FINDINGS]:
@@ -123,16 +136,23 @@ def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> Rend
     return Group(*parts)
 
 
-def _plots(recording: Recording, status: Status, console: Console) -> Table:
+def _latest_values(process: Recording, metrics: list[Track]) -> Text:
+    latest = ((track.title, process.series(track.key).last) for track in metrics[:MOST_METRICS])
+    parts = [f"{title} {format_value(last and last[1], 'number')}" for title, last in latest]
+    parts += [f"{len(metrics) - MOST_METRICS} more"] if len(metrics) > MOST_METRICS else []
+    return _text(" · ".join(parts), "dim")
+
+
+def _plots(recording: Recording, tracks: list[Track], status: Status, console: Console) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True, min_width=14, max_width=17, overflow="crop")
     table.add_column(no_wrap=True, min_width=9, justify="right")
     table.add_column(no_wrap=True, max_width=max(8, console.width - 30))
     width = max(8, min(60, console.width - 47))
     bars = ASCII_BARS if console.options.ascii_only else BARS
-    for track in tracks_of(recording):
+    for track in tracks:
         series = recording.series(track.curves[0].series if track.curves else "")
-        value = format_figure(series.last and series.last[1], track.unit)
+        value = format_value(series.last and series.last[1], track.unit)
         if series.last:
             style = HUES.get(track.curves[0].style.hue, "")
             plot = _text(sparkline(series, recording.duration_s, width, bars), style)
@@ -151,14 +171,15 @@ def _ranks(ranks: list[RankRow]) -> Table:
     """Where there are too many, those with something to say come first."""
     used = used_columns(ranks)
     figures = (Column(COLUMNS[n][0], justify="right") for n in used)
-    table = Table(
-        first_heading(ranks), "PID", *figures, "", box=None, pad_edge=False, header_style="dim"
-    )
+    machine = ["Machine"] if any(rank.host for rank in ranks) else []
+    headings = first_heading(ranks), *machine, "PID"
+    table = Table(*headings, *figures, "", box=None, pad_edge=False, header_style="dim")
     shown = sorted(ranks, key=lambda rank: rank.tone == "muted")[:MOST_RANKS]
     for rank in (rank for rank in ranks if rank in shown):
         table.add_row(
             _text(rank.program or format_figure(rank.rank, "count")),
-            str(rank.pid),
+            *([_text(rank.host or "")] if machine else []),
+            str(rank.pid % PID_LIMIT),
             *(format_figure(rank.figures[n], COLUMNS[n][1]) for n in used),
             _text(rank.state, STYLES.get(rank.tone, "dim")),
         )
@@ -176,7 +197,7 @@ def sparkline(series: Series, end: float, width: int, bars: str = BARS) -> str:
     if len(buckets):
         low, high = float(buckets.high.min()), float(buckets.high.max())
         # Without a least range, a wobble of a few bytes would fill the whole height.
-        levels = (buckets.high - low) / max(high - low, high * 0.05, 1e-12) * (len(bars) - 1)
+        levels = (buckets.high - low) / max(high - low, abs(high) * 0.05, 1e-12) * (len(bars) - 1)
         places = np.minimum((buckets.t - start) / max(end - start, 1e-9) * count, count - 1)
         for place, level in zip(places, levels, strict=True):
             cells[int(place)] = bars[round(level)]

@@ -38,5 +38,5 @@ SPEC = Spec(
     option_help={"budget": "working memory"},
     activity="jacobian",
     needs_steps=False,
-    has_button=True,
+    button_in=("torch", "tensorflow"),
 )

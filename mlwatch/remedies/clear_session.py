@@ -21,5 +21,5 @@ SPEC = Spec(
     activity="model",
     needs_steps=False,
     repeats_between="models",
-    has_button=True,
+    button_in=("tensorflow",),
 )

@@ -101,4 +101,4 @@ class Spec:
     needs_steps: bool = True  # without, it can be in force before the first step
     repeats_between: Cycle = "steps"
     last_resort: int = 0  # its place among those that --auto tries near a limit, by their cost
-    has_button: bool = False  # in the window's header
+    button_in: tuple[str, ...] = ()  # the frameworks whose jobs have it in the window's header

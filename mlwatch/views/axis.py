@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from mlwatch.recording import Recording, names
 from mlwatch.units import format_clock
+from mlwatch.views.arrangement import Arrangement
 
 Axis = Literal["time", "step"]
 LEAST_WIDTH: dict[Axis, float] = {"time": 0.005, "step": 4.0}
@@ -49,6 +50,7 @@ class Viewport:
     follow: bool = False
     selection: Span | None = None
     columns: int = 600
+    arrangement: Arrangement = field(default_factory=Arrangement)
 
     def resolve(self, recording: Recording, whole: Span) -> Span:
         if self.span is None:

@@ -8,19 +8,22 @@ import msgspec
 
 from mlwatch.diagnosis import diagnose
 from mlwatch.diagnosis.pace import evened_step
-from mlwatch.recording import Recording, names
+from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.gpus import gpu_series, gpus_of
 from mlwatch.recording.naming import job_name
 from mlwatch.recording.records import PHASES
-from mlwatch.units import UNKNOWN, Unit, format_figure
+from mlwatch.units import UNKNOWN
+from mlwatch.views import differences
 from mlwatch.views.axis import Axis, Span, Viewport, whole_run
 from mlwatch.views.lines import Columns, Line
+from mlwatch.views.metrics import Scale, format_value, metric_title, metrics_of
 from mlwatch.views.ranges import Growth, growth_of, phase_shares, step_times
 from mlwatch.views.timeline import OVERVIEW_COLUMNS, Frame
-from mlwatch.views.tracks import Track
+from mlwatch.views.tracks import HOST, STEPS, Track, arranged
 from mlwatch.views.verdict import verdict_of
 
 HEADINGS = ("Figure", "A", "B", "Change", "Ratio")
+END_SHARE = 20  # one batch's loss is noisy, so a twentieth of the points is averaged
 
 
 class Side(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,7 +38,7 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str
     label: str
-    unit: Unit
+    unit: Scale
     a: float | None
     b: float | None
     change: float | None
@@ -44,9 +47,9 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     def cells(self) -> tuple[str, ...]:
         return (
             self.label,
-            format_figure(self.a, self.unit),
-            format_figure(self.b, self.unit),
-            format_figure(self.change, self.unit, signed=True),
+            format_value(self.a, self.unit),
+            format_value(self.b, self.unit),
+            format_value(self.change, self.unit, signed=True),
             UNKNOWN if self.ratio is None else f"{self.ratio:.2f}×",
         )
 
@@ -56,25 +59,38 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     a: Side
     b: Side
     figures: list[Difference]
+    command: list[differences.TextDifference] = []
+    versions: list[differences.TextDifference] = []
+    holders: list[differences.HolderDifference] = []
+    hot_lines: list[differences.LineDifference] = []
 
     def known(self) -> list[Difference]:
-        """The typical step is left out where it is the median on both sides."""
+        """The loss comes first. The typical step is left out where it is both medians."""
         pairs = {figure.name: (figure.a, figure.b) for figure in self.figures}
         if pairs["step_s"] == pairs["step_median_s"]:
             pairs["step_s"] = None, None
-        return [figure for figure in self.figures if pairs[figure.name] != (None, None)]
+        known = [figure for figure in self.figures if pairs[figure.name] != (None, None)]
+        return sorted(known, key=lambda figure: not figure.name.startswith("loss"))
 
 
 def compare(a: Recording, b: Recording) -> Comparison:
-    differences = []
+    figures = []
     for (name, label, unit, old), (*_, new) in zip(_figures(a), _figures(b), strict=True):
         change = ratio = None
         if old is not None and new is not None:
             change, ratio = new - old, new / old if old > 0 and new >= 0 else None
-        differences.append(
+        figures.append(
             Difference(name=name, label=label, unit=unit, a=old, b=new, change=change, ratio=ratio)
         )
-    return Comparison(a=_side(a), b=_side(b), figures=differences)
+    return Comparison(
+        a=_side(a),
+        b=_side(b),
+        figures=figures,
+        command=differences.command_differences(a.main, b.main),
+        versions=differences.version_differences(a.main, b.main),
+        holders=differences.holder_differences(a.main, b.main),
+        hot_lines=differences.line_differences(a.main, b.main),
+    )
 
 
 def _side(recording: Recording) -> Side:
@@ -87,7 +103,7 @@ def _side(recording: Recording) -> Side:
     )
 
 
-def _figures(recording: Recording) -> list[tuple[str, str, Unit, float | None]]:
+def _figures(recording: Recording) -> list[tuple[str, str, Scale, float | None]]:
     recording = recording.main
     span = Span(0.0, recording.duration_s)
     steps = recording.series(names.STEP)
@@ -113,7 +129,28 @@ def _figures(recording: Recording) -> list[tuple[str, str, Unit, float | None]]:
             (f"{phase}_percent", f"Time in {phase}", "percent", share and 100 * share)
             for phase, share in ((phase, phases.get(phase)) for phase in PHASES)
         ),
+        *_losses(recording),
     ]
+
+
+def _losses(process: Recording) -> list[tuple[str, str, Scale, float | None]]:
+    loss = process.series(names.LOSS)
+    start = end = lowest = None
+    if count := len(loss):
+        part = max(1, count // END_SHARE)
+        start, end = (_mean(loss, first, first + part - 1) for first in (0, count - part))
+        lowest = float(loss.buckets(0.0, process.duration_s + 1, 1).low.min())
+    return [
+        ("loss_start", "Loss at the start", "number", start),
+        ("loss_end", "Loss, last finite", "number", end),
+        ("loss_lowest", "Loss, lowest", "number", lowest),
+    ]
+
+
+def _mean(series: Series, first: int, last: int) -> float | None:
+    chunks = [values for _, values in series.chunks(series.time_of(first), series.time_of(last))]
+    count = sum(map(len, chunks))
+    return float(sum(values.sum() for values in chunks)) / count if count else None
 
 
 def _total(growths: list[Growth | None], field: str) -> float | None:
@@ -133,26 +170,28 @@ def overlay_frame(a: Recording, b: Recording, viewport: Viewport) -> Frame:
     whole = whole_run(longer, axis)
     span = replace(viewport, axis=axis).resolve(longer, whole)
 
-    def both(within: Span, count: int, series: list[tuple[str, str]]) -> list[tuple[Line, ...]]:
-        first, second = (Columns(recording, within, count) for recording in (a, b))
-        return [
-            (first.line(in_a, "A", "first"), second.line(in_b, "B", "second", dashed=True))
-            for in_a, in_b in series
-        ]
-
-    shown: list[tuple[str, Unit, tuple[str, str]]] = [("RSS", "bytes", (names.RSS, names.RSS))]
+    series = {HOST: (names.RSS, names.RSS)}
+    every = [Track(HOST, "RSS", "bytes")]
     gpus = _gpu_names(a), _gpu_names(b)
     for index in range(max(map(len, gpus))):
         in_a, in_b = (found[index] if index < len(found) else "" for found in gpus)
-        shown.append((f"GPU {index} memory", "bytes", (in_a, in_b)))
+        every.append(Track(f"gpu {index}", f"GPU {index} memory", "bytes"))
+        series[every[-1].key] = in_a, in_b
     if any(len(recording.series(names.STEP)) for recording in (a, b)):
-        shown.append(("Step time", "seconds", (names.STEP, names.STEP)))
-    pairs = [pair for *_, pair in shown]
-    tracks = tuple(
-        Track(title, title, unit, lines)
-        for (title, unit, _), lines in zip(shown, both(span, viewport.columns, pairs), strict=True)
-    )
-    overview = both(whole, OVERVIEW_COLUMNS, pairs[:1])[0]
+        every.append(Track(STEPS, "Step time", "seconds"))
+        series[STEPS] = names.STEP, names.STEP
+    for name in dict.fromkeys(metrics_of(a) + metrics_of(b)):
+        every.append(Track(name, metric_title(name), "number", is_optional=name != names.LOSS))
+        series[name] = name, name
+
+    def both(within: Span, count: int, key: str) -> tuple[Line, Line]:
+        first, second = (Columns(recording, within, count) for recording in (a, b))
+        in_a, in_b = series[key]
+        return first.line(in_a, "A", "first"), second.line(in_b, "B", "second", dashed=True)
+
+    shown, choices = arranged(every, viewport.arrangement)
+    tracks = tuple(replace(each, lines=both(span, viewport.columns, each.key)) for each in shown)
+    overview = both(whole, OVERVIEW_COLUMNS, HOST)
     selection = viewport.selection
     on_axis = selection if selection and selection.axis == axis else None
-    return Frame(span, whole, tracks, overview, selection=on_axis)
+    return Frame(span, whole, tracks, overview, selection=on_axis, choices=choices)

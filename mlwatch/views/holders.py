@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Census, Holder
+from mlwatch.units import MIB
 from mlwatch.views.axis import Span, convert
 
 COUNTED = ("items", "tensors", "graph_nodes", "tapes", "graph_ops", "models")
 # The frameworks keep the memory of these out of sight, so a census can only count them.
 UNWEIGHED = ("graph_nodes", "tapes", "graph_ops")
+LEAST_CACHE_GROWTH = MIB
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class HolderChange:
 
     holder: Holder
     earlier: Holder | None
+    was_sought: bool = True  # the earlier census looked where it is
 
     def change(self, field: str) -> int:
         return int(getattr(self.holder, field) or 0) - int(getattr(self.earlier, field, 0) or 0)
@@ -33,7 +37,19 @@ class HolderChange:
 
     @property
     def grew(self) -> bool:
+        """The standard library's caches fill in every job, and count only once they are large."""
+        if not self.was_sought:
+            return False
+        package = self.holder.scope.partition(".")[0]
+        if _is_librarys_global(self.holder) and package in sys.stdlib_module_names:
+            return self.change("bytes") >= LEAST_CACHE_GROWTH
         return any(self.change(field) > 0 for field in ("bytes", "gpu_bytes", *COUNTED))
+
+
+def _is_librarys_global(holder: Holder) -> bool:
+    """Every census looks at the handlers of loggers, which pile up by the job's own fault."""
+    is_global = holder.file is None and holder.path.startswith(f"{holder.scope}.")
+    return is_global and not holder.path.startswith("logging.getLogger(")
 
 
 @dataclass(frozen=True)
@@ -48,10 +64,16 @@ class CensusChange:
 
 def what_grew(earlier: Census | None, later: Census) -> CensusChange:
     before = {holder.key: holder for holder in earlier.holders} if earlier else {}
+    looks_further = later.libraries and not (earlier and earlier.libraries)
+
+    def change_of(holder: Holder) -> HolderChange:
+        is_unsought = looks_further and holder.key not in before and _is_librarys_global(holder)
+        return HolderChange(holder, before.get(holder.key), not is_unsought)
+
     return CensusChange(
         earlier_s=earlier.t if earlier else None,
         later_s=later.t,
-        changes=[HolderChange(holder, before.get(holder.key)) for holder in later.holders],
+        changes=[change_of(holder) for holder in later.holders],
         complete=later.complete and (earlier is None or earlier.complete),
     )
 

@@ -15,7 +15,7 @@ from mlwatch.views.tiles import tiled_buckets
 
 LEAST_GAP_S = 1.0
 STALL_COLUMNS = 4
-LEAST_COUNT_GAP_S = 300.0  # counts come from censuses, which are taken at uneven times
+LEAST_UNEVEN_GAP_S = 300.0  # censuses are taken, and metrics logged, at uneven times
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Line:
 
 def least_gap_s(name: str) -> float:
     """A shorter silence in this series is not drawn as a gap."""
-    return LEAST_COUNT_GAP_S if names.split(name)[1] in names.COUNTS else LEAST_GAP_S
+    is_uneven = names.split(name)[1] in names.COUNTS or names.is_metric(name)
+    return LEAST_UNEVEN_GAP_S if is_uneven else LEAST_GAP_S
 
 
 def band(lines: Sequence[Line], span: Span, count: int, label: str) -> Line:

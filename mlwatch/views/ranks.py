@@ -11,7 +11,7 @@ from mlwatch.diagnosis.postmortem import has_failed
 from mlwatch.diagnosis.straggler import sync_share
 from mlwatch.recording import Recording, names
 from mlwatch.recording.gpus import gpu_memory
-from mlwatch.recording.naming import job_name
+from mlwatch.recording.naming import job_name, own_host
 from mlwatch.recording.records import End, ProbeStatus, Profile
 from mlwatch.units import Unit
 
@@ -37,6 +37,7 @@ class RankRow:
     state: str
     tone: str
     program: str | None = None  # its name, where it is no rank
+    host: str | None = None  # where the job spans machines
 
 
 def rank_rows(recording: Recording, findings: Sequence[Finding]) -> list[RankRow]:
@@ -50,6 +51,7 @@ def rank_rows(recording: Recording, findings: Sequence[Finding]) -> list[RankRow
             _figures(process),
             *_state(process, findings, cut),
             program=job_name(process.header) if process.is_program else None,
+            host=own_host(process),
         )
         for process in recording.processes()
     ]

@@ -8,19 +8,20 @@ from pathlib import PurePath
 from typing import Literal
 
 from mlwatch.diagnosis.cycles import stretch_now, training_since
+from mlwatch.diagnosis.finish import Plan, plan_of
 from mlwatch.diagnosis.postmortem import failed_process, has_failed
 from mlwatch.recording import Recording, names
 from mlwatch.recording.gpus import gpu_memory
 from mlwatch.recording.naming import job_name, process_title
 from mlwatch.recording.records import End, Header, Notice, ProbeStatus, Runtime
-from mlwatch.units import format_bytes, format_clock, format_figure
+from mlwatch.units import format_bytes, format_clock, format_figure, format_seconds
 from mlwatch.views.bands import DOING_NOW
 from mlwatch.views.verdict import ENDINGS
 
 COST_WINDOW_S = 60.0
 RATE_WINDOW_S = 5.0
 MOST_CAUSE_LETTERS = 120  # a framework's error can fill a screen; the post-mortem has all of it
-FIGURE_NAMES = ("RSS", "GPU memory", "Steps/s", "Recorded")
+FIGURE_NAMES = ("RSS", "GPU memory", "Steps/s", "Epoch", "Time left", "Recorded")
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,20 @@ class Status:
     condition: Condition | None
     notice: str | None  # the latest limit of the measurement
     doing: str | None = None  # such as "evaluating", where that is why there are no steps
+    epoch: str | None = None  # such as "2 of 3"
+    time_left: str | None = None
 
     def figures(self) -> dict[str, str]:
+        """Those that many jobs lack are left out where they are unknown."""
         texts = (
             format_figure(self.rss, "bytes"),
-            format_figure(self.gpu, "bytes"),
+            None if self.gpu is None else format_bytes(self.gpu),
             self.doing or format_figure(self.steps_per_s, "per second"),
+            self.epoch,
+            self.time_left,
             format_clock(self.duration_s),
         )
-        return dict(zip(FIGURE_NAMES, texts, strict=True))
+        return {name: text for name, text in zip(FIGURE_NAMES, texts, strict=True) if text}
 
 
 def status_of(recording: Recording, shown: Recording | None = None) -> Status:
@@ -66,6 +72,9 @@ def status_of(recording: Recording, shown: Recording | None = None) -> Status:
     stretch, rate = stretch_now(shown), _step_rate(shown) if is_inside else None
     # A job that only evaluates has that for its steps.
     is_paused = is_inside and stretch and (not rate or training_since(shown) is not None)
+    plan = plan_of(shown) or Plan()
+    # An estimate from when mlwatch detached is no longer true.
+    left = None if shown.latest(End) else plan.seconds_left
     return Status(
         description=_describe(recording, shown),
         duration_s=recording.duration_s,
@@ -77,7 +86,15 @@ def status_of(recording: Recording, shown: Recording | None = None) -> Status:
         probe=probe.state if probe else None,
         condition=_condition(recording),
         notice=_whose(recording, latest[1]) + latest[0].text if latest else None,
+        epoch=_epoch(plan),
+        time_left=None if left is None else f"≈{format_seconds(max(left, 1))}",
     )
+
+
+def _epoch(plan: Plan) -> str | None:
+    if plan.epoch is None:
+        return None
+    return f"{plan.epoch:,}" + (f" of {plan.epochs:,}" if plan.epochs else "")
 
 
 def _whose(recording: Recording, process: Recording) -> str:

@@ -18,10 +18,11 @@ from mlwatch.recording.naming import process_name
 from mlwatch.recording.records import End, Note, RemedyEvent
 from mlwatch.remedies import remedy_title
 from mlwatch.units import format_seconds
+from mlwatch.views.arrangement import Choice
 from mlwatch.views.axis import Axis, Span, Viewport, convert, position, whole_run
 from mlwatch.views.bands import Band, EpochMark, bands_of, epochs_of
 from mlwatch.views.lines import Columns, Line
-from mlwatch.views.tracks import COMPARED, HOST, STEPS, Track, tracks_of
+from mlwatch.views.tracks import COMPARED, HOST, STEPS, Track, arranged, metric_track, tracks_of
 
 OVERVIEW_COLUMNS = 240
 MOST_MARKS = 200
@@ -53,6 +54,7 @@ class Frame:
     selection: Span | None = None
     bands: tuple[Band, ...] = ()
     epochs: tuple[EpochMark, ...] = ()
+    choices: tuple[Choice, ...] = ()
 
 
 FrameSource = Callable[[Viewport], Frame]
@@ -74,13 +76,14 @@ def timeline_frame(
     whole = whole_run(recording, axis)
     span = viewport.resolve(recording, whole)
     columns = Columns(recording, span, viewport.columns)
-    tracks = (_read(track, columns) for track in tracks_of(recording, columns.end_s))
+    every = tracks_of(recording, columns.end_s, found={finding.kind for finding in findings})
+    tracks, choices = arranged(every, viewport.arrangement)
     times = convert(recording, span, "time")
     epochs = epochs_of(recording, times.start, times.end)
     return Frame(
         span=span,
         whole=whole,
-        tracks=tuple(_with_ranks(track, columns, others) for track in tracks),
+        tracks=tuple(_with_ranks(_read(track, columns), columns, others) for track in tracks),
         overview=(Columns(recording, whole, OVERVIEW_COLUMNS).line(names.RSS, "RSS", "rss"),),
         marks=tuple(marks_of(recording, span)),
         shades=tuple(_shade(recording, finding, axis) for finding in findings),
@@ -88,7 +91,17 @@ def timeline_frame(
         # On the axis of steps, what lies between them has no width.
         bands=tuple(bands_of(recording, span.start, span.end)) if axis == "time" else (),
         epochs=tuple(each._replace(x=position(recording, each.x, axis)) for each in epochs),
+        choices=choices,
     )
+
+
+def metric_frame(process: Recording, series: str, viewport: Viewport) -> Frame:
+    if not len(process.series(names.STEP)):
+        viewport = replace(viewport, axis="time")
+    whole = whole_run(process, viewport.axis)
+    span = viewport.resolve(process, whole)
+    track = _read(metric_track(series), Columns(process, span, viewport.columns))
+    return Frame(span, whole, (track,))
 
 
 def marks_of(recording: Recording, span: Span) -> list[Mark]:
@@ -129,8 +142,7 @@ def _read(track: Track, columns: Columns) -> Track:
         line = columns.line(name, style.legend, style.hue, dashed=style.dashed)
         if name == names.RSS:
             line = _with_peaks(line, columns.line(names.RSS_PEAK, "", style.hue))
-        if name != names.CHILDREN or line.high.any():
-            lines.append(line)
+        lines.append(line)
     if track.key == STEPS and lines:
         pace = evened_step(columns.recording, columns.end_s - PACE_S, columns.end_s)
         track = replace(track, note=f"{format_seconds(pace)} on average" if pace else "")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from mlwatch.recording import Recording, catalogue, names
 from mlwatch.recording.catalogue import (
@@ -19,12 +21,26 @@ from mlwatch.recording.catalogue import (
 )
 from mlwatch.recording.gpus import gpu_series, gpus_of
 from mlwatch.recording.records import Clock, Gpu, ProbeStatus
-from mlwatch.units import Unit
+from mlwatch.units import MIB, format_bytes
+from mlwatch.views.arrangement import Arrangement, Choice
 from mlwatch.views.gpus import load_at, why_no_gpu, why_unavailable
 from mlwatch.views.lines import Line
+from mlwatch.views.metrics import Scale, metric_title, metrics_of
 
 HOST, STEPS = "host", "steps"  # keys of tracks
 LEVELS = 16  # the parts of a run, one of which must reach a level
+LEAST_WORKER_GROWTH = 16 * MIB
+# These have a track while they keep rising, or once there is a finding of that kind.
+TELLS_OF = {
+    names.CHILDREN: "worker-growth",
+    names.GRAPH_OPS: "graph-growth",
+    names.TAPES: "unreleased-tape",
+    names.AUTOGRAD_NODES: "unreleased-tape",
+    names.MODELS: "model-accumulation",
+    names.DESCRIPTORS: "handle-leak",
+    names.THREADS: "handle-leak",
+    names.SEGMENTS: "handle-leak",
+}
 # The series by which processes are set side by side. Empty where a process has none.
 COMPARED: dict[str, Callable[[Recording], str]] = {
     "RSS": lambda process: names.RSS,
@@ -44,27 +60,93 @@ class Track:
 
     key: str
     title: str
-    unit: Unit
+    unit: Scale
     lines: tuple[Line, ...] = ()
     note: str = ""
     stacked: bool = False  # each line holds its own thickness
     weight: float = 1.0
     curves: tuple[Curve, ...] = ()
+    is_optional: bool = False  # shown only on request
 
 
-def tracks_of(process: Recording, end_s: float = math.inf, *, minor: bool = False) -> list[Track]:
-    """Notes give figures as they were at `end_s`. `minor` adds what small screens leave out."""
+def tracks_of(
+    process: Recording, end_s: float = math.inf, *, minor: bool = False, found: Collection[str] = ()
+) -> list[Track]:
+    """Notes give figures as they were at `end_s`. `minor` adds what small screens leave out.
+
+    `found` has the kinds of the job's findings, which make some tracks worth their room.
+    """
     own = _group(process, catalogue.PROCESS_SERIES, str, minor)
-    host = replace(own.pop(HOST_MEMORY), key=HOST, weight=1.3)
+    host = _host(process, own.pop(HOST_MEMORY), end_s, found)
     steps = _steps(process, own.pop(STEP_TIME))
     gpus = [track for gpu in gpus_of(process) for track in _of_gpu(process, gpu, end_s, minor)]
     no_gpu = Track("gpu", GPU_MEMORY, "bytes", note=why_no_gpu(process))
     others = [
-        replace(track, weight=0.7)
+        replace(track, weight=0.7, is_optional=_is_idle(process, track.curves[0], found))
         for track in own.values()
         if any(matters(process, *curve, minor=minor) for curve in track.curves)
     ]
-    return [host, *(gpus or [no_gpu]), steps, *others]
+    metrics = [metric_track(name, found) for name in metrics_of(process)]
+    loss = [track for track in metrics if not track.is_optional]
+    return [*host, *(gpus or [no_gpu]), steps, *loss, *others, *metrics[len(loss) :]]
+
+
+def arranged(
+    tracks: Sequence[Track], arrangement: Arrangement
+) -> tuple[list[Track], tuple[Choice, ...]]:
+    """Those to draw, and all that could be drawn."""
+    by_key = {track.key: track for track in tracks}
+    choices = tuple(
+        Choice(t.key, t.title, arrangement.shown.get(t.key, not t.is_optional), t.is_optional)
+        for t in map(by_key.__getitem__, arrangement.sorted(list(by_key)))
+    )
+    shown = (by_key[choice.key] for choice in choices if choice.is_shown)
+    return [replace(t, weight=arrangement.weights.get(t.key, t.weight)) for t in shown], choices
+
+
+def metric_track(series: str, found: Collection[str] = ()) -> Track:
+    is_loss = series == names.LOSS
+    title, has_failed = metric_title(series), is_loss and "non-finite-loss" in found
+    return Track(
+        series,
+        title,
+        "number",
+        note="Values that are NaN or infinite are not drawn." if has_failed else "",
+        weight=1.0 if is_loss else 0.7,
+        curves=(Curve(series, Plotted(title, "", "loss" if is_loss else "metric")),),
+        is_optional=not is_loss,
+    )
+
+
+def _host(process: Recording, track: Track, end_s: float, found: Collection[str]) -> list[Track]:
+    """Child processes have their own axis, since on the job's they would flatten its line."""
+    own = tuple(curve for curve in track.curves if curve.series != names.CHILDREN)
+    host = replace(track, key=HOST, weight=1.3, curves=own)
+    style = Plotted(
+        "Child processes", "private memory", "children", least_range=LEAST_WORKER_GROWTH
+    )
+    curve, series = Curve(names.CHILDREN, style), process.series(names.CHILDREN)
+    if not series.buckets(0.0, process.duration_s, LEVELS).high.any():
+        return [host]
+    held = series.at(min(end_s, process.duration_s))
+    note = f"Child processes hold another {format_bytes(held)}." if held else ""
+    is_idle = _is_idle(process, curve, found)
+    children = Track(curve.series, style.track, "bytes", weight=0.7, curves=(curve,))
+    return [replace(host, note=note if is_idle else ""), replace(children, is_optional=is_idle)]
+
+
+def _is_idle(process: Recording, curve: Curve, found: Collection[str]) -> bool:
+    """A count that rose once as the job started, or that comes and goes, says nothing."""
+    if curve.series not in TELLS_OF or TELLS_OF[curve.series] in found:
+        return False
+    series = process.series(curve.series)
+    first, last = series.first, series.last
+    if not first or not last or first[0] == last[0]:
+        return True
+    floors = series.buckets(first[0], last[0], LEVELS).low
+    rises = np.diff(floors[len(floors) // 4 :])
+    keeps_rising = (rises >= 0).all() and (rises > 0).sum() >= max(3, len(rises) / 2)
+    return not (keeps_rising and rises.sum() > curve.style.least_range)
 
 
 def _group(

@@ -11,6 +11,7 @@ from mlwatch.diagnosis.ranks import name_ranks, ranks_of
 from mlwatch.recording.records import Alarm, Site
 from mlwatch.report import Report
 from mlwatch.units import format_bytes
+from mlwatch.views.kinds import describe_kinds
 from mlwatch.views.verdict import describe_end
 
 Facts = list[tuple[str, str]]
@@ -88,7 +89,7 @@ def holders_heading(death: PostMortem) -> str:
 
 
 def checked(report: Report) -> str:
-    return ", ".join(report.checked) or "nothing, for lack of data"
+    return describe_kinds(report.checked) or "nothing, for lack of data"
 
 
 def command(report: Report) -> str:

@@ -114,7 +114,8 @@ def test_tensorflow_gets_clear_session_from_the_header(user, start_job):
 def test_a_refusal_is_shown_first_and_measuring_can_be_cancelled(user, plain_job):
     page = attach(user, plain_job)
     user.wait(lambda: probe_state(page) == "attached")
-    user.click(page.header.remedy_buttons["chunk"])
+    assert not any(button.isVisible() for button in page.header.remedy_buttons.values())
+    page.offer_remedy("chunk")
     dialog = user.dialog(RemedyDialog)
     user.wait(lambda: "would be refused" in dialog.preview.text(), PATIENCE_S)
     user.type(dialog.budget, "lots")
@@ -160,7 +161,7 @@ def test_following_notes_a_census_and_the_end_of_the_job(user, plain_job, progra
     os.kill(plain_job.pid, signal.SIGKILL)  # not reaped, so that its signal can be read
     user.wait(lambda: "The job was killed" in page.condition.banner.label.text())
     user.wait(notification.exists)
-    user.wait(lambda: not page.header.remedy_buttons["chunk"].isVisible())
+    user.wait(lambda: not page.header.save_button.isVisible())
     assert len(timeline.frame.tracks[0].lines[0].x)
 
 
@@ -168,7 +169,7 @@ def test_a_frozen_job_is_reported_and_the_window_keeps_working(user, plain_job):
     page = attach(user, plain_job)
     user.wait(lambda: probe_state(page) == "attached")
     os.kill(plain_job.pid, signal.SIGSTOP)
-    user.click(page.header.remedy_buttons["clear-session"])
+    page.offer_remedy("clear-session")
     dialog = user.dialog(RemedyDialog)
     user.wait(page.condition.isVisible)
     assert page.condition.banner.label.text().count("stopped answering") == 1

@@ -41,7 +41,7 @@ def show(user, monkeypatch):
 def test_the_header_gives_the_verdict_and_the_figures(show):
     header = show(finding(), recording=leaking_run(gpu=True)).header
     assert header.verdict.text() == "■ Leaking 6.9 GiB/h"
-    assert [label.text() for label in header.figures.values()] == [
+    assert [label.text() for label in header.figures.values() if label.isVisible()] == [
         "417 MiB",
         "5.0 GiB",
         "100",
@@ -92,7 +92,7 @@ def test_open_in_editor_passes_the_line_and_needs_the_file(user, show, program, 
 def test_each_reason_for_no_findings_has_its_own_words(user, show, state, title):
     panel = show(state=state).findings
     user.wait(lambda: panel.empty_title.text() == title)
-    assert "Checked: slowdown." in panel.empty_text.text()
+    assert "Checked for slowing steps." in panel.empty_text.text()
 
 
 def test_memory_is_stacked_and_its_holders_sort(user, show):

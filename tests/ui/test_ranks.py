@@ -23,10 +23,10 @@ def test_the_faulty_rank_is_shown_first_and_another_can_be_chosen(user):
     assert labels(page)["Host memory, rank 1"] == ["RSS", "3 other ranks"]
     assert "Rank 1: Leaking" in page.header.verdict.text()
     assert [row[:2] for row in shown_rows(page.ranks)] == [
-        ["0", ""],
+        ["0", "no alarm"],
         ["1", "▲ leaking"],
-        ["2", ""],
-        ["3", ""],
+        ["2", "no alarm"],
+        ["3", "no alarm"],
     ]
     assert page.timeline.frame.shades
 

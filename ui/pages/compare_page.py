@@ -15,7 +15,11 @@ from mlwatch.ui.theme import styled_font
 from mlwatch.ui.widgets import ElidedLabel, column, row, splitter
 from mlwatch.ui.widgets.table import Cell, Row, Table
 from mlwatch.views.compare import HEADINGS, Comparison, compare, overlay_frame
+from mlwatch.views.compare_text import sections_of
 from mlwatch.views.timeline import FrameSource
+
+WIDEST_VALUE = 220
+NO_DIFFERENCE = "No difference was seen in the command line, versions, holders or hot lines."
 
 
 class ComparePage(Page):
@@ -35,9 +39,14 @@ class ComparePage(Page):
         header.setLayout(row(*sides, margins=(12, 6)))
         self.timeline = Timeline(self._frames, "step")
         self.timeline.failed.connect(self.failed)
-        self.drawer = self.table = Table("Differences", HEADINGS, numeric=range(1, 5))
+        self.table = Table("Figures", HEADINGS, numeric=range(1, 5))
+        self.others = Table(
+            "Other differences", ("What differs", *HEADINGS[1:4]), numeric=(1, 2, 3)
+        )
+        self.others.header().setMaximumSectionSize(WIDEST_VALUE)
+        self.drawer = splitter("compare-tables", (self.table, 45), (self.others, 55))
         self.table.fill([], "Comparing…")
-        body = splitter("compare", (self.timeline, 60), (self.table, 40))
+        body = splitter("comparison", (self.timeline, 58), (self.drawer, 42), vertical=True)
         self.setLayout(column(header, body, spacing=0))
         self.restore_layout()
         background.start(self, partial(compare, a, b), self._show, self.failed.emit)
@@ -57,3 +66,15 @@ class ComparePage(Page):
             name, *values = figure.cells()
             rows.append(Row(figure.name, (name, *(Cell(value, 0) for value in values))))
         self.table.fill(rows)
+        self.others.fill(_other_rows(comparison), NO_DIFFERENCE)
+
+
+def _other_rows(comparison: Comparison) -> list[Row]:
+    rows: list[Row] = []
+    for title, entries in sections_of(comparison):
+        parent = len(rows)
+        rows.append(Row(title, (Cell(title, tone="muted"), "", "", ""), expanded=True))
+        for label, *values in entries:
+            cells = (Cell(value, 0, tip=value) for value in values)
+            rows.append(Row(len(rows), (label, *cells), parent))
+    return rows

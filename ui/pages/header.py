@@ -35,13 +35,16 @@ class Header(QFrame):
         layout = row(column(self.verdict, self.description, spacing=1), margins=(12, 6))
         layout.setStretch(0, 1)
         self.figures: dict[str, Label] = {}
+        self._tiles: dict[str, QWidget] = {}
         for name in FIGURE_NAMES:
             value = self.figures[name] = Label(UNKNOWN, font=styled_font(1.25, fixed=True))
-            value.setMinimumWidth(value.fontMetrics().horizontalAdvance("0" * 10 + " "))
             value.setAccessibleName(name)
-            layout.addLayout(column(value, Label(name, tone="muted"), spacing=1))
+            tile = self._tiles[name] = QWidget()
+            tile.setLayout(column(value, Label(name, tone="muted"), margins=(8, 0), spacing=1))
+            layout.addWidget(tile)
+            tile.hide()
         self.remedy_buttons = {}
-        for remedy in (spec.words for spec in REMEDIES.values() if spec.has_button):
+        for remedy in (spec.words for spec in REMEDIES.values()):
             name = remedy.name
             made = self.remedy_buttons[name] = button(remedy.title + "…", self._want, remedy.change)
             made.setObjectName(name)
@@ -61,14 +64,24 @@ class Header(QFrame):
         job = self._job
         self.verdict.setText(f"{SYMBOLS[job.verdict.tone]} {job.verdict.text}")
         set_tone(self.verdict, job.verdict.tone)
-        for made in (*self.remedy_buttons.values(), self.save_button):
-            made.setVisible(job.live)
+        self.save_button.setVisible(job.live)
+        offers = job.offers
+        for name, made in self.remedy_buttons.items():
+            made.setVisible(name in offers)
         if status := job.status:
             self.description.setText(
                 f"{'Live' if job.live else 'Recording'} · {status.description}"
             )
-            for name, text in status.figures().items():
-                self.figures[name].setText(text)
+            texts = status.figures()
+            for name, tile in self._tiles.items():
+                tile.setVisible(name in texts)
+                self._write(self.figures[name], texts.get(name, UNKNOWN))
+
+    def _write(self, value: Label, text: str) -> None:
+        if text != value.text():
+            value.setText(text)
+            # Never lowered, or the figures would shift about as they change.
+            value.setMinimumWidth(max(value.minimumWidth(), value.sizeHint().width()))
 
 
 class ConditionBanner(QWidget):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QShowEvent
+from PySide6.QtGui import QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QInputDialog, QTabWidget
 
 from mlwatch.recording.records import GpuSegments
@@ -17,6 +17,7 @@ from mlwatch.ui.pages.ranks_table import RanksTable
 from mlwatch.ui.panels.findings_panel import FindingsPanel
 from mlwatch.ui.panels.log_panel import LogPanel
 from mlwatch.ui.panels.memory_panel import MemoryPanel
+from mlwatch.ui.panels.metrics_panel import MetricsPanel
 from mlwatch.ui.panels.operators_panel import OperatorsPanel
 from mlwatch.ui.panels.peak_panel import PeakPanel
 from mlwatch.ui.panels.post_mortem_panel import PostMortemPanel
@@ -29,11 +30,13 @@ from mlwatch.ui.panels.time_panel import TimePanel
 from mlwatch.ui.plots.timeline import Timeline
 from mlwatch.ui.widgets import Banner, column, splitter
 from mlwatch.views.axis import Span
+from mlwatch.views.metrics import metrics_of
 from mlwatch.views.segments import has_cuda_cache
 from mlwatch.views.slow_step import explain_step
 
 PANELS = ("Findings", "Range", "Memory", "Remedies", "Log", "Time", "Operators", "Stacks", "Peak")
-SEGMENTS, POST_MORTEM = "Segments", "Post-mortem"  # each only where it applies
+METRICS, SEGMENTS, POST_MORTEM = "Metrics", "Segments", "Post-mortem"  # each only where it applies
+ANY_HEIGHT = 16_777_215  # Qt's own mark for no limit
 
 
 class JobPage(Page):
@@ -59,6 +62,7 @@ class JobPage(Page):
         self.time = TimePanel(job, timeline)
         self.operators, self.stacks = OperatorsPanel(job), StacksPanel(job)
         self.peak = PeakPanel(job)
+        self.metrics: MetricsPanel | None = None
         self.segments: SegmentsPanel | None = None
         self.step_note = Banner(dismissable=True)
         self.post_mortem: PostMortemPanel | None = None
@@ -69,8 +73,8 @@ class JobPage(Page):
         for panel, name in zip((*panels, *timing, self.peak), PANELS, strict=True):
             self.drawer.addTab(panel, name)
         self.ranks = RanksTable(job)
-        top = splitter("ranks", (self.ranks, 33), (timeline, 67))
-        body = splitter("job", (top, 58), (self.drawer, 42), vertical=True)
+        top = splitter("rank-table", (self.ranks, 1), (timeline, 99))
+        body = splitter("job", (top, 62), (self.drawer, 38), vertical=True)
         layout = column(self.header, self.condition, self.warnings, body, self.step_note, spacing=0)
         layout.setStretch(3, 1)
         self.setLayout(layout)
@@ -88,6 +92,8 @@ class JobPage(Page):
         self.findings.remedy_wanted.connect(self.offer_remedy)
         self.findings.span_wanted.connect(timeline.show_span)
         self.findings.said.connect(self.said)
+        self.findings.presented.connect(self._fit_drawer)
+        self.drawer.currentChanged.connect(self._fit_drawer)
         self.log.span_wanted.connect(timeline.show_span)
         self.time.recording_wanted.connect(self.baseline_wanted)
         self.operators.export_wanted.connect(self.trace_export_wanted)
@@ -100,7 +106,8 @@ class JobPage(Page):
         return path.name if path and not job.session else job.label
 
     def file_stem(self) -> str:
-        return f"{self.job.name.partition('.')[0]}-{self.job.recording.header.pid}"
+        name, pid = self.job.name.partition(".")[0], self.job.recording.header.pid
+        return f"{name}-{pid}" if pid else name
 
     def _update(self) -> None:
         job = self.job
@@ -115,11 +122,28 @@ class JobPage(Page):
             text = f"{name} ({count})" if count else name
             if self.drawer.tabText(PANELS.index(name)) != text:
                 self.drawer.setTabText(PANELS.index(name), text)
+        if not self.metrics and metrics_of(job.shown):
+            self._add_metrics()
         if not self.segments and self._has_segments():
             self._add_segments()
         if job.died and not self.post_mortem:
             self._add_post_mortem()
         self.retitled.emit()
+
+    def _fit_drawer(self) -> None:
+        """While there is nothing to report, the plots get the room."""
+        most = ANY_HEIGHT
+        if self.drawer.currentWidget() is self.findings and self.findings.is_empty:
+            most = self.drawer.tabBar().sizeHint().height() + self.findings.least_height()
+        self.drawer.setMaximumHeight(most)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit_drawer()
+
+    def _add_metrics(self) -> None:
+        self.metrics = MetricsPanel(self.job, self.timeline)
+        self.drawer.insertTab(len(PANELS), self.metrics, METRICS)
+        self.restore_layout(self.metrics)
 
     def _has_segments(self) -> bool:
         shown = self.job.shown
@@ -157,7 +181,7 @@ class JobPage(Page):
         self.drawer.show()
         if name in PANELS:
             self.drawer.setCurrentIndex(PANELS.index(name))
-        elif panel := self.segments if name == SEGMENTS else self.post_mortem:
+        elif panel := {METRICS: self.metrics, SEGMENTS: self.segments}.get(name, self.post_mortem):
             self.drawer.setCurrentWidget(panel)
 
     def _show_selection(self) -> None:

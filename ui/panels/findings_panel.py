@@ -35,6 +35,7 @@ from mlwatch.ui.widgets.source_view import SourceView
 from mlwatch.ui.widgets.table import Cell, Row, Table
 from mlwatch.views.axis import Span
 from mlwatch.views.finding_text import Excerpt, ended_alarms, excerpt_of, finding_markdown
+from mlwatch.views.kinds import describe_kinds
 
 
 class Detail(NamedTuple):
@@ -48,6 +49,7 @@ class FindingsPanel(Panel):
     span_wanted = Signal(object)
     remedy_wanted = Signal(str)
     said = Signal(str)
+    presented = Signal()
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -59,27 +61,36 @@ class FindingsPanel(Panel):
         self.holder = Label(font=fixed_font(), wrap=True)
         self.fix = Label(wrap=True)
         self.evidence = Label(tone="muted", wrap=True)
+        self.where = Label(tone="muted", wrap=True)
         self.place = ElidedLabel(tone="muted")
         self.source = SourceView("Source")
         self.remedy_button = button("", self._want_remedy, primary=True)
         self.editor_button = button("Open in editor", self._edit)
         self.copy_button = button("Copy as Markdown", self._copy)
         buttons = row(self.remedy_button, self.editor_button, self.copy_button, STRETCH)
-        words = column(self.summary, self.holder, self.fix, self.evidence, STRETCH, margins=(12, 8))
+        texts = self.summary, self.holder, self.fix, self.evidence, self.where
+        words = column(*texts, STRETCH, margins=(12, 8))
         buttons.setContentsMargins(12, 4, 12, 8)
-        code = column(self.place, self.source, STRETCH, margins=(12, 8))
+        self.code = scrolling(sheet(column(self.place, self.source, STRETCH, margins=(12, 8))))
         self.empty_title = Label(font=styled_font(1.15, bold=True))
         self.empty_text = Label(tone="muted", wrap=True)
         for label in (self.empty_title, self.empty_text):
             label.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._pages = QStackedLayout(self)
         self._pages.addWidget(
-            sheet(column(STRETCH, self.empty_title, self.empty_text, STRETCH, margins=(120, 8)))
+            sheet(column(STRETCH, self.empty_title, self.empty_text, STRETCH, margins=(40, 4)))
         )
         middle = sheet(column(scrolling(sheet(words)), buttons, spacing=0))
-        self._pages.addWidget(
-            splitter("findings", (self.table, 19), (middle, 43), (scrolling(sheet(code)), 38))
-        )
+        self._pages.addWidget(splitter("findings", (self.table, 19), (middle, 43), (self.code, 38)))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._details
+
+    def least_height(self) -> int:
+        """That the words for an absence of findings need."""
+        empty = self._pages.widget(0)
+        return max(empty.heightForWidth(self.width()), 0) + 8 if empty else 0
 
     def query(self) -> Callable[[], list[Detail]]:
         return partial(_details, self.job.recording, self.job.diagnosis.findings)
@@ -90,10 +101,11 @@ class FindingsPanel(Panel):
         self.table.fill([_row(key, detail) for key, detail in self._details.items()])
         if not result:
             self._explain_absence()
-            return
-        if self.table.current_key() is None:
-            self.table.select(next(iter(self._details)))
-        self._show()
+        else:
+            if self.table.current_key() is None:
+                self.table.select(next(iter(self._details)))
+            self._show()
+        self.presented.emit()
 
     def _explain_absence(self) -> None:
         job = self.job
@@ -112,7 +124,7 @@ class FindingsPanel(Panel):
             ),
         }.get(job.diagnosis.state, ("Still looking" if job.live else "No verdict", later))
         self.empty_title.setText(title if job.status else "Reading…")
-        text += f" Checked: {', '.join(checked)}." if checked else ""
+        text += f" Checked for {describe_kinds(checked)}." if checked else ""
         self.empty_text.say(text.strip() if job.status else "")
 
     def _current(self) -> Detail:
@@ -132,10 +144,10 @@ class FindingsPanel(Panel):
         self.holder.say(finding.holder and f"Held by {finding.holder}")
         self.fix.setText(f"Fix: {finding.fix}")
         self.evidence.say("\n".join(f"• {item}" for item in finding.evidence))
-        place = "No line of your code was found for this."
-        if finding.place:
-            place = finding.place
-            place += " (edited since the job started)" if excerpt and excerpt.edited else ""
+        place = finding.place or ""
+        place += " (edited since the job started)" if excerpt and excerpt.edited else ""
+        self.code.setVisible(excerpt is not None)
+        self.where.say(None if excerpt else finding.place)
         self.place.setText(place)
         self.place.explain(finding.file or "")
         self.source.show_code(excerpt, finding.line)

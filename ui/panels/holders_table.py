@@ -82,8 +82,10 @@ def _size(entry: HolderChange) -> Cell:
 def _growth(entry: HolderChange) -> Cell:
     weighed = entry.change("bytes")
     rank = weighed + entry.unweighed_change * RANKING_BYTES_PER_NODE
+    if not entry.was_sought:
+        return figure_cell(None, "bytes")
     if entry.earlier is None:
-        return Cell("new", rank)
+        return Cell(f"new, {_size(entry).text}", rank, tip="The earlier census does not list it.")
     if not entry.unweighed_change:
         return figure_cell(weighed, "bytes", signed=True)
     at_least = weighed > 0 and entry.unweighed_change > 0

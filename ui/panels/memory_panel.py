@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from PySide6.QtCore import QEvent
-from PySide6.QtGui import QMouseEvent
-
 from mlwatch.recording import Recording
 from mlwatch.ui.job import Job
 from mlwatch.ui.panels.holders_table import HoldersTable, census_caption
 from mlwatch.ui.panels.panel import Panel
-from mlwatch.ui.plots.stack import Plots
+from mlwatch.ui.plots.stack import PointablePlots
 from mlwatch.ui.plots.timeline import Timeline
 from mlwatch.ui.widgets import ElidedLabel, button, column, row, scrolling, splitter, titled
 from mlwatch.views.axis import Viewport
@@ -21,19 +18,6 @@ from mlwatch.views.holders import CensusChange, what_grew_in
 from mlwatch.views.timeline import Frame
 
 Result = tuple[Frame, CensusChange | None]
-
-
-class _Areas(Plots):
-    def __init__(self) -> None:
-        super().__init__(lane=False)
-        self.setAccessibleName("Memory breakdown")
-        self.viewport().setMouseTracking(True)
-
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        self.point_at(event.position().x())
-
-    def leaveEvent(self, event: QEvent) -> None:
-        self.point_at(None)
 
 
 class MemoryPanel(Panel):
@@ -45,7 +29,7 @@ class MemoryPanel(Panel):
         super().__init__(job)
         self._timeline = timeline
         timeline.moved.connect(self.refresh)
-        self.plots = _Areas()
+        self.plots = PointablePlots("Memory breakdown")
         self.caption = ElidedLabel(tone="muted")
         self.census_button = button(
             "Take a census", self.take_census, "List what the job's variables hold now"

@@ -9,6 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QLineEdit, QWidget
 
 from mlwatch.errors import MlwatchError
+from mlwatch.recording.naming import own_host, process_name
 from mlwatch.recording.records import Saved
 from mlwatch.ui import background
 from mlwatch.ui.job import Job
@@ -26,11 +27,12 @@ class SaveDialog(QDialog):
     def __init__(self, job: Job, parent: QWidget) -> None:
         super().__init__(parent)
         self._job, self._process = job, job.shown
-        self._host = host = job.recording.header.host
+        self._host = host = own_host(job.shown) or job.recording.header.host
         self.setWindowTitle("Save the weights")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setMinimumWidth(640)
-        title = Label(f"Save the weights of {job.label}", font=styled_font(1.2, bold=True))
+        whose = f"{job.name} ({process_name(job.shown)})" if own_host(job.shown) else job.label
+        title = Label(f"Save the weights of {whose}", font=styled_font(1.2, bold=True))
         self.folder = QLineEdit(placeholderText=f"A folder on {host}" if host else "A folder")
         self.folder.setAccessibleName("Folder")
         browse = button("&Browse…", self._browse)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 import pyqtgraph as pg
-from PySide6.QtCore import QBuffer, QLineF, QRect, QRectF, Qt
-from PySide6.QtGui import QImage, QImageWriter, QPainter, QPen, QResizeEvent
+from PySide6.QtCore import QBuffer, QEvent, QLineF, QRect, QRectF, Qt
+from PySide6.QtGui import QImage, QImageWriter, QMouseEvent, QPainter, QPen, QResizeEvent
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QFrame, QGraphicsScene, QGraphicsView
 
@@ -20,7 +20,7 @@ from mlwatch.views.tracks import Track
 
 MARGIN = 12
 UNDER_PLOT = 7
-LEAST_PLOT_HEIGHT = 30
+LEAST_PLOT_HEIGHT = 36  # at a weight of 1; with less room than that, the tracks scroll
 MARK_STYLES = {"remedy": ("healthy", "◆"), "note": ("muted", "✎"), "end": ("text", "■")}
 CENTRE = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextSingleLine
 
@@ -88,7 +88,7 @@ class Plots(QGraphicsView):
 
     def _least_height(self, track: Track) -> int:
         legend = (len(track.lines) - 1) * (self._text_height - 7) if track.stacked else 0
-        return max(LEAST_PLOT_HEIGHT, legend)
+        return max(round(LEAST_PLOT_HEIGHT * track.weight), legend)
 
     def columns(self) -> int:
         """As many as strokes fit side by side."""
@@ -261,6 +261,21 @@ class Plots(QGraphicsView):
             self.render(painter, QRectF(self.rect()), self.rect())
         QImageWriter(output, b"png").write(image)
         return _read(output)
+
+
+class PointablePlots(Plots):
+    """For the drawer: the mouse reads values, and nothing more."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(lane=False)
+        self.setAccessibleName(name)
+        self.viewport().setMouseTracking(True)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        self.point_at(event.position().x())
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self.point_at(None)
 
 
 def _read(buffer: QBuffer) -> bytes:

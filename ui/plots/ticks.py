@@ -6,9 +6,11 @@ import math
 
 from mlwatch.units import GIB, KIB, MIB, TIB, Unit, format_clock
 from mlwatch.views.axis import Span
+from mlwatch.views.metrics import Scale
 
 Ticks = list[tuple[float, str]]
 CLOCK_SPACINGS = (15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
+HUGE = 1e300  # beyond it, a range would overflow
 SCALES: dict[Unit, tuple[tuple[float, str], ...]] = {
     "bytes": ((TIB, " TiB"), (GIB, " GiB"), (MIB, " MiB"), (KIB, " KiB"), (1, " B")),
     "seconds": ((1, " s"), (1e-3, " ms"), (1e-6, " µs")),
@@ -38,8 +40,31 @@ def position_ticks(span: Span, most: int) -> Ticks:
     return [(x, format_clock(x, spacing)) for x in _multiples(span.start, span.end, spacing)]
 
 
-def value_scale(low: float, high: float, unit: Unit, most: int) -> tuple[float, float, Ticks]:
+def _number_scale(low: float, high: float, most: int) -> tuple[float, float, Ticks]:
+    """For a metric, which may be negative, tiny or huge."""
+    low, high = (min(max(value, -HUGE), HUGE) for value in (low, high))
+    largest = max(abs(low), abs(high))
+    extent = max(high - low, largest * 0.01) if largest > 1 / HUGE else 1.0
+    middle, spacing = (low + high) / 2, _round_up(extent / max(most, 2))
+    notch = spacing / 2
+    bottom = math.floor((middle - extent * 0.51) / notch) * notch
+    bottom = max(bottom, 0.0) if low >= 0 else bottom
+    top = math.ceil((middle + extent * 0.51) / notch) * notch
+    values = _multiples(bottom - notch / 100, top + notch / 100, spacing)
+    return bottom, top, [(value, _short_number(value)) for value in values]
+
+
+def _short_number(value: float) -> str:
+    if not value or 1e-3 <= abs(value) < 1e6:
+        return f"{value:.6g}"
+    digits, _, power = f"{value:.4e}".partition("e")
+    return f"{float(digits):g}e{int(power)}"
+
+
+def value_scale(low: float, high: float, unit: Scale, most: int) -> tuple[float, float, Ticks]:
     """A range that holds the values and seldom changes, with about `most` ticks or fewer."""
+    if unit == "number":
+        return _number_scale(low, high, most)
     size, suffix = next((scale for scale in SCALES[unit] if high >= scale[0]), SCALES[unit][-1])
     # Without a least range, a wobble of a few bytes would look like a leak.
     extent = max(high - low, high * 0.05) or size

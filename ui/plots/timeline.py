@@ -9,9 +9,11 @@ from functools import partial
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QPushButton, QWidget
 
+from mlwatch.ui import preferences
 from mlwatch.ui.background import Reader
-from mlwatch.ui.plots.gestures import InteractivePlots
+from mlwatch.ui.plots.arranging import ArrangeablePlots
 from mlwatch.ui.plots.overview import Overview
+from mlwatch.ui.plots.tracks_button import TracksButton
 from mlwatch.ui.widgets import button, column, row, scrolling
 from mlwatch.views.axis import Axis, Span, Viewport
 from mlwatch.views.timeline import Frame, FrameSource
@@ -38,12 +40,17 @@ class Timeline(QWidget):
         self._reader: Reader[tuple[Viewport, Frame]] = Reader(self, self._show, self.failed.emit)
         self._late = QTimer(self, singleShot=True, interval=PATIENCE_MS)
         self._late.timeout.connect(self._stretch)
-        self.plots = InteractivePlots()
+        self.plots = ArrangeablePlots()
         self.plots.zoomed.connect(self._zoom_at)
         self.plots.panned.connect(self.pan)
         self.plots.selected.connect(self.select)
         self.plots.reset.connect(self.show_whole)
         self.plots.resized.connect(self.refresh)
+        self.tracks_button = tracks = TracksButton()
+        tracks.changed.connect(self.refresh)
+        self.plots.weighed.connect(tracks.weigh)
+        self.plots.track_moved.connect(tracks.move_track)
+        self.plots.hide_wanted.connect(tracks.set_shown)
         self.overview = Overview()
         self.overview.moved.connect(self._move_to)
         self.axis_buttons = {name: self._axis_button(name) for name in AXES}
@@ -54,7 +61,7 @@ class Timeline(QWidget):
         self.follow_button.hide()
         whole = button("Whole run", self.show_whole, "Zoom all the way out (0)")
         axes = row(*self.axis_buttons.values(), spacing=0)
-        controls = row(self.overview, axes, whole, self.follow_button, margins=(12, 4))
+        controls = row(self.overview, tracks, axes, whole, self.follow_button, margins=(12, 4))
         area = scrolling(self.plots)
         area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setLayout(column(controls, area, spacing=0))
@@ -78,7 +85,8 @@ class Timeline(QWidget):
         self.follow_button.setVisible(live)
 
     def refresh(self) -> None:
-        viewport = replace(self.viewport, columns=self.plots.columns())
+        columns, arrangement = self.plots.columns(), preferences.arrangement()
+        viewport = replace(self.viewport, columns=columns, arrangement=arrangement)
         self._reader.request(partial(_read, self._source(), viewport))
 
     def _show(self, result: tuple[Viewport, Frame]) -> None:
@@ -88,6 +96,7 @@ class Timeline(QWidget):
             self.plots.selection = frame.selection
         self.plots.show_frame(frame)
         self.overview.show_frame(frame)
+        self.tracks_button.show_frame(frame)
         if frame.span.axis != asked.axis == self.viewport.axis:  # there are no steps to count by
             self.set_axis(frame.span.axis)
         self.drawn.emit()
@@ -178,6 +187,7 @@ class Timeline(QWidget):
         for name, made in self.axis_buttons.items():
             made.setChecked(name == axis)
         self.refresh()
+        self.moved.emit()
 
     def select(self, span: Span | None) -> None:
         if span != self.viewport.selection:

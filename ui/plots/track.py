@@ -13,9 +13,9 @@ from PySide6.QtWidgets import QGraphicsScene
 from mlwatch.recording.series import Floats
 from mlwatch.ui.plots.ticks import Ticks, value_scale
 from mlwatch.ui.theme import colour, fixed_font, styled_font
-from mlwatch.units import format_figure
 from mlwatch.views.axis import Span
 from mlwatch.views.lines import Line
+from mlwatch.views.metrics import format_value
 from mlwatch.views.tracks import Track
 
 AXIS_WIDTH = 68
@@ -118,7 +118,7 @@ class TrackPlot:
             usual = max(float(np.sort(line.high)[len(line.high) * 19 // 20]) for line in lines)
             if high > OFF_SCALE * usual > 0:
                 self.off_scale, high = high, ROOM_ABOVE_USUAL * usual
-        from_zero = track.stacked or track.unit != "bytes"
+        from_zero = track.stacked or track.unit not in ("bytes", "number")
         low = 0.0 if from_zero else min(float(line.low.min()) for line in lines)
         bottom, top, ticks = value_scale(low, high, track.unit, int(self.area.height() // 20))
         if (bottom, top) != self.limits or ticks != self._ticks:
@@ -129,7 +129,7 @@ class TrackPlot:
     def _height(self, values: Floats) -> Floats:
         bottom, top = self.limits
         inset = 1 / max(self.area.height(), 4)  # or a line at either limit would be cut off
-        values = np.minimum(values, 2 * top)  # out of sight, and yet quick to draw
+        values = np.minimum(values, 2 * top - bottom)  # out of sight, and yet quick to draw
         return inset + (values - bottom) / (top - bottom) * (1 - 2 * inset)
 
     def _shapes(self, line: Line, x: Floats) -> list[dict[str, Any]]:
@@ -196,13 +196,13 @@ class TrackPlot:
                 index = last if last >= 0 else None
             else:
                 index = line.nearest(x, span.width * 4 / max(self.area.width(), 1))
-            text = format_figure(None if index is None else line.mean[index], self.track.unit)
+            text = format_value(None if index is None else line.mean[index], self.track.unit)
             if x is not None and index is not None:
                 # A spike is one pixel wide, and nobody can point that exactly.
                 near = np.abs(line.x - x) <= span.width * 3 / max(self.area.width(), 1)
                 peak = line.high[near].max(initial=line.high[index])
                 if peak - line.mean[index] > 0.1 * (self.limits[1] - self.limits[0]):
-                    text += f", peak {format_figure(peak, self.track.unit)}"
+                    text += f", peak {format_value(peak, self.track.unit)}"
             found.append((line, text))
         return found
 
@@ -238,7 +238,7 @@ class TrackPlot:
             write(value.ljust(9), "text", 10)
         painter.setFont(styled_font())
         if self.off_scale:
-            write(f"▲ off the scale, up to {format_figure(self.off_scale, 'seconds')}", "text", 14)
+            write(f"▲ off the scale, up to {format_value(self.off_scale, 'seconds')}", "text", 14)
         write(self.track.note, "muted", 0)
 
     def _paint_legend(self, painter: QPainter, readings: list[tuple[Line, str]]) -> None:

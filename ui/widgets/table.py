@@ -61,7 +61,7 @@ class Table(QTreeView):
         name: str,
         headings: Sequence[str],
         *,
-        stretch: int = 0,
+        stretch: int | None = 0,
         numeric: Sequence[int] = (),
         sort: int | None = None,
     ) -> None:
@@ -85,7 +85,8 @@ class Table(QTreeView):
         header = self.header()
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        header.setSectionResizeMode(stretch, QHeaderView.ResizeMode.Stretch)
+        if stretch is not None:
+            header.setSectionResizeMode(stretch, QHeaderView.ResizeMode.Stretch)
         header.setResizeContentsPrecision(50)
         if sort is not None:
             self.setSortingEnabled(True)

@@ -1,0 +1,147 @@
+"""How two recordings differ beyond their figures: command, versions, holders and hot lines."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from pathlib import PurePath
+
+import msgspec
+
+from mlwatch.recording import Recording
+from mlwatch.recording.records import Runtime
+from mlwatch.units import MIB
+from mlwatch.views.holders import own_censuses
+from mlwatch.views.profile import hot_lines, profile_of
+
+MOST_ROWS = 8
+LEAST_BYTES = MIB
+LEAST_PERCENT = 2.0
+LEAST_SAMPLES = 40
+
+
+class TextDifference(msgspec.Struct, frozen=True, kw_only=True):
+    """None where one side has no such thing."""
+
+    name: str
+    a: str | None
+    b: str | None
+
+
+class HolderDifference(msgspec.Struct, frozen=True, kw_only=True):
+    """Bytes at the last census. None where that does not list the holder."""
+
+    path: str
+    scope: str
+    a: int | None
+    b: int | None
+
+
+class LineDifference(msgspec.Struct, frozen=True, kw_only=True):
+    """Per cent of the time. Where the line has moved, `line` is its number in B."""
+
+    file: str
+    line: int
+    function: str
+    source: str | None
+    a: float
+    b: float
+
+
+def command_differences(a: Recording, b: Recording) -> list[TextDifference]:
+    """Each run of arguments that differs. A changed value is named by its option."""
+    old, new = _arguments(a), _arguments(b)
+    return [
+        TextDifference(name=name, a=old.get(name), b=new.get(name))
+        for name in old | new
+        if name.startswith("-") and old.get(name) != new.get(name)
+    ] + list(_other_words(old[""], new[""]))
+
+
+def _arguments(process: Recording) -> dict[str, str]:
+    """The words after each option, in any order. Those before the first are under ""."""
+    found: dict[str, list[str]] = {"": []}
+    current = found[""]
+    for word in process.header.cmdline:
+        if word.startswith("-") and word.lstrip("-")[:1].isalpha():
+            option, equals, value = word.partition("=")
+            current = found.setdefault(option, [])
+            current += [value] if equals else []
+        else:
+            current.append(word)
+    return {name: shlex.join(words) for name, words in found.items()}
+
+
+def _other_words(a: str, b: str) -> Iterator[TextDifference]:
+    old, new = shlex.split(a), shlex.split(b)
+    for what, i, j, m, n in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if what != "equal":
+            before, after = shlex.join(old[i:j]), shlex.join(new[m:n])
+            yield TextDifference(name="arguments", a=before or None, b=after or None)
+
+
+def version_differences(a: Recording, b: Recording) -> list[TextDifference]:
+    """Empty where the probe was not in both, since versions are then unknown."""
+    first, second = a.latest(Runtime), b.latest(Runtime)
+    if not first or not second:
+        return []
+    old, new = ({"Python": each.python, **each.frameworks} for each in (first, second))
+    return [
+        TextDifference(name=name, a=old.get(name), b=new.get(name))
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
+
+
+def holder_differences(a: Recording, b: Recording) -> list[HolderDifference]:
+    """The largest first. A holder is left out where one of its parts tells the same."""
+    censuses = [found[-1] for found in map(own_censuses, (a, b)) if found]
+    if len(censuses) < 2:
+        return []
+    old, new = ({h.key: max(h.bytes, h.gpu_bytes) for h in each.holders} for each in censuses)
+    changes = {key: new.get(key, 0) - old.get(key, 0) for key in old | new}
+    explained = set()
+    for holders in (census.holders for census in censuses):
+        for part in holders:
+            if part.parent is not None and 0 <= part.parent < len(holders):
+                whole = holders[part.parent].key
+                if whole != part.key and abs(changes[whole] - changes[part.key]) < LEAST_BYTES:
+                    explained.add(whole)
+    keys = [key for key in changes if key not in explained and abs(changes[key]) >= LEAST_BYTES]
+    return [
+        HolderDifference(scope=key[0], path=key[1], a=old.get(key), b=new.get(key))
+        for key in sorted(keys, key=lambda key: -abs(changes[key]))[:MOST_ROWS]
+    ]
+
+
+def line_differences(a: Recording, b: Recording) -> list[LineDifference]:
+    """The largest first. Lines are matched by their text where known, since edits move them."""
+    profiles = [profile_of(each, 0.0, each.duration_s) for each in (a, b)]
+    if any(profile.samples < LEAST_SAMPLES for profile in profiles):
+        return []
+    old, new = hot_lines(a, profiles[0]), hot_lines(b, profiles[1])
+    found = []
+    for line in new:
+        name = PurePath(line.file).name
+        near = [o for o in old if (PurePath(o.file).name, o.function) == (name, line.function)]
+        same_text = [o for o in near if line.source and o.source == line.source]
+        same_place = [o for o in near if o.line == line.line and not (o.source and line.source)]
+        match = min(same_text or same_place, key=lambda o: abs(o.line - line.line), default=None)
+        if match:
+            old.remove(match)
+        found.append((line, match.share if match else 0.0, line.share))
+    found += [(line, line.share, 0.0) for line in old]
+    found.sort(key=lambda each: -abs(each[2] - each[1]))
+    return [
+        LineDifference(
+            file=line.file,
+            line=line.line,
+            function=line.function,
+            source=line.source,
+            a=100 * before,
+            b=100 * after,
+        )
+        for line, before, after in found[:MOST_ROWS]
+        if 100 * abs(after - before) >= LEAST_PERCENT
+    ]

@@ -1,0 +1,37 @@
+"""The kinds of finding, in words that need no manual."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+PHRASES = {
+    "host-growth": "growing memory",
+    "gpu-growth": "growing GPU memory",
+    "worker-growth": "growing workers",
+    "tensor-accumulation": "tensors that pile up",
+    "object-accumulation": "objects that pile up",
+    "model-accumulation": "models that pile up",
+    "unreleased-tape": "kept autograd graphs and tapes",
+    "graph-growth": "a growing graph",
+    "cyclic-garbage": "uncollected cycles",
+    "handle-leak": "leaked files and threads",
+    "memory-spike": "memory spikes",
+    "unreturned-memory": "freed memory that is not given back",
+    "fragmentation": "a fragmented GPU cache",
+    "low-headroom": "a peak near the limit",
+    "slowdown": "slowing steps",
+    "input-stall": "waits for input",
+    "retracing": "repeated compiling",
+    "eager-step": "uncompiled steps",
+    "gc-pauses": "garbage collection pauses",
+    "cpu-contention": "waits for a core",
+    "straggler": "a slow rank",
+    "hang": "hangs",
+    "non-finite-loss": "a loss that is NaN or infinite",
+}
+
+
+def describe_kinds(kinds: Sequence[str]) -> str:
+    """A kind with no phrase keeps its own name."""
+    phrases = [phrase for kind, phrase in PHRASES.items() if kind in kinds]
+    return ", ".join(phrases + [kind for kind in kinds if kind not in PHRASES])
