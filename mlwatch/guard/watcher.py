@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable
 
 import psutil
@@ -18,7 +17,6 @@ from mlwatch.session.base import Session
 from mlwatch.views.verdict import Verdict, verdict_of
 
 TURN_S, BUSY_TURN_S = 2.0, 0.2
-TURN_CPU_SHARE = 0.003
 
 
 def _running_pids(session: Session) -> list[int]:
@@ -52,7 +50,6 @@ class Watcher:
 
     def turn(self) -> float:
         """Returns the time until the next."""
-        started = time.thread_time()
         self._review()
         self._refused = {process for process in self._refused if process.is_running()}
         taken = {pid for job in self._posted for pid in job.pids}
@@ -61,9 +58,7 @@ class Watcher:
         for process in found:
             self._begin(process)
             self._review()
-        return (
-            BUSY_TURN_S if found else max(TURN_S, (time.thread_time() - started) / TURN_CPU_SHARE)
-        )
+        return BUSY_TURN_S if found else TURN_S
 
     def _begin(self, process: psutil.Process) -> None:
         try:
