@@ -177,6 +177,12 @@ function readOut(line, unit, reach) {
   const after = firstAtOrAfter(line.t, t);
   const before = Math.max(after - 1, 0);
   const nearest = after < line.t.length && line.t[after] - t < t - line.t[before] ? after : before;
+  if (unit === "number" && cursor === null) {
+    // A metric may be logged only once an epoch, and stands until the next time.
+    const last = line.t[after] === t ? after : after - 1;
+    line.output.textContent = last < 0 ? "–" : formatValue(line.mean[last], unit);
+    return;
+  }
   const onLine = after > 0 && after < line.t.length && !line.gaps.has(after);
   const known = onLine || Math.abs(line.t[nearest] - t) <= (cursor === null ? Math.max(reach, 2) : reach);
   line.output.textContent = known ? formatValue(line.mean[nearest], unit) : "–";

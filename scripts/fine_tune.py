@@ -9,7 +9,7 @@ import torch
 import transformers
 
 MODEL = "distilbert/distilgpt2"
-TOKENS, TRAINING_ROWS, EVALUATION_ROWS = 16, 200, 32
+TOKENS, TRAINING_ROWS, EVALUATION_ROWS = 12, 80, 24
 
 
 class Announcer(transformers.TrainerCallback):
@@ -20,7 +20,7 @@ class Announcer(transformers.TrainerCallback):
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--learning-rate", type=float, default=2e-4)
+    parser.add_argument("--learning-rate", type=float, default=4e-4)
     parser.add_argument("--batch-size", type=int, default=2)
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -33,9 +33,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         settings = transformers.TrainingArguments(
             folder,
-            num_train_epochs=12,
+            num_train_epochs=20,
             learning_rate=options.learning_rate,
-            warmup_steps=40,
+            warmup_steps=20,
             per_device_train_batch_size=options.batch_size,
             per_device_eval_batch_size=options.batch_size,
             logging_steps=5,

@@ -84,9 +84,14 @@ def wait_for_the_cause(page: JobPage) -> None:
     wait(lambda: page.findings.source.isVisible() and page.job.recording.duration_s > 25)
 
 
+def is_healthy(page: JobPage) -> bool:
+    """On a busy machine it is not, since the job then waits for a core."""
+    return page.job.diagnosis.state == "healthy" and not page.job.diagnosis.findings
+
+
 def training(path: Path) -> None:
     with fine_tuning() as job, watching(job, "light") as page:
-        wait(lambda: page.job.recording.duration_s > 100 and page.job.diagnosis.state != "looking")
+        wait(lambda: page.job.recording.duration_s > 100 and is_healthy(page))
         save(page, path)
 
 

@@ -26,7 +26,7 @@ from mlwatch.views.events import TOGETHER_S, Event, events_of
 from mlwatch.views.metrics import format_value
 from mlwatch.views.ranks import COLUMNS, RankRow, first_heading, rank_rows, used_columns
 from mlwatch.views.status import Status, status_of
-from mlwatch.views.tracks import STEPS, Track, tracks_of
+from mlwatch.views.tracks import STEPS, Track, kinds_found, tracks_of
 from mlwatch.views.verdict import verdict_of
 from mlwatch.views.wording import kind_of, location
 
@@ -122,7 +122,7 @@ def render(recording: Recording, diagnosis: Diagnosis, console: Console) -> Rend
     if condition := status.condition:
         parts.append(_text(condition.text, STYLES[condition.severity]))
         parts += [_text(f"  {condition.command}", "bold")] if condition.command else []
-    tracks = tracks_of(recording.main, found={finding.kind for finding in diagnosis.findings})
+    tracks = tracks_of(recording.main, found=kinds_found(diagnosis.findings))
     shown = [track for track in tracks if not track.is_optional]
     parts.append(_plots(recording.main, shown, status, console))
     if others := [track for track in tracks if track.is_optional and is_metric(track.key)]:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Census, Holder
-from mlwatch.units import MIB
+from mlwatch.units import KIB, MIB
 from mlwatch.views.axis import Span, convert
 
 COUNTED = ("items", "tensors", "graph_nodes", "tapes", "graph_ops", "models")
 # The frameworks keep the memory of these out of sight, so a census can only count them.
 UNWEIGHED = ("graph_nodes", "tapes", "graph_ops")
 LEAST_CACHE_GROWTH = MIB
+LEAST_NEW_BYTES = 64 * KIB  # a census lists only some small holders, so those may not be new
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class HolderChange:
     def grew(self) -> bool:
         """The standard library's caches fill in every job, and count only once they are large."""
         if not self.was_sought:
+            return False
+        is_small = max(self.holder.bytes, self.holder.gpu_bytes) < LEAST_NEW_BYTES
+        if self.earlier is None and is_small and not (self.unweighed or self.holder.handles):
             return False
         package = self.holder.scope.partition(".")[0]
         if _is_librarys_global(self.holder) and package in sys.stdlib_module_names:

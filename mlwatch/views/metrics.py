@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
-from mlwatch.recording import Recording
+from mlwatch.recording import Recording, Series
 from mlwatch.recording.names import LEARNING_RATE, LOSS, METRIC_PREFIX
 from mlwatch.units import UNKNOWN, Unit, format_figure
 
 # A metric is a bare number, of either sign and any size.
 Scale = Unit | Literal["number"]
 TITLES = {LOSS: "Loss", LEARNING_RATE: "Learning rate"}
+# How far each series has been read, and its extremes until then.
+_known: WeakKeyDictionary[Series, tuple[float, float, float]] = WeakKeyDictionary()
 
 
 class MetricRow(NamedTuple):
@@ -35,11 +38,18 @@ def metric_rows(process: Recording) -> list[MetricRow]:
     rows = []
     for name in metrics_of(process):
         series = process.series(name)
-        last, ever = series.last, series.buckets(0.0, process.duration_s + 1, 1)
-        if last and len(ever):
-            extremes = float(ever.low.min()), float(ever.high.max())
-            rows.append(MetricRow(name, metric_title(name), last[1], *extremes))
+        if last := series.last:
+            rows.append(MetricRow(name, metric_title(name), last[1], *_extremes(series, *last)))
     return rows
+
+
+def _extremes(series: Series, last_t: float, last: float) -> tuple[float, float]:
+    """Reads only the new points, since a day of dozens of metrics has millions."""
+    since, low, high = _known.get(series, (0.0, last, last))
+    new = series.buckets(since, last_t + 1, 1)
+    low, high = float(new.low.min(initial=low)), float(new.high.max(initial=high))
+    _known[series] = last_t, low, high
+    return low, high
 
 
 def format_value(value: float | None, scale: Scale, *, signed: bool = False) -> str:

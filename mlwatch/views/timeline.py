@@ -22,7 +22,16 @@ from mlwatch.views.arrangement import Choice
 from mlwatch.views.axis import Axis, Span, Viewport, convert, position, whole_run
 from mlwatch.views.bands import Band, EpochMark, bands_of, epochs_of
 from mlwatch.views.lines import Columns, Line
-from mlwatch.views.tracks import COMPARED, HOST, STEPS, Track, arranged, metric_track, tracks_of
+from mlwatch.views.tracks import (
+    COMPARED,
+    HOST,
+    STEPS,
+    Track,
+    arranged,
+    kinds_found,
+    metric_track,
+    tracks_of,
+)
 
 OVERVIEW_COLUMNS = 240
 MOST_MARKS = 200
@@ -76,7 +85,7 @@ def timeline_frame(
     whole = whole_run(recording, axis)
     span = viewport.resolve(recording, whole)
     columns = Columns(recording, span, viewport.columns)
-    every = tracks_of(recording, columns.end_s, found={finding.kind for finding in findings})
+    every = tracks_of(recording, columns.end_s, found=kinds_found(findings))
     tracks, choices = arranged(every, viewport.arrangement)
     times = convert(recording, span, "time")
     epochs = epochs_of(recording, times.start, times.end)

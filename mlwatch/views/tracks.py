@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlwatch.diagnosis import Finding
 from mlwatch.recording import Recording, catalogue, names
 from mlwatch.recording.catalogue import (
     COUNT_WOBBLE,
@@ -41,6 +42,8 @@ TELLS_OF = {
     names.THREADS: "handle-leak",
     names.SEGMENTS: "handle-leak",
 }
+# Causes outside the code are worth their room only while the job is slow.
+SLOW_KINDS = frozenset(("cpu-contention", "gc-pauses", "input-stall", "slowdown", "straggler"))
 # The series by which processes are set side by side. Empty where a process has none.
 COMPARED: dict[str, Callable[[Recording], str]] = {
     "RSS": lambda process: names.RSS,
@@ -91,6 +94,11 @@ def tracks_of(
     return [*host, *(gpus or [no_gpu]), steps, *loss, *others, *metrics[len(loss) :]]
 
 
+def kinds_found(findings: Sequence[Finding]) -> set[str]:
+    """Mild slowness comes and goes, and tracks must not come and go with it."""
+    return {each.kind for each in findings if each.is_alarm or each.kind not in SLOW_KINDS}
+
+
 def arranged(
     tracks: Sequence[Track], arrangement: Arrangement
 ) -> tuple[list[Track], tuple[Choice, ...]]:
@@ -137,7 +145,9 @@ def _host(process: Recording, track: Track, end_s: float, found: Collection[str]
 
 def _is_idle(process: Recording, curve: Curve, found: Collection[str]) -> bool:
     """A count that rose once as the job started, or that comes and goes, says nothing."""
-    if curve.series not in TELLS_OF or TELLS_OF[curve.series] in found:
+    if curve.series not in TELLS_OF:
+        return curve.series != names.SWAP and SLOW_KINDS.isdisjoint(found)
+    if TELLS_OF[curve.series] in found:
         return False
     series = process.series(curve.series)
     first, last = series.first, series.last

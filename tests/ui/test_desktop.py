@@ -7,7 +7,14 @@ import pytest
 from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QImage, QPainter
 from PySide6.QtSvg import QSvgRenderer
-from PySide6.QtWidgets import QAbstractButton, QApplication, QDialog, QSplitter
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QApplication,
+    QComboBox,
+    QDialog,
+    QFileDialog,
+    QSplitter,
+)
 
 from mlwatch.recording import Series, library, names, open_recording
 from mlwatch.ui import preferences
@@ -78,6 +85,24 @@ def test_save_and_export(user, window, tmp_path):
     assert (times.min(), times.max()) == pytest.approx((20, 30), abs=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "name", "mark"),
+    [("Parquet", "run.parquet", b"PAR1"), ("TensorBoard", "run.tfevents", b"brain.Event")],
+)
+def test_the_chosen_format_gives_the_file_its_suffix(user, tmp_path, kind, name, mark):
+    user.show(leaking_run(5))
+    user.press("Ctrl+E")
+    dialog = user.dialog(QFileDialog)
+    formats = dialog.findChild(QComboBox, "fileTypeCombo")
+    formats.setCurrentIndex(formats.findText(kind, Qt.MatchFlag.MatchStartsWith))
+    formats.activated.emit(formats.currentIndex())
+    formats.textActivated.emit(formats.currentText())
+    user.choose_file(tmp_path / "run")
+    user.wait((tmp_path / name).exists)
+    assert mark in (tmp_path / name).read_bytes()[:100]
+
+
 def test_a_long_export_shows_progress_and_can_be_cancelled(user, window, tmp_path, monkeypatch):
     user.show(leaking_run())
     released, chunks = threading.Event(), Series.chunks
@@ -131,7 +156,7 @@ def test_preferences_set_the_theme_and_the_size_cap(user, window):
     dialog.theme.setCurrentText("Dark")
     user.type(dialog.cap, "plenty")
     user.click(dialog.save_button)
-    assert "not a size" in dialog.problem.text()
+    user.wait(lambda: "not a size" in dialog.problem.text())
     user.type(dialog.cap, "300MiB")
     user.click(dialog.save_button)
     user.wait(lambda: theme().dark)

@@ -12,8 +12,9 @@ from mlwatch.views.compare import compare
 from mlwatch.views.compare_text import difference_lines
 from mlwatch.views.holders import what_grew
 from mlwatch.views.kinds import PHRASES
+from mlwatch.views.metrics import metric_rows
 from mlwatch.views.offers import offered_remedies
-from mlwatch.views.tracks import tracks_of
+from mlwatch.views.tracks import kinds_found, tracks_of
 from tests.views.generated import census_at, empty_recording, finding
 
 TIMES = np.arange(60.0)
@@ -33,6 +34,22 @@ def test_a_count_has_a_track_while_it_rises_or_has_a_finding(values, found, is_s
     recording.add_points(names.AUTOGRAD_NODES, TIMES, values)
     shown = [track.key for track in tracks_of(recording, found=found) if not track.is_optional]
     assert (names.AUTOGRAD_NODES in shown) == is_shown
+
+
+@pytest.mark.parametrize("severity", ["info", "warning"])
+def test_time_lost_has_a_track_only_in_a_job_that_is_slow(severity):
+    recording = empty_recording()
+    recording.add_points(names.CPU_WAIT, TIMES, np.full(60, 50))
+    found = kinds_found([finding(kind="cpu-contention", severity=severity)])
+    assert tracks_of(recording, found=found)[-1].is_optional == (severity == "info")
+
+
+def test_a_metrics_extremes_keep_up_with_it():
+    recording = empty_recording()
+    for t, value in enumerate((3, -1, 5, 2)):
+        recording.add_point(names.LOSS, t, value)
+        (row,) = metric_rows(recording)
+    assert row[1:] == ("Loss", 2, -1, 5)
 
 
 @pytest.mark.parametrize("growth", [0, 5 * MIB])
@@ -67,7 +84,7 @@ def test_every_kind_of_finding_has_words():
 
 @pytest.mark.parametrize(("libraries", "grown"), [(True, ["copyreg", "lib"]), (False, [])])
 def test_small_caches_and_what_was_not_sought_did_not_grow(libraries, grown):
-    sizes = {"re": KIB, "copyreg": 2 * MIB, "lib": KIB}
+    sizes = {"re": 100 * KIB, "copyreg": 2 * MIB, "lib": 100 * KIB, "small": KIB}
     holders = [Holder(path=f"{n}._cache", scope=n, type="dict", bytes=b) for n, b in sizes.items()]
     earlier = Census(t=0, holders=[], libraries=libraries)
     change = what_grew(earlier, Census(t=1, holders=holders, libraries=True))

@@ -37,6 +37,8 @@ from mlwatch.views.axis import Span
 from mlwatch.views.finding_text import Excerpt, ended_alarms, excerpt_of, finding_markdown
 from mlwatch.views.kinds import describe_kinds
 
+WIDEST_LIST = 320  # or it would take the room of an absent source pane
+
 
 class Detail(NamedTuple):
     finding: Finding
@@ -81,6 +83,7 @@ class FindingsPanel(Panel):
             sheet(column(STRETCH, self.empty_title, self.empty_text, STRETCH, margins=(40, 4)))
         )
         middle = sheet(column(scrolling(sheet(words)), buttons, spacing=0))
+        self.table.setMaximumWidth(WIDEST_LIST)
         self._pages.addWidget(splitter("findings", (self.table, 19), (middle, 43), (self.code, 38)))
 
     @property

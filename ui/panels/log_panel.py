@@ -37,7 +37,7 @@ class LogPanel(Panel):
         self.setLayout(column(splitter("log", (self.events, 60), (self.facts, 40))))
 
     def query(self) -> Callable[[], Result]:
-        return partial(_read, self.job.recording, self.job.diagnosis)
+        return partial(_read, self.job.recording, self.job.diagnosis, is_live=self.job.live)
 
     def present(self, result: Result) -> None:
         events, facts = result
@@ -51,8 +51,9 @@ class LogPanel(Panel):
         self.span_wanted.emit(Span(event.t - CONTEXT_S, event.t + CONTEXT_S))
 
 
-def _read(recording: Recording, diagnosis: Diagnosis) -> Result:
+def _read(recording: Recording, diagnosis: Diagnosis, *, is_live: bool) -> Result:
     facts = run_facts(build_report(recording, diagnosis))
+    facts = [fact for fact in facts if not (is_live and fact[0] == "Ended")]
     if recording.path:
         facts.append(("File", str(recording.path)))
     return events_of(recording)[-MOST_EVENTS:], facts

@@ -29,6 +29,7 @@ from mlwatch.ui.widgets.table import Cell, Row, Table, figure_cell
 from mlwatch.units import format_clock
 from mlwatch.views.effects import Effect, before_and_after
 from mlwatch.views.events import event_of
+from mlwatch.views.offers import offered_remedies
 from mlwatch.views.remedy_text import remedy_for
 
 TONES = {"applied": "healthy", "undone": "muted", "refused": "warning", "failed": "critical"}
@@ -39,9 +40,10 @@ class RemediesPanel(Panel):
         super().__init__(job)
         self._events: dict[str, RemedyEvent] = {}
         self._working = False
+        self._is_chosen = False  # until then, the page shows the remedy that fits best
         self.table = Table("Remedies", ("Remedy", "State"))
         self.table.setHeaderHidden(True)
-        self.table.chosen.connect(self._show)
+        self.table.chosen.connect(self._choose)
         self.table.opened.connect(self.offer)
         self.title = Label(font=styled_font(1.05, bold=True))
         self.outcome = Label(wrap=True)
@@ -66,11 +68,15 @@ class RemediesPanel(Panel):
 
     def present(self, result: dict[str, RemedyEvent]) -> None:
         used = [name for name in result if name in REMEDIES]
-        first_look = used and not self._events and not self.job.live
         self._events = result
         self.table.fill([Row(name, (remedy_title(name), self._state(name))) for name in REMEDIES])
-        if first_look or self.table.current_key() is None:
-            self.table.select(next(iter(used or REMEDIES)))
+        if not self._is_chosen:
+            fitting = offered_remedies(self.job.shown, self.job.diagnosis.findings, ())
+            self.table.select(next(iter(used or fitting or REMEDIES)))
+        self._show()
+
+    def _choose(self) -> None:
+        self._is_chosen = True
         self._show()
 
     def _current(self) -> str:
@@ -112,6 +118,7 @@ class RemediesPanel(Panel):
         if self.job.live and not self._working:
             dialog = RemedyDialog(self.job, name, self)
             dialog.confirmed.connect(self._apply)
+            self._is_chosen = True
             self.table.select(name)
             self._show()
             dialog.open()
