@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from mlwatch.api import load
 
-__all__ = ["__version__", "listen", "load", "note", "step"]
+__all__ = ["__version__", "listen", "load", "log", "note", "step"]
 __version__ = "0.1.0"
 
 _PROBE_MODULE = "_mlwatch_probe.probe"
@@ -52,6 +52,21 @@ def note(text: str) -> None:
     probe = _probe()
     if probe:
         probe.note(str(text))
+
+
+def log(name: str, value: object) -> None:
+    """Record a number as the series `metric/NAME`, about once a second while a monitor watches.
+
+    A tensor of one element will do if it is on the host. One on a GPU is left out, not waited for.
+    """
+    # torch.compile must not follow the call into the probe, whose state keeps changing.
+    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", None)
+    if is_compiling is not None and is_compiling():
+        return
+    # The job may hold the probe of an earlier release.
+    log_value = getattr(_probe(), "log", None)
+    if log_value:
+        log_value(name, value)
 
 
 def _probe() -> Any:

@@ -11,6 +11,7 @@ import msgspec
 
 from mlwatch.diagnosis import Diagnosis, Finding, diagnose
 from mlwatch.diagnosis.cycles import seconds_by_activity, training_since
+from mlwatch.diagnosis.finish import Plan, plan_of
 from mlwatch.diagnosis.history import Episode, history_of
 from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.peak import PeakReport, latest_peak
@@ -196,6 +197,7 @@ class Report(_Section, frozen=True, kw_only=True):
     findings: list[Finding]
     history: list[Episode] = []
     cycles: Cycles = Cycles()
+    plan: Plan | None = None
     largest_holders: list[LargeHolder] = []
     peak: PeakReport | None = None
     saves: list[Saved] = []
@@ -254,6 +256,7 @@ def build_report(recording: Recording, diagnosis: Diagnosis | None = None) -> Re
         findings=storable(diagnosis.findings),
         history=history_of(recording, diagnosis.findings),
         cycles=Cycles(epochs=len(main.records(Epoch)), seconds=seconds_by_activity(main)),
+        plan=plan_of(main),
         largest_holders=_largest_holders(main),
         peak=next(filter(None, map(latest_peak, (main, *processes))), None),
         saves=sorted((each for p in processes for each in p.records(Saved)), key=_time),

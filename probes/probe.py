@@ -26,6 +26,7 @@ from .core.server import Server
 from .core.steps import MARKER, NO_CLOCK
 from .core.unpatched import allocate_lock, start_new_thread
 from .core.user_code import UserCode
+from .core.values import GIVEN
 from .frameworks import SUPPORTED
 from .observers import Observers
 from .remedies import Remedies
@@ -42,6 +43,7 @@ ACTIVITY_S = 1.0
 EXIT_WAIT_S = 2.0
 MAX_NOTE = 2000
 MAX_TASKS = 64
+WITH_VALUES = ("values", "NonFiniteLoss")  # messages that only those get who asked
 _loader: Any = __spec__.loader
 _fork_guard = _loader.fork_guard
 framework.register(*SUPPORTED)
@@ -118,6 +120,14 @@ class Probe:
         if self.listeners:
             self.outbox.record("Note", text=text[:MAX_NOTE])
 
+    def log(self, name: Any, value: Any) -> None:
+        try:
+            self._context.values.log(name, value, GIVEN)
+        except Exception as error:
+            if patching.raised_by_signal_handler(error):
+                raise
+            self.outbox.notice(f"mlwatch.log could not read a value: {type(error).__name__}")
+
     def _run(self) -> None:
         try:
             wait, deferral = self.server.next_wait(0), Deferral()
@@ -189,6 +199,7 @@ class Probe:
             self._hurry_until = monotonic() + MAX_HURRY_S
             self._send()
             request.peer.passive = request.message.get("passive") is True
+            request.peer.wants_values = request.message.get("values") is True
             self.listeners.append(request.peer)
             for message in list(self.outbox.standing.values()):
                 request.peer.send(wire.encode({**message, "t": monotonic()}))
@@ -228,6 +239,7 @@ class Probe:
         now = monotonic()
         self.listeners = [peer for peer in self.listeners if peer.connected]
         watched = self._is_watched
+        self._context.values.want(any(peer.wants_values for peer in self.listeners))
         self._caught_errors.follow(watched)
         observers_due = self.observers.poll(now, watched, self._needs_steps())
         tasks_due = min(now + IDLE_S, self._advance_tasks(now))
@@ -280,16 +292,18 @@ class Probe:
             self._activity_at = now + ACTIVITY_S
             outbox.close_activities()
             self._check_user_code()
-        messages = outbox.take()
+        messages = outbox.take() + self._context.values.take()
         # Sent even when empty, as a sign of life.
         messages.append({"type": "steps", "steps": taken})
         if steps.dropped or outbox.dropped:
             messages.append({"type": "dropped", "count": steps.dropped + outbox.dropped})
             steps.dropped = outbox.dropped = 0
         if self.listeners:
-            for frame in map(wire.encode, messages):
+            for message in messages:
+                frame = wire.encode(message)
                 for peer in self.listeners:
-                    peer.send(frame)
+                    if peer.wants_values or message["type"] not in WITH_VALUES:
+                        peer.send(frame)
 
     def _check_user_code(self) -> None:
         self._user_code.follow_entry_point()

@@ -12,6 +12,7 @@ MAX_COMMAND = 64 * 2**10
 # Nesting costs C stack, of which a job that has raised its recursion limit could run out.
 MAX_COMMAND_PARTS = 500
 MAX_REPORT = 4 * 2**20
+MAX_METRICS, MAX_METRIC_NAME = 64, 100  # series of the job's own values, and characters
 STAGING = ".mlwatch-saving-"  # and the pid: the folder that a save is in until it is whole
 
 Message = dict[str, Any]

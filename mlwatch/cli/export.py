@@ -19,7 +19,7 @@ from mlwatch.units import format_bytes
 def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     command = commands.add_parser(
         "export",
-        help="write a recording as CSV, JSON or HTML, or for Perfetto, speedscope or PyTorch",
+        help="write a recording as a table, JSON or HTML, or for TensorBoard, Perfetto and others",
         description="Write a recording, or a range of it, in another format. A TIME counts from "
         "the start of the recording, as in 90, 15m, 1.5h or 1:30:00.",
     )

@@ -100,6 +100,15 @@ def add_user_code(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_values(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-values",
+        dest="values",
+        action="store_false",
+        help="leave out the loss, the learning rate and the metrics that the job logs",
+    )
+
+
 def anchored(user_code: Sequence[str]) -> tuple[str, ...]:
     """For a job on this machine, whose working folder may be another than the user's."""
     return tuple(

@@ -48,6 +48,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     options.add_automation(parser)
     options.add_notify(parser)
     options.add_user_code(parser)
+    options.add_values(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
     parser.set_defaults(run=run)
 
@@ -111,6 +112,7 @@ def _record_process(args: argparse.Namespace, show: Callable[[Session], None]) -
         automation,
         require_probe=args.require_probe,
         user_code=args.user_code,
+        values=args.values,
     )
     show(session)
     _watch(session, args, quiet=False)
@@ -136,6 +138,7 @@ def _record_command(
         args.overwrite,
         options.automation_of(args),
         user_code=options.anchored(args.user_code),
+        values=args.values,
     )
     show(session)
     child = session.child

@@ -84,6 +84,7 @@ def attach_to(
     investigate: bool = True,
     require_probe: bool = False,
     user_code: Sequence[str] = (),
+    values: bool = True,
 ) -> Session:
     from mlwatch.session.automation import Automation
     from mlwatch.session.local import LocalSession, processes_to_probe
@@ -108,6 +109,7 @@ def attach_to(
             investigate=investigate,
             require_probe=require_probe,
             user_code=tuple(user_code),
+            values=values,
             terminal=progress if _has_terminal() else None,
         )
     if places:
@@ -121,6 +123,7 @@ def attach_to(
             investigate=investigate,
             require_probe=require_probe,
             user_code=tuple(user_code),
+            values=values,
             terminal=progress if _has_terminal() else None,
         )
     from mlwatch.attach import connect
@@ -136,6 +139,7 @@ def attach_to(
             automation,
             investigate=investigate,
             user_code=anchored(user_code),
+            values=values,
         )
 
 

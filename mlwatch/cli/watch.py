@@ -38,6 +38,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
         options.add_notify(parser)
         options.add_auto(parser)
         options.add_user_code(parser)
+        options.add_values(parser)
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -65,6 +66,7 @@ def _watch(args: argparse.Namespace) -> int:
         LocalSession.attach,
         automation=Automation(auto=args.auto),
         user_code=options.anchored(args.user_code),
+        values=args.values,
     )
     finder, stop = Finder(Choice(args.match, args.skip)), threading.Event()
     with (
@@ -86,6 +88,7 @@ def _install(args: argparse.Namespace) -> int:
     given = [f"--match={each.pattern}" for each in args.match]
     given += [f"--skip={each.pattern}" for each in args.skip]
     given += [f"--user-code={each}" for each in options.anchored(args.user_code)]
+    given += [] if args.values else ["--no-values"]
     given += ["--auto"] if args.auto else []
     if (given or args.notify) and not args.watch:
         raise InputError("Those options are for the service.", hint="Add --watch.")

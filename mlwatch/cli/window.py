@@ -14,6 +14,7 @@ from mlwatch.cli.options import (
     add_automation,
     add_job_command,
     add_user_code,
+    add_values,
     anchored,
     automation_of,
     job_command_of,
@@ -53,6 +54,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     for watcher in (attach, run):
         add_automation(watcher)
         add_user_code(watcher)
+        add_values(watcher)
     add_job_command(run)
 
     opener = commands.add_parser("open", help="show recordings in the window")
@@ -110,7 +112,9 @@ def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool 
 
 def _attach(args: argparse.Namespace) -> int:
     # Before Qt loads, so that there are points to plot by the time the window is up.
-    session = attach_to(args, automation=automation_of(args), user_code=args.user_code)
+    session = attach_to(
+        args, automation=automation_of(args), user_code=args.user_code, values=args.values
+    )
     _watch(session, args)
     if session.failure:
         raise session.failure
@@ -121,7 +125,10 @@ def _run(args: argparse.Namespace) -> int:
     from mlwatch.session.local import LocalSession
 
     session = LocalSession.launch(
-        job_command_of(args), automation=automation_of(args), user_code=anchored(args.user_code)
+        job_command_of(args),
+        automation=automation_of(args),
+        user_code=anchored(args.user_code),
+        values=args.values,
     )
     _watch(session, args, shares_terminal=True)
     code = session.exit_code

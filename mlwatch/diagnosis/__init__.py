@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from mlwatch.diagnosis import hang, ranks, straggler
+from mlwatch.diagnosis import hang, non_finite_loss, ranks, straggler
 from mlwatch.diagnosis.describe import describe_forecast
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.findings import SEVERITIES, Diagnosis, Finding, Forecast
+from mlwatch.diagnosis.finish import plan_of, set_against
 from mlwatch.diagnosis.leads import Leads, leads_of
 from mlwatch.diagnosis.rules import RULES
 from mlwatch.diagnosis.share_out import Judgement, share_out
@@ -19,7 +20,7 @@ from mlwatch.diagnosis.thresholds import LEAD_SHARE, LEAST_CENSUSES
 from mlwatch.diagnosis.trend import Span
 from mlwatch.diagnosis.verdicts import verdict_on, why_not_healthy
 from mlwatch.recording import Recording, names
-from mlwatch.recording.records import End, RemedyEvent
+from mlwatch.recording.records import End, NonFiniteLoss, RemedyEvent
 
 __all__ = ["Diagnosis", "Finding", "Forecast", "LiveDiagnosis", "diagnose"]
 
@@ -50,6 +51,7 @@ def _importance(finding: Finding) -> tuple[object, ...]:
     return (
         -SEVERITIES.index(finding.severity),
         finding.kind != hang.KIND,
+        finding.kind != non_finite_loss.KIND,
         lesser,
         -(finding.bytes_per_hour or 0),
     )
@@ -75,11 +77,12 @@ def _as_remainder(finding: Finding) -> Finding:
     return msgspec.structs.replace(finding, evidence=[*finding.evidence, said])
 
 
-def _with_forecast_told(finding: Finding) -> Finding:
+def _with_forecast_told(finding: Finding, recording: Recording) -> Finding:
     """Last of all, since ranks that share a machine change each other's."""
     if finding.forecast is None:
         return finding
-    lines = [*finding.evidence, describe_forecast(finding.forecast)]
+    against = set_against(finding.forecast, plan_of(ranks.process_of(recording, finding)))
+    lines = [*finding.evidence, describe_forecast(finding.forecast), *filter(None, [against])]
     return msgspec.structs.replace(finding, evidence=lines)
 
 
@@ -110,6 +113,9 @@ def _findings(process: _Examined) -> list[Finding]:
         earlier = _judge(process.recording, span).findings
         ended = [f for f in earlier if f.is_alarm and (f.kind, f.holder) not in known]
         findings += [_as_past(finding, remedy) for finding in ended if remedy]
+    if lost := non_finite_loss.check(process.recording):
+        span = Span(lost.since, process.recording.duration_s, 0.0)
+        findings += share_out(Evidence(process.recording, span), [lost]).findings
     return findings
 
 
@@ -122,6 +128,12 @@ def _leads(process: _Examined) -> Leads:
     is_current = case is not None and case.evidence.span == span
     leads = leads_of(_judge(process.recording, early), *filter(None, [case] if is_current else []))
     return dataclasses.replace(leads, sites=leads.sites | case.sites) if case else leads
+
+
+def _with_loss_line(leads: Leads, process: Recording) -> Leads:
+    seen = process.latest(NonFiniteLoss)
+    site = seen.site if seen else None
+    return dataclasses.replace(leads, sites=leads.sites | {site}) if site else leads
 
 
 def _vouched_for(recording: Recording, processes: list[_Examined]) -> list[_Examined]:
@@ -163,9 +175,8 @@ def _all_findings(recording: Recording, processes: list[_Examined]) -> list[Find
             separate += [ranks.in_program(f, process.recording) for f in _findings(process)]
     if together := recording.ranks():
         shared = ranks.merged(shared, together)
-    return sorted(
-        map(_with_forecast_told, shared + separate + _hangs(recording, processes)), key=_importance
-    )
+    found = shared + separate + _hangs(recording, processes)
+    return sorted((_with_forecast_told(each, recording) for each in found), key=_importance)
 
 
 def _checking_again(process: _Examined) -> str | None:
@@ -196,6 +207,8 @@ def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
         checked.append(straggler.KIND)
     if "gc-pauses" in checked:  # so the probe is one that can take stacks
         checked.append(hang.KIND)
+    if any(non_finite_loss.can_check(process.recording) for process in vouched_for):
+        checked.append(non_finite_loss.KIND)
     if findings and (alarm := findings[0]).is_alarm:
         own = next(
             (p for p in processes if p.recording is ranks.process_of(recording, alarm)),
@@ -203,7 +216,8 @@ def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
         )
         is_one_of_several = recording.ranks() or len(processes) > 1
         whose = ranks.naming(alarm, own.recording) if is_one_of_several else ""
-        verdict = _checking_again(own) or whose + verdict_on(alarm, findings)
+        is_awaited = alarm.kind != non_finite_loss.KIND and _checking_again(own)
+        verdict = is_awaited or whose + verdict_on(alarm, findings)
         verdict = verdict_on(alarm, findings) if alarm.kind == hang.KIND else verdict
         return Diagnosis(state="alarm", verdict=verdict, findings=findings, checked=checked)
     # A rank that ended early, as before a restart, will never have enough to judge.
@@ -252,4 +266,7 @@ class LiveDiagnosis:
     def leads(self) -> dict[int, Leads]:
         """Of each process, by its PID, as of the last update."""
         running = (each for each in self._latest if each.recording not in self._ended)
-        return {each.recording.header.pid: _leads(each) for each in running}
+        return {
+            each.recording.header.pid: _with_loss_line(_leads(each), each.recording)
+            for each in running
+        }

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import msgspec
 
+from mlwatch.diagnosis.cycles import stretch_now
 from mlwatch.diagnosis.findings import MEMORY_LIMITS, Forecast
-from mlwatch.diagnosis.thresholds import LEAST_PACE_S
-from mlwatch.recording import Recording
+from mlwatch.diagnosis.thresholds import LEAST_PACE_S, STALE_COURSE_S
+from mlwatch.recording import Recording, names
 from mlwatch.recording.records import Course, End
 from mlwatch.units import format_seconds
 
@@ -26,10 +27,19 @@ def plan_of(recording: Recording) -> Plan | None:
     courses, end = recording.records(Course), recording.latest(End)
     if not courses:
         return None
-    is_running = end is None or end.how == "detached"
-    seconds_left = _seconds_left(_of_last_loop(courses)) if is_running else None
+    now = end.t if end else recording.duration_s
+    is_running = (end is None or end.how == "detached") and _goes_on(recording, now - courses[-1].t)
+    seconds_left = _seconds_left(_of_last_loop(courses), now) if is_running else None
     plan = Plan(epoch=courses[-1].epoch, epochs=courses[-1].epochs, seconds_left=seconds_left)
     return None if plan == Plan() else plan
+
+
+def _goes_on(recording: Recording, silence_s: float) -> bool:
+    """A loop that has been left early, or that hangs, has no time to finish."""
+    stretch, step = stretch_now(recording), recording.series(names.STEP).last
+    if stretch:
+        return stretch.doing != "idle"
+    return silence_s <= STALE_COURSE_S + (2 * step[1] if step else 0)
 
 
 def _of_last_loop(courses: list[Course]) -> list[tuple[float, float]]:
@@ -43,7 +53,7 @@ def _of_last_loop(courses: list[Course]) -> list[tuple[float, float]]:
     return points[::-1]
 
 
-def _seconds_left(points: list[tuple[float, float]]) -> float | None:
+def _seconds_left(points: list[tuple[float, float]], now: float) -> float | None:
     # Where only whole epochs are counted, the pace shows between the moments that they change.
     changes = [later for earlier, later in pairwise(points) if later[1] < earlier[1]]
     if len(changes) < 2:
@@ -52,7 +62,7 @@ def _seconds_left(points: list[tuple[float, float]]) -> float | None:
     if last_t - first_t < LEAST_PACE_S:
         return None
     turn_s = (last_t - first_t) / (first_left - last_left)
-    seconds = last_left * turn_s - (points[-1][0] - last_t)
+    seconds = last_left * turn_s - (now - last_t)
     return seconds if seconds > 0 else None
 
 

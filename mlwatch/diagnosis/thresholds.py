@@ -97,5 +97,7 @@ LEAST_UNNAMED_WORKER_RISE = (
 
 # Over less time than this, one slow step would decide the time to finish.
 LEAST_PACE_S = 3.0
+# The probe tells the job's place in its loop every 10 s, or every 30 s when it saves time.
+STALE_COURSE_S = 45.0
 # An overflow passes within a few steps, once the loss scale has come down or the batch has gone by.
 NON_FINITE_READINGS, NON_FINITE_STEPS, NON_FINITE_S = 3, 10, 2.0

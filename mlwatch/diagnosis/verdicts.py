@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mlwatch.diagnosis import hang
+from mlwatch.diagnosis import hang, non_finite_loss
 from mlwatch.diagnosis.cycles import stretch_now
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.findings import MEMORY_LIMITS, Finding
@@ -17,6 +17,8 @@ def verdict_on(alarm: Finding, findings: list[Finding]) -> str:
     if alarm.kind == hang.KIND:
         place = f" at {alarm.place}" if alarm.place else ""
         return f"Hung for {format_seconds(alarm.until_s - alarm.since_s)}{place}"
+    if alarm.kind == non_finite_loss.KIND:
+        return "The loss is not finite"
     forecast = alarm.forecast
     if forecast and forecast.limit not in MEMORY_LIMITS:
         return f"Leaking {forecast.limit}, none left in about {format_seconds(forecast.seconds)}"

@@ -33,6 +33,9 @@ FORMATS = {
     "speedscope": Format(
         "speedscope profile", (".speedscope.json", ".speedscope"), "to_speedscope"
     ),
+    "parquet": Format("Parquet table", (".parquet",), "to_parquet"),
+    # TensorBoard reads the files of a folder that have this in their names.
+    "tensorboard": Format("TensorBoard events", (".tfevents",), "to_tensorboard"),
 }
 # FORMATS suit any recording. This one needs a snapshot of a GPU's segments.
 SNAPSHOT = Format("PyTorch memory snapshot", (".pickle", ".pkl"), "to_pickle")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
+from mlwatch.recording.metric_series import name_in_file
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Header, Record
 from mlwatch.recording.storage import summary
@@ -60,7 +61,7 @@ class Appender:
         state = Checkpoint(
             at=self._log.size,
             header=self._recording.header,
-            names=list(self._numbers),
+            names=list(map(name_in_file, self._numbers)),
             roots=[node.at for node in self._roots],
             tail=self._tail,
             records=self._last_batch,

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlwatch.recording import names, retention
+from mlwatch.recording.metric_series import MetricSeries, decode, decoded_name
 from mlwatch.recording.records import End, Header, Launcher, Program, Rank, Record, Runtime
 from mlwatch.recording.series import Series
 from mlwatch.recording.storage.log import Log
@@ -125,7 +126,7 @@ class Recording:
     def add_point(self, name: str, t: float, value: float) -> None:
         """As `add_points`."""
         if math.isfinite(t + value):
-            series = self._series[name] if name in self._series else Series()
+            series = self._series[name] if name in self._series else _new_series(name)
             last = series.last
             series.extend((max(t, last[0]) if last else t,), (value,))
             self.add_series(name, series)
@@ -139,15 +140,19 @@ class Recording:
             moments, numbers = moments[known], numbers[known]
         if not len(moments):
             return
+        if metric := decoded_name(name):
+            name, numbers = metric, decode(numbers)
         series = self._series.get(name)
         if series is None:
-            series = Series()
+            series = _new_series(name)
         elif last := series.last:
             moments[0] = max(moments[0], last[0])
         series.extend(np.maximum.accumulate(moments, out=moments), numbers)
         self.add_series(name, series)
 
     def add_series(self, name: str, series: Series) -> None:
+        if metric := decoded_name(name):
+            name, series = metric, MetricSeries(series)
         self._keep_series(name, series)
         pid, own_name = names.split(name)
         if (process := self.of_process(pid)) is not self:
@@ -185,6 +190,10 @@ class Recording:
             processes = list(self._processes.values())
         found += [record for process in processes for record in process.all_records()]
         return sorted(found, key=_time)
+
+
+def _new_series(name: str) -> Series:
+    return MetricSeries(Series()) if names.is_metric(name) else Series()
 
 
 def _place(process: Recording) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple, overload
@@ -26,7 +26,7 @@ from mlwatch.recording.storage.summary import (
     sketch_of,
 )
 
-__all__ = ["Buckets", "Floats", "Series"]
+__all__ = ["Buckets", "Floats", "Series", "bucket_chunks"]
 
 RECENT_POINTS = 2**14  # kept in memory even after the archive has them
 CHUNK_POINTS = 2**14
@@ -247,6 +247,12 @@ class Series:
             view = self._view
             overlap = min(view.overlap + branch.count - view.archived, len(view.times))
             self._view = view._replace(overlap=overlap, branch=branch)
+
+
+def bucket_chunks(chunks: Iterable[Points], start: float, end: float, count: int) -> Buckets:
+    """Exact, with one chunk in memory at a time."""
+    cells = [_reduce(chunk, start, end, count) for chunk in chain([NO_POINTS], chunks)]
+    return _bucket_cells(np.concatenate(cells, axis=1), start, end, count)
 
 
 def _bucket_points(points: Points, start: float, end: float, count: int) -> Buckets:

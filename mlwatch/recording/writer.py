@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mlwatch.recording import files, library, locks
+from mlwatch.recording import files, library, locks, names
 from mlwatch.recording.appender import Appender, first_checkpoint
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Header, Notice, Record
@@ -80,12 +80,16 @@ class RecordingWriter:
 
     def add_point(self, name: str, t: float, value: float) -> None:
         """As `add_points`, which for one point spends most of its time in making arrays."""
+        value = value if names.is_metric(name) else one_as_stored(value)
         with self._adding:
-            self.recording.add_point(name, one_as_stored(t), one_as_stored(value))
+            self.recording.add_point(name, one_as_stored(t), value)
 
     def add_points(self, name: str, times: ArrayLike, values: ArrayLike) -> None:
         moments, numbers = np.array(times, float, ndmin=1), np.array(values, float, ndmin=1)
-        moments, numbers = as_stored(moments), as_stored(numbers)
+        moments, numbers = (
+            as_stored(moments),
+            numbers if names.is_metric(name) else as_stored(numbers),
+        )
         with self._adding:
             self.recording.add_points(name, moments, numbers)
 

@@ -10,6 +10,7 @@ from .budget import Budget
 from .collector import CollectionTimer
 from .outbox import Outbox
 from .steps import Steps
+from .values import Values
 
 # Long work: each `yield` gives the GIL back to the job, for at least that many seconds.
 Task = Iterator[float]
@@ -38,6 +39,7 @@ class Turns:
 class Context:
     def __init__(self) -> None:
         self.outbox, self.steps, self.turns = Outbox(), Steps(), Turns()
+        self.values = Values(self.outbox)
         self.budget = Budget(self.outbox)
         self.focus_until = 0.0  # until then, stacks are sampled more often
         self.suspect_until = 0.0  # until then, calls that often cause leaks are counted

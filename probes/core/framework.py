@@ -16,6 +16,14 @@ Places = Mapping[str, tuple[str, ...]]
 _EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 
+class Position(NamedTuple):
+    """In a training loop. `epoch` counts from 1, and `left` is in a unit that falls evenly."""
+
+    epoch: int | None = None
+    epochs: int | None = None
+    left: float | None = None
+
+
 class Framework(NamedTuple):
     """Each folder in `frameworks/` fills in what it has.
 
@@ -51,6 +59,12 @@ class Framework(NamedTuple):
     training_flag: Callable[[Query], Query | None] = lambda model: None
     # Functions that count epochs, and the way from their variables to the count.
     epoch_counters: Mapping[tuple[str, str], tuple[str, ...]] = _EMPTY
+    # For the job's own thread. Functions that run a whole training, and what their variables say.
+    training_loops: Mapping[tuple[str, str], Callable[[dict[str, Any]], Position]] = _EMPTY
+    # For a loader's iterator: the batches that it has given, and those of the whole pass.
+    batches_of: Callable[[Any], tuple[int, int] | None] = lambda iterator: None
+    # For a tensor of one element that is on the host: its value.
+    number_of: Callable[[Any], float | None] = lambda value: None
     # By the id of each plain tensor class: its elements, their size, and its `requires_grad`.
     size_queries: Callable[[Query], dict[int, Query]] = lambda value: {}
 

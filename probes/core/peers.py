@@ -24,6 +24,7 @@ class Peer:
         self.dropped = 0
         self.connected = True
         self.passive = False  # listens, but needs no observers
+        self.wants_values = False
         self._secrets = secrets  # until it has shown the first
         self._allowance, self._heard_at = float(MOST_AT_ONCE), monotonic()
         self._unfinished_since = self._heard_at if secrets else None

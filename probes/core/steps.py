@@ -5,6 +5,7 @@ Ticks come from the job's threads, so this is the hot path: no locks, and no I/O
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Hashable
 from time import monotonic
@@ -65,6 +66,7 @@ class Steps:
         self.stamps = [0.0]
         # Run in the job's own thread, right after a step. Replaced, never changed in place.
         self.after_step: tuple[Callable[[], None], ...] = ()
+        self._subscribed: list[Callable[[], None]] = []
         self.duration = 0.0  # from one tick to the next
         self.callers: set[str] = set()  # the user's functions that a training step runs in
         # The step under way is timed from here, after an evaluation or a wait for work.
@@ -192,11 +194,20 @@ class Steps:
         return taken
 
     def subscribe(self, action: Callable[[], None]) -> None:
-        self.after_step = (*self.after_step, action)
+        self._subscribed.append(action)
+        self._publish()
         self.close_shortcut()
 
     def unsubscribe(self, action: Callable[[], None]) -> None:
-        self.after_step = tuple(each for each in self.after_step if each != action)
+        with contextlib.suppress(ValueError):
+            while True:
+                self._subscribed.remove(action)
+        self._publish()
+
+    def _publish(self) -> None:
+        """The job's thread and the probe's may both be here, and neither may undo the other."""
+        while self.after_step != tuple(self._subscribed):
+            self.after_step = tuple(self._subscribed)
 
     def forget(self) -> None:
         """Drop the clock. Its hooks are gone, so the next tick would not end a whole step."""

@@ -16,6 +16,7 @@ GENERAL = (
     "profile.Profile",
     "process.Collections",
     "suspects.ThreadStarts",
+    "course.Course",
 )
 DISCOVER_S, IMPORTING_S, SETTLED_S = 0.5, 10.0, 10.0
 

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from time import thread_time
 from typing import Any
 
 from ..core import libcuda
@@ -34,6 +36,16 @@ class Observer(Component):
         Unless a glance `is_enough`, it may only prepare for that.
         """
         return False
+
+    def borrow_next_step(self, action: Callable[[], None]) -> None:
+        """As `after_next_step`, with the time counted as the probe's."""
+
+        def timed() -> None:
+            started = thread_time()
+            action()
+            self.context.budget.lent_s += thread_time() - started
+
+        self.after_next_step(timed)
 
     def announce_gpu(self, label: str, key: str, ordinal: int | None, **facts: Value) -> None:
         """With what the monitor needs to find it among NVML's, which jobs often set themselves."""

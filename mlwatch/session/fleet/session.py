@@ -48,6 +48,7 @@ class FleetSession(Session):
         investigate: bool = True,
         require_probe: bool = False,
         user_code: tuple[str, ...] = (),
+        values: bool = True,
         terminal: Callable[[str], None] | None = None,
     ) -> FleetSession:
         """In turn, since each login may prompt. If one machine fails, the others are left."""
@@ -67,6 +68,7 @@ class FleetSession(Session):
                         investigate=investigate,
                         require_probe=require_probe,
                         user_code=user_code,
+                        values=values,
                         terminal=terminal,
                     )
                 )

@@ -14,6 +14,7 @@ from mlwatch.errors import AttachError
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import ProbeStatus
 from mlwatch.session.local.intake import Intake
+from mlwatch.session.local.scrutiny import Scrutiny
 
 RETRY_S = 0.5
 TURN_S = 0.2
@@ -30,14 +31,14 @@ class Connection:
         journal: Journal,
         intake: Intake,
         stop: threading.Event,
-        user_code: tuple[str, ...],
+        scrutiny: Scrutiny,
     ) -> None:
         self.link: Link | None = None
         self.error: AttachError | None = None
         self.slowness = 1.0  # set by whoever knows the whole job
         self.settled = threading.Event()  # the first attempt is over
         self._process, self._journal, self._intake, self._stop = process, journal, intake, stop
-        self._user_code = user_code
+        self._scrutiny = scrutiny
         self._status = ProbeStatus(t=0.0, state="connecting")
         journal.add(msgspec.structs.replace(self._status, t=journal.now()))
 
@@ -77,7 +78,7 @@ class Connection:
     def _serve(self, link: Link, turn: Callable[[Link], None]) -> None:
         self._intake.in_force = link.in_force
         self._intake.listen_to(link)
-        link.send("watch", user_code=self._user_code)
+        link.send("watch", user_code=self._scrutiny.user_code, values=self._scrutiny.values)
         self.link, self.error = link, None
         self._say(ProbeStatus(t=0.0, state="attached"))
         self.settled.set()

@@ -8,20 +8,23 @@ import msgspec
 import numpy as np
 
 from mlwatch.attach import Link
-from mlwatch.probes.wire import Message
+from mlwatch.probes.wire import MAX_METRIC_NAME, MAX_METRICS, Message
 from mlwatch.recording import names
 from mlwatch.recording.calls import CallTree
 from mlwatch.recording.journal import Journal
+from mlwatch.recording.metric_series import decoded_name
 from mlwatch.recording.records import (
     Activity,
     Calls,
     Census,
     Clock,
+    Course,
     Delay,
     Epoch,
     Garbage,
     Gpu,
     GpuSegments,
+    NonFiniteLoss,
     Note,
     Notice,
     OperatorTrace,
@@ -40,8 +43,8 @@ from mlwatch.session.local.ending import Ending, ExitReport
 from mlwatch.system.gpu_identity import CudaDevice
 
 MAX_SERIES = 256
-_Observation = Runtime | Clock | Census | Garbage | Activity | Profile | Trace
-_Timing = Stretch | Epoch | Progress | Delay | Stacks | OperatorTrace
+_Observation = Runtime | Clock | Census | Garbage | Activity | Profile | Trace | NonFiniteLoss
+_Timing = Stretch | Epoch | Progress | Course | Delay | Stacks | OperatorTrace
 _FromProbe = _Observation | _Timing | Peak | GpuSegments | Saved | RemedyEvent | Note | Notice
 
 
@@ -51,6 +54,7 @@ class Intake:
     ) -> None:
         """`on_gpu` gives the key under which the device's series belong."""
         self._gpu_keys: dict[str, str] = {}
+        self._metrics = {names.LOSS, names.LEARNING_RATE}
         self._call_tree = CallTree()
         self.in_force: dict[str, str] = {}
         self._journal, self._ending, self._on_gpu = journal, ending, on_gpu
@@ -83,6 +87,9 @@ class Intake:
             case "points":
                 for name, t, value in message["points"]:
                     self._add_point(self._own_name(storable(str(name))), t + shift, float(value))
+            case "values":
+                for name, t, value in message["values"]:
+                    self._add_value(storable(str(name)), t + shift, float(value))
             case "Gpu":
                 gpu = msgspec.convert(message, Gpu)
                 self._gpu_keys[gpu.key] = self._on_gpu(gpu, msgspec.convert(message, CudaDevice))
@@ -115,11 +122,20 @@ class Intake:
         key, _, figure = rest.rpartition("/")
         if names.split(name)[0] is not None:
             raise ValueError("a series of another process")
+        if names.is_metric(name) or decoded_name(name):
+            raise ValueError("a value of the job's among the figures")
         return f"gpu/{self._gpu_keys.get(key, key)}/{figure}" if kind == "gpu" else name
 
     def _add_point(self, name: str, t: float, value: float) -> None:
         if len(self._journal.recording.series(name)) or self._series_count() < MAX_SERIES:
             self._journal.point(name, value, max(t, 0.0))
+
+    def _add_value(self, name: str, t: float, value: float) -> None:
+        """These have a limit of their own, so that they cannot crowd out the other series."""
+        series = names.metric(name[:MAX_METRIC_NAME])
+        if series in self._metrics or len(self._metrics) < MAX_METRICS:
+            self._metrics.add(series)
+            self._journal.point(series, value, min(max(t, 0.0), self._journal.now()))
 
     def _add_points(self, name: str, times: np.ndarray, values: np.ndarray) -> None:
         recording = self._journal.recording
@@ -130,7 +146,8 @@ class Intake:
             self._journal.points(name, np.maximum.accumulate(times), values)
 
     def _series_count(self) -> int:
-        return sum(names.split(name)[0] is None for name in self._journal.recording.names())
+        own = (name for name in self._journal.recording.names() if names.split(name)[0] is None)
+        return sum(not names.is_metric(name) for name in own)
 
     def _add(self, record: _FromProbe) -> None:
         self._journal.add(record)

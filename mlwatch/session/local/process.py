@@ -96,9 +96,7 @@ class ProbedProcess(WatchedProcess):
         stop, sources = self._threads.stop, Sources(journal)
         self._gpus, self._own_gpus = gpus, gpus.follow(process, journal)
         self.intake = Intake(journal, self._ending, self._own_gpus.introduce)
-        self.connection = connection = Connection(
-            process, journal, self.intake, stop, scrutiny.user_code
-        )
+        self.connection = connection = Connection(process, journal, self.intake, stop, scrutiny)
         self.investigator = Investigator(journal, self.intake, sources, scrutiny.user_code)
         self.repairs = ProcessRepairs(journal, sources, lambda: connection.link, stop)
         self.tried_remedies: set[str] = set()  # by --apply and --auto

@@ -46,12 +46,14 @@ class LocalSession(Session):
         automation: Automation = NO_AUTOMATION,
         investigate: bool = True,
         user_code: tuple[str, ...] = (),
+        values: bool = True,
     ) -> None:
         super().__init__(journal.writer, journal.notice_once)
         self.pid, self.child = process.pid, launch.child if launch else None
         self._journal, self._launch = journal, launch
         self._alarms = AlarmLog(journal)
-        self._job = job = JobProcesses(process, journal, launch, Scrutiny(investigate, user_code))
+        scrutiny = Scrutiny(investigate, user_code, values)
+        self._job = job = JobProcesses(process, journal, launch, scrutiny)
         self._threads.repeat("the job's processes", partial(self._unhurried, job.look_around))
         self._threads.repeat("child processes", partial(self._unhurried, job.sample_workers))
         self._threads.repeat("GPUs", job.gpus.sample)
@@ -73,11 +75,12 @@ class LocalSession(Session):
         *,
         investigate: bool = True,
         user_code: tuple[str, ...] = (),
+        values: bool = True,
     ) -> LocalSession:
         """Returns at once, already sampling from outside. The probe connects in the background."""
         process = find_root(pid)
         journal = open_journal(header_for(process), output, overwrite)
-        return cls(process, journal, None, automation, investigate, user_code)
+        return cls(process, journal, None, automation, investigate, user_code, values)
 
     @classmethod
     def launch(
@@ -88,12 +91,13 @@ class LocalSession(Session):
         automation: Automation = NO_AUTOMATION,
         *,
         user_code: tuple[str, ...] = (),
+        values: bool = True,
     ) -> LocalSession:
         if output is not None:
             check_output(output, overwrite)
         launch = launching.start(command)
         journal = open_journal(header_for(launch.process, command), output, overwrite)
-        return cls(launch.process, journal, launch, automation, user_code=user_code)
+        return cls(launch.process, journal, launch, automation, user_code=user_code, values=values)
 
     @property
     def in_force(self) -> dict[str, str]:

@@ -70,6 +70,7 @@ class Attach(Message, frozen=True, kw_only=True):
     investigate: bool = True
     require_probe: bool = False
     user_code: tuple[str, ...] = ()
+    values: bool = True
     earlier: Attached | None = None
     received: int = 0
 

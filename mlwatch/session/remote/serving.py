@@ -71,6 +71,7 @@ def _resume_or_attach(request: Attach, peer: Peer) -> Refusal | None:
             automation=automation,
             investigate=request.investigate,
             user_code=request.user_code,
+            values=request.values,
         )
         with closing(session):
             if request.require_probe and (error := session.wait_for_probe()):

@@ -78,6 +78,7 @@ class RemoteSession(Session):
         investigate: bool = True,
         require_probe: bool = False,
         user_code: tuple[str, ...] = (),
+        values: bool = True,
         grace_s: float = GRACE_S,
         terminal: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
@@ -93,6 +94,7 @@ class RemoteSession(Session):
             investigate=investigate,
             require_probe=require_probe,
             user_code=user_code,
+            values=values,
         )
         tunnel = Tunnel(route, terminal)
         try:

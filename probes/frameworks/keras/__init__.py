@@ -1,5 +1,5 @@
 from ...core.framework import Framework
-from .internals import optimizer_update
+from .internals import optimizer_update, position_in_fit
 
 # Its other adapters only convert, which for single requests is most of `predict`.
 _INPUT = {"/data_adapters/py_dataset_adapter.py": (), "/utils/data_utils.py": ("get",)}
@@ -9,7 +9,12 @@ KERAS = Framework(
     folder=__name__,
     package="keras",
     title="Keras",
-    observers=("observers.KerasSteps", "observers.KerasModels", "progress.KerasProgress"),
+    observers=(
+        "observers.KerasSteps",
+        "observers.KerasModels",
+        "progress.KerasProgress",
+        "logs.KerasLogs",
+    ),
     remedies={"clear-session": "remedies.clear_session.ClearSession"},
     phases={
         "input": _INPUT,
@@ -24,6 +29,7 @@ KERAS = Framework(
         "evaluation": dict.fromkeys(_TRAINERS, ("evaluate",)),
         "checkpoint": {"keras/src/saving/": ("save_model", "save_weights", "save_weights_only")},
     },
+    training_loops={(file, "fit"): position_in_fit for file in _TRAINERS},
     model_runners=("keras/",),
     op_dispatchers=("keras/",),
     model_classes=("keras.Model", "tf_keras.Model"),

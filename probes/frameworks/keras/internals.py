@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.frames import imported
+from ...core.framework import Position
 
 
 def keras_class(package: str, name: str) -> Any:
@@ -24,3 +25,24 @@ def keras_class(package: str, name: str) -> Any:
 def optimizer_update(package: str) -> tuple[Any, str]:
     optimizer = keras_class(package, "Optimizer")
     return optimizer, "apply" if hasattr(optimizer, "apply") else "apply_gradients"
+
+
+def learning_rate_of(optimizer: Any) -> Any:
+    """The back end's variable. A schedule is code, which is never run."""
+    fields = getattr(optimizer, "__dict__", {})
+    if "inner_optimizer" in fields:  # it scales the loss
+        fields = vars(fields["inner_optimizer"])
+    rate = fields.get("_learning_rate")
+    return vars(rate).get("_value") if type(rate).__name__ == "Variable" else rate
+
+
+def position_in_fit(variables: dict[str, Any]) -> Position:
+    past, epochs = variables["epoch"], variables["epochs"]
+    if type(past) is not int or type(epochs) is not int:
+        return Position()
+    step: Any = variables.get("end_step", variables.get("step"))
+    steps = vars(variables["callbacks"])["params"].get("steps")
+    is_counted = type(step) is int and type(steps) is int and steps > 0
+    return Position(
+        past + 1, epochs, epochs - past - (min((step + 1) / steps, 1) if is_counted else 0)
+    )

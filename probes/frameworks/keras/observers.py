@@ -6,10 +6,11 @@ from typing import Any
 
 from ...core.frames import outward, user_site
 from ...core.steps import MODEL, OPTIMIZER, Clock
+from ...core.values import LEARNING_RATE
 from ...observers.base import Observer
 from ...observers.clocks import Clocks
 from ..tensorflow.internals import is_eager
-from .internals import keras_class, optimizer_update
+from .internals import keras_class, learning_rate_of, optimizer_update
 
 BATCH, INFERENCE = Clock(10, "Keras batch"), Clock(50, "Keras inference batch")
 MAX_TRACKED = 1000
@@ -30,7 +31,11 @@ class KerasSteps(Clocks):
             self.offer(MODEL, self.per_line, (keras_class(module.__name__, "Model"), "__call__"))
 
     def counts(self, subject: Any) -> bool:
-        return is_eager()
+        if not is_eager():
+            return False
+        if id(subject) == self.steps.source and self.context.values.is_due(LEARNING_RATE):
+            self.context.values.learning_rate(learning_rate_of(subject))
+        return True
 
     def batches_past_end(self, subject: Any, batch: int) -> int:
         """With `steps_per_execution`, Keras 3 numbers an epoch's last call as if it were full."""

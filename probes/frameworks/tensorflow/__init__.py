@@ -9,6 +9,7 @@ TENSORFLOW = Framework(
     observers=(
         *("clocks.TensorFlowSteps", "graphs.Graphs", "tapes.Tapes", "graphs.Tracing"),
         *("memory.Jacobians", "memory.TensorFlowMemory", "graphs.PythonFunctions"),
+        "losses.TapeLoss",
     ),
     remedies={
         "reuse-ops": "remedies.reuse_ops.ReuseOps",
@@ -38,6 +39,7 @@ TENSORFLOW = Framework(
         },
         "compiling": {"/framework/func_graph.py": ("func_graph_from_py_func",)},
     },
+    number_of=internals.number_of,
     size_queries=internals.size_queries,
     sizer="tensor_sizes.TensorFlowSizer",
     opaque_classes=(

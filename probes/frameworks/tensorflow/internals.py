@@ -67,6 +67,24 @@ def size_queries(value: Query) -> dict[int, Query]:
     return {id(eager): together(ask(eager._num_elements, value), width, constant(False))}
 
 
+def is_variable(value: Any) -> bool:
+    return any(kind.__name__ == "Variable" for kind in type(value).__mro__)
+
+
+def number_of(value: Any) -> float | None:
+    """Of an eager tensor or a variable that has one element, on the host."""
+    context, ops = started_context(), imported(OPS)
+    if context is None or ops is None or not is_eager() or context.is_async():
+        return None
+    variables = imported("tensorflow.python.ops.resource_variable_ops")
+    if variables and type(value) is variables.ResourceVariable and "CPU:" in value.device:
+        value = value._read_variable_op() if not value.trainable else None
+    if type(value) is not ops.EagerTensor or "CPU:" not in value.backing_device:
+        return None
+    is_one_number = value._datatype_enum() in _ELEMENT_BYTES and value._num_elements() == 1
+    return float(value._numpy().item()) if is_one_number else None
+
+
 def tensor_bytes(tensor: Any) -> int:
     return int((tensor.shape.num_elements() or 0) * tensor.dtype.size)
 

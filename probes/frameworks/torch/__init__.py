@@ -1,5 +1,5 @@
-from ...core.framework import Framework
-from . import cuda, dynamo, internals
+from ...core.framework import Framework, load
+from . import cuda, dynamo, internals, scalars, trainers
 
 TORCH = Framework(
     folder=__name__,
@@ -14,6 +14,9 @@ TORCH = Framework(
         "cuda.TorchGpu",
         "loaders.Loaders",
         "kept_graphs.KeptGraphs",
+        "losses.TorchLoss",
+        *("logs.TensorBoardLogs", "logs.TrainerLogs"),
+        *("logs.LightningLogs", "logs.OlderLightningLogs"),
     ),
     traces={"backward": "backward_trace.BackwardTrace"},
     remedies={"fit-threads": "remedies.fit_threads.FitThreads"},
@@ -72,6 +75,12 @@ TORCH = Framework(
     epoch_counters={
         ("/loops/fit_loop.py", "run"): ("self", "epoch_progress", "current", "processed")
     },
+    training_loops={
+        ("/loops/fit_loop.py", "run"): trainers.in_lightning,
+        ("/transformers/trainer.py", "_inner_training_loop"): trainers.in_trainer,
+    },
+    batches_of=lambda iterator: load("loaders.batches_of", __name__)(iterator),
+    number_of=scalars.number_of,
     size_queries=internals.size_queries,
     sizer="tensor_sizes.TorchSizer",
     model_classes=("torch.Module",),

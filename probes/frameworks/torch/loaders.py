@@ -7,7 +7,7 @@ from time import monotonic
 from types import GeneratorType
 from typing import Any
 
-from ...core.frames import site_json, user_site
+from ...core.frames import imported, site_json, user_site
 from ...core.variables import locals_of
 from ...observers.base import Observer
 from ...observers.epochs import LEAST_GAP_S, Pass
@@ -30,6 +30,14 @@ def _batches_left(iterator: Any) -> int | None:
     whole, rest = divmod(operator.length_hint(indices), batch_size)
     in_workers = vars(iterator).get("_send_idx", 0) - vars(iterator).get("_rcvd_idx", 0)
     return int(whole + (rest > 0 and not drops_last) + in_workers)
+
+
+def batches_of(iterator: Any) -> tuple[int, int] | None:
+    module = imported(Loaders.needs)
+    if module is None or not issubclass(type(iterator), module._BaseDataLoaderIter):
+        return None
+    done, left = vars(iterator).get("_num_yielded", 0), _batches_left(iterator)
+    return None if left is None else (done, done + left)
 
 
 class Loaders(Observer):

@@ -1,0 +1,189 @@
+"""The loss and the job's other scalars: at most one a second of each. Safe from any thread."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from ..wire import MAX_METRIC_NAME, MAX_METRICS, Message
+from .frames import Site, site_json, user_site
+from .framework import FRAMEWORKS
+from .outbox import MAX_WAITING, Outbox
+
+LOSS, LEARNING_RATE = "loss", "learning_rate"
+INTERVAL_S = 1.0
+# Where a value comes from. The loss and the learning rate each keep to the best that has been seen.
+GIVEN, REPORTED, MEASURED, LOGGED = range(4)
+# A library's loss may be a mean, so the step's own gets this long to appear before that stands in.
+MEASURING_S = 3.0
+# A loss that is not finite is read at each step for so long, to see whether it passes.
+CLOSE_READINGS = 50
+_TOLD_AT = (3, 12, CLOSE_READINGS)
+LONGEST_SILENCE_S = 60.0
+_TRAINING_LOSSES = {LOSS, "train_loss", "train/loss", "loss/train", "training_loss"}
+_TRAINING_LOSSES |= {"training loss", "train loss", "train_loss_step", "train/loss_step"}
+
+
+def number_of(value: Any) -> float | None:
+    """None for anything that could be read only by waiting for a device, or by the job's code."""
+    kind = type(value)
+    if issubclass(kind, float):
+        return float.__float__(value)
+    if issubclass(kind, int):
+        return int.__float__(value) if int.bit_length(value) < 1000 else None
+    if type(kind) is type and kind.__module__ == "numpy":
+        is_one_number = getattr(value, "size", 0) == 1 and value.dtype.kind in "biuf"
+        return float(value.item()) if is_one_number else None
+    numbers = (framework.number_of(value) for framework in FRAMEWORKS)
+    return next((number for number in numbers if number is not None), None)
+
+
+class _NonFinite:
+    """Readings of the loss in a row, none of them finite."""
+
+    def __init__(self, since: float, mean_of: int | None, facts: Message) -> None:
+        self.since, self.mean_of, self.facts = since, mean_of, facts
+        self.readings, self.tell_at = 0, math.inf
+
+
+class Values:
+    def __init__(self, outbox: Outbox) -> None:
+        self.is_wanted = False
+        self.counters: Callable[[], dict[str, int]] = dict  # the job's own, from its thread
+        self._outbox = outbox
+        self._points: deque[tuple[str, float, float]] = deque(maxlen=MAX_WAITING)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._due_at = {LOSS: 0.0, LEARNING_RATE: 0.0}
+        self._sources = dict.fromkeys(self._due_at, LOGGED)
+        self._logged_loss: str | None = None
+        self._logged_from = 0.0
+        self._finite_at: float | None = None
+        self._non_finite: _NonFinite | None = None
+        self._is_full = False
+
+    def want(self, is_wanted: bool) -> None:
+        if is_wanted != self.is_wanted:
+            self.is_wanted = is_wanted
+            self._forget()
+
+    @property
+    def is_loss_in_doubt(self) -> bool:
+        run = self._non_finite
+        return run is not None and run.readings < CLOSE_READINGS
+
+    def takes(self, name: str, source: int) -> bool:
+        """For the loss and the learning rate."""
+        return self.is_wanted and source <= self._sources[name]
+
+    def is_due(self, name: str) -> bool:
+        return self.is_wanted and monotonic() >= self._due_at.get(name, 0.0)
+
+    def has_use_for(self, name: str) -> bool:
+        """A quick look, before a value is worked out."""
+        if name == self._logged_loss or name == LOSS:
+            return True
+        return self.is_due(name) and (
+            name in self._due_at or not self._is_full or name.lower() in _TRAINING_LOSSES
+        )
+
+    def log(self, name: Any, value: Any, source: int = LOGGED) -> None:
+        """A value under the job's own name for it."""
+        if not self.is_wanted or not issubclass(type(name), str):
+            return
+        name = str.__getitem__(name, slice(MAX_METRIC_NAME))
+        if self._logged_loss is None and name.lower() in _TRAINING_LOSSES:
+            self._logged_loss, self._logged_from = name, monotonic() + MEASURING_S
+        if name == LOSS or name == self._logged_loss:
+            is_taken = self._take_as_loss(value, source if name == LOSS else LOGGED)
+            if is_taken and name == LOSS:
+                return
+        elif name == LEARNING_RATE and self.takes(name, source):
+            self.learning_rate(value, source)
+            return
+        if name in self._sources:
+            name = f"logged_{name}"
+        if name and self.has_use_for(name) and self.is_due(name):
+            self._keep(name, number_of(value))
+
+    def _take_as_loss(self, value: Any, source: int) -> bool:
+        if not self.takes(LOSS, source) or (source == LOGGED and monotonic() < self._logged_from):
+            return False
+        if (number := number_of(value)) is not None:
+            self.loss(number, source)
+        return True
+
+    def learning_rate(self, value: Any, source: int = MEASURED) -> None:
+        if self.takes(LEARNING_RATE, source) and (number := number_of(value)) is not None:
+            self._sources[LEARNING_RATE] = source
+            if self.is_due(LEARNING_RATE):
+                self._keep(LEARNING_RATE, number)
+
+    def loss(
+        self,
+        number: float,
+        source: int,
+        at: float | None = None,
+        *,
+        mean_of: int | None = None,
+        site: Site | None = None,
+    ) -> None:
+        """`at` is for one that comes late. `mean_of` numbers the running mean that it is of."""
+        if not self.takes(LOSS, source):
+            return
+        self._sources[LOSS] = source
+        if not math.isfinite(number):
+            self._follow_non_finite(number, at, mean_of, site)
+            return
+        run, self._non_finite, self._finite_at = self._non_finite, None, at or monotonic()
+        # A monitor that has been told of the trouble must learn that it has passed.
+        if self.is_due(LOSS) or (run and run.tell_at < math.inf):
+            self._keep(LOSS, number, at)
+
+    def _follow_non_finite(
+        self, number: float, late_at: float | None, mean_of: int | None, site: Site | None
+    ) -> None:
+        run, at = self._non_finite, late_at or monotonic()
+        if run is None:
+            counters = {} if late_at else self.counters()  # by now they have moved on
+            gap_s = None if self._finite_at is None else at - self._finite_at
+            facts = {
+                "gap_s": gap_s,
+                "site": site_json(site or user_site()),
+                "counters": counters,
+            }
+            run = self._non_finite = _NonFinite(at, mean_of, facts)
+        run.readings += 1
+        if run.readings in _TOLD_AT or at >= run.tell_at:
+            age_s = at - run.since
+            run.tell_at = at + min(max(age_s / 10, INTERVAL_S), LONGEST_SILENCE_S)
+            is_one_mean = mean_of is not None and mean_of == run.mean_of
+            told: Message = {
+                "value": repr(number),
+                "age_s": age_s,
+                "readings": run.readings,
+                "t": at,
+            }
+            self._outbox.record("NonFiniteLoss", is_one_mean=is_one_mean, **told, **run.facts)
+
+    def _keep(self, name: str, number: float | None, at: float | None = None) -> None:
+        if number is None or not math.isfinite(number):
+            return
+        if name in self._due_at or len(self._due_at) < MAX_METRICS:
+            now = monotonic()
+            self._due_at[name] = now + INTERVAL_S
+            self._points.append((name, at or now, number))
+        elif not self._is_full:
+            self._is_full = True
+            self._outbox.notice(
+                f"The job logs more than {MAX_METRICS} names. Only the first are recorded, with "
+                "the loss and the learning rate."
+            )
+
+    def take(self) -> list[Message]:
+        points = [self._points.popleft() for _ in range(len(self._points))]
+        return [{"type": "values", "values": points}] if points else []

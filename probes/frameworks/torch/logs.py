@@ -1,0 +1,90 @@
+"""What libraries log, taken where they have already brought it to the host."""
+
+from __future__ import annotations
+
+from itertools import islice
+from sys import _getframe
+from time import monotonic
+from typing import Any
+
+from ...core.frames import outward
+from ...core.patching import Layer
+from ...core.values import INTERVAL_S
+from ...observers.base import Observer
+
+MAX_AT_ONCE = 256
+HOOK_FRAMES = 8
+_LIGHTNING = "trainer.connectors.logger_connector"
+
+
+class _Logs(Observer):
+    def log_all(self, logs: Any) -> None:
+        if issubclass(type(logs), dict):
+            for name, value in list(islice(dict.items(logs), MAX_AT_ONCE)):
+                self.context.values.log(name, value)
+
+    def with_result(self, action: Any) -> Layer:
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = proceed(*args, **kwargs)
+            if self.context.values.is_wanted:
+                self.guarded(action, result, *args)
+            return result
+
+        return layer
+
+
+class TensorBoardLogs(_Logs):
+    title = "TensorBoard's scalars"
+    needs = "torch.utils.tensorboard.writer"
+
+    def install(self, module: Any) -> None:
+        self.patches.add(module, "scalar", self.with_result(self._summarised))
+
+    def _summarised(self, summary: Any, name: Any = None, *_: Any) -> None:
+        values = self.context.values
+        if type(name) is not str or not values.has_use_for(name):
+            return
+        # `add_scalars` and `add_hparams` give several series one name.
+        if any(f.f_code.co_name == "add_scalar" for f in islice(outward(_getframe()), HOOK_FRAMES)):
+            entry = summary.value[0]
+            is_new_style = entry.HasField("tensor")
+            numbers = [*entry.tensor.float_val, *entry.tensor.double_val]
+            values.log(name, next(iter(numbers), None) if is_new_style else entry.simple_value)
+
+
+class TrainerLogs(_Logs):
+    title = "the Trainer's logs"
+    needs = "transformers.trainer_callback"
+
+    def install(self, module: Any) -> None:
+        self.after(module.CallbackHandler, "on_log", self._logged)
+
+    def _logged(self, *args: Any) -> None:
+        logs = args[-1] if args else None
+        # The last entry's `train_loss` is the mean of the whole run.
+        if type(logs) is dict and "train_runtime" not in logs:
+            self.log_all(logs)
+
+
+class LightningLogs(_Logs):
+    title = "Lightning's logs"
+    needs = f"lightning.pytorch.{_LIGHTNING}.logger_connector"
+
+    def install(self, module: Any) -> None:
+        self._due_at = 0.0
+        self.patches.add(module._ResultCollection, "metrics", self.with_result(self._gathered))
+        # Only here are the tensors of a GPU read, for the job's own loggers.
+        converted = self.with_result(lambda scalars, *_: self.log_all(scalars))
+        self.patches.add(module, "convert_tensors_to_scalars", converted)
+
+    def _gathered(self, metrics: Any, results: Any = None, on_step: Any = False) -> None:
+        if on_step is True:
+            if monotonic() < self._due_at:
+                return
+            self._due_at = monotonic() + INTERVAL_S
+        self.log_all(metrics["log"] or metrics["callback"])  # with no logger, the first is empty
+        self.log_all(metrics["pbar"])
+
+
+class OlderLightningLogs(LightningLogs):
+    needs = f"pytorch_lightning.{_LIGHTNING}.logger_connector"

@@ -1,0 +1,60 @@
+"""What every framework's reading of the loss shares: hooks that stay for one step in many."""
+
+from __future__ import annotations
+
+from time import monotonic
+
+from ..core.context import Context
+from ..core.values import INTERVAL_S, LOSS, MEASURED
+from .base import Observer
+
+MAX_TERMS = 256
+
+
+class StepLoss(Observer):
+    """The loss of a step is the sum of what it differentiates, as with accumulated gradients."""
+
+    title = "the loss"
+    interval_s = INTERVAL_S
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.is_open = False  # a whole step is being followed
+        self._opened_at = 0.0
+        self._opened_by: object = None
+
+    def hook(self) -> None:
+        """Adds to `temporary_patches`."""
+
+    def begin(self) -> None:
+        """A step begins."""
+
+    def finish(self) -> None:
+        """It has ended, and was followed from its start."""
+
+    def poll(self, now: float) -> None:
+        if not self.is_open and self.context.values.takes(LOSS, MEASURED):
+            self.borrow_next_step(self._open)
+
+    def _open(self) -> None:
+        self.is_open, self._opened_at = True, monotonic()
+        self._opened_by = self.steps.clock, self.steps.source
+        if not self.temporary_patches:
+            self.hook()
+        self.begin()
+        self.borrow_next_step(self._close)
+        if not self.active:  # removed meanwhile, by the probe's thread
+            self.remove()
+
+    def _close(self) -> None:
+        steps, values = self.steps, self.context.values
+        # Between the ticks of two clocks lies more or less than one step.
+        is_whole = self._opened_by == (steps.clock, steps.source) and not steps.is_settling
+        if is_whole:
+            self.finish()
+        is_due = values.is_loss_in_doubt or monotonic() - self._opened_at >= INTERVAL_S
+        if (is_due or not is_whole) and values.takes(LOSS, MEASURED):
+            self._open()
+        else:
+            self.temporary_patches.remove()
+            self.is_open = False

@@ -1,0 +1,123 @@
+"""The loss, the learning rate, logged metrics and the plan, from real jobs."""
+
+import importlib.util
+
+import pytest
+
+from mlwatch.diagnosis.finish import plan_of
+from mlwatch.recording import names, open_recording
+from mlwatch.recording.records import NonFiniteLoss, Notice
+from tests.helpers import line_of, mlwatch, wait_until
+
+JOB = "logged_training"
+LOSS, RATE, EPOCHS, STEPS, STEP_S = 2.5, 3e-7, 500, 10_000, 0.01
+
+
+def values_of(recording, name):
+    return [value for _, values in recording.series(name).chunks() for value in values]
+
+
+def notices_of(recording):
+    return [notice.text for notice in recording.records(Notice)]
+
+
+def lost_loss(session):
+    return next((f for f in session.diagnosis.findings if f.kind == "non-finite-loss"), None)
+
+
+def slow(*case, needs="torch"):
+    missing = pytest.mark.skipif(not importlib.util.find_spec(needs), reason=f"needs {needs}")
+    return pytest.param(*case, marks=[pytest.mark.slow, missing], id=case[0])
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize(
+    ("loop", "epochs", "logged"),
+    [
+        slow("plain", EPOCHS, {"=odd,\n<b>name_s": LOSS}),
+        slow("scaled_and_accumulated", EPOCHS, {"accuracy": 0.75, "Loss/train": 7}),
+        slow("lightning", EPOCHS, {"accuracy": 0.75}, needs="lightning"),
+        slow("trainer", EPOCHS, {"logged_loss": LOSS, "grad_norm": 0}, needs="transformers"),
+        slow("keras_fit", EPOCHS, {"val_loss": LOSS}, needs="keras"),
+        slow("tape", None, {}, needs="tensorflow"),
+    ],
+)
+def test_a_loop_is_followed_until_its_loss_is_lost(
+    start_job, watch, tmp_path, loop, epochs, logged
+):
+    job = start_job(JOB, loop, tmp_path)
+    session = watch(job)
+    recording = session.recording
+    expected = {"loss": LOSS, "learning_rate": RATE} | logged
+    for name, value in expected.items():
+        found = wait_until(lambda n=name: values_of(recording, names.metric(n)), name, 20)
+        assert found == pytest.approx([value] * len(found), rel=1e-6), name
+    plan = wait_until(lambda: (p := plan_of(recording)) and p.seconds_left and p, "a plan", 20)
+    assert plan.epochs == epochs
+    assert 0.7 * STEPS * STEP_S < plan.seconds_left < 20 * STEPS * STEP_S
+    job.tell("nan")
+    finding = wait_until(lambda: lost_loss(session), "the alarm", 20)
+    assert finding.severity == "critical"
+    assert "NaN" in finding.summary
+    if loop == "plain":
+        assert finding.line == line_of(JOB, "# the loss")
+    assert not notices_of(recording)
+
+
+@pytest.mark.framework
+def test_a_plain_loop_gives_its_loss_and_rate_with_no_edit(start_job, watch):
+    recording = watch(start_job(JOB, "plain")).recording
+    assert wait_until(lambda: recording.series(names.LEARNING_RATE).last)[1] == RATE
+    assert wait_until(lambda: recording.series(names.LOSS).last)[1] == LOSS
+
+
+@pytest.mark.slow
+@pytest.mark.framework
+def test_compiled_code_gives_its_loss_and_is_not_compiled_again(start_job, watch, tmp_path):
+    job = start_job(JOB, "compiled", tmp_path)
+    session = watch(job)
+    wait_until(lambda: len(session.recording.series(names.LOSS)) > 2, seconds=20)
+    assert set(values_of(session.recording, names.LOSS)) == {LOSS}
+    session.close()
+    assert job.finish() == 0, job.errors
+    assert not notices_of(session.recording)
+
+
+@pytest.mark.slow
+def test_a_logged_loss_is_dated_to_its_step_and_may_recover(start_job, watch):
+    job = start_job(JOB, "marked")
+    session = watch(job)
+    wait_until(lambda: session.recording.series(names.LOSS).last)
+    job.tell("inf")
+    finding = wait_until(lambda: lost_loss(session))
+    (steps,) = job.wait_for("spoilt")
+    assert "since step " in finding.summary
+    assert f"At the first of them, the job had step = {int(steps) - 1}." in finding.evidence
+    job.tell("1")
+    wait_until(lambda: not lost_loss(session))
+
+
+def test_ten_thousand_names_meet_a_limit_that_spares_the_loss(start_job, watch):
+    job = start_job(JOB, "many_names")
+    recording = watch(job).recording
+    wait_until(lambda: len(recording.series(names.LOSS)) > 1 and notices_of(recording))
+    assert sum(map(names.is_metric, recording.names())) == 63  # one is kept for the learning rate
+    assert "more than 64 names" in notices_of(recording)[0]
+    assert job.process.poll() is None
+
+
+@pytest.mark.slow
+def test_no_values_leaves_them_out_even_beside_a_monitor_that_takes_them(
+    start_job, watch, tmp_path
+):
+    job, path = start_job(JOB, "marked"), tmp_path / "run.mlwatch"
+    session = watch(job)
+    wait_until(lambda: session.recording.series(names.LOSS).last)
+    job.tell("nan")
+    done = mlwatch("record", "--pid", job.pid, "-o", path, "--duration", 3, "--no-values")
+    assert done.returncode == 0, done.stderr
+    recording = open_recording(path)
+    assert len(recording.series(names.STEP))
+    assert not any(map(names.is_metric, recording.names()))
+    assert session.recording.latest(NonFiniteLoss)
+    assert not recording.latest(NonFiniteLoss)
