@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from mlwatch.diagnosis.cycles import periods_of
 from mlwatch.recording import Recording
-from mlwatch.recording.records import Epoch, Stretch
+from mlwatch.recording.records import Course, Epoch, Stretch
 
 MOST_BANDS = 1000  # more would each be narrower than a pixel
 MOST_EPOCHS = 150
@@ -48,10 +49,24 @@ def bands_of(recording: Recording, start: float, end: float) -> list[Band]:
     return [Band(each.start_s, each.end_s, each.doing, HUES[each.doing]) for each in periods]
 
 
-def epoch_label(epoch: Epoch) -> str:
-    return "new epoch" if epoch.number is None else f"epoch {epoch.number}"
+def epoch_label(epoch: Epoch, shift: int = 0) -> str:
+    return "new epoch" if epoch.number is None else f"epoch {epoch.number + shift}"
 
 
 def epochs_of(recording: Recording, start: float, end: float) -> list[EpochMark]:
     epochs = recording.records(Epoch, start, end)
-    return [EpochMark(e.t, epoch_label(e)) for e in epochs] if len(epochs) <= MOST_EPOCHS else []
+    if not 0 < len(epochs) <= MOST_EPOCHS:
+        return []
+    shift = int(_counts_from_zero(recording))
+    return [EpochMark(each.t, epoch_label(each, shift)) for each in epochs]
+
+
+def _counts_from_zero(recording: Recording) -> bool:
+    """The header counts epochs from 1, and the marks must agree with it."""
+    latest = recording.records(Epoch)[-3:]
+    stretches = pairwise([*(each.t for each in latest), recording.duration_s])
+    for epoch, (start, end) in zip(latest, stretches, strict=True):
+        courses = recording.records(Course, start, end)
+        if epoch.number is not None and len(courses) > 1:  # one alone may lag behind the mark
+            return courses[len(courses) // 2].epoch == epoch.number + 1
+    return False

@@ -15,12 +15,12 @@ MOST_OFFERS = 2
 def offered_remedies(
     process: Recording, findings: Sequence[Finding], in_force: Collection[str]
 ) -> list[str]:
-    """Those that its alarms call for, and then those that suit any job of its framework."""
+    """Those that its alarms call for, or else those that suit any job of its framework."""
     runtime = process.latest(Runtime)
     imported = runtime.frameworks if runtime else {}
     # PyTorch first, since such a job often imports TensorFlow only to write its logs.
     framework = next((name for name in ("torch", "tensorflow") if name in imported), None)
     called_for = [f.remedy for f in findings if f.is_alarm and f.remedy and f.remedy in REMEDIES]
     standing = [name for name, spec in REMEDIES.items() if framework in spec.button_in]
-    offers = [name for name in dict.fromkeys(called_for + standing) if name not in in_force]
-    return offers[:MOST_OFFERS]
+    urgent, usual = ([n for n in each if n not in in_force] for each in (called_for, standing))
+    return list(dict.fromkeys(urgent or usual))[:MOST_OFFERS]

@@ -43,7 +43,8 @@ TELLS_OF = {
     names.SEGMENTS: "handle-leak",
 }
 # Causes outside the code are worth their room only while the job is slow.
-SLOW_KINDS = frozenset(("cpu-contention", "gc-pauses", "input-stall", "slowdown", "straggler"))
+SLOWED_BY_DISK = frozenset(("input-stall", "slowdown", "straggler"))
+SLOW_KINDS = SLOWED_BY_DISK | {"cpu-contention", "gc-pauses"}
 # The series by which processes are set side by side. Empty where a process has none.
 COMPARED: dict[str, Callable[[Recording], str]] = {
     "RSS": lambda process: names.RSS,
@@ -146,7 +147,8 @@ def _host(process: Recording, track: Track, end_s: float, found: Collection[str]
 def _is_idle(process: Recording, curve: Curve, found: Collection[str]) -> bool:
     """A count that rose once as the job started, or that comes and goes, says nothing."""
     if curve.series not in TELLS_OF:
-        return curve.series != names.SWAP and SLOW_KINDS.isdisjoint(found)
+        kinds = SLOWED_BY_DISK if curve.series == names.DISK_READS else SLOW_KINDS
+        return curve.series != names.SWAP and kinds.isdisjoint(found)
     if TELLS_OF[curve.series] in found:
         return False
     series = process.series(curve.series)

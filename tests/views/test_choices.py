@@ -6,8 +6,19 @@ from msgspec.structs import replace
 
 from mlwatch.diagnosis.rules import RULES
 from mlwatch.recording import names
-from mlwatch.recording.records import Census, Holder, Profile, ProfileRow, Runtime, Site, Source
+from mlwatch.recording.records import (
+    Census,
+    Course,
+    Epoch,
+    Holder,
+    Profile,
+    ProfileRow,
+    Runtime,
+    Site,
+    Source,
+)
 from mlwatch.units import KIB, MIB
+from mlwatch.views.bands import epochs_of
 from mlwatch.views.compare import compare
 from mlwatch.views.compare_text import difference_lines
 from mlwatch.views.holders import what_grew
@@ -67,7 +78,7 @@ def test_child_processes_stay_off_the_jobs_axis(growth):
     [
         (["tensorflow", "torch"], [], [], ["chunk"]),
         (["tensorflow"], [], [], ["clear-session", "chunk"]),
-        (["torch"], [finding()], [], ["release-tapes", "chunk"]),
+        (["torch"], [finding()], [], ["release-tapes"]),
         (["torch"], [finding()], ["release-tapes"], ["chunk"]),
         ([], [finding(severity="info")], [], []),
     ],
@@ -76,6 +87,15 @@ def test_the_remedies_offered_fit_the_job(frameworks, findings, in_force, offers
     recording = empty_recording()
     recording.add(Runtime(t=1, frameworks=dict.fromkeys(frameworks, "2")))
     assert offered_remedies(recording, findings, in_force) == offers
+
+
+@pytest.mark.parametrize("own_number", [2, 3])
+def test_epoch_marks_count_as_the_header_does(own_number):
+    recording = empty_recording()
+    recording.add(Epoch(t=10, number=own_number))
+    for t, epoch in ((9, 2), (11, 2), (13, 3), (15, 3)):
+        recording.add(Course(t=t, epoch=epoch))
+    assert [mark.label for mark in epochs_of(recording, 0, 20)] == ["epoch 3"]
 
 
 def test_every_kind_of_finding_has_words():

@@ -131,10 +131,10 @@ class JobPage(Page):
         self.retitled.emit()
 
     def _fit_drawer(self) -> None:
-        """While there is nothing to report, the plots get the room."""
+        """While there is no alarm, the plots get the room."""
         most = ANY_HEIGHT
-        if self.drawer.currentWidget() is self.findings and self.findings.is_empty:
-            most = self.drawer.tabBar().sizeHint().height() + self.findings.least_height()
+        if self.drawer.currentWidget() is self.findings and (room := self.findings.room_needed()):
+            most = self.drawer.tabBar().sizeHint().height() + room
         self.drawer.setMaximumHeight(most)
 
     def resizeEvent(self, event: QResizeEvent) -> None:

@@ -37,6 +37,7 @@ from mlwatch.views.axis import Span
 from mlwatch.views.finding_text import Excerpt, ended_alarms, excerpt_of, finding_markdown
 from mlwatch.views.kinds import describe_kinds
 
+BRIEF_LINES = 9
 WIDEST_LIST = 320  # or it would take the room of an absent source pane
 
 
@@ -56,6 +57,7 @@ class FindingsPanel(Panel):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._details: dict[FindingKey, Detail] = {}
+        self._is_read = False
         self.table = Table("Findings", ("Severity", "Finding"), stretch=1)
         self.table.setHeaderHidden(True)
         self.table.chosen.connect(self._choose)
@@ -86,14 +88,14 @@ class FindingsPanel(Panel):
         self.table.setMaximumWidth(WIDEST_LIST)
         self._pages.addWidget(splitter("findings", (self.table, 19), (middle, 43), (self.code, 38)))
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._details
-
-    def least_height(self) -> int:
-        """That the words for an absence of findings need."""
-        empty = self._pages.widget(0)
-        return max(empty.heightForWidth(self.width()), 0) + 8 if empty else 0
+    def room_needed(self) -> int | None:
+        """None for all that it can get: there is an alarm, or the user has chosen a finding."""
+        if not self._details:
+            empty = self._pages.widget(0)
+            return max(empty.heightForWidth(self.width()), 0) + 8 if empty else 0
+        if self._is_read or any(each.finding.is_alarm for each in self._details.values()):
+            return None
+        return BRIEF_LINES * self.fontMetrics().lineSpacing()
 
     def query(self) -> Callable[[], list[Detail]]:
         return partial(_details, self.job.recording, self.job.diagnosis.findings)
@@ -135,7 +137,9 @@ class FindingsPanel(Panel):
         return next(detail for known, detail in self._details.items() if key in (known, None))
 
     def _choose(self) -> None:
+        self._is_read = True
         self._show()
+        self.presented.emit()
         finding = self._current().finding
         if len(self.job.ranks) > 1:
             self.job.show_rank(process_of(self.job.recording, finding).header.pid)

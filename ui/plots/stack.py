@@ -196,6 +196,8 @@ class Plots(QGraphicsView):
             for other in sorted(taken, key=QRectF.left) if movable else ():
                 if tag.intersects(other):
                     tag.moveLeft(other.right() + 4)
+            if tag.right() > self.width() and taken:
+                tag.moveRight(min(other.left() for other in taken) - 4)
             if not any(tag.intersects(other) for other in taken):
                 taken.append(tag)
                 self._paint_tag(painter, tag, text, tone)
