@@ -7,7 +7,7 @@ from sys import _getframe
 from time import monotonic
 from typing import Any
 
-from ...core.frames import outward
+from ...core.frames import imported, outward
 from ...core.patching import Layer
 from ...core.values import INTERVAL_S
 from ...observers.base import Observer
@@ -72,7 +72,8 @@ class LightningLogs(_Logs):
 
     def install(self, module: Any) -> None:
         self._due_at = 0.0
-        self.patches.add(module._ResultCollection, "metrics", self.with_result(self._gathered))
+        results = imported(f"{module.__package__}.result")._ResultCollection
+        self.patches.add(results, "metrics", self.with_result(self._gathered))
         # Only here are the tensors of a GPU read, for the job's own loggers.
         converted = self.with_result(lambda scalars, *_: self.log_all(scalars))
         self.patches.add(module, "convert_tensors_to_scalars", converted)
