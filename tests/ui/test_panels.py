@@ -38,6 +38,13 @@ def show(user, monkeypatch):
     return shown
 
 
+@pytest.mark.parametrize("line", [31, None])
+def test_the_source_pane_takes_room_only_where_there_is_source(user, show, line):
+    panel = show(finding(line=line)).findings
+    user.wait(panel.summary.text)
+    assert panel.code.isVisible() == bool(line)
+
+
 def test_the_header_gives_the_verdict_and_the_figures(show):
     header = show(finding(), recording=leaking_run(gpu=True)).header
     assert header.verdict.text() == "■ Leaking 6.9 GiB/h"

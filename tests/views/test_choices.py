@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from rich.console import Console
 
+from mlwatch.cli.live import render
+from mlwatch.diagnosis import Diagnosis
 from mlwatch.diagnosis.rules import RULES
 from mlwatch.recording import names
 from mlwatch.recording.records import (
@@ -96,6 +99,17 @@ def test_epoch_marks_count_as_the_header_does(own_number):
     for t, epoch in ((9, 2), (11, 2), (13, 3), (15, 3)):
         recording.add(Course(t=t, epoch=epoch))
     assert [mark.label for mark in epochs_of(recording, 0, 20)] == ["epoch 3"]
+
+
+def test_the_terminal_plots_the_loss_and_lists_the_other_metrics():
+    recording, console = empty_recording(), Console(width=100)
+    recording.add_points(names.LOSS, TIMES, -TIMES)
+    recording.add_points(names.metric("[red]rate"), TIMES, TIMES * 1e-9)
+    recording.add(Course(t=1, epoch=2, epochs=3))
+    with console.capture() as shown:
+        console.print(render(recording, Diagnosis(state="healthy", verdict="Healthy"), console))
+    text = " ".join(shown.get().split())
+    assert all(part in text for part in ("Epoch 2 of 3", "Loss -59 █", "[red]rate 5.9e-08"))
 
 
 def test_every_kind_of_finding_has_words():
