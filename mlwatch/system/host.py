@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import random
 import re
 import sys
@@ -53,8 +54,8 @@ class RssSampler:
 
     @functools.cached_property
     def _gauge(self) -> procfs.MemoryFiles | _AnySystem:
-        is_linux = sys.platform == "linux"
-        return procfs.MemoryFiles(self._process.pid) if is_linux else _AnySystem(self._process)
+        has_procfs = sys.platform == "linux" and hasattr(os, "pread")
+        return procfs.MemoryFiles(self._process.pid) if has_procfs else _AnySystem(self._process)
 
     def sample(self) -> float:
         """Returns the time until the next call."""

@@ -73,7 +73,7 @@ class Steps:
         self.resumed_at = 0.0
         self.source: Hashable = None
         self._stride = 1  # the steps that the last tick ended
-        self._held: list[tuple[Clock, Hashable]] | None = None
+        self._held: dict[tuple[Clock, Hashable, int], None] | None = None
         self._taken = 0
         # While training pauses, model calls give moments to work in, but are not reported.
         self._away = 0.0, 0.0
@@ -103,8 +103,10 @@ class Steps:
         With a `stride`, it ends that many steps, which share the time evenly.
         """
         if (held := self._held) is not None:
-            held.append((clock, source))
-            return False
+            if clock > OPTIMIZER or (clock, source, get_ident()) not in held:
+                held[clock, source, get_ident()] = None
+                return False
+            self._held = None  # the replicas run a whole loop, and not one step
         now = monotonic()
         if clock != self.clock:
             if not (clock < self.clock or self.is_silent(now)):
@@ -137,14 +139,14 @@ class Steps:
     def hold(self) -> None:
         """While replicas run, each in a short-lived thread, and each with ticks of its own."""
         self.close_shortcut()
-        self._held = []
+        self._held = {}
 
     def release(self) -> bool:
         """Makes one tick of all that were held, in the thread that started the replicas."""
         held, self._held = self._held, None
         if held and self.thread != get_ident():  # the hooks came while replicas were running
             self.site, self.thread = user_site(), get_ident()
-        return self.tick(*min(held, key=lambda tick: tick[0])) if held else False
+        return self.tick(*min(held, key=lambda tick: tick[0])[:2]) if held else False
 
     def is_silent(self, now: float) -> bool:
         return now - self.last_at() > max(SILENCE_S, SILENT_STEPS * self.duration)

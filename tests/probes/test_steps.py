@@ -43,3 +43,11 @@ def test_a_step_so_long_that_another_clock_stood_in_is_still_one_step(clock):
 
 def test_the_steps_of_one_call_share_its_time(clock):
     assert clock([(steps.OPTIMIZER, None, 4)] * 3)[0] == [0.25] * 8
+
+
+def test_replicas_that_run_a_whole_loop_still_make_steps():
+    found = steps.Steps()
+    found.hold()
+    for _ in range(5):
+        found.tick(steps.OPTIMIZER)
+    assert (found.count > 2, found.release()) == (True, False)
