@@ -115,11 +115,10 @@ class FindingsPanel(Panel):
     def _explain_absence(self) -> None:
         job = self.job
         checked = job.diagnosis.checked
-        later = (
-            "Findings appear here once a trend is sure."
-            if job.live
-            else "This recording is too short to judge. Record the job for longer."
-        )
+        later = "Findings appear here once a trend is sure."
+        if not job.live:
+            why = "ends before a cause was found" if checked else "is too short to judge"
+            later = f"This recording {why}. Record the job for longer."
         title, text = {
             "healthy": ("Nothing found", ""),
             "blind": (
