@@ -182,9 +182,12 @@ def _compare(args: argparse.Namespace) -> int:
 
 def _print_comparison(comparison: Comparison) -> None:
     from mlwatch.views.compare import HEADINGS
+    from mlwatch.views.compare_text import difference_lines
 
     for letter, side in (("A", comparison.a), ("B", comparison.b)):
         print(plain(f"{letter}: {side.file} ({side.job}): {side.verdict}"))
     print()
     for label, *values in (HEADINGS, *(figure.cells() for figure in comparison.known())):
         print(f"{label:<28}" + "".join(f"{value:>13}" for value in values))
+    for line in difference_lines(comparison):
+        print(plain(line))

@@ -76,8 +76,10 @@ def _tracks(selection: Selection) -> Iterator[Track]:
 
 
 def _short(numbers: Floats) -> list[float]:
-    is_large = abs(numbers).max() > 1e6
-    short: list[float] = numbers.round(0 if is_large else 6).tolist()
+    largest = abs(numbers).max()
+    if largest < 1e-3:  # such as a learning rate
+        return [float(f"{number:.6g}") for number in numbers]
+    short: list[float] = numbers.round(0 if largest > 1e6 else 6).tolist()
     return short
 
 
