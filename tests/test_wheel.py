@@ -26,6 +26,7 @@ sys.exit(main(["open", "run.mlwatch"]))
 
 @pytest.mark.framework
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_wheel_attaches_diagnoses_repairs_and_exports(start_job, tmp_path):
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

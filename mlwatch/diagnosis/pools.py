@@ -7,7 +7,12 @@ from functools import cached_property
 
 from mlwatch.diagnosis.findings import MEMORY_LIMITS, Forecast, Limit
 from mlwatch.diagnosis.growers import Grower
-from mlwatch.diagnosis.thresholds import LEAST_COMPUTING_NEIGHBOUR, LEAST_HANDLES, LEAST_RISE
+from mlwatch.diagnosis.thresholds import (
+    LEAST_COMPUTING_NEIGHBOUR,
+    LEAST_HANDLES,
+    LEAST_RISE,
+    MOST_OF,
+)
 from mlwatch.diagnosis.trend import INTERVAL_WIDTH, Span, Trend, growth_of, rate_of
 from mlwatch.recording import Recording, Series, names
 from mlwatch.recording.records import Gpu, HandleLimits, Holder
@@ -75,6 +80,14 @@ class Pool:
     @cached_property
     def live_rate(self) -> float | None:
         return rate_of(self.live, self.growth.start, self.span.end) if self.growth else None
+
+    def has_freed(self, rise: float, start: float) -> bool:
+        """Whether the job has let go of most of a rise since then, as at the end of an epoch.
+
+        The system still charges for it, and for a moment nothing else shows where it came from.
+        """
+        floors = self.live.buckets(start, self.span.end, 16).low
+        return len(floors) > 3 and bool(floors.max() - floors[-1] > MOST_OF * rise)
 
     def size_of(self, holder: Holder) -> int:
         if self.counts_handles:

@@ -57,7 +57,8 @@ def test_json_has_the_documented_fields(report, tmp_path, monkeypatch):
 def test_what_is_unknown_is_null(report, blind):
     found = report(blind, "--json")
     assert found["ended"] == "unfinished"
-    assert found["probe"] == {"state": "unavailable", "reason": "Denied.", "hint": "Use sudo."}
+    refused = {"state": "unavailable", "reason": "Denied.", "hint": "Use sudo."}
+    assert found["probe"] == refused | {"cpu_share": None}
     assert {*found["steps"].values(), *found["memory"].values()} == {None}
     assert "Steps unknown RSS unknown" in report(blind)
     assert report(blind).startswith("Too short to judge")

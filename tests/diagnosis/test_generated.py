@@ -17,6 +17,7 @@ from mlwatch.recording.records import (
     HandleLimits,
     Header,
     Holder,
+    LineCost,
     ProbeStatus,
     Progress,
     Runtime,
@@ -383,3 +384,14 @@ def test_healthy_needs_enough_steps_and_progress_or_idleness(ends, idle, state):
     if idle:
         run.recording.add(Stretch(t=20, doing="idle"))
     assert diagnose(run.recording).state == state
+
+
+def test_memory_that_an_epoch_has_just_let_go_of_is_no_leak():
+    costs = [LineCost(site=SITE, bytes=50 * MIB)]
+    for seconds in range(62, 70):
+        run = Run(seconds)
+        risen, is_freed = np.minimum(run.t, 60) * 10 * MIB, run.t > 60
+        run.add(names.HEAP_LIVE, 100 * MIB + np.where(is_freed, 0, risen))
+        run.add(names.HEAP_FREE, np.where(is_freed, risen, 0))
+        run.recording.add(Trace(t=20, what="lines", steps=10, net_bytes=50 * MIB, costs=costs))
+        assert run.host(risen + run.noise(MIB)).alarms() == [], seconds

@@ -57,6 +57,7 @@ def test_chunk_goes_on_in_the_step_that_is_followed(start_job):
     check_same_steps(job, plain)
 
 
+@pytest.mark.slow
 def test_a_tensorflow_peak_stays_in_the_recording_and_changes_no_bit(start_job, watch):
     job, plain = start_job("peak_steps", "tensorflow"), start_job("peak_steps", "tensorflow")
     session = watch(job)

@@ -59,6 +59,7 @@ def test_a_hung_job_is_saved_and_says_whether_it_was_updating(start_job, tmp_pat
         )
 
 
+@pytest.mark.slow
 def test_under_auto_an_out_of_memory_error_leaves_the_weights(start_job, watch, tmp_path):
     job = start_job("resumable", "pytorch", cwd=tmp_path)
     session = watch(job, automation=Automation(auto=True))

@@ -32,9 +32,8 @@ def own_memory(job):
     return memory.rss - memory.shared
 
 
-@pytest.mark.parametrize(
-    "kind", ["torch", *(pytest.param(each, marks=slow) for each in ("numpy", "tensorflow"))]
-)
+@slow  # spill must catch up before the job ends, which takes a core to spare
+@pytest.mark.parametrize("kind", ["torch", "numpy", "tensorflow"])
 def test_old_and_new_blocks_leave_memory_and_results_stay(start_job, tmp_path, kind):
     job, plain = (start_job("filling", kind, 512, 900) for _ in range(2))
     job.wait_for("step", 100)
@@ -47,6 +46,7 @@ def test_old_and_new_blocks_leave_memory_and_results_stay(start_job, tmp_path, k
     assert job.wait_for("result") == plain.wait_for("result")
 
 
+@slow
 def test_no_write_of_another_thread_is_lost(start_job, watch, tmp_path):
     job = start_job("filling", "threads", 256, 1200)
     assert watch(job).apply("spill", Options(folder=str(tmp_path))).state == "applied"

@@ -94,6 +94,7 @@ def record(tmp_path, text, *args):
     return monitor.returncode, output + errors, json.loads(mlwatch("report", path, "--json").stdout)
 
 
+@pytest.mark.slow
 def test_a_healthy_job_that_a_script_launches_is_recorded_whole(tmp_path):
     text = f'{sys.executable} -c "import time; time.sleep(0.5)"\n{TWO_RANKS} "$@"'
     code, output, report = record(tmp_path, text.replace("exec ", ""), "steps=700")

@@ -46,6 +46,8 @@ def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candid
             return replace(found, is_unspoken=True, leak=None, symptoms=frozenset())
     if _may_be_settling(pool, growth) or (not traced and _is_within_heap(evidence, pool, growth)):
         return replace(found, is_unspoken=True, leak=None)
+    if not is_lasting and pool.has_freed(growth.rise, growth.start):
+        return replace(found, is_unspoken=True, leak=None)
     is_looking = any(attribution.is_awaited(evidence, look) for look in looks)
     if is_looking and attribution.may_wait(evidence, pool, growth.since):
         return attribution.unspoken(found, pool.name)

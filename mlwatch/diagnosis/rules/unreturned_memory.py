@@ -61,6 +61,8 @@ def _check_bursts(evidence: Evidence) -> Iterator[Candidate]:
     if host.growth or not group or min(map(len, parts)) < 4:
         return
     held, live, kept = (float(part.low[-1] - part.mean[0]) for part in parts)
+    if host.has_freed(held, evidence.recent_start):
+        return
     if min(held, kept) >= thresholds.LEAST_UNRETURNED and live < thresholds.MOST_LIVE_SHARE * held:
         yield Candidate(
             kind="unreturned-memory",
@@ -98,10 +100,11 @@ def _growing(evidence: Evidence, pool: Pool, growth: Trend) -> Candidate:
     least = (
         thresholds.LEAST_UNRETURNED if group or pool.gpu else max(thresholds.LEAST_UNRETURNED, peak)
     )
+    is_fault = growth.rise >= least and not pool.has_freed(growth.rise, growth.start)
     return Candidate(
         kind="fragmentation" if pool.gpu else "unreturned-memory",
         since=evidence.span.start,
-        severity="warning" if growth.rise >= least else "info",
+        severity="warning" if is_fault else "info",
         summary=summary,
         evidence=lines,
         fix=fix,
