@@ -72,6 +72,10 @@ class Values:
             self._forget()
 
     @property
+    def has_loss(self) -> bool:
+        return self._finite_at is not None or self._non_finite is not None
+
+    @property
     def is_loss_in_doubt(self) -> bool:
         run = self._non_finite
         return run is not None and run.readings < CLOSE_READINGS

@@ -9,6 +9,7 @@ from ..core.values import INTERVAL_S, LOSS, MEASURED
 from .base import Observer
 
 MAX_TERMS = 256
+LONGEST_INTERVAL_S = 16.0
 
 
 class StepLoss(Observer):
@@ -20,7 +21,7 @@ class StepLoss(Observer):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.is_open = False  # a whole step is being followed
-        self._opened_at = 0.0
+        self._opened_at, self._has_looked = 0.0, False
         self._opened_by: object = None
 
     def hook(self) -> None:
@@ -33,7 +34,12 @@ class StepLoss(Observer):
         """It has ended, and was followed from its start."""
 
     def poll(self, now: float) -> None:
-        if not self.is_open and self.context.values.takes(LOSS, MEASURED):
+        values = self.context.values
+        # Where it has never been found, as within a tf.function, looking is only a cost.
+        longer_s = min(2 * self.interval_s, LONGEST_INTERVAL_S)
+        is_fruitless = self._has_looked and not values.has_loss
+        self.interval_s = longer_s if is_fruitless else INTERVAL_S
+        if not (self.is_open or self.steps.is_settling) and values.takes(LOSS, MEASURED):
             self.borrow_next_step(self._open)
 
     def _open(self) -> None:
@@ -52,8 +58,9 @@ class StepLoss(Observer):
         is_whole = self._opened_by == (steps.clock, steps.source) and not steps.is_settling
         if is_whole:
             self.finish()
+            self._has_looked = True
         is_due = values.is_loss_in_doubt or monotonic() - self._opened_at >= INTERVAL_S
-        if (is_due or not is_whole) and values.takes(LOSS, MEASURED):
+        if (is_due or not is_whole) and not steps.is_settling and values.takes(LOSS, MEASURED):
             self._open()
         else:
             self.temporary_patches.remove()
