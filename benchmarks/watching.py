@@ -74,6 +74,7 @@ def week(watcher: psutil.Process, folder: str) -> bool:
     for _ in range(DAYS):
         with trainers(folder, JOBS_A_DAY):
             time.sleep(3)
+        time.sleep(3)  # it clears up at its next turn
         days.append((watcher.memory_info().rss / MIB, watcher.num_fds(), watcher.num_threads()))
         print("After a day's jobs: {:.0f} MiB, {} descriptors, {} threads".format(*days[-1]))
     ratios = (last / second for last, second in zip(days[-1], days[1], strict=True))

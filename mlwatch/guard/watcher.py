@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable
 
@@ -35,6 +36,7 @@ class Watcher:
         self._finder, self._attach, self._alerts, self._say = finder, attach, alerts, say
         self._verdicts: dict[Session, Verdict | None] = {}
         self._refused: set[psutil.Process] = set()
+        self._has_lost_one = False
         self._posted: list[board.Posted] = []
 
     @property
@@ -50,6 +52,10 @@ class Watcher:
 
     def turn(self) -> float:
         """Returns the time until the next."""
+        if self._has_lost_one:
+            # A session's parts refer to each other, and an idle watcher seldom collects by itself.
+            gc.collect()
+        self._has_lost_one = False
         self._review()
         self._refused = {process for process in self._refused if process.is_running()}
         taken = {pid for job in self._posted for pid in job.pids}
@@ -80,6 +86,7 @@ class Watcher:
             verdict = verdict_of(session.recording, session.diagnosis, live=not has_ended)
             if has_ended:
                 del self._verdicts[session]
+                self._has_lost_one = True
                 self._tell(session, f"No longer watched. {verdict.text}")
                 continue
             # An alarm's figures change every second.
