@@ -157,16 +157,15 @@ def gpu_pools(recording: Recording, span: Span) -> list[Pool]:
         figures: tuple[names.GpuFigure, ...] = ("allocated", "reserved", "process", "used")
         live, reserved, process, used = (recording.series(names.gpu(gpu.key, f)) for f in figures)
         held, room = reserved if len(reserved) else process, None
-        recent = max(span.end - 10, span.start)
+        needed = highest(live, max(span.end - 10, span.start), span.end)
         if gpu.total:
             taken = used.at(span.end) or held.at(span.end)
             # The cache is room too, as far as the steps do not need it.
-            needed = highest(live, recent, span.end)
             spare = max((held.at(span.end) or 0) - needed, 0) if needed is not None else 0
             room = None if taken is None else Room("gpu", gpu.total - taken + spare)
-        limit, in_use = own_limit(recording, gpu, span.end), highest(live, recent, span.end)
-        if limit and in_use is not None and (room is None or limit - in_use < room.amount):
-            room = Room("gpu", limit - in_use)
+        limit = own_limit(recording, gpu, span.end)
+        if limit and needed is not None and (room is None or limit - needed < room.amount):
+            room = Room("gpu", limit - needed)
         device = gpu.label or gpu.key
         charged = process if len(reserved) else None
         pools.append(Pool(device, f"Memory on {device}", span, held, live, room, gpu, charged))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from mlwatch.recording.records import Holder, Rank, RemedyEvent, RemedyState, Ru
 from mlwatch.remedies import Options, Preview, remedy_title
 from mlwatch.repair.measuring import Pacing
 from mlwatch.repair.process import ProcessRepairs
+from mlwatch.repair.together import on_each
 from mlwatch.views.remedy_text import remedy_for
 
 T = TypeVar("T")
@@ -34,14 +34,9 @@ class Transaction:
         self._standby: dict[ProcessRepairs, list[Holder]] = {}
 
     def _on_each(self, work: Callable[[ProcessRepairs], T]) -> dict[ProcessRepairs, T]:
-        """All at once, since each waits for a safe point that the others may hold up."""
         if self._is_alone:
             return {self._ranks[0]: work(self._ranks[0])}
-        pool = ThreadPoolExecutor(len(self._ranks), "mlwatch-rank")
-        try:
-            return dict(zip(self._ranks, pool.map(work, self._ranks), strict=True))
-        finally:
-            pool.shutdown(wait=False)  # Ctrl-C must not wait for a measurement
+        return on_each(self._ranks, work)
 
     def why_incomplete(self, cancel: threading.Event | None = None) -> str | None:
         """Whether the job has ranks that are not among these."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -13,20 +11,11 @@ from mlwatch.errors import MlwatchError
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import End, Rank, RemedyEvent, RemedyState, Runtime
 from mlwatch.remedies import Options, Preview, remedy_title
+from mlwatch.repair.together import on_each
 from mlwatch.session.fleet.machine import Machine
 from mlwatch.views.remedy_text import remedy_for
 
-T = TypeVar("T")
 LOOK_S = 0.1
-
-
-def on_each(machines: list[Machine], work: Callable[[Machine], T]) -> dict[Machine, T]:
-    """All at once, since each waits for a safe point that the others may hold up."""
-    pool = ThreadPoolExecutor(len(machines), "mlwatch-machine")
-    try:
-        return dict(zip(machines, pool.map(work, machines), strict=True))
-    finally:
-        pool.shutdown(wait=False)  # Ctrl-C must not wait for a measurement
 
 
 class JointRemedy:

@@ -17,9 +17,10 @@ from mlwatch.errors import AttachError
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Launcher, RemedyEvent
 from mlwatch.remedies import Options, Preview
+from mlwatch.repair.together import on_each
 from mlwatch.session.base import Session
 from mlwatch.session.fleet.machine import Machine
-from mlwatch.session.fleet.remedies import JointRemedy, on_each
+from mlwatch.session.fleet.remedies import JointRemedy
 from mlwatch.session.local.alarm_log import AlarmLog
 from mlwatch.session.opening import check_output, open_journal
 from mlwatch.session.remote.session import RemoteSession

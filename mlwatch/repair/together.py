@@ -1,0 +1,19 @@
+"""Do one thing in several ranks, or on several machines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Part = TypeVar("Part")
+T = TypeVar("T")
+
+
+def on_each(parts: Sequence[Part], work: Callable[[Part], T]) -> dict[Part, T]:
+    """All at once, since each waits for a safe point that the others may hold up."""
+    pool = ThreadPoolExecutor(len(parts), "mlwatch-part")
+    try:
+        return dict(zip(parts, pool.map(work, parts), strict=True))
+    finally:
+        pool.shutdown(wait=False)  # Ctrl-C must not wait for a measurement
