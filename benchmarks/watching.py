@@ -24,15 +24,16 @@ from mlwatch.guard import board
 from mlwatch.units import MIB
 
 TRAINER = Path(__file__).parent.parent / "tests" / "jobs" / "seeming_trainer.py"
+REAL_TRAINER = Path(__file__).with_name("paced_trainer.py")
 SETTLE_S, MEASURE_S = 80.0, 40.0  # a job is examined more closely in its first minute
 JOBS, DAYS, JOBS_A_DAY = 3, 7, 24
 
 
 @contextlib.contextmanager
-def trainers(folder: str, count: int) -> Iterator[None]:
-    """Plain Python at 50 steps a second. They end with their input."""
+def trainers(folder: str, count: int, script: Path = TRAINER) -> Iterator[None]:
+    """They make up to 50 steps a second, and end with their input."""
     with contextlib.ExitStack() as stack:
-        command, pipes = [sys.executable, TRAINER, folder], subprocess.PIPE
+        command, pipes = [sys.executable, script, folder], subprocess.PIPE
         jobs = [subprocess.Popen(command, stdin=pipes, stdout=pipes) for _ in range(count)]
         for job in jobs:
             stack.enter_context(job)
@@ -63,7 +64,7 @@ def idle(watcher: psutil.Process, folder: str) -> bool:
 
 
 def jobs(watcher: psutil.Process, folder: str) -> bool:
-    with trainers(folder, JOBS):
+    with trainers(folder, JOBS, REAL_TRAINER):
         time.sleep(SETTLE_S)
         print(f"For each of {JOBS} jobs: {(used := cpu_percent(watcher) / JOBS):.2f}%")
     return judge("CPU for each job", used, 2.0)

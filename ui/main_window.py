@@ -48,6 +48,7 @@ class MainWindow(QMainWindow):
         icon.loadFromData(resource("mlwatch.svg"))
         self.setWindowIcon(QIcon(icon))
         self.setAcceptDrops(True)
+        self.may_record_values = True  # false after --no-values, whatever the preference
         self._notifier = Notifier(self)
         self.errors = Banner(dismissable=True)
         self.tasks = Tasks()
@@ -100,7 +101,9 @@ class MainWindow(QMainWindow):
         text = f"Attaching to process {pid}{f' on {host}' if host else ''}…"
         if all(progress.text != text for progress in self.tasks.running):
             progress = Progress(text, cancellable=route is not None)
-            self.tasks.run(progress, partial(_attach, pid, route, progress.cancel), self.watch)
+            values = self.may_record_values and preferences.records_values()
+            work = partial(_attach, pid, route, values, progress.cancel)
+            self.tasks.run(progress, work, self.watch)
 
     def watch(self, session: Session) -> JobPage:
         job = Job(session.recording, session)
@@ -243,11 +246,11 @@ class MainWindow(QMainWindow):
             self.close_page(pages[0])
 
 
-def _attach(pid: int, route: Route | None, cancel: threading.Event) -> Session:
+def _attach(pid: int, route: Route | None, values: bool, cancel: threading.Event) -> Session:
     if route:
         from mlwatch.session.remote.session import RemoteSession
 
-        return RemoteSession.attach(route, pid, cancel=cancel)
+        return RemoteSession.attach(route, pid, values=values, cancel=cancel)
     from mlwatch.session.local import LocalSession
 
-    return LocalSession.attach(pid)
+    return LocalSession.attach(pid, values=values)

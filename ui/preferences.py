@@ -91,6 +91,14 @@ def notifies() -> bool:
     return _text("notifications") != "off"
 
 
+def records_values() -> bool:
+    return _text("values") != "off"
+
+
+def set_records_values(is_wanted: bool) -> None:
+    _store().put("values", "on" if is_wanted else "off")
+
+
 def set_choices(*, theme: str, editor_command: str, notify: bool) -> None:
     _store().put("theme", theme)
     _store().put("editor", editor_command)

@@ -1,4 +1,4 @@
-"""The theme, the editor, notifications, alerts, and the size cap of the automatic recordings."""
+"""The theme, the editor, notifications, alerts, and what the automatic recordings keep."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class PreferencesDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Preferences")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.setMinimumSize(580, 320)
+        self.setMinimumSize(580, 350)
         self.theme = QComboBox()
         self.theme.addItems([choice.title() for choice in CHOICES])
         self.theme.setCurrentText(theme().choice.title())
@@ -33,6 +33,8 @@ class PreferencesDialog(QDialog):
         self.alerts.setEchoMode(QLineEdit.EchoMode.PasswordEchoOnEdit)
         self.alerts.setEnabled(False)
         self._shown_alerts = ""
+        self.values = QCheckBox("Record the &loss and metrics of jobs that I pick")
+        self.values.setChecked(preferences.records_values())
         self.cap = QLineEdit()
         self.cap.setEnabled(False)
         self._shown_cap = ""
@@ -44,6 +46,7 @@ class PreferencesDialog(QDialog):
         form.addRow("&Editor", self.editor)
         form.addRow("", self.notify)
         form.addRow("Send &alerts to", self.alerts)
+        form.addRow("", self.values)
         form.addRow("Size &cap", self.cap)
         form.addRow("", self.usage)
         self.save_button = button("Save", self._save, primary=True)
@@ -84,6 +87,7 @@ class PreferencesDialog(QDialog):
         preferences.set_choices(
             theme=choice, editor_command=self.editor.text().strip(), notify=self.notify.isChecked()
         )
+        preferences.set_records_values(self.values.isChecked())
         theme().choose(choice)
         self.accept()
 

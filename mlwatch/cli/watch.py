@@ -67,6 +67,7 @@ def _watch(args: argparse.Namespace) -> int:
         automation=Automation(auto=args.auto),
         user_code=options.anchored(args.user_code),
         values=args.values,
+        unattended=True,
     )
     finder, stop = Finder(Choice(args.match, args.skip)), threading.Event()
     with (

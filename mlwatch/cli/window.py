@@ -47,7 +47,7 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     demo.add_argument("name", nargs="?", choices=list(DEMOS), metavar="NAME")
-    demo.set_defaults(run=_demo)
+    demo.set_defaults(run=_demo, values=True)
 
     for watcher in (attach, run, demo):
         watcher.add_argument("--terminal", action="store_true", help="watch here, with no window")
@@ -97,10 +97,14 @@ def _unwind_on_signals() -> None:
 def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
     from mlwatch.views.verdict import verdict_of
 
+    def fill(window: MainWindow) -> None:
+        window.may_record_values = args.values
+        window.watch(session)
+
     _unwind_on_signals()
     with closing(session), suppress(KeyboardInterrupt):
         if not args.terminal and _can_open_window("Showing the session in the terminal."):
-            _window(lambda window: window.watch(session))
+            _window(fill)
         else:
             from mlwatch.cli.live import watch
 

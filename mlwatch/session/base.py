@@ -20,6 +20,8 @@ DIAGNOSE_S = 1.0
 DIAGNOSIS_CPU_SHARE, MOST_SHARES = 0.015, 4
 YOUNG_S = 30.0
 CALM_AFTER_S, CALM_S = 60.0, 4.0
+# A resting job is sampled and judged this many times less often, as each of three ranks is.
+REST = 3
 JOIN_S = 2.0
 
 
@@ -27,6 +29,7 @@ class Session(ABC):
     """Diagnoses a recording while a subclass fills it. Any thread may call any public method."""
 
     failure: AttachError | None = None  # why watching ended before the job or the user ended it
+    _may_rest = False
 
     def __init__(self, writer: RecordingWriter, notice: Callable[[str], None]) -> None:
         self.recording = writer.recording
@@ -81,7 +84,7 @@ class Session(ABC):
         # While a job is young, every second of delay shows.
         share = DIAGNOSIS_CPU_SHARE * (4 if main.duration_s - main.start_s < YOUNG_S else 1)
         running = len([each for each in processes if not each.latest(End)])
-        share *= min(math.sqrt(running or 1), MOST_SHARES)
+        share *= min(math.sqrt(running or 1), MOST_SHARES) / self.rest
         return max(CALM_S if self.is_calm else DIAGNOSE_S, (time.thread_time() - started) / share)
 
     @property
@@ -92,6 +95,11 @@ class Session(ABC):
             return False
         last = main.series(names.STEP).last
         return last is not None and main.duration_s - last[0] < CALM_S + 2 * last[1]
+
+    @property
+    def rest(self) -> int:
+        """The factor on the intervals of sampling, while nobody looks at a calm job."""
+        return REST if self._may_rest and self.is_calm else 1
 
     @property
     def ended(self) -> bool:

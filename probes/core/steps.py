@@ -124,9 +124,12 @@ class Steps:
             self._follow(clock, source, earlier)
         self.duration = now - max(self._start or abs(self.stamps[-1]), self.resumed_at)
         self._stride = stride
-        if len(self.stamps) + stride <= MAX_UNSENT:
+        if (kept := min(stride, MAX_UNSENT - len(self.stamps))) > 0:
+            if kept < stride:
+                self.dropped += stride - kept
+                self._start = now - self.duration * kept / stride
             new = [-self._start] if self._start else []
-            new += [now - self.duration * left / stride for left in reversed(range(stride))]
+            new += [now - self.duration * left / stride for left in reversed(range(kept))]
             self.stamps += new
             self._start = 0.0
         else:

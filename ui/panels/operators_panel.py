@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from PySide6.QtCore import Signal
 
-from mlwatch.errors import MlwatchError
 from mlwatch.recording import Recording
 from mlwatch.recording.records import OperatorTrace
-from mlwatch.ui import background
 from mlwatch.ui.job import Job
-from mlwatch.ui.panels.panel import Panel
+from mlwatch.ui.panels.asking_panel import AskingPanel
 from mlwatch.ui.widgets import Label, button, column, row, splitter
 from mlwatch.ui.widgets.table import Cell, Row, Table, figure_cell
 from mlwatch.units import format_clock
@@ -29,14 +27,13 @@ class Result(NamedTuple):
     rows: list[OperatorRow]
 
 
-class OperatorsPanel(Panel):
+class OperatorsPanel(AskingPanel):
     export_wanted = Signal(object)
     least_interval_s = 5.0
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._trace: OperatorTrace | None = None
-        self._is_tracing, self._refusal = False, ""
         self.note = Label(tone="muted", wrap=True)
         self.trace_button = button("Trace the next steps", self.trace)
         self.save_button = button("Save for Perfetto…", self._save)
@@ -51,15 +48,7 @@ class OperatorsPanel(Panel):
         self.setLayout(layout)
 
     def trace(self) -> None:
-        if self.job.session and self.job.live and not self._is_tracing:
-            self._is_tracing, self._refusal = True, ""
-            work = partial(self.job.session.trace_operators, self.job.shown.header.pid)
-            background.start(self, work, self._traced, self._traced)
-            self.refresh()
-
-    def _traced(self, error: MlwatchError | None) -> None:
-        self._is_tracing, self._refusal = False, error.message if error else ""
-        self.refresh()
+        self.ask(lambda session: session.trace_operators)
 
     def _save(self) -> None:
         if trace := self._trace:
@@ -70,15 +59,15 @@ class OperatorsPanel(Panel):
 
     def present(self, result: Result) -> None:
         trace = self._trace = result.trace
-        said = [self._refusal, "Tracing…" if self._is_tracing else ""]
+        said = [self.refusal, "Tracing…" if self.is_waiting else ""]
         if trace:
             cut = "" if trace.is_whole else " Only their first ops were kept."
             said.append(f"{trace.steps} steps at {format_clock(trace.t)}.{cut}")
         said.append(result.cost if self.job.live and not any(said) else "")
-        self.note.say(" ".join(filter(None, said)), "warning" if self._refusal else "muted")
+        self.note.say(" ".join(filter(None, said)), "warning" if self.refusal else "muted")
         self.trace_button.setToolTip(result.cost)
         self.trace_button.setVisible(self.job.live)
-        self.trace_button.setEnabled(not self._is_tracing)
+        self.trace_button.setEnabled(not self.is_waiting)
         self.save_button.setVisible(trace is not None)
         none = "No trace has been taken yet." if self.job.live else "This recording has no trace."
         self.by_operator.fill(_rows(result.rows, by_module=False), none)

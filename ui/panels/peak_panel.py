@@ -10,12 +10,10 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QComboBox
 
 from mlwatch.diagnosis.peak import PeakReport, report_of
-from mlwatch.errors import MlwatchError
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Peak
-from mlwatch.ui import background
 from mlwatch.ui.job import Job
-from mlwatch.ui.panels.panel import Panel
+from mlwatch.ui.panels.asking_panel import AskingPanel
 from mlwatch.ui.plots.icicle import Icicle
 from mlwatch.ui.theme import colour
 from mlwatch.ui.widgets import Label, button, column, row, scrolling, set_tone, splitter
@@ -42,12 +40,11 @@ class Result(NamedTuple):
     slices: list[Slice]
 
 
-class PeakPanel(Panel):
+class PeakPanel(AskingPanel):
     least_interval_s = 5.0
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._is_following, self._refusal = False, ""
         self.note = Label(wrap=True)
         self.grouping = QComboBox()
         self.grouping.addItems(["By module", "By line"])
@@ -64,28 +61,20 @@ class PeakPanel(Panel):
         self.setLayout(layout)
 
     def find_peak(self) -> None:
-        if self.job.session and self.job.live and not self._is_following:
-            self._is_following, self._refusal = True, ""
-            work = partial(self.job.session.find_peak, self.job.shown.header.pid)
-            background.start(self, work, self._followed, self._followed)
-            self.refresh()
-
-    def _followed(self, error: MlwatchError | None) -> None:
-        self._is_following, self._refusal = False, error.message if error else ""
-        self.refresh()
+        self.ask(lambda session: session.find_peak)
 
     def query(self) -> Callable[[], Result]:
         return partial(_read, self.job.shown, self.grouping.currentIndex() == 1)
 
     def present(self, result: Result) -> None:
         peak = result.peak
-        said = [self._refusal, "Following a step…" if self._is_following else ""]
+        said = [self.refusal, "Following a step…" if self.is_waiting else ""]
         if peak:
             said += [headline(peak), f"The step began at {format_clock(peak.t)}.", *peak.unseen]
         self.note.setText(" ".join(filter(None, said)))
-        set_tone(self.note, "warning" if self._refusal else "")
+        set_tone(self.note, "warning" if self.refusal else "")
         self.find_button.setVisible(self.job.live)
-        self.find_button.setEnabled(not self._is_following)
+        self.find_button.setEnabled(not self.is_waiting)
         self.grouping.setVisible(peak is not None)
         self.facts.setVisible(peak is not None)
         none = f"Find the peak to see what is in it. {COST}"

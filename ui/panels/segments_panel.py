@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from PySide6.QtCore import Signal
 
-from mlwatch.errors import MlwatchError
 from mlwatch.recording import Recording
 from mlwatch.recording.records import GpuSegments
-from mlwatch.ui import background
 from mlwatch.ui.job import Job
-from mlwatch.ui.panels.panel import Panel
+from mlwatch.ui.panels.asking_panel import AskingPanel
 from mlwatch.ui.plots.segment_map import SegmentMap
 from mlwatch.ui.widgets import Label, button, column, row, scrolling, splitter
 from mlwatch.ui.widgets.table import Cell, Row, Table, figure_cell
@@ -30,14 +28,13 @@ class Result(NamedTuple):
     ribbons: list[Ribbon]
 
 
-class SegmentsPanel(Panel):
+class SegmentsPanel(AskingPanel):
     export_wanted = Signal(object)
     least_interval_s = 2.0
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._result: Result | None = None
-        self._is_taking, self._refusal = False, ""
         self.note = Label(wrap=True)
         self.take_button = button("Take a snapshot", self.take, COST)
         self.save_button = button("Save for PyTorch's viewer…", self._save)
@@ -51,15 +48,7 @@ class SegmentsPanel(Panel):
         self.setLayout(layout)
 
     def take(self) -> None:
-        if self.job.session and self.job.live and not self._is_taking:
-            self._is_taking, self._refusal = True, ""
-            work = partial(self.job.session.take_segments, self.job.shown.header.pid)
-            background.start(self, work, self._taken, self._taken)
-            self.refresh()
-
-    def _taken(self, error: MlwatchError | None) -> None:
-        self._is_taking, self._refusal = False, error.message if error else ""
-        self.refresh()
+        self.ask(lambda session: session.take_segments)
 
     def _save(self) -> None:
         if self._result:
@@ -70,13 +59,13 @@ class SegmentsPanel(Panel):
 
     def present(self, result: Result | None) -> None:
         self._result = result
-        said = [self._refusal, "Waiting for a safe moment…" if self._is_taking else ""]
+        said = [self.refusal, "Waiting for a safe moment…" if self.is_waiting else ""]
         if result:
             report = result.report
             said += [*map(headline, report.devices), moment(report, with_time=True), *report.notes]
-        self.note.say(" ".join(filter(None, said)) or " ", "warning" if self._refusal else "")
+        self.note.say(" ".join(filter(None, said)) or " ", "warning" if self.refusal else "")
         self.take_button.setVisible(self.job.live)
-        self.take_button.setEnabled(not self._is_taking)
+        self.take_button.setEnabled(not self.is_waiting)
         self.save_button.setVisible(result is not None)
         self.pools.setVisible(result is not None)
         self.pools.fill(_rows(result.report) if result else [])

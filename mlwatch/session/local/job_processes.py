@@ -63,6 +63,7 @@ class JobProcesses:
     ) -> None:
         self.gpus = GpuSampler()
         self.surveyed = threading.Event()  # the job's processes have been looked for once
+        self.rest = 1  # set by the session
         self._journal, self._scrutiny = journal, scrutiny
         self._child = child = launch.child if launch else None
         self._is_script = bool(launch and launch.is_script)
@@ -82,7 +83,7 @@ class JobProcesses:
         if self._tree.root_is_launcher:
             journal.add(Launcher(t=0.0))
             self._root = WatchedProcess(root, journal, child)
-            self._root.running_count = SLOWEST
+            self._root.slowness = SLOWEST
         else:
             self._root = self._probed(root, journal)
             self.running = (self._root,)
@@ -174,8 +175,9 @@ class JobProcesses:
             root = [] if self._root_end or self._root in running else [self._root]
             ended = [each for each in (*root, *running) if each.has_ended()]
         for probed in running:
-            probed.running_count = probed.investigator.running_count = len(running)
-            probed.connection.slowness = self.slowness
+            probed.slowness = len(running) * self.rest
+            probed.investigator.running_count = len(running)
+            probed.connection.slowness = max(self.slowness, self.rest)
             probed.stacks.is_one_of_several = len(running) > 1
         if ended:
             self._stop_watching(ended, lambda _: Leads())

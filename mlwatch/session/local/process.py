@@ -47,7 +47,7 @@ class WatchedProcess:
     ) -> None:
         self.process, self.pid = process, process.pid
         self.journal, self.recording = journal, journal.recording
-        self.running_count = 1  # the job's processes, this one among them
+        self.slowness = 1  # the factor on each sampler's interval
         self.is_over = False
         self._threads = Threads(journal.notice_once)
         self._cgroup = MemoryCgroup(process.pid)
@@ -59,7 +59,7 @@ class WatchedProcess:
         self._repeat("RSS", RssSampler(process, journal).sample, SLOWEST_RSS)
 
     def _repeat(self, what: str, work: Callable[[], float], slowest: int = SLOWEST) -> None:
-        self._threads.repeat(what, lambda: work() * min(self.running_count, slowest))
+        self._threads.repeat(what, lambda: work() * min(self.slowness, slowest))
 
     def has_ended(self) -> bool:
         self.is_over = self.is_over or self._ending.has_happened()

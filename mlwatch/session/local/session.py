@@ -47,11 +47,13 @@ class LocalSession(Session):
         investigate: bool = True,
         user_code: tuple[str, ...] = (),
         values: bool = True,
+        unattended: bool = False,
     ) -> None:
         super().__init__(journal.writer, journal.notice_once)
         self.pid, self.child = process.pid, launch.child if launch else None
         self._journal, self._launch = journal, launch
         self._alarms = AlarmLog(journal)
+        self._may_rest = unattended and not automation.auto  # which has only moments to act in
         scrutiny = Scrutiny(investigate, user_code, values)
         self._job = job = JobProcesses(process, journal, launch, scrutiny)
         self._threads.repeat("the job's processes", partial(self._unhurried, job.look_around))
@@ -76,11 +78,12 @@ class LocalSession(Session):
         investigate: bool = True,
         user_code: tuple[str, ...] = (),
         values: bool = True,
+        unattended: bool = False,
     ) -> LocalSession:
         """Returns at once, already sampling from outside. The probe connects in the background."""
         process = find_root(pid)
         journal = open_journal(header_for(process), output, overwrite)
-        return cls(process, journal, None, automation, investigate, user_code, values)
+        return cls(process, journal, None, automation, investigate, user_code, values, unattended)
 
     @classmethod
     def launch(
@@ -203,7 +206,7 @@ class LocalSession(Session):
 
     def _flush(self) -> float:
         self._writer.flush()
-        return FLUSH_S * self._job.slowness
+        return FLUSH_S * max(self._job.slowness, self._job.rest)
 
     def _update_diagnosis(self) -> None:
         super()._update_diagnosis()
@@ -219,7 +222,7 @@ class LocalSession(Session):
 
     def _follow_job(self) -> None:
         while not self._job.has_ended() and not self._stop.wait(PULSE_S * self._job.slowness):
-            pass
+            self._job.rest = self.rest
 
     def _leave_job(self) -> None:
         try:
