@@ -47,7 +47,7 @@ def wait(condition: Callable[[], object]) -> None:
 def fine_tuning() -> Iterator[subprocess.Popen[bytes]]:
     with subprocess.Popen([sys.executable, FINE_TUNE], stdout=subprocess.PIPE) as job:
         try:
-            assert job.stdout and job.stdout.readline(), "The run did not start."
+            assert job.stdout and b"training\n" in job.stdout, "The run did not start."
             yield job
         finally:
             job.kill()

@@ -10,8 +10,10 @@ from mlwatch.diagnosis.cycles import stretch_now
 from mlwatch.diagnosis.findings import MEMORY_LIMITS, Forecast
 from mlwatch.diagnosis.thresholds import LEAST_PACE_S, STALE_COURSE_S
 from mlwatch.recording import Recording, names
-from mlwatch.recording.records import Course, End
+from mlwatch.recording.records import Course, End, Epoch
 from mlwatch.units import format_seconds
+
+TELLING_EPOCHS = 8
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,8 +32,35 @@ def plan_of(recording: Recording) -> Plan | None:
     now = end.t if end else recording.duration_s
     is_running = (end is None or end.how == "detached") and _goes_on(recording, now - courses[-1].t)
     seconds_left = _seconds_left(_of_last_loop(courses), now) if is_running else None
-    plan = Plan(epoch=courses[-1].epoch, epochs=courses[-1].epochs, seconds_left=seconds_left)
+    epoch = _epoch_now(recording, courses[-1])
+    plan = Plan(epoch=epoch, epochs=courses[-1].epochs, seconds_left=seconds_left)
     return None if plan == Plan() else plan
+
+
+def _epoch_now(recording: Recording, course: Course) -> int | None:
+    """The loop is read seldom, and epochs may have begun since."""
+    begun = recording.records(Epoch, course.t)
+    if course.epoch is None or not begun:
+        return course.epoch
+    if begun[-1].number is None:
+        epoch = course.epoch + len(begun)
+    elif (shift := epoch_shift(recording)) is not None:
+        epoch = begun[-1].number + shift
+    else:
+        return course.epoch
+    return epoch if 0 < epoch <= (course.epochs or epoch) else course.epoch
+
+
+def epoch_shift(recording: Recording) -> int | None:
+    """What to add to the job's own numbers, to count from 1. None until that has shown."""
+    marks = [each for each in recording.records(Epoch)[:TELLING_EPOCHS] if each.number is not None]
+    gaps = set()
+    for mark in marks:
+        later = recording.records(Course, mark.t, mark.t + STALE_COURSE_S)
+        if later and later[0].epoch is not None:
+            gaps.add(later[0].epoch - (mark.number or 0))
+    # A reading may be of a later epoch than the mark before it, but never of an earlier one.
+    return min(gaps & {0, 1}, default=None)
 
 
 def _goes_on(recording: Recording, silence_s: float) -> bool:

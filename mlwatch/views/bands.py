@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import NamedTuple
 
 from mlwatch.diagnosis.cycles import periods_of
+from mlwatch.diagnosis.finish import epoch_shift
+from mlwatch.diagnosis.thresholds import STALE_COURSE_S
 from mlwatch.recording import Recording
 from mlwatch.recording.records import Course, Epoch, Stretch
 
@@ -49,24 +50,25 @@ def bands_of(recording: Recording, start: float, end: float) -> list[Band]:
     return [Band(each.start_s, each.end_s, each.doing, HUES[each.doing]) for each in periods]
 
 
-def epoch_label(epoch: Epoch, shift: int = 0) -> str:
-    return "new epoch" if epoch.number is None else f"epoch {epoch.number + shift}"
+def epoch_label(epoch: Epoch) -> str:
+    return "new epoch" if epoch.number is None else f"epoch {epoch.number}"
 
 
 def epochs_of(recording: Recording, start: float, end: float) -> list[EpochMark]:
     epochs = recording.records(Epoch, start, end)
     if not 0 < len(epochs) <= MOST_EPOCHS:
         return []
-    shift = int(_counts_from_zero(recording))
-    return [EpochMark(each.t, epoch_label(each, shift)) for each in epochs]
+    shift = epoch_shift(recording) or 0
+    ends = [*(each.t for each in epochs[1:]), recording.duration_s]
+    return [
+        EpochMark(each.t, _label_from_one(recording, each, until, shift))
+        for each, until in zip(epochs, ends, strict=True)
+    ]
 
 
-def _counts_from_zero(recording: Recording) -> bool:
+def _label_from_one(recording: Recording, epoch: Epoch, until: float, shift: int) -> str:
     """The header counts epochs from 1, and the marks must agree with it."""
-    latest = recording.records(Epoch)[-3:]
-    stretches = pairwise([*(each.t for each in latest), recording.duration_s])
-    for epoch, (start, end) in zip(latest, stretches, strict=True):
-        courses = recording.records(Course, start, end)
-        if epoch.number is not None and len(courses) > 1:  # one alone may lag behind the mark
-            return courses[len(courses) // 2].epoch == epoch.number + 1
-    return False
+    if epoch.number is not None:
+        return f"epoch {epoch.number + shift}"
+    courses = recording.records(Course, epoch.t, min(until, epoch.t + STALE_COURSE_S))
+    return f"epoch {courses[0].epoch}" if courses and courses[0].epoch else epoch_label(epoch)

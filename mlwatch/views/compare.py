@@ -142,7 +142,7 @@ def _losses(process: Recording) -> list[tuple[str, str, Scale, float | None]]:
         lowest = float(loss.buckets(0.0, process.duration_s + 1, 1).low.min())
     return [
         ("loss_start", "Loss at the start", "number", start),
-        ("loss_end", "Loss, last finite", "number", end),
+        ("loss_end", "Loss at the end", "number", end),
         ("loss_lowest", "Loss, lowest", "number", lowest),
     ]
 

@@ -46,6 +46,7 @@ class Context:
         self.awaiting_steps: set[object] = set()  # whatever needs them, even with no monitor
         self.collections = CollectionTimer()
         self.doing: str | None = None  # the stretch that the job is in, if it is in one
+        self.pass_began_at = 0.0  # the last that a loader has told as an epoch
         self.counts_epochs = False  # one of its variables does, so that no loader need tell them
         # For the next census: measured by the job's thread, right after an optimizer's step.
         self.gradient_bytes: dict[int, dict[str, int]] = {}  # by optimizer, then by device

@@ -91,6 +91,10 @@ class Steps:
         return self.clock <= LAST_TRAINING_CLOCK
 
     @property
+    def has_trained(self) -> bool:
+        return self.is_training or self._away[1] == math.inf
+
+    @property
     def is_settling(self) -> bool:
         return not self.is_training and monotonic() - self.hooked_at < SETTLING_S
 

@@ -43,7 +43,7 @@ class EpochCounter:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._number: int | None = None
-        self._due_at = 0.0
+        self._due_at = self._read_at = 0.0
 
     def follow(self, now: float, top: FrameCopy) -> None:
         counting = [frame for frame in outward(top) if _counter_in(frame.f_code)]
@@ -57,8 +57,9 @@ class EpochCounter:
             return
         if self._number not in (None, number):
             self._context.counts_epochs, self._due_at = True, now + LEAST_GAP_S
-            self._context.outbox.record("Epoch", number=number)
-        self._number = number
+            if self._context.pass_began_at < self._read_at:  # or a loader has told of this one
+                self._context.outbox.record("Epoch", number=number)
+        self._number, self._read_at = number, now
 
 
 class Pass:

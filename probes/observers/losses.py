@@ -1,4 +1,4 @@
-"""What every framework's reading of the loss shares: hooks that stay for one step in many."""
+"""What each framework's reading of the loss shares: hooks that stay only for the steps read."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from .base import Observer
 
 MAX_TERMS = 256
 LONGEST_INTERVAL_S = 16.0
+# Steps this long are each read, which dates a lost loss exactly. A reading takes about 0.2 ms.
+EACH_STEP_S = 0.2
 
 
 class StepLoss(Observer):
@@ -59,7 +61,7 @@ class StepLoss(Observer):
         if is_whole:
             self.finish()
             self._has_looked = True
-        is_due = values.is_loss_in_doubt or monotonic() - self._opened_at >= INTERVAL_S
+        is_due = values.is_loss_in_doubt or monotonic() - self._opened_at >= EACH_STEP_S
         if (is_due or not is_whole) and not steps.is_settling and values.takes(LOSS, MEASURED):
             self._open()
         else:

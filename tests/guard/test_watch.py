@@ -14,8 +14,9 @@ import pytest
 from mlwatch import load
 from mlwatch.guard import addresses, board, finder
 from mlwatch.guard.finder import Choice, Finder
-from mlwatch.recording import library, open_recording
-from tests.helpers import MLWATCH, line_of, mlwatch, wait_until
+from mlwatch.recording import library, names, open_recording
+from mlwatch.session import base
+from tests.helpers import MLWATCH, line_of, mlwatch, wait_for_alarms, wait_until
 from tests.webhook import SECRET
 
 
@@ -108,3 +109,17 @@ def test_the_service_has_the_options_and_not_the_secret(tmp_path, webhook):
     assert (done.returncode, "enable --now" in done.stderr) == (2, True)
     if shutil.which("systemd-analyze"):
         subprocess.run(["systemd-analyze", "verify", unit], check=True)
+
+
+@pytest.mark.slow
+def test_a_resting_job_is_sampled_less_until_it_leaks(trainer, watch, monkeypatch):
+    monkeypatch.setattr(base, "CALM_AFTER_S", 0.0)
+    job = trainer()
+    session = watch(job, unattended=True)
+    wait_until(lambda: session.rest > 1)
+    since, cpu = session.now(), session.recording.series(names.CPU)
+    wait_until(lambda: cpu.count(since) >= 3)
+    assert cpu.last[0] - cpu.time_of(len(cpu) - 2) >= base.REST
+    job.tell("leak")
+    wait_for_alarms(session, [("object-accumulation", line_of("seeming_trainer", "# leak"))])
+    assert session.rest == 1

@@ -31,7 +31,10 @@ def train(options):
     batches = (batch for _ in itertools.count() for (batch,) in loader)
     for step, batch in enumerate(batches):
         optimizer.zero_grad()
-        model(batch).square().mean().backward()
+        loss = model(batch).square().mean()
+        if fault == "nan" and step >= 400:
+            loss = loss * float("nan")
+        loss.backward()  # backward
         optimizer.step()
         if fault == "leak":
             history.append(net(batch).square().mean())  # leak

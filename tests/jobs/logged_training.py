@@ -4,7 +4,7 @@ import select
 import sys
 import time
 
-EPOCHS, BATCHES, STEP_S = 500, 20, 0.01
+EPOCHS, BATCHES, STEP_S = 500, 20, 0.25 if "slowly" in sys.argv else 0.01
 LOSS, RATE = 2.5, 3e-7
 state = {"factor": 1.0, "steps": 0}
 
@@ -39,7 +39,7 @@ def plain():
 
     _, model, optimizer, loader = torch_parts()
     for epoch in range(1, EPOCHS + 1):  # noqa: B007
-        for _, batch in enumerate(loader):
+        for batch_idx, batch in enumerate(loader):  # noqa: B007
             loss = loss_of(model(batch)) * factor()
             optimizer.zero_grad()
             loss.backward()  # the loss
@@ -167,7 +167,7 @@ def tape():
     import tensorflow as tf
 
     model, optimizer = keras.Sequential([keras.layers.Dense(1)]), keras.optimizers.SGD(RATE)
-    for _step in range(EPOCHS * BATCHES):
+    for step in range(EPOCHS * BATCHES):  # noqa: B007
         with tf.GradientTape() as recorder:
             loss = (tf.reduce_sum(model(tf.ones((2, 4)))) * 0 + LOSS) * factor()
         gradients = recorder.gradient(loss, model.trainable_variables)

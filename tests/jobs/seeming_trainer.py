@@ -1,6 +1,6 @@
 """Looks like a PyTorch job from outside, and starts at once. `seeming_trainer.py FOLDER [WORD…]`.
 
-It steps until its input ends, and crashes at any line of it.
+It steps until its input ends, leaks from the line `leak` on, and crashes at any other.
 """
 
 import mmap
@@ -15,11 +15,15 @@ with open(library, "ab+") as file:
     mapped = mmap.mmap(file.fileno(), 1)
 kept = []
 print("ready", flush=True)
-while not select.select([sys.stdin], [], [], 0.02)[0]:
-    if "leak" in sys.argv:
+line = "leak" if "leak" in sys.argv else None
+while True:
+    is_told = select.select([sys.stdin], [], [], 0.02)[0]
+    if is_told and (line := sys.stdin.readline().strip()) != "leak":
+        break
+    if line:
         kept.append(b"x" * int(2e5))  # leak
     probe = getattr(sys.modules.get("_mlwatch_probe.probe"), "current", lambda: None)()
     if probe:
         probe.mark_step()
-if sys.stdin.readline():
+if line:
     raise RuntimeError("as told")

@@ -45,6 +45,11 @@ def test_the_steps_of_one_call_share_its_time(clock):
     assert clock([(steps.OPTIMIZER, None, 4)] * 3)[0] == [0.25] * 8
 
 
+def test_a_call_of_more_steps_than_can_wait_keeps_its_last_ones(clock):
+    durations, _ = clock([(steps.OPTIMIZER, None, 50_000)] * 2)
+    assert durations == pytest.approx([1 / 50_000] * (steps.MAX_UNSENT - 1))
+
+
 def test_replicas_that_run_a_whole_loop_still_make_steps():
     found = steps.Steps()
     found.hold()

@@ -1,16 +1,18 @@
 """The loss, the learning rate, logged metrics and the plan, from real jobs."""
 
 import importlib.util
+from itertools import pairwise
 
 import pytest
 
 from mlwatch.diagnosis.finish import plan_of
 from mlwatch.recording import names, open_recording
-from mlwatch.recording.records import NonFiniteLoss, Notice
+from mlwatch.recording.records import Epoch, NonFiniteLoss, Notice
 from tests.helpers import line_of, mlwatch, wait_until
 
 JOB = "logged_training"
 LOSS, RATE, EPOCHS, STEPS, STEP_S = 2.5, 3e-7, 500, 10_000, 0.01
+BATCHES = 20
 
 
 def values_of(recording, name):
@@ -64,6 +66,15 @@ def test_a_loop_is_followed_until_its_loss_is_lost(
     assert not notices_of(recording)
 
 
+@pytest.mark.slow
+@pytest.mark.framework
+def test_the_first_new_epoch_is_marked_once(start_job, watch):
+    recording = watch(start_job(JOB, "plain", "slowly")).recording
+    wait_until(lambda: len(recording.records(Epoch)) >= 3)
+    times = [each.t for each in recording.records(Epoch)]
+    assert all(later - earlier > BATCHES * 0.25 / 2 for earlier, later in pairwise(times))
+
+
 @pytest.mark.framework
 def test_a_plain_loop_gives_its_loss_and_rate_with_no_edit(start_job, watch):
     recording = watch(start_job(JOB, "plain")).recording
@@ -95,6 +106,24 @@ def test_a_logged_loss_is_dated_to_its_step_and_may_recover(start_job, watch):
     assert f"At the first of them, the job had step = {int(steps) - 1}." in finding.evidence
     job.tell("1")
     wait_until(lambda: not lost_loss(session))
+
+
+@pytest.mark.framework
+@pytest.mark.parametrize("loop", [slow("plain"), slow("tape"), slow("keras_fit")])
+def test_a_loss_of_slow_steps_is_dated_to_its_step(start_job, watch, loop):
+    job = start_job(JOB, loop, "slowly")
+    session = watch(job)
+    wait_until(lambda: len(session.recording.series(names.LOSS)) > 2)
+    job.tell("nan")
+    finding = wait_until(lambda: lost_loss(session))
+    assert "since step " in finding.summary
+    spoilt = int(job.wait_for("spoilt")[0]) - 1
+    own = {
+        "plain": f"epoch = {spoilt // BATCHES + 1}, batch_idx = {spoilt % BATCHES}",
+        "tape": f"step = {spoilt}",
+    }
+    if loop in own:
+        assert f"At the first of them, the job had {own[loop]}." in finding.evidence
 
 
 def test_ten_thousand_names_meet_a_limit_that_spares_the_loss(start_job, watch):

@@ -178,3 +178,15 @@ def test_a_slurm_job_is_found_on_its_nodes(second, start_job, tmp_path, monkeypa
     found = {(p.header.host, p.header.pid % 10**7) for p in open_recording(path).ranks()}
     assert found == {("gpu1", job.pid), ("gpu2", job.pid)}
     assert "not in the queue" in mlwatch("stacks", "slurm:78").stderr
+
+
+@slow
+def test_a_loss_that_one_machine_spoils_is_one_alarm_for_all_ranks(ranks, fleet):
+    session = fleet(*ranks("fault=nan"))
+    wait_until(lambda: any(f.ranks == [0, 1] for f in session.diagnosis.findings if f.is_alarm))
+    (alarm,) = [f for f in session.diagnosis.findings if f.kind == "non-finite-loss"]
+    assert (alarm.ranks, alarm.line) == ([0, 1], line_of("ddp_training", "# backward"))
+    session.close()
+    for rank in open_recording(session.recording.path).ranks():
+        assert 0 < rank.series(names.LOSS).first[1] < 1
+        assert rank.series(names.LEARNING_RATE).last[1] == 0.001

@@ -3,6 +3,7 @@
 import sys
 
 from mlwatch.guard import addresses, board
+from mlwatch.recording import names
 from mlwatch.ui.pages.start_page import VERDICT_COLUMN
 from mlwatch.ui.preferences_dialog import PreferencesDialog
 from tests.webhook import Webhook
@@ -36,3 +37,14 @@ def test_an_address_from_the_preferences_is_told_of_a_crash(
         window.watch(watch(job))
         job.tell("crash")
         qtbot.waitUntil(lambda: len(webhook.received) == 1, timeout=60_000)
+
+
+def test_the_preference_keeps_values_out_of_a_picked_jobs_recording(qtbot, window, start_job):
+    dialog = PreferencesDialog(window)
+    dialog.values.setChecked(False)
+    dialog.save_button.click()
+    window.attach(start_job("logged_training", "marked").pid)
+    qtbot.waitUntil(lambda: bool(window.pages()), timeout=60_000)
+    recording = window.pages()[0].job.recording
+    qtbot.waitUntil(lambda: len(recording.series(names.STEP)) > 150, timeout=60_000)
+    assert not any(map(names.is_metric, recording.names()))

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...core.values import INTERVAL_S, LEARNING_RATE, LOSS, REPORTED, number_of
 from ...observers.base import Observer
+from ...observers.losses import EACH_STEP_S
 from .internals import learning_rate_of
 
 MAX_AT_ONCE = 256
@@ -27,7 +28,7 @@ class KerasLogs(Observer):
 
     def _batch_ended(self, history: Any, batch: Any = None, logs: Any = None) -> None:
         self._take(history, logs)
-        if not self.context.values.is_loss_in_doubt:
+        if not self.context.values.is_loss_in_doubt and self.steps.duration < EACH_STEP_S:
             self.temporary_patches.remove()
 
     def _epoch_ended(self, history: Any, epoch: Any = None, logs: Any = None) -> None:

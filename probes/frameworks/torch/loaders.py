@@ -48,7 +48,7 @@ class Loaders(Observer):
         # By the id of the sampler, which outlasts each pass. With the step at which it began.
         self._passes: dict[int, tuple[Pass, int]] = {}
         self._stepping: set[int] = set()  # the loaders whose batches make steps
-        self._epoch_at = self._restart_at = 0.0
+        self._restart_at = 0.0
         self.after(module._BaseDataLoaderIter, "__next__", self._yielded)
 
     def _yielded(self, iterator: Any) -> None:
@@ -59,15 +59,18 @@ class Loaders(Observer):
             self._begin(loader, done, iterator)
             return
         current.done = done
-        if self.steps.count > first_step and self.context.doing != "evaluation":
-            self._stepping.add(loader)
+        if self.context.doing != "evaluation":
+            if self.steps.count > first_step:
+                self._stepping.add(loader)
+        elif self._stepping and loader not in self._stepping and self.steps.has_trained:
+            self.steps.resumed_at = monotonic()  # later than the last sample that will see it
         if monotonic() >= current.due_at:
             current.report(done, self._total(done, iterator))
 
     def _begin(self, loader: int, done: int, iterator: Any) -> None:
         is_epoch = loader in self._stepping and not self.context.counts_epochs
-        if is_epoch and monotonic() >= self._epoch_at + LEAST_GAP_S:
-            self._epoch_at = monotonic()
+        if is_epoch and monotonic() >= self.context.pass_began_at + LEAST_GAP_S:
+            self.context.pass_began_at = monotonic()
             self.outbox.record("Epoch")
         if done == 1 and monotonic() >= self._restart_at + LEAST_GAP_S:
             self._restart_at = monotonic()
