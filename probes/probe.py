@@ -281,10 +281,12 @@ class Probe:
     def _send(self) -> None:
         now, steps, outbox = monotonic(), self.steps, self.outbox
         taken = steps.take()
-        if taken and steps.clock not in (self._clock, NO_CLOCK):
+        # Those before the switch are another clock's.
+        first = next((end for end, _ in taken if end >= steps.switched_at), None)
+        if first is not None and steps.clock not in (self._clock, NO_CLOCK):
             self._clock = steps.clock
             name, site = steps.clock.name, site_json(steps.site)
-            outbox.record("Clock", standing="clock", name=name, site=site, t=taken[0][0])
+            outbox.record("Clock", standing="clock", name=name, site=site, t=first)
         # A monitor that has just come is waiting for its first steps.
         self._hurry_until = 0.0 if taken else self._hurry_until
         self._send_at = now + self._send_interval(now)

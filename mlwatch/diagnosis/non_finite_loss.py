@@ -28,22 +28,21 @@ def check(process: Recording) -> Candidate | None:
         return None
     what = "NaN" if seen.value == "nan" else "infinite"
     evidence = [f"None of {seen.readings:,} readings in a row was finite."]
-    if seen.counters:
-        counters = ", ".join(f"{name} = {number}" for name, number in seen.counters.items())
-        evidence.append(f"At the first of them, the job had {counters}.")
+    counters = ", ".join(f"{name} = {number}" for name, number in seen.counters.items())
+    own = f" When mlwatch first saw it, the job had {counters}." if counters else ""
     if finite:
         evidence.append(f"The last finite loss recorded is {finite[1]:.4g}.")
     if (rate := process.series(names.LEARNING_RATE).at(since)) is not None:
         evidence.append(f"The learning rate was last read as {rate:.3g}.")
     if seen.is_one_mean:
         evidence.append("Keras logs the mean of the epoch so far, which one batch can spoil.")
-    when, counting = _dated(process, seen, since)
+    when, basis = _dated(process, seen, since)
     return Candidate(
         kind=KIND,
         severity="critical",
         since=since,
-        summary=f"The loss is {what}, and has not been finite {when}.",
-        evidence=evidence + counting,
+        summary=f"The loss is {what}, and has not been finite {when}.{own}",
+        evidence=evidence + basis,
         fix="Go back to a checkpoint from before then. Lower the learning rate or clip the "
         "gradients, and check the batches of those steps for values that are not finite.",
         sites=[seen.site],
@@ -70,8 +69,7 @@ def _dated(process: Recording, seen: NonFiniteLoss, since: float) -> tuple[str, 
     # A reading is of the step whose end is nearest, since a job may log before or after its update.
     first = round(float(steps.index_at(since))) + 1 - steps.count(end=start)
     earliest = round(float(steps.index_at(since - seen.gap_s))) + 2 - steps.count(end=start)
-    counting = "Steps are counted from the first that mlwatch saw."
     if earliest >= first:
-        return f"since step {first:,}", [counting]
+        return f"since step {first:,} of those watched", []
     sampled = f"It is sampled, and was last finite {first - earliest + 1:,} steps earlier."
-    return f"since a step from {earliest:,} to {first:,}", [sampled, counting]
+    return f"since a step from {earliest:,} to {first:,} of those watched", [sampled]

@@ -179,7 +179,7 @@ class NonFiniteLoss(Record, frozen=True, kw_only=True):
     readings: int
     gap_s: float | None = None  # from the last finite reading to the first of these
     site: Site | None = None
-    counters: dict[str, int] = {}  # the job's own, such as `step`, at the first of these
+    counters: dict[str, int] = {}  # the job's own, such as `step`, when the first was seen
     is_one_mean: bool = False  # all were of one running mean, which a single batch can spoil
 
 

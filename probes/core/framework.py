@@ -22,6 +22,7 @@ class Position(NamedTuple):
     epoch: int | None = None
     epochs: int | None = None
     left: float | None = None
+    step: int | None = None  # the library's own `global_step`
 
 
 class Framework(NamedTuple):

@@ -80,7 +80,7 @@ class Steps:
         self._start = 0.0  # of the step under way, where the last stamp is not that
         self._rivals: dict[Hashable, float] = {}
         self._shortcut = Shortcut(self.stamps)
-        self.hooked_at = monotonic()
+        self.hooked_at = self.switched_at = monotonic()
 
     @property
     def count(self) -> int:
@@ -160,7 +160,7 @@ class Steps:
 
     def _switch(self, clock: Clock, source: Hashable, now: float) -> bool:
         """Returns whether this tick ends a step: one so long that other clocks stood in."""
-        left_at, back_at = self._away
+        (left_at, back_at), self.switched_at = self._away, now
         is_back = clock <= LAST_TRAINING_CLOCK and back_at == math.inf
         if is_back:
             self._away = left_at, now

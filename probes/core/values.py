@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
@@ -25,6 +26,13 @@ _TOLD_AT = (3, 12, CLOSE_READINGS)
 LONGEST_SILENCE_S = 60.0
 _TRAINING_LOSSES = {LOSS, "train_loss", "train/loss", "loss/train", "training_loss"}
 _TRAINING_LOSSES |= {"training loss", "train loss", "train_loss_step", "train/loss_step"}
+_EVALUATION = re.compile(r"(?:^|_)(val|valid|validation|eval|test)(?:_|$)")
+
+
+def name_by_writer(name: str, writer: str) -> str:
+    """Jobs write `loss` twice, to set two of TensorBoard's runs on one plot."""
+    found = _EVALUATION.search(writer)
+    return f"{found[1]}/{name}" if found else name
 
 
 def number_of(value: Any) -> float | None:
@@ -153,12 +161,11 @@ class Values:
     ) -> None:
         run, at = self._non_finite, late_at or monotonic()
         if run is None:
-            counters = {} if late_at else self.counters()  # by now they have moved on
             gap_s = None if self._finite_at is None else at - self._finite_at
             facts = {
                 "gap_s": gap_s,
                 "site": site_json(site or user_site()),
-                "counters": counters,
+                "counters": self.counters(),
             }
             run = self._non_finite = _NonFinite(at, mean_of, facts)
         run.readings += 1

@@ -112,6 +112,15 @@ def find_position() -> tuple[Position, str]:
     return position._replace(left=None) if is_swept else position, name
 
 
+def _sound_position() -> tuple[Position, str]:
+    try:
+        position, loop = find_position()
+    except (*MOVED_ON, ArithmeticError):  # another version of a library keeps it elsewhere
+        return Position(), ""
+    is_sound = all(figure is None or 0 <= figure < LARGEST for figure in position)
+    return position if is_sound else Position(), loop
+
+
 def _counters() -> dict[str, int]:
     found: dict[str, int] = {}
     for frame in outward(_getframe(1)):
@@ -124,7 +133,12 @@ def _counters() -> dict[str, int]:
                 is_current = name in counted or len(name) > 2
                 if is_current and type(value) is int and abs(value) < LARGEST:
                     found.setdefault(name, value)
-    return found
+    if found:
+        return found
+    position = _sound_position()[0]
+    if position.step is not None:
+        return {"global_step": position.step}
+    return {} if position.epoch is None else {"epoch": position.epoch}
 
 
 class Course(Observer):
@@ -148,12 +162,8 @@ class Course(Observer):
         if self._has_trained and not self.steps.is_training:  # an evaluation has loops of its own
             return
         self.interval_s = min(self.interval_s * 1.1, INTERVAL_S)
-        try:
-            position, loop = find_position()
-        except (*MOVED_ON, ArithmeticError):  # another version of a library keeps it elsewhere
-            position, loop = Position(), ""
-        if not all(figure is None or 0 <= figure < LARGEST for figure in position):
-            position = Position()
+        position, loop = _sound_position()
         if position != Position() or self._told != position:
             self._told = position
-            self.outbox.record("Course", loop=loop, **position._asdict())
+            epoch, epochs, left, _ = position
+            self.outbox.record("Course", loop=loop, epoch=epoch, epochs=epochs, left=left)

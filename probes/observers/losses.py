@@ -26,6 +26,11 @@ class StepLoss(Observer):
         self._opened_at, self._has_looked = 0.0, False
         self._opened_by: object = None
 
+    @property
+    def can_read(self) -> bool:
+        """Whether the clock's steps are the job's own."""
+        return not self.steps.is_settling
+
     def hook(self) -> None:
         """Adds to `temporary_patches`."""
 
@@ -41,7 +46,7 @@ class StepLoss(Observer):
         longer_s = min(2 * self.interval_s, LONGEST_INTERVAL_S)
         is_fruitless = self._has_looked and not values.has_loss
         self.interval_s = longer_s if is_fruitless else INTERVAL_S
-        if not (self.is_open or self.steps.is_settling) and values.takes(LOSS, MEASURED):
+        if not self.is_open and self.can_read and values.takes(LOSS, MEASURED):
             self.borrow_next_step(self._open)
 
     def _open(self) -> None:
@@ -57,12 +62,12 @@ class StepLoss(Observer):
     def _close(self) -> None:
         steps, values = self.steps, self.context.values
         # Between the ticks of two clocks lies more or less than one step.
-        is_whole = self._opened_by == (steps.clock, steps.source) and not steps.is_settling
+        is_whole = self._opened_by == (steps.clock, steps.source) and self.can_read
         if is_whole:
             self.finish()
             self._has_looked = True
         is_due = values.is_loss_in_doubt or monotonic() - self._opened_at >= EACH_STEP_S
-        if (is_due or not is_whole) and not steps.is_settling and values.takes(LOSS, MEASURED):
+        if (is_due or not is_whole) and self.can_read and values.takes(LOSS, MEASURED):
             self._open()
         else:
             self.temporary_patches.remove()

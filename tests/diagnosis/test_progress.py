@@ -91,11 +91,11 @@ def findings_of(monkeypatch):
     return play
 
 
-@pytest.mark.parametrize(("every", "when"), [(1, "step 104."), (10, "a step from 101 to 110.")])
+@pytest.mark.parametrize(("every", "when"), [(1, "step 104"), (10, "a step from 101 to 110")])
 def test_it_is_dated_as_closely_as_it_was_read(findings_of, every, when):
     (finding,) = findings_of([1.0] * 103 + [np.nan] * 97, every)
     assert finding.severity == "critical"
-    assert finding.summary.endswith(f"since {when}")
+    assert finding.summary.endswith(f"since {when} of those watched.")
 
 
 def test_a_loss_that_was_never_finite_gets_no_date(findings_of):

@@ -53,6 +53,7 @@ def scaled_and_accumulated():
 
     torch, model, optimizer, loader = torch_parts()
     scaler, writer = torch.amp.GradScaler("cpu"), SummaryWriter(sys.argv[2])
+    validation = SummaryWriter(f"{sys.argv[2]}/val")
     for epoch in tqdm(range(EPOCHS)):
         with torch.enable_grad():
             for number, batch in enumerate(tqdm(loader)):
@@ -63,7 +64,7 @@ def scaled_and_accumulated():
                     scaler.update()
                     optimizer.zero_grad()
                     writer.add_scalar("Loss/train", 7.0, epoch)
-        writer.add_scalar("accuracy", torch.tensor(0.75), epoch)
+        validation.add_scalar("accuracy", torch.tensor(0.75), epoch)
 
 
 def compiled():
@@ -172,6 +173,33 @@ def tape():
             loss = (tf.reduce_sum(model(tf.ones((2, 4)))) * 0 + LOSS) * factor()
         gradients = recorder.gradient(loss, model.trainable_variables)
         optimizer.apply_gradients(zip(gradients, model.trainable_variables))
+
+
+def function():
+    import tensorflow as tf
+
+    weight = tf.Variable(1.0)
+    train_writer, test_writer, unnamed = (
+        tf.summary.create_file_writer(f"{sys.argv[2]}/{number}") for number in range(3)
+    )
+
+    @tf.function
+    def train_step(scale):
+        with tf.GradientTape() as recorder:
+            loss = (weight * weight * 0 + LOSS) * scale
+        weight.assign_sub(recorder.gradient(loss, weight))
+        return weight + 0, loss
+
+    evaluate = tf.function(lambda: weight * 9)
+    for step in range(EPOCHS * BATCHES):
+        _, loss = train_step(tf.constant(factor()))
+        if STEP_S < 0.1 and step % 100 == 99:
+            for _ in range(100):
+                loss = evaluate()
+                time.sleep(STEP_S)
+            for writer, value in ((train_writer, 7.0), (test_writer, loss), (unnamed, 5.0)):
+                with writer.as_default():
+                    tf.summary.scalar("loss", value, step=step)
 
 
 def many_names():

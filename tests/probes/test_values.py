@@ -37,7 +37,7 @@ def slow(*case, needs="torch"):
     ("loop", "epochs", "logged"),
     [
         slow("plain", EPOCHS, {"=odd,\n<b>name_s": LOSS}),
-        slow("scaled_and_accumulated", EPOCHS, {"accuracy": 0.75, "Loss/train": 7}),
+        slow("scaled_and_accumulated", EPOCHS, {"val/accuracy": 0.75, "Loss/train": 7}),
         slow("lightning", EPOCHS, {"accuracy": 0.75}, needs="lightning"),
         slow("trainer", EPOCHS, {"logged_loss": LOSS, "grad_norm": 0}, needs="transformers"),
         slow("keras_fit", EPOCHS, {"val_loss": LOSS}, needs="keras"),
@@ -63,6 +63,19 @@ def test_a_loop_is_followed_until_its_loss_is_lost(
     assert "NaN" in finding.summary
     if loop == "plain":
         assert finding.line == line_of(JOB, "# the loss")
+    assert not notices_of(recording)
+
+
+@pytest.mark.slow
+@pytest.mark.framework
+def test_a_function_gives_the_loss_of_its_training_alone(start_job, watch, tmp_path):
+    job = start_job(JOB, "function", tmp_path)
+    session = watch(job)
+    recording = session.recording
+    wait_until(lambda: len(recording.series("metric/test/loss")) > 5)
+    assert set(values_of(recording, names.LOSS)) == {LOSS}
+    assert set(values_of(recording, "metric/test/loss")) == {9}
+    assert set(values_of(recording, "metric/logged_loss")) == {7}
     assert not notices_of(recording)
 
 
@@ -103,15 +116,22 @@ def test_a_logged_loss_is_dated_to_its_step_and_may_recover(start_job, watch):
     finding = wait_until(lambda: lost_loss(session))
     (steps,) = job.wait_for("spoilt")
     assert "since step " in finding.summary
-    assert f"At the first of them, the job had step = {int(steps) - 1}." in finding.evidence
+    assert f"the job had step = {int(steps) - 1}." in finding.summary
     job.tell("1")
     wait_until(lambda: not lost_loss(session))
 
 
 @pytest.mark.framework
-@pytest.mark.parametrize("loop", [slow("plain"), slow("tape"), slow("keras_fit")])
-def test_a_loss_of_slow_steps_is_dated_to_its_step(start_job, watch, loop):
-    job = start_job(JOB, loop, "slowly")
+@pytest.mark.parametrize(
+    "loop",
+    [
+        *map(slow, ("plain", "tape", "function", "keras_fit")),
+        slow("trainer", needs="transformers"),
+        slow("lightning", needs="lightning"),
+    ],
+)
+def test_a_loss_of_slow_steps_is_dated_to_its_step(start_job, watch, tmp_path, loop):
+    job = start_job(JOB, loop, tmp_path, "slowly")
     session = watch(job)
     wait_until(lambda: len(session.recording.series(names.LOSS)) > 2)
     job.tell("nan")
@@ -121,9 +141,12 @@ def test_a_loss_of_slow_steps_is_dated_to_its_step(start_job, watch, loop):
     own = {
         "plain": f"epoch = {spoilt // BATCHES + 1}, batch_idx = {spoilt % BATCHES}",
         "tape": f"step = {spoilt}",
+        "function": f"step = {spoilt}",
+        "keras_fit": f"epoch = {spoilt // BATCHES + 1}",
+        "trainer": f"global_step = {spoilt // 2}",
+        "lightning": f"global_step = {spoilt // 2}",
     }
-    if loop in own:
-        assert f"At the first of them, the job had {own[loop]}." in finding.evidence
+    assert f"the job had {own[loop]}." in finding.summary
 
 
 def test_ten_thousand_names_meet_a_limit_that_spares_the_loss(start_job, watch):

@@ -9,7 +9,7 @@ TENSORFLOW = Framework(
     observers=(
         *("clocks.TensorFlowSteps", "graphs.Graphs", "tapes.Tapes", "graphs.Tracing"),
         *("memory.Jacobians", "memory.TensorFlowMemory", "graphs.PythonFunctions"),
-        "losses.TapeLoss",
+        *("losses.TapeLoss", "function_losses.FunctionLoss", "logs.SummaryLogs"),
     ),
     remedies={
         "reuse-ops": "remedies.reuse_ops.ReuseOps",

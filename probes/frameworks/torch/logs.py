@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from itertools import islice
+from pathlib import PurePath
 from sys import _getframe
 from time import monotonic
 from typing import Any
 
 from ...core.frames import imported, outward
 from ...core.patching import Layer
-from ...core.values import INTERVAL_S
+from ...core.values import INTERVAL_S, name_by_writer
+from ...core.variables import locals_of
 from ...observers.base import Observer
 
 MAX_AT_ONCE = 256
@@ -42,10 +45,18 @@ class TensorBoardLogs(_Logs):
 
     def _summarised(self, summary: Any, name: Any = None, *_: Any) -> None:
         values = self.context.values
-        if type(name) is not str or not values.has_use_for(name):
-            return
         # `add_scalars` and `add_hparams` give several series one name.
-        if any(f.f_code.co_name == "add_scalar" for f in islice(outward(_getframe()), HOOK_FRAMES)):
+        frames = islice(outward(_getframe()), HOOK_FRAMES)
+        call = next((frame for frame in frames if frame.f_code.co_name == "add_scalar"), None)
+        if call is None or type(name) is not str:
+            return
+        folder = getattr(locals_of(call).get("self"), "__dict__", {}).get("log_dir")
+        is_path = issubclass(type(folder), (str, PurePath))
+        # Only its last word, since a run may well be called `test_run`.
+        name = name_by_writer(
+            name, re.split(r"[/_-]", str(folder).rstrip("/"))[-1] if is_path else ""
+        )
+        if values.has_use_for(name):
             entry = summary.value[0]
             is_new_style = entry.HasField("tensor")
             numbers = [*entry.tensor.float_val, *entry.tensor.double_val]

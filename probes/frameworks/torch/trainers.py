@@ -28,6 +28,7 @@ def in_trainer(variables: dict[str, Any]) -> Position:
         epoch=epoch + 1 if type(epoch) is int else None,
         epochs=epochs if epochs and epochs < 2**31 else None,  # the largest stands for a stream
         left=steps - done if steps and done is not None else None,
+        step=done,
     )
 
 
@@ -35,7 +36,10 @@ def in_lightning(variables: dict[str, Any]) -> Position:
     loop = variables["self"]
     inner, epochs = _field(loop, "epoch_loop"), _count(loop, "max_epochs")
     past = _count(loop, "epoch_progress", "current", "processed") or 0
-    position = Position(epoch=past + 1, epochs=epochs)
+    counts = _field(inner, "automatic_optimization", "optim_progress", "optimizer", "step", "total")
+    manual = _field(inner, "manual_optimization", "optim_step_progress", "total")
+    done = (_count(counts, "completed") or 0) + (_count(manual, "completed") or 0)
+    position = Position(epoch=past + 1, epochs=epochs, step=done)
     if any(type(each).__name__ == "Timer" for each in _field(loop, "trainer", "callbacks")):
         return position  # `max_time` may end it sooner
     batches, steps = _count(loop, "max_batches"), _count(inner, "max_steps")
@@ -43,9 +47,6 @@ def in_lightning(variables: dict[str, Any]) -> Position:
     by_epochs = epochs - past - (batch / batches if batches else 0) if epochs else None
     if steps is None:
         return position._replace(left=by_epochs)
-    counts = _field(inner, "automatic_optimization", "optim_progress", "optimizer", "step", "total")
-    manual = _field(inner, "manual_optimization", "optim_step_progress", "total")
-    done = (_count(counts, "completed") or 0) + (_count(manual, "completed") or 0)
     if by_epochs is None:
         return position._replace(left=steps - done)
     if not batches:
