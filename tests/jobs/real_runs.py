@@ -3,6 +3,7 @@
 A comment `# CASE` marks the line that a user would have to edit.
 """
 
+import gc
 import itertools
 import logging
 import os
@@ -142,9 +143,9 @@ class Node:
 def search_trees():
     for _ in steps():
         tree = Node(1)
-        # So many new objects that the tree is among the old ones by the time it is dropped.
-        tree.visits = [[] for _ in range(9000)]
-        del tree.visits
+        # It is old when it is dropped. To age it with new objects would add pauses, another fault.
+        gc.collect(1)
+        del tree
 
 
 def vast_replay():

@@ -4,6 +4,7 @@ import pytest
 
 from mlwatch.diagnosis.peak import latest_peak
 from mlwatch.errors import InputError
+from mlwatch.recording import names
 from mlwatch.recording.records import Notice
 from mlwatch.remedies import Options
 from tests.episodes import Trial, running
@@ -52,8 +53,10 @@ def test_the_peak_is_the_same_in_whichever_thread_the_backward_pass_runs(start_j
 @pytest.mark.parametrize("look", ["find_peak", "trace_operators"])
 def test_no_close_look_is_taken_at_a_job_that_updates_in_its_backward_pass(start_job, watch, look):
     job = start_job("threaded_steps", "updating_in_backward")
+    session = watch(job, investigate=False)
+    wait_until(lambda: session.recording.series(names.STEP).last)
     with pytest.raises(InputError, match="within its backward pass"):
-        getattr(watch(job, investigate=False), look)(job.pid)
+        getattr(session, look)(job.pid)
     assert job.process.poll() is None
 
 
