@@ -90,10 +90,11 @@ def test_the_job_survives_a_monitor_killed_after_any_ptrace_request(start_job, t
     job = start_job("plain_python", state)
     (tmp_path / "monitors.py").write_text(DIE_AT_REQUEST)
     monitors = start_job(tmp_path / "monitors.py", job.pid, wait=False, python=sys.executable)
-    mask = procfs.status(job.pid)["SigBlk"]
+    # Asked of the job, since from outside it may be seen within a handler, with one more blocked.
+    mask = job.ask("sum(1 << (n - 1) for n in signal.pthread_sigmask(signal.SIG_BLOCK, []))")
     for count in range(200):
         code = monitors.ask(count)
-        wait_until(lambda: procfs.status(job.pid)["SigBlk"] == mask, "its own signal mask", 10)
+        wait_until(lambda: int(procfs.status(job.pid)["SigBlk"], 16) == mask, "its own mask", 10)
         assert job.ask("1 + 1") == 2
         if code == 0:
             break

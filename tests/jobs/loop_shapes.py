@@ -13,7 +13,7 @@ seen = {}
 def look(name, is_the_moment=True):
     position = course.find_position()[0]  # at every turn, so that the code gets specialised
     if is_the_moment:
-        seen[name] = list(position)
+        seen[name] = [position.epoch, position.epochs, position.left]
 
 
 def steps():

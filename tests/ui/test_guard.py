@@ -16,7 +16,7 @@ def test_the_picker_gives_a_watched_jobs_verdict(qtbot, window, start_job, tmp_p
     window.picker.refresh()
     jobs = window.picker.jobs
     qtbot.waitUntil(lambda: jobs.current_key() == job.pid, timeout=60_000)
-    assert not jobs.isColumnHidden(VERDICT_COLUMN)
+    qtbot.waitUntil(lambda: not jobs.isColumnHidden(VERDICT_COLUMN), timeout=60_000)
     assert jobs.model().index(0, VERDICT_COLUMN).data().endswith("<b>kept</b> grows")
 
 
