@@ -74,10 +74,8 @@ def test_a_function_gives_the_loss_of_its_training_alone(start_job, watch, tmp_p
     recording = session.recording
     wait_until(lambda: len(recording.series("metric/test/loss")) > 5)
     wait_until(lambda: values_of(recording, names.LOSS).count(LOSS) > 2)
-    assert set(values_of(recording, names.LOSS)) <= {
-        LOSS,
-        7,
-    }  # the logged one may stand in at first
+    # The logged one may stand in at first.
+    assert set(values_of(recording, names.LOSS)) <= {LOSS, 7}
     assert set(values_of(recording, "metric/test/loss")) == {9}
     assert set(values_of(recording, "metric/logged_loss")) <= {7}
     assert not notices_of(recording)

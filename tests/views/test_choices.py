@@ -2,20 +2,35 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
+from rich.console import Console
 
+from mlwatch.cli.live import render
+from mlwatch.diagnosis import Diagnosis
 from mlwatch.diagnosis.finish import plan_of
+from mlwatch.diagnosis.rules import RULES
 from mlwatch.recording import names
 from mlwatch.recording.records import (
+    Census,
     Course,
     Epoch,
+    Holder,
+    Profile,
+    ProfileRow,
     Runtime,
+    Site,
+    Source,
 )
-from mlwatch.units import MIB
+from mlwatch.units import KIB, MIB
 from mlwatch.views.bands import epochs_of
+from mlwatch.views.compare import compare
+from mlwatch.views.compare_text import difference_lines
+from mlwatch.views.holders import what_grew
+from mlwatch.views.kinds import PHRASES
 from mlwatch.views.metrics import metric_rows
 from mlwatch.views.offers import offered_remedies
 from mlwatch.views.tracks import kinds_found, tracks_of
-from tests.views.generated import empty_recording, finding
+from tests.views.generated import census_at, empty_recording, finding
 
 TIMES = np.arange(60.0)
 
@@ -88,3 +103,63 @@ def test_epoch_marks_and_the_header_count_alike_however_seldom_the_loop_is_read(
     last = "epoch 4" if own_numbers[-1] else "new epoch"
     assert [mark.label for mark in epochs_of(recording, 0, 40)] == ["epoch 2", "epoch 3", last]
     assert plan_of(recording).epoch == 4
+
+
+def test_the_terminal_plots_the_loss_and_lists_the_other_metrics():
+    recording, console = empty_recording(), Console(width=100)
+    recording.add_points(names.LOSS, TIMES, -TIMES)
+    recording.add_points(names.metric("[red]rate"), TIMES, TIMES * 1e-9)
+    recording.add(Course(t=1, epoch=2, epochs=3))
+    with console.capture() as shown:
+        console.print(render(recording, Diagnosis(state="healthy", verdict="Healthy"), console))
+    text = " ".join(shown.get().split())
+    assert all(part in text for part in ("Epoch 2 of 3", "Loss -59 █", "[red]rate 5.9e-08"))
+
+
+def test_every_kind_of_finding_has_words():
+    assert {kind for rule in RULES for kind in rule.kinds} <= PHRASES.keys()
+
+
+@pytest.mark.parametrize(("libraries", "grown"), [(True, ["copyreg", "lib"]), (False, [])])
+def test_small_caches_and_what_was_not_sought_did_not_grow(libraries, grown):
+    sizes = {"re": 100 * KIB, "copyreg": 2 * MIB, "lib": 100 * KIB, "small": KIB}
+    holders = [Holder(path=f"{n}._cache", scope=n, type="dict", bytes=b) for n, b in sizes.items()]
+    earlier = Census(t=0, holders=[], libraries=libraries)
+    change = what_grew(earlier, Census(t=1, holders=holders, libraries=True))
+    assert [each.holder.scope for each in change.changes if each.grew] == grown
+
+
+def run(arguments, torch, first_line, loading, leak):
+    recording = empty_recording()
+    recording.header = replace(recording.header, cmdline=["python", "train.py", *arguments.split()])
+    recording.add(Runtime(t=1, python="3.12.1", frameworks={"torch": torch}))
+    recording.add(census_at(50, 100, leak))
+    recording.add(Source(t=1, file="train.py", first_line=first_line, lines=["load()", "step()"]))
+    rows = [
+        ProfileRow(site=Site(file="train.py", line=first_line + n), samples=samples)
+        for n, samples in enumerate((loading, 100 - loading))
+    ]
+    recording.add(Profile(t=50, span_s=50, rows=rows))
+    recording.add_points(names.LOSS, TIMES, loading - TIMES)
+    return recording
+
+
+def test_a_comparison_tells_what_else_differs():
+    a = run("--seed 1 --lr 1e-3 --amp", "2.1", first_line=10, loading=60, leak=MIB)
+    b = run("--lr=-2 --seed 1", "2.2", first_line=11, loading=10, leak=0)
+    comparison = compare(a, b)
+    assert [" ".join(line.split()) for line in difference_lines(comparison) if line] == [
+        "Command line",
+        "--lr 1e-3 -2",
+        "--amp given –",
+        "Versions",
+        "torch 2.1 2.2",
+        "Holders at the last census",
+        "trainer.history 100 MiB 0 B -100 MiB",
+        "Hot lines",
+        "train.py:12 step() 40% 90% +50 points",
+        "train.py:11 load() 60% 10% -50 points",
+    ]
+    (end,) = (figure for figure in comparison.figures if figure.name == "loss_end")
+    assert (end.a, end.b) == (2, -48)
+    assert not difference_lines(compare(a, a))
