@@ -142,11 +142,15 @@ def is_awaited(evidence: Evidence, look: Look) -> bool:
 
 def may_wait(evidence: Evidence, pool: Pool, since: float) -> bool:
     """Whether the probe can still add to what is known, and there is the time for it."""
+    return evidence.is_watched and has_time_to_look(evidence, pool, since)
+
+
+def has_time_to_look(evidence: Evidence, pool: Pool, since: float) -> bool:
     growth = pool.growth
     forecast = pool.forecast(growth.rate, growth.error) if growth else None
     is_urgent = forecast is not None and forecast.seconds < thresholds.URGENT_S
     is_overdue = evidence.recording.duration_s - since >= thresholds.LONGEST_LOOK_S
-    return evidence.is_watched and not is_urgent and not is_overdue
+    return not is_urgent and not is_overdue
 
 
 def unspoken(candidate: Candidate, name: str) -> Candidate:

@@ -17,7 +17,7 @@ from mlwatch.diagnosis.thresholds import (
 )
 from mlwatch.diagnosis.trend import Span
 from mlwatch.recording import Recording, Series, names
-from mlwatch.recording.records import End, ProbeStatus, RemedyEvent
+from mlwatch.recording.records import Census, End, ProbeStatus, RemedyEvent
 
 YOUNG_S = 60.0
 SETTLE_S = 1.0
@@ -43,6 +43,14 @@ def _settled(steps: Series, t: float) -> float:
     """The step that was under way when a remedy came still ran without it."""
     next_step = float(steps.time_of(steps.count(end=t))) if len(steps) else t
     return max(t + SETTLE_S, next_step)
+
+
+def _untouched_until(recording: Recording, remedy: RemedyEvent) -> float:
+    """A remedy is at work before it is confirmed, and a census in between already shows that."""
+    if remedy.took_s is not None:
+        return remedy.t - max(0.0, remedy.took_s)
+    doubtful = recording.records(Census, remedy.t - SETTLE_S, remedy.t)
+    return doubtful[0].t - 1e-3 if doubtful else remedy.t
 
 
 def _own_time(recording: Recording, end: float) -> OwnTime:
@@ -81,7 +89,8 @@ def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
     ]
     spans = []
     for before, after in list(pairwise([None, *changes, None]))[-MOST_SPANS:]:
-        first, last = _settled(steps, before.t) if before else start, after.t if after else end
+        first = _settled(steps, before.t) if before else start
+        last = max(first, _untouched_until(recording, after)) if after else end
         turns = turns_of(recording, first, last - TURNING_S - TURNING_STEPS * step_s)
         spans.append((Span(first, last, shortest, _own_time(recording, last), turns), after))
     return spans

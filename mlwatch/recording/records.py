@@ -587,6 +587,7 @@ class RemedyEvent(Record, frozen=True, kw_only=True):
     before: Measurement | None = None
     after: Measurement | None = None
     effect: str | None = None
+    took_s: float | None = None  # until `t`, from when it could first act on the job
 
 
 class Alarm(Record, frozen=True, kw_only=True):

@@ -83,9 +83,11 @@ class Remedies:
             remedy.remove()
             self._answer(request, name, "undone", "The job is back on its original path.")
 
-    def _answer(self, request: Request, name: str, state: str, detail: str) -> None:
+    def _answer(
+        self, request: Request, name: str, state: str, detail: str, took_s: float | None = None
+    ) -> None:
         event = {"remedy": name, "state": state, "detail": detail}
-        self._context.outbox.record("RemedyEvent", **event)
+        self._context.outbox.record("RemedyEvent", took_s=took_s, **event)
         self._context.outbox.record("in_force", remedies=self.in_force())
         self._send()
         request.reply(**event)
@@ -116,7 +118,8 @@ class Remedies:
             refusal_text = None if state == "applied" else detail
             request.reply(target=remedy.target, site=site_json(remedy.site), refusal=refusal_text)
         else:
-            self._answer(request, remedy.name, state, detail)
+            took_s = None if remedy.installed_at is None else monotonic() - remedy.installed_at
+            self._answer(request, remedy.name, state, detail, took_s)
 
     def _stages(self, remedy: Remedy, dry: bool) -> Task:
         yield from remedy.prepare() or ()
@@ -125,6 +128,7 @@ class Remedies:
         # New options replace the old, except that a single run leaves the standing remedy alone.
         if not remedy.options.once and remedy.name in self._applied:
             self._applied.pop(remedy.name).remove()
+        remedy.installed_at = monotonic()
         remedy.install()
         while remedy.waiting_for and not remedy.outcome and monotonic() < remedy.armed_at:
             yield 0.02

@@ -47,6 +47,7 @@ class Remedy(Component):
         self.armed_at = float("inf")  # from then on it counts as in force even without that
         self.outcome: tuple[str, str] | None = None  # why it ended by itself
         self.pending = True
+        self.installed_at: float | None = None
 
     def prepare(self) -> Task | None:
         """Find the target, or raise Refusal. Where it must watch the job, it yields pauses."""

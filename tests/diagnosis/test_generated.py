@@ -20,6 +20,7 @@ from mlwatch.recording.records import (
     LineCost,
     ProbeStatus,
     Progress,
+    RemedyEvent,
     Runtime,
     Site,
     Stretch,
@@ -125,7 +126,10 @@ def test_healthy_shapes_raise_no_alarm_at_any_moment(name):
 )
 def test_a_small_rise_with_no_holder_needs_live_memory_to_agree(rise_mib, live_rises, kinds):
     run = Run(20)
-    run.recording.add(End(t=19.5, how="detached"))
+    run.recording.add(Census(t=12, holders=[], libraries=True))
+    run.recording.add(Trace(t=13, what="lines"))
+    for t in (10, 16):
+        run.recording.add(Garbage(t=t, cycles=[]))
     rise = run.t / 20 * rise_mib * MIB
     run.add(names.HEAP_LIVE, GIB + rise * live_rises + run.noise(MIB / 4))
     assert [alarm.kind for alarm in run.host(rise + run.noise(MIB / 4)).alarms()] == kinds
@@ -325,6 +329,15 @@ def test_growth_with_no_holder_is_an_alarm_only_once_the_probe_has_looked():
         assert [alarm.kind for alarm in run.alarms()] == ["host-growth"]
 
 
+@pytest.mark.parametrize(("rate", "state"), [(MIB / 2, "looking"), (4 * MIB, "alarm")])
+def test_leaving_before_the_probe_has_looked_makes_no_leak_of_a_small_rise(rate, state):
+    run = Run(30)
+    run.host(run.t * rate).add(names.HEAP_LIVE, run.t * rate)
+    assert diagnose(run.recording).state == "looking"
+    run.recording.add(End(t=30, how="detached"))
+    assert diagnose(run.recording).state == state
+
+
 def with_holder(run, size_at, scatter=1, **blame):
     for t in range(1, int(run.t[-1]), 3):
         size = int(size_at(t))
@@ -341,6 +354,20 @@ def test_growth_that_ends_with_its_pass_is_forecast_to_there(batches, severity):
     run.recording.add(Progress(t=55, done=110, total=batches, batch_s=0.5))
     (finding,) = diagnose(run.recording).findings
     assert (finding.holder, finding.severity) == ("rows", severity)
+
+
+@pytest.mark.parametrize(("t", "took_s"), [(19, 3.2), (17.5, None)], ids=["timed", "older probe"])
+def test_a_census_between_a_remedys_work_and_its_answer_hides_nothing(t, took_s):
+    run = Run(40)
+    run.host(np.minimum(run.t, 16) * 2 * MIB)
+    for at in np.arange(2, 40, 1.5).tolist():
+        nodes = int(300 * at) if at < 16 else 1
+        held = Holder(path="total", scope="main()", type="Tensor", bytes=4, graph_nodes=nodes)
+        run.recording.add(Census(t=at, holders=[held]))
+    applied = RemedyEvent(t=t, remedy="release-tapes", state="applied", detail="", took_s=took_s)
+    run.recording.add(applied)
+    (past,) = diagnose(run.recording).findings
+    assert (past.kind, past.holder, past.severity) == ("unreleased-tape", "total", "info")
 
 
 def test_a_leak_that_pauses_is_still_a_leak_and_one_that_was_freed_is_over():

@@ -25,6 +25,8 @@ def test_auto_repairs_a_leak_and_the_finding_is_then_shown_as_ended(start_job, w
     assert (event.remedy, event.state) == ("release-tapes", "applied")
     assert event.after.growth_per_step < event.before.growth_per_step / 10
     assert event.effect.startswith("It helped")
+    confirmed = session.recording.records(RemedyEvent)[0]
+    assert 0 < confirmed.took_s < confirmed.t
     wait_until(lambda: not alarms_of(session), "the alarm to end")
     assert session.diagnosis.findings[0].summary.startswith("No longer seen since release-tapes")
 

@@ -12,6 +12,7 @@ from mlwatch.diagnosis.ends import end_of_growth, has_survived, with_end
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.pools import Pool
 from mlwatch.diagnosis.rules.accumulation import piling_up
+from mlwatch.diagnosis.spans import was_probed
 from mlwatch.diagnosis.trend import Trend, rate_of
 from mlwatch.recording import names
 from mlwatch.recording.records import Garbage
@@ -51,6 +52,9 @@ def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candid
     is_looking = any(attribution.is_awaited(evidence, look) for look in looks)
     if is_looking and attribution.may_wait(evidence, pool, growth.since):
         return attribution.unspoken(found, pool.name)
+    if is_looking and _was_cut_short(evidence, pool, growth):
+        doubt = f"{pool.name} rose a little; watching ended before the cause was known"
+        return replace(found, is_unspoken=True, doubt=doubt)
     if reason := _may_end_by_itself(evidence, pool, growth, is_proven=is_lasting or bool(traced)):
         return replace(found, is_unspoken=True, doubt=f"{pool.name} is rising; {reason}")
     if traced is None:
@@ -63,6 +67,15 @@ def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candid
             return replace(holder, symptoms=holder.symptoms | found.symptoms)
     said = f"This line leaves {format_bytes(line.bytes / steps)} behind each step."
     return replace(found, sites=[line.site], evidence=[said], looks=frozenset())
+
+
+def _was_cut_short(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
+    """The probe was still looking when it left. Its leaving does not make a small rise a leak."""
+    return (
+        was_probed(evidence.recording)
+        and growth.rise < thresholds.LEAST_UNCONFIRMED_RISE
+        and attribution.has_time_to_look(evidence, pool, growth.since)
+    )
 
 
 def _may_be_settling(pool: Pool, growth: Trend) -> bool:
