@@ -103,6 +103,16 @@ class Component:
 
         return layer
 
+    def with_result(self, action: Callable[..., None]) -> Layer:
+        """A layer like `following`'s, which passes the function's result first."""
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = proceed(*args, **kwargs)
+            self.guarded(action, result, *args)
+            return result
+
+        return layer
+
     def outermost(self, action: Callable[..., None]) -> Layer:
         """A layer like `following`'s, which leaves out calls made within another of its calls."""
         inside: set[int] = set()

@@ -146,7 +146,7 @@ class Course(Observer):
     interval_s = FIRST_INTERVAL_S
 
     def install(self, module: Any) -> None:
-        self._told, self._has_trained = Position(), False
+        self._told = Position()
         self.context.values.counters = self._own_counters
 
     def _own_counters(self) -> dict[str, int]:
@@ -158,9 +158,8 @@ class Course(Observer):
             self.borrow_next_step(self._look)
 
     def _look(self) -> None:
-        self._has_trained = self._has_trained or self.steps.is_training
-        if self._has_trained and not self.steps.is_training:  # an evaluation has loops of its own
-            return
+        if self.steps.has_trained and not self.steps.is_training:
+            return  # an evaluation has loops of its own
         self.interval_s = min(self.interval_s * 1.1, INTERVAL_S)
         position, loop = _sound_position()
         if position != Position() or self._told != position:

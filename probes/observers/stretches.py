@@ -45,7 +45,6 @@ class _Sign(NamedTuple):
 class Stretches:
     def __init__(self, context: Context) -> None:
         self._context, self._steps = context, context.steps
-        self._has_trained = False
         self._learnt_at = 0.0  # the last sample in a backward pass or an optimizer
         self._trained_models: set[int] = set()
         self._sign: _Sign | None = None
@@ -60,7 +59,6 @@ class Stretches:
         self, now: float, top: FrameCopy, reading: Reading, threads: dict[int, FrameCopy]
     ) -> None:
         steps, context = self._steps, self._context
-        self._has_trained = self._has_trained or steps.is_training
         if reading.phase in ("backward", "optimizer"):
             self._learnt_at = now
         if reading.waiting or not (is_waiting(top) and users_threads_wait(threads)):
@@ -78,7 +76,7 @@ class Stretches:
             self._record()
         self._sign, self._sampled_at = sign, now
         self._seen_at = now if sign else self._seen_at
-        if context.doing == "idle" or (context.doing == "evaluation" and self._has_trained):
+        if context.doing == "idle" or (context.doing == "evaluation" and steps.has_trained):
             steps.resumed_at = now
 
     def _recognise(self, now: float, top: FrameCopy, reading: Reading) -> _Sign | None:
@@ -89,7 +87,7 @@ class Stretches:
         is_still = now - max(self._busy_at, steps.last_at()) > IDLE_S and reading.phase == "other"
         if is_still and now - steps.last_at() > overdue_s:
             return None if line_mentions(top.f_code, top.f_lasti, _LOCKING) else _Sign("idle")
-        if not self._has_trained or self._learnt_at == now:
+        if not steps.has_trained or self._learnt_at == now:
             return None
         is_going_on = earlier is not None and earlier.doing in _NAMES
         if (is_going_on or reading.phase == "forward") and (named := self._by_name(top)):

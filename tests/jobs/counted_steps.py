@@ -23,24 +23,30 @@ def small_model():
     return torch.nn.Sequential(*layers), torch.randn(8, 256)
 
 
-def zero(stage):
+def deepspeed_engine(model, optimizer, stage):
     os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed
-    import torch
 
     # An optional shortcut between ranks, which would take minutes to compile.
     sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
     one_rank()
-    model, batch = small_model()
-    groups = [{"params": model[0].parameters()}, {"params": model[2].parameters(), "lr": 1e-4}]
     config = {
         "train_micro_batch_size_per_gpu": 8,
         "gradient_accumulation_steps": 2,
         "zero_optimization": {"stage": stage, "reduce_bucket_size": 10**5},
     }
     engine, *_ = deepspeed.initialize(
-        model=model, optimizer=torch.optim.Adam(groups), config=config, dist_init_required=False
+        model=model, optimizer=optimizer, config=config, dist_init_required=False
     )
+    return engine
+
+
+def zero(stage):
+    import torch
+
+    model, batch = small_model()
+    groups = [{"params": model[0].parameters()}, {"params": model[2].parameters(), "lr": 1e-4}]
+    engine = deepspeed_engine(model, torch.optim.Adam(groups), stage)
     while True:
         for _ in range(2):
             engine.backward(engine(batch).mean())
@@ -116,11 +122,12 @@ def ten_at_once():
         yield 4 * BATCHES_AN_EPOCH
 
 
-training = globals()[sys.argv[1]]()
-next(training)
-print("ready", flush=True)
-for line in sys.stdin:
-    left = int(line)
-    while left > 0:
-        left -= next(training)
-    print("= true", flush=True)
+if __name__ == "__main__":
+    training = globals()[sys.argv[1]]()
+    next(training)
+    print("ready", flush=True)
+    for line in sys.stdin:
+        left = int(line)
+        while left > 0:
+            left -= next(training)
+        print("= true", flush=True)

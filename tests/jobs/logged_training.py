@@ -119,6 +119,17 @@ def lightning():
     )
 
 
+def zero():
+    from counted_steps import deepspeed_engine
+
+    torch, model, _, loader = torch_parts()
+    engine = deepspeed_engine(model, torch.optim.Adam(model.parameters(), RATE), stage=2)
+    for epoch in range(EPOCHS):  # noqa: B007
+        for batch in loader:
+            engine.backward(loss_of(engine(batch)) * factor())
+            engine.step()
+
+
 def trainer():
     import transformers
 

@@ -40,6 +40,7 @@ def slow(*case, needs="torch"):
         slow("scaled_and_accumulated", EPOCHS, {"val/accuracy": 0.75, "Loss/train": 7}),
         slow("lightning", EPOCHS, {"accuracy": 0.75}, needs="lightning"),
         slow("trainer", EPOCHS, {"logged_loss": LOSS, "grad_norm": 0}, needs="transformers"),
+        slow("zero", EPOCHS, {}, needs="deepspeed"),
         slow("keras_fit", EPOCHS, {"val_loss": LOSS}, needs="keras"),
         slow("tape", None, {}, needs="tensorflow"),
     ],

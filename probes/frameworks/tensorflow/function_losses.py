@@ -51,18 +51,14 @@ class FunctionLoss(StepLoss):
         return self.steps.clock == FUNCTION
 
     def hook(self) -> None:
-        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = proceed(*args, **kwargs)
-            self.guarded(self._returned, result, *args[:1])
-            return result
-
+        layer = self.with_result(self._returned)
         # Beneath the clock's layer, which ends the step.
         self.temporary_patches.add(self._function, "__call__", layer, innermost=True)
 
     def begin(self) -> None:
         self._found = None
 
-    def _returned(self, result: Any, function: Any = None) -> None:
+    def _returned(self, result: Any, function: Any = None, *_: Any) -> None:
         frame: Any = user_frame()
         if frame is None or site_of(frame) != self.steps.source or not is_eager():
             return

@@ -14,7 +14,7 @@ TORCH = Framework(
         "cuda.TorchGpu",
         "loaders.Loaders",
         "kept_graphs.KeptGraphs",
-        "losses.TorchLoss",
+        *("losses.TorchLoss", "losses.DeepSpeedLoss"),
         *("logs.TensorBoardLogs", "logs.TrainerLogs"),
         *("logs.LightningLogs", "logs.OlderLightningLogs"),
     ),

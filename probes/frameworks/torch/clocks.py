@@ -9,7 +9,7 @@ from ...core.steps import GRADIENT, MODEL, OPTIMIZER, Clock
 from ...core.values import LEARNING_RATE
 from ...observers.clocks import Clocks
 from . import dynamo
-from .internals import backward_entry, local_part
+from .internals import backward_entry, learning_rate_of, local_part
 
 DEEPSPEED = Clock(15, "DeepSpeed step")
 MAX_OPTIMIZERS = 4
@@ -75,17 +75,12 @@ class TorchSteps(Clocks):
         if self.steps.is_settling and self._is_within_earlier_call(subject):
             return False
         if id(subject) == self.steps.source and self.context.values.is_due(LEARNING_RATE):
-            self._read_learning_rate(subject)
+            self.context.values.learning_rate(learning_rate_of(subject))
         measured = self.context.gradient_bytes
         is_new = id(subject) not in measured and len(measured) < MAX_OPTIMIZERS
         if is_new and issubclass(type(subject), self._optimizer):
             measured[id(subject)] = self._gradient_bytes(subject)
         return True
-
-    def _read_learning_rate(self, optimizer: Any) -> None:
-        groups = vars(optimizer).get("param_groups")
-        if type(groups) is list and groups and type(groups[0]) is dict:
-            self.context.values.learning_rate(groups[0].get("lr"))
 
     def _is_within_earlier_call(self, subject: Any) -> bool:
         """The layers of a model that was called before the hook came look like outermost calls."""

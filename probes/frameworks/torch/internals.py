@@ -55,6 +55,12 @@ def training_flag(model: Query) -> Query:
     return ask(dict.get, ask(attributes.__get__, model), "training")
 
 
+def learning_rate_of(optimizer: Any) -> Any:
+    groups: Any = getattr(optimizer, "__dict__", {}).get("param_groups")
+    is_plain = type(groups) is list and groups and type(groups[0]) is dict
+    return groups[0].get("lr") if is_plain else None
+
+
 def backward_entry() -> tuple[Any, str]:
     """The function that every backward pass goes through. Before PyTorch 2.3, most do."""
     autograd = imported("torch").autograd

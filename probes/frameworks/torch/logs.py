@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from itertools import islice
 from pathlib import PurePath
@@ -10,7 +11,6 @@ from time import monotonic
 from typing import Any
 
 from ...core.frames import imported, outward
-from ...core.patching import Layer
 from ...core.values import INTERVAL_S, name_by_writer
 from ...core.variables import locals_of
 from ...observers.base import Observer
@@ -20,20 +20,17 @@ HOOK_FRAMES = 8
 _LIGHTNING = "trainer.connectors.logger_connector"
 
 
+@functools.lru_cache(maxsize=16)
+def _last_word(folder: str) -> str:
+    """The others say nothing of the writer: a run may well be called `test_run`."""
+    return re.split(r"[/_-]", folder.rstrip("/"))[-1]
+
+
 class _Logs(Observer):
     def log_all(self, logs: Any) -> None:
-        if issubclass(type(logs), dict):
+        if self.context.values.is_wanted and issubclass(type(logs), dict):
             for name, value in list(islice(dict.items(logs), MAX_AT_ONCE)):
                 self.context.values.log(name, value)
-
-    def with_result(self, action: Any) -> Layer:
-        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = proceed(*args, **kwargs)
-            if self.context.values.is_wanted:
-                self.guarded(action, result, *args)
-            return result
-
-        return layer
 
 
 class TensorBoardLogs(_Logs):
@@ -45,17 +42,16 @@ class TensorBoardLogs(_Logs):
 
     def _summarised(self, summary: Any, name: Any = None, *_: Any) -> None:
         values = self.context.values
+        if not values.is_wanted or type(name) is not str:
+            return
         # `add_scalars` and `add_hparams` give several series one name.
         frames = islice(outward(_getframe()), HOOK_FRAMES)
         call = next((frame for frame in frames if frame.f_code.co_name == "add_scalar"), None)
-        if call is None or type(name) is not str:
+        if call is None:
             return
         folder = getattr(locals_of(call).get("self"), "__dict__", {}).get("log_dir")
-        is_path = issubclass(type(folder), (str, PurePath))
-        # Only its last word, since a run may well be called `test_run`.
-        name = name_by_writer(
-            name, re.split(r"[/_-]", str(folder).rstrip("/"))[-1] if is_path else ""
-        )
+        if issubclass(type(folder), (str, PurePath)):
+            name = name_by_writer(name, _last_word(str(folder)))
         if values.has_use_for(name):
             entry = summary.value[0]
             is_new_style = entry.HasField("tensor")
@@ -90,6 +86,8 @@ class LightningLogs(_Logs):
         self.patches.add(module, "convert_tensors_to_scalars", converted)
 
     def _gathered(self, metrics: Any, results: Any = None, on_step: Any = False) -> None:
+        if not self.context.values.is_wanted:
+            return
         if on_step is True:
             if monotonic() < self._due_at:
                 return

@@ -11,7 +11,7 @@ from ...core.frames import Site, imported, outward, user_site
 from ...core.values import MEASURED
 from ...observers.losses import MAX_TERMS, StepLoss
 from .clocks import DEEPSPEED
-from .internals import backward_entry, is_within_backward
+from .internals import backward_entry, is_within_backward, learning_rate_of
 from .scalars import Reading
 
 MAX_AWAITED = 64
@@ -19,7 +19,11 @@ MAX_AWAITED = 64
 
 class _Term(NamedTuple):
     scaled: Reading
-    scale: Reading | None
+    scale: Reading | float = 1.0
+
+    def numbers(self, torch: Any) -> tuple[float | None, float | None]:
+        scale = self.scale.number(torch) if isinstance(self.scale, Reading) else self.scale
+        return self.scaled.number(torch), scale
 
 
 class TorchLoss(StepLoss):
@@ -31,12 +35,15 @@ class TorchLoss(StepLoss):
         self._site: Site | None = None
         self._awaited: deque[tuple[float, Site | None, list[_Term]]] = deque(maxlen=MAX_AWAITED)
 
+    @property
+    def can_read(self) -> bool:
+        return super().can_read and self.steps.clock != DEEPSPEED
+
     def hook(self) -> None:
         self.temporary_patches.add(*backward_entry(), self.preceding(self._differentiating))
 
     def begin(self) -> None:
-        # DeepSpeed scales by a plain number, which cannot be told from a part of the loss.
-        self._terms = None if self.steps.clock == DEEPSPEED else []
+        self._terms = []
 
     def _differentiating(self, roots: Any = None, *_: Any, **options: Any) -> None:
         terms, torch = self._terms, self._torch
@@ -59,7 +66,7 @@ class TorchLoss(StepLoss):
             return None
         node = root.grad_fn
         if type(node).__name__ != "MulBackward0" or node.next_functions[1][0] is not None:
-            return _Term(Reading(torch, root), None)
+            return _Term(Reading(torch, root))
         # A GradScaler's last act is to multiply by a float32 tensor. Plain numbers are wider.
         if getattr(node._raw_saved_other, "unpack_hook", None) is not None:
             return None
@@ -68,7 +75,7 @@ class TorchLoss(StepLoss):
         except RuntimeError:  # as the job's own pass is about to say
             return None
         is_scale = Reading.can_take(torch, factor) and factor.dtype is torch.float32
-        return _Term(Reading(torch, root), Reading(torch, factor) if is_scale else None)
+        return _Term(Reading(torch, root), Reading(torch, factor) if is_scale else 1.0)
 
     def finish(self) -> None:
         now, terms, self._terms = monotonic(), self._terms, None
@@ -76,10 +83,7 @@ class TorchLoss(StepLoss):
             self._awaited.append((now, self._site, terms))
         while self._awaited:
             at, site, terms = self._awaited[0]
-            pairs = [
-                (scaled.number(self._torch), scale.number(self._torch) if scale else 1.0)
-                for scaled, scale in terms
-            ]
+            pairs = [term.numbers(self._torch) for term in terms]
             known = [(top, scale) for top, scale in pairs if top is not None and scale is not None]
             if len(known) < len(pairs):
                 return
@@ -88,3 +92,37 @@ class TorchLoss(StepLoss):
             if all(scale or top for top, scale in known):
                 loss = sum(top / (scale or 1.0) for top, scale in known)
                 self.context.values.loss(loss, MEASURED, None if at == now else at, site=site)
+
+
+class DeepSpeedLoss(TorchLoss):
+    """Taken as the engine gets it. By the backward pass, it has a scale that cannot be told."""
+
+    needs = "deepspeed.runtime.engine"
+
+    def install(self, module: Any) -> None:
+        super().install(module)
+        self._engine = module.DeepSpeedEngine
+
+    @property
+    def can_read(self) -> bool:
+        return self.steps.clock == DEEPSPEED
+
+    def hook(self) -> None:
+        self.temporary_patches.add(self._engine, "backward", self.preceding(self._handed_over))
+
+    def _handed_over(self, engine: Any, loss: Any = None, *more: Any, **options: Any) -> None:
+        terms, torch, fields = self._terms, self._torch, vars(engine)
+        if terms is None or id(engine) != self.steps.source:
+            return
+        self._site = user_site()
+        self.context.values.learning_rate(learning_rate_of(fields.get("basic_optimizer")))
+        # Accelerate has divided it already, and says so.
+        is_divided = options.get("scale_wrt_gas") is False
+        parts = 1 if is_divided else vars(fields["_config"]).get("gradient_accumulation_steps")
+        with torch._C.DisableTorchFunction():
+            # Versions differ in what the further arguments are, so none is guessed at.
+            is_plain = not more and type(parts) is int and len(terms) < MAX_TERMS
+            if is_plain and Reading.can_take(torch, loss):
+                terms.append(_Term(Reading(torch, loss), float(parts or 1)))
+            else:
+                self._terms = None
