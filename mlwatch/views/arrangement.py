@@ -1,4 +1,4 @@
-"""The user's choice of tracks, of their order and of their heights."""
+"""The user's choice of tracks, of their order, their heights and their scales."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class Arrangement(msgspec.Struct, frozen=True, kw_only=True):
     order: tuple[str, ...] = ()
     shown: dict[str, bool] = {}
     weights: dict[str, Weight] = {}
+    logarithmic: frozenset[str] = frozenset()
 
     def sorted(self, keys: Sequence[str]) -> list[str]:
         """Tracks that were never moved keep their places, and the others share the rest."""
@@ -52,3 +53,6 @@ class Arrangement(msgspec.Struct, frozen=True, kw_only=True):
     def weighing(self, weights: Mapping[str, float]) -> Arrangement:
         bounded = {key: min(max(w, LEAST_WEIGHT), MOST_WEIGHT) for key, w in weights.items()}
         return replace(self, weights=self.weights | bounded)
+
+    def switching_scale(self, key: str) -> Arrangement:
+        return replace(self, logarithmic=self.logarithmic ^ {key})

@@ -28,6 +28,7 @@ from mlwatch.views.tracks import (
     STEPS,
     Track,
     arranged,
+    as_chosen,
     kinds_found,
     metric_track,
     tracks_of,
@@ -109,8 +110,8 @@ def metric_frame(process: Recording, series: str, viewport: Viewport) -> Frame:
         viewport = replace(viewport, axis="time")
     whole = whole_run(process, viewport.axis)
     span = viewport.resolve(process, whole)
-    track = _read(metric_track(series), Columns(process, span, viewport.columns))
-    return Frame(span, whole, (track,))
+    track = as_chosen(metric_track(series), viewport.arrangement)
+    return Frame(span, whole, (_read(track, Columns(process, span, viewport.columns)),))
 
 
 def marks_of(recording: Recording, span: Span) -> list[Mark]:

@@ -71,6 +71,7 @@ class Track:
     weight: float = 1.0
     curves: tuple[Curve, ...] = ()
     is_optional: bool = False  # shown only on request
+    is_logarithmic: bool = False
 
 
 def tracks_of(
@@ -110,7 +111,15 @@ def arranged(
         for t in map(by_key.__getitem__, arrangement.sorted(list(by_key)))
     )
     shown = (by_key[choice.key] for choice in choices if choice.is_shown)
-    return [replace(t, weight=arrangement.weights.get(t.key, t.weight)) for t in shown], choices
+    return [as_chosen(track, arrangement) for track in shown], choices
+
+
+def as_chosen(track: Track, arrangement: Arrangement) -> Track:
+    return replace(
+        track,
+        weight=arrangement.weights.get(track.key, track.weight),
+        is_logarithmic=track.unit == "number" and track.key in arrangement.logarithmic,
+    )
 
 
 def metric_track(series: str, found: Collection[str] = ()) -> Track:

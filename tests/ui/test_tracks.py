@@ -11,7 +11,7 @@ from mlwatch.recording.records import Course, Rank
 from mlwatch.ui import preferences
 from mlwatch.ui.panels.save_dialog import SaveDialog
 from mlwatch.ui.plots.stack import UNDER_PLOT
-from mlwatch.ui.plots.ticks import value_scale
+from mlwatch.ui.plots.ticks import logarithmic_scale, value_scale
 from tests.ui.user import LEFT, PLAIN, User, shown_rows
 from tests.views.generated import job_of_ranks, leaking_run
 
@@ -101,6 +101,37 @@ def test_other_metrics_are_a_click_away_and_the_header_has_the_plan(user):
     user.wait(lambda: odd in keys(page) and panel.track_button.text().startswith("Remove"))
 
 
+def test_a_log_scale_keeps_the_course_of_a_loss_that_explodes(user):
+    recording, times = leaking_run(leak=0), np.arange(1.0, 60)
+    recording.add_points(names.LOSS, times, np.where(times < 59, 10 ** (-times / 10), 1e6))
+    recording.add_points(names.LEARNING_RATE, times, (times - 1) * 1e-5)
+    page = user.show(recording)
+
+    def fall():
+        """Of the curve, from its first point to its lowest, as a share of the plot's height."""
+        drawn = page.timeline.plots.tracks[names.LOSS].curves[1].getData()[1]
+        return drawn[0] - drawn.min()
+
+    assert fall() < 0.001
+    user.press("T")
+    entries = page.timeline.tracks_button.entries
+    (scales,) = [action.menu() for action in entries.actions() if action.text() == "Log scale"]
+    scales.actions()[0].trigger()
+    entries.close()
+    user.wait(lambda: fall() > 0.4)
+    assert preferences.arrangement().logarithmic == {names.LOSS}
+
+    # A warm-up begins at 0, which has no logarithm.
+    user.press("M")
+    panel = page.metrics
+    plot = user.wait(lambda: panel.plots.tracks.get(names.LEARNING_RATE))
+    assert not plot.is_logarithmic and not panel.scale_button.isChecked()
+    user.click(panel.scale_button)
+    user.wait(lambda: plot.is_logarithmic)
+    drawn = plot.curves[1].getData()[1]
+    assert 0 < drawn[0] < drawn[1] < drawn[-1] < 1
+
+
 def test_ranks_across_machines_name_theirs_in_a_narrow_table(user):
     recording = job_of_ranks([0, 0])
     for rank, host in enumerate(("gpu1", "gpu2")):
@@ -122,3 +153,14 @@ def test_a_metrics_axis_holds_any_values(low, high):
     assert bottom <= low <= high < top
     assert 1 <= len(ticks) <= 6
     assert [float(label) for _, label in ticks] == pytest.approx([v for v, _ in ticks], 1e-4, 0)
+
+
+@pytest.mark.parametrize("most", [2, 4, 12])
+@pytest.mark.parametrize(
+    ("low", "high"), [(2, 2), (0.8, 5), (0.11, 1.3), (1.1, 90), (1e-9, 5e-5), (1e-38, 3e38)]
+)
+def test_a_log_axis_holds_any_positive_values(low, high, most):
+    bottom, top, ticks = logarithmic_scale(low, high, most)
+    assert 10**bottom < low <= high < 10**top
+    assert min(most - 1, 2) <= len(ticks) <= most + 2
+    assert [float(label) for _, label in ticks] == pytest.approx([10**v for v, _ in ticks], 1e-4, 0)

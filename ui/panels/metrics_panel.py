@@ -8,6 +8,7 @@ from functools import partial
 
 from mlwatch.recording import Recording
 from mlwatch.recording.names import LOSS
+from mlwatch.ui import preferences
 from mlwatch.ui.job import Job
 from mlwatch.ui.panels.panel import Panel
 from mlwatch.ui.plots.stack import PointablePlots
@@ -30,16 +31,24 @@ class MetricsPanel(Panel):
         super().__init__(job)
         self._timeline = timeline
         timeline.moved.connect(self.refresh)
+        timeline.tracks_button.changed.connect(self.refresh)
         timeline.drawn.connect(self._label_button)
         self.table = Table("Metrics", ("Metric", "Latest", "Lowest", "Highest"), numeric=(1, 2, 3))
         self.table.chosen.connect(self.refresh)
         self.plots = PointablePlots("The chosen metric")
         self.track_button = button("Add to the timeline", self._toggle_track)
-        listing = sheet(column(self.table, row(self.track_button, STRETCH, margins=(8, 4))))
+        self.scale_button = button("Log scale", self._switch_scale)
+        self.scale_button.setCheckable(True)
+        buttons = row(self.track_button, self.scale_button, STRETCH, margins=(8, 4))
+        listing = sheet(column(self.table, buttons))
         self.setLayout(column(splitter("metrics", (listing, 38), (self.plots, 62))))
 
     def query(self) -> Callable[[], Result]:
-        viewport = replace(self._timeline.viewport, columns=self.plots.columns())
+        viewport = replace(
+            self._timeline.viewport,
+            columns=self.plots.columns(),
+            arrangement=preferences.arrangement(),
+        )
         return partial(_read, self.job.shown, self.table.current_key(), viewport)
 
     def present(self, result: Result) -> None:
@@ -47,7 +56,9 @@ class MetricsPanel(Panel):
         self.table.fill([_row(each) for each in rows], "This process has logged no metric.")
         self.plots.setVisible(frame is not None)
         self.track_button.setVisible(frame is not None)
+        self.scale_button.setVisible(frame is not None)
         if frame:
+            self.scale_button.setChecked(frame.tracks[0].is_logarithmic)
             self.plots.show_frame(frame)
             if self.table.current_key() is None:
                 self.table.select(frame.tracks[0].key)
@@ -60,6 +71,9 @@ class MetricsPanel(Panel):
         if self.isVisible():
             verb = "Remove from" if self._is_in_timeline() else "Add to"
             self.track_button.setText(f"{verb} the timeline")
+
+    def _switch_scale(self) -> None:
+        self._timeline.tracks_button.switch_scale(str(self.table.current_key()))
 
     def _toggle_track(self) -> None:
         key = str(self.table.current_key())

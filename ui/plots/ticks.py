@@ -54,6 +54,26 @@ def _number_scale(low: float, high: float, most: int) -> tuple[float, float, Tic
     return bottom, top, [(value, _short_number(value)) for value in values]
 
 
+def logarithmic_scale(low: float, high: float, most: int) -> tuple[float, float, Ticks]:
+    """For positive values. The range and the places of the ticks are powers of ten."""
+    low, high = (min(max(value, 1 / HUGE), HUGE) for value in (low, high))
+    start, end, most = math.log10(low), math.log10(high), max(most, 2)
+    notch = min(_round_up(max(end - start, 0.005) / 20), 0.5)
+    bottom, top = (math.floor(start / notch) - 0.5) * notch, (math.ceil(end / notch) + 0.5) * notch
+    least_gap = (top - bottom) / (most + 1)
+    powers = _multiples(bottom - 1, top, math.ceil(least_gap))
+    # The roundest first, and then whichever have room between them.
+    values = [factor * 10.0**power for factor in (1, 2, 5) for power in powers]
+    if end - start < 1:
+        values += [v for count in (2, 2 * most) for v, _ in _number_scale(low, high, count)[2]]
+    ticks: Ticks = []
+    for value in (each for each in values if each > 0):
+        place = math.log10(value)
+        if bottom <= place <= top and all(abs(place - other) >= least_gap for other, _ in ticks):
+            ticks.append((place, _short_number(value)))
+    return bottom, top, sorted(ticks)
+
+
 def _short_number(value: float) -> str:
     if not value or 1e-3 <= abs(value) < 1e6:
         return f"{value:.6g}"

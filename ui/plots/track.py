@@ -11,7 +11,7 @@ from PySide6.QtGui import QPainter, QPen, QPolygonF
 from PySide6.QtWidgets import QGraphicsScene
 
 from mlwatch.recording.series import Floats
-from mlwatch.ui.plots.ticks import Ticks, value_scale
+from mlwatch.ui.plots.ticks import Ticks, logarithmic_scale, value_scale
 from mlwatch.ui.theme import colour, fixed_font, styled_font
 from mlwatch.views.axis import Span
 from mlwatch.views.lines import Line
@@ -60,6 +60,8 @@ class TrackPlot:
         self.curves: list[Any] = []
         self.limits = 0.0, 1.0
         self.off_scale: float | None = None  # the highest value, where the axis stops below it
+        self.is_logarithmic = False  # the limits are then powers of ten
+        self._scale_note = ""
         self.density = 1.0  # pixels of the screen to one of the layout
         self._ticks: Ticks = []
         self._layers: list[tuple[str, QPolygonF]] = []
@@ -105,7 +107,7 @@ class TrackPlot:
             curve.setData([], [])
 
     def _rescale(self, lines: list[Line]) -> None:
-        self.off_scale = None
+        self.off_scale, self.is_logarithmic, self._scale_note = None, False, ""
         if not lines:
             self._ticks = []
             return
@@ -120,13 +122,25 @@ class TrackPlot:
                 self.off_scale, high = high, ROOM_ABOVE_USUAL * usual
         from_zero = track.stacked or track.unit not in ("bytes", "number")
         low = 0.0 if from_zero else min(float(line.low.min()) for line in lines)
-        bottom, top, ticks = value_scale(low, high, track.unit, int(self.area.height() // 20))
+        most = int(self.area.height() // 20)
+        self.is_logarithmic = track.is_logarithmic and high > 0
+        if self.is_logarithmic:
+            values = np.concatenate([v for line in lines for v in (line.low, line.mean, line.high)])
+            bottom, top, ticks = logarithmic_scale(float(values[values > 0].min()), high, most)
+            self._scale_note = "log scale" + ("" if low > 0 else ", with 0 and less at the bottom")
+        else:
+            bottom, top, ticks = value_scale(low, high, track.unit, most)
         if (bottom, top) != self.limits or ticks != self._ticks:
             self.limits, self._ticks = (bottom, top), ticks
             self._axis.setRange(bottom, top)
             self._axis.setTicks([ticks])
 
     def _height(self, values: Floats) -> Floats:
+        if self.is_logarithmic:
+            values = np.log10(np.maximum(values, 10.0 ** self.limits[0]))
+        return self._height_on_axis(values)
+
+    def _height_on_axis(self, values: Floats) -> Floats:
         bottom, top = self.limits
         inset = 1 / max(self.area.height(), 4)  # or a line at either limit would be cut off
         values = np.minimum(values, 2 * top - bottom)  # out of sight, and yet quick to draw
@@ -174,7 +188,7 @@ class TrackPlot:
     def paint_background(self, painter: QPainter) -> None:
         area = self.area
         painter.setPen(colour("grid"))
-        for share in self._height(np.array([value for value, _ in self._ticks])):
+        for share in self._height_on_axis(np.array([value for value, _ in self._ticks])):
             y = round(area.bottom() - share * area.height())
             painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
         if self._layers:
@@ -201,7 +215,7 @@ class TrackPlot:
                 # A spike is one pixel wide, and nobody can point that exactly.
                 near = np.abs(line.x - x) <= span.width * 3 / max(self.area.width(), 1)
                 peak = line.high[near].max(initial=line.high[index])
-                if peak - line.mean[index] > 0.1 * (self.limits[1] - self.limits[0]):
+                if np.ptp(self._height(np.array([line.mean[index], peak]))) > 0.1:
                     text += f", peak {format_value(peak, self.track.unit)}"
             found.append((line, text))
         return found
@@ -239,6 +253,8 @@ class TrackPlot:
         painter.setFont(styled_font())
         if self.off_scale:
             write(f"▲ off the scale, up to {format_value(self.off_scale, 'seconds')}", "text", 14)
+        if self._scale_note:
+            write(self._scale_note, "muted", 14)
         write(self.track.note, "muted", 0)
 
     def _paint_legend(self, painter: QPainter, readings: list[tuple[Line, str]]) -> None:

@@ -49,6 +49,9 @@ class TracksButton(QPushButton):
     def weigh(self, weights: Mapping[str, float]) -> None:
         self._arrange(preferences.arrangement().weighing(weights))
 
+    def switch_scale(self, key: str) -> None:
+        self._arrange(preferences.arrangement().switching_scale(key))
+
     def _arrange(self, arrangement: Arrangement) -> None:
         preferences.set_arrangement(arrangement)
         self.changed.emit()
@@ -90,6 +93,12 @@ class TracksButton(QPushButton):
                 self._add(move, self._label(track.title), outcome)
         for move in moves if visible else ():
             menu.addMenu(move)
+        if numbers := [track for track in frame.tracks if track.unit == "number"]:
+            scales = menu.addMenu("Log scale")
+            for track in numbers:
+                action = self._add(scales, self._label(track.title), now.switching_scale(track.key))
+                action.setCheckable(True)
+                action.setChecked(track.is_logarithmic)
         self._add(menu, "Reset the tracks", Arrangement()).setEnabled(now != Arrangement())
 
     def _label(self, title: str) -> str:

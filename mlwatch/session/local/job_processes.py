@@ -89,6 +89,11 @@ class JobProcesses:
             self.running = (self._root,)
 
     @property
+    def routine_slowness(self) -> float:
+        """For work that can wait longer still while the job rests."""
+        return max(self.slowness, self.rest)
+
+    @property
     def slowness(self) -> float:
         """The factor on the intervals of what is done for every process, several times a second."""
         return min(max(len(self.running) / FEW_PROCESSES, 1.0), MOST_SLOWNESS)
@@ -177,7 +182,7 @@ class JobProcesses:
         for probed in running:
             probed.slowness = len(running) * self.rest
             probed.investigator.running_count = len(running)
-            probed.connection.slowness = max(self.slowness, self.rest)
+            probed.connection.slowness = self.routine_slowness
             probed.stacks.is_one_of_several = len(running) > 1
         if ended:
             self._stop_watching(ended, lambda _: Leads())

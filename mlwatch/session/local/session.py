@@ -206,7 +206,7 @@ class LocalSession(Session):
 
     def _flush(self) -> float:
         self._writer.flush()
-        return FLUSH_S * max(self._job.slowness, self._job.rest)
+        return FLUSH_S * self._job.routine_slowness
 
     def _update_diagnosis(self) -> None:
         super()._update_diagnosis()
