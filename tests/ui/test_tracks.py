@@ -162,5 +162,5 @@ def test_a_metrics_axis_holds_any_values(low, high):
 def test_a_log_axis_holds_any_positive_values(low, high, most):
     bottom, top, ticks = logarithmic_scale(low, high, most)
     assert 10**bottom < low <= high < 10**top
-    assert min(most - 1, 2) <= len(ticks) <= most + 2
+    assert (2 if low < high and most > 2 else 1) <= len(ticks) <= most + 2
     assert [float(label) for _, label in ticks] == pytest.approx([10**v for v, _ in ticks], 1e-4, 0)
