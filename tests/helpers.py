@@ -115,8 +115,24 @@ class Job:
         self._errors.close()
 
 
+def _is_of_neighbours(alarm):
+    """Tests run side by side, and mlwatch rightly tells when they take each other's cores."""
+    return alarm.kind == "cpu-contention" and alarm.summary.endswith("for other processes.")
+
+
 def alarms_of(session):
-    return [finding for finding in session.diagnosis.findings if finding.is_alarm]
+    return [f for f in session.diagnosis.findings if f.is_alarm and not _is_of_neighbours(f)]
+
+
+def raised_alarms(recording):
+    from mlwatch.recording.records import Alarm
+
+    return [alarm for alarm in recording.records(Alarm) if not _is_of_neighbours(alarm)]
+
+
+def wait_for_health(session):
+    wait_until(lambda: session.diagnosis.state in ("healthy", "alarm"), "a verdict")
+    assert (alarms_of(session), raised_alarms(session.recording)) == ([], [])
 
 
 def wait_for_alarms(session, expected, seconds=60):

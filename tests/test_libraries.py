@@ -3,8 +3,8 @@
 import pytest
 
 from mlwatch.recording import names
-from mlwatch.recording.records import Alarm, Census
-from tests.helpers import line_of, wait_for_alarms, wait_until
+from mlwatch.recording.records import Census
+from tests.helpers import line_of, raised_alarms, wait_for_alarms, wait_for_health, wait_until
 
 pytestmark = pytest.mark.slow
 HOLDERS = {
@@ -19,8 +19,7 @@ HOLDERS = {
 def test_a_healthy_run_gets_steps_and_no_alarm(start_job, watch, library):
     session = watch(start_job("library_training", library, "healthy"))
     wait_until(lambda: session.diagnosis.checked and session.recording.duration_s > 25)
-    wait_until(lambda: session.diagnosis.state != "looking")
-    assert (session.recording.records(Alarm), session.diagnosis.state) == ([], "healthy")
+    wait_for_health(session)
     assert len(session.recording.series(names.STEP)) > 5
 
 
@@ -54,7 +53,7 @@ def test_with_that_fix_there_is_never_an_alarm(start_job, watch, name):
     session = watch(start_job("library_holders", name, "healthy"))
     wait_until(lambda: session.diagnosis.checked and session.recording.duration_s > 25)
     session.close()
-    assert session.recording.records(Alarm) == []
+    assert raised_alarms(session.recording) == []
     assert len(session.recording.records(Census)) >= 3
 
 
@@ -69,8 +68,8 @@ OTHERS = {
 @pytest.mark.parametrize("name", OTHERS)
 def test_a_healthy_agent_search_or_server_never_has_an_alarm(start_job, watch, name):
     session = watch(start_job("other_libraries", name, "healthy"))
-    wait_until(lambda: session.recording.duration_s > 35 and session.diagnosis.state != "looking")
-    assert (session.recording.records(Alarm), session.diagnosis.state) == ([], "healthy")
+    wait_until(lambda: session.recording.duration_s > 35)
+    wait_for_health(session)
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -79,4 +78,4 @@ def test_a_leaking_agent_search_or_server_gets_its_line_and_holder(start_job, wa
     session = watch(start_job("other_libraries", name, "leaking"))
     (alarm,) = wait_for_alarms(session, [(kind, line_of("other_libraries", f"  # {marker}"))])
     assert alarm.holder.endswith(holder)
-    assert {each.kind for each in session.recording.records(Alarm)} <= {kind}
+    assert {each.kind for each in raised_alarms(session.recording)} <= {kind}

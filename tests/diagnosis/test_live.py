@@ -3,8 +3,8 @@
 import pytest
 
 from mlwatch.recording import names
-from mlwatch.recording.records import Alarm, Clock, Notice
-from tests.helpers import line_of, wait_for_alarms, wait_until
+from mlwatch.recording.records import Clock, Notice
+from tests.helpers import line_of, wait_for_alarms, wait_for_health, wait_until
 
 pytestmark = pytest.mark.framework
 
@@ -94,8 +94,6 @@ def test_each_demo_shows_its_fault(start_job, watch, demo, kind, text, remedy):
 def test_a_healthy_job_gets_steps_and_no_alarm(start_job, watch, script, name, clock):
     session = watch(start_job(script, name))
     wait_until(lambda: session.diagnosis.checked and session.recording.duration_s > 20)
-    wait_until(lambda: session.diagnosis.state != "looking")
-    assert session.recording.records(Alarm) == []
-    assert session.diagnosis.state == "healthy"
+    wait_for_health(session)
     assert len(session.recording.series(names.STEP)) > 3
     assert session.recording.latest(Clock).name == clock

@@ -10,7 +10,7 @@ import pytest
 from mlwatch.recording import names
 from mlwatch.recording.records import Alarm, RemedyEvent
 from mlwatch.remedies import Options
-from tests.helpers import alarms_of, line_of, wait_for_alarms, wait_until
+from tests.helpers import line_of, wait_for_alarms, wait_until
 
 CPU_GROUPS = Path("/sys/fs/cgroup/cpu")
 pytestmark = pytest.mark.framework
@@ -65,7 +65,7 @@ def test_a_job_that_others_slow_down_is_told_so_and_not_blamed(start_job, watch)
     try:
         for each in spinners:
             os.sched_setaffinity(each.pid, {core})
-        (alarm,) = wait_until(lambda: alarms_of(session))
+        (alarm,) = wait_until(lambda: [f for f in session.diagnosis.findings if f.is_alarm])
     finally:
         for each in spinners:
             each.kill()

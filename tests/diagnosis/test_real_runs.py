@@ -4,10 +4,10 @@ import pytest
 
 from mlwatch.diagnosis.cycles import stretch_now
 from mlwatch.recording import names
-from mlwatch.recording.records import Alarm, Epoch, Notice, Progress, Stretch
+from mlwatch.recording.records import Epoch, Notice, Progress, Stretch
 from mlwatch.report import build_report
 from mlwatch.views.status import status_of
-from tests.helpers import line_of, wait_for_alarms, wait_until
+from tests.helpers import line_of, raised_alarms, wait_for_alarms, wait_for_health, wait_until
 
 pytestmark = pytest.mark.framework
 
@@ -38,7 +38,7 @@ def test_a_fault_gets_its_own_alarm_and_never_another(start_job, watch, name, ki
     assert (alarm.holder or "").endswith(holder) if holder else alarm.holder is None
     assert fix in alarm.fix
     assert alarm.forecast
-    assert {each.kind for each in session.recording.records(Alarm)} <= {kind}
+    assert {each.kind for each in raised_alarms(session.recording)} <= {kind}
     assert not session.recording.records(Notice)
 
 
@@ -56,8 +56,7 @@ HEALTHY = [
 def test_growth_that_has_an_end_is_never_an_alarm(start_job, watch, name, seconds):
     session = watch(start_job("real_runs", name))
     wait_until(lambda: session.recording.duration_s > seconds)
-    wait_until(lambda: session.diagnosis.state != "looking")
-    assert (session.recording.records(Alarm), session.diagnosis.state) == ([], "healthy")
+    wait_for_health(session)
 
 
 def test_a_plain_loop_has_its_stretches_epochs_and_length_told(start_job, watch):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import statistics
 import sys
 
 import pytest
@@ -66,7 +67,13 @@ def test_a_rank_of_fsdp2_is_charged_with_its_own_shards(start_job):
         wait_until(
             lambda: link.ask("census", 60) and "gradients" in censuses[-1]["cpu"], seconds=30
         )
-    roles = censuses[-1]["cpu"]
+        for _ in range(30):
+            link.ask("census", 60)
+    # One that meets a layer while it is gathered reads high or low.
+    roles = {
+        role: statistics.median(each["cpu"].get(role, 0) for each in censuses[-31:])
+        for role in ("parameters", "gradients", "optimizer")
+    }
     assert (roles["parameters"], roles["gradients"]) == (MIB, MIB)
     assert roles["optimizer"] == pytest.approx(2 * MIB, abs=64)
 
