@@ -74,9 +74,7 @@ class TracksButton(QPushButton):
         for choice in frame.choices:
             is_extra = choice.is_optional and is_metric(choice.key)
             outcome = now.showing(choice, not choice.is_shown)
-            action = self._add(metrics if is_extra else menu, self._label(choice.title), outcome)
-            action.setCheckable(True)
-            action.setChecked(choice.is_shown)
+            self._add_switch(metrics if is_extra else menu, choice.title, outcome, choice.is_shown)
         if not metrics.isEmpty():
             menu.addMenu(metrics)
         menu.addSeparator()
@@ -96,9 +94,8 @@ class TracksButton(QPushButton):
         if numbers := [track for track in frame.tracks if track.unit == "number"]:
             scales = menu.addMenu("Log scale")
             for track in numbers:
-                action = self._add(scales, self._label(track.title), now.switching_scale(track.key))
-                action.setCheckable(True)
-                action.setChecked(track.is_logarithmic)
+                outcome = now.switching_scale(track.key)
+                self._add_switch(scales, track.title, outcome, track.is_logarithmic)
         self._add(menu, "Reset the tracks", Arrangement()).setEnabled(now != Arrangement())
 
     def _label(self, title: str) -> str:
@@ -109,3 +106,8 @@ class TracksButton(QPushButton):
         action = menu.addAction(text)
         self._outcomes[action] = outcome
         return action
+
+    def _add_switch(self, menu: QMenu, title: str, outcome: Arrangement, is_on: bool) -> None:
+        action = self._add(menu, self._label(title), outcome)
+        action.setCheckable(True)
+        action.setChecked(is_on)
