@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import functools
 import time
 from typing import TYPE_CHECKING
@@ -72,9 +71,7 @@ def _options_of(args: argparse.Namespace) -> Options:
 
 def run(args: argparse.Namespace) -> int:
     options, remedy = _options_of(args), REMEDIES[args.remedy].words
-    with contextlib.closing(targets.attach_to(args, investigate=False)) as session:
-        if error := session.wait_for_probe():
-            raise error
+    with targets.asking(args) as session:
         if args.undo:
             return _show(session.undo(remedy.name), args.json)
         if args.preview:

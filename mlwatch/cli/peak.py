@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 
 from mlwatch.cli import targets
 from mlwatch.cli.output import Commands, plain, print_json, progress
@@ -27,9 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from mlwatch.export.text import render_peak
     from mlwatch.views.peak import COST
 
-    with contextlib.closing(targets.attach_to(args, investigate=False)) as session:
-        if error := session.wait_for_probe():
-            raise error
+    with targets.asking(args) as session:
         if not args.json:
             progress(COST)
         process = session.recording.main

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 
 from mlwatch.cli import targets
 from mlwatch.cli.output import Commands, plain, print_json, progress
@@ -33,9 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from mlwatch.views.saves import describe_save
 
     folder = targets.folder_at(args, args.output)
-    with contextlib.closing(targets.attach_to(args, investigate=False)) as session:
-        if error := session.wait_for_probe():
-            raise error
+    with targets.asking(args) as session:
         if not args.json:
             progress("Waiting for the end of a step.")
         process = session.recording.main

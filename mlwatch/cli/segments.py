@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 from pathlib import Path
 
 from mlwatch.cli import targets
@@ -40,9 +39,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.output:
         files.check_output(args.output, overwrite=args.overwrite)
-    with contextlib.closing(targets.attach_to(args, investigate=False)) as session:
-        if error := session.wait_for_probe():
-            raise error
+    with targets.asking(args) as session:
         process = session.recording.main
         session.take_segments(process.header.pid)
         snapshot = process.latest(GpuSegments)

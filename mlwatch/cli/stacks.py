@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -30,7 +29,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from mlwatch.views.stacks import Moment, moments_of
 
-    with contextlib.closing(targets.attach_to(args, investigate=False)) as session:
+    with targets.asking(args, needs_probe=False) as session:
         error = session.wait_for_probe()
         session.take_stacks()
         processes = [each for moment in moments_of(session.recording) for each in moment.processes]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -85,6 +85,7 @@ def attach_to(
     require_probe: bool = False,
     user_code: Sequence[str] = (),
     values: bool = True,
+    keep: bool = True,
 ) -> Session:
     from mlwatch.session.automation import Automation
     from mlwatch.session.local import LocalSession, processes_to_probe
@@ -110,6 +111,7 @@ def attach_to(
             require_probe=require_probe,
             user_code=tuple(user_code),
             values=values,
+            keep=keep,
             terminal=progress if _has_terminal() else None,
         )
     if places:
@@ -124,6 +126,7 @@ def attach_to(
             require_probe=require_probe,
             user_code=tuple(user_code),
             values=values,
+            keep=keep,
             terminal=progress if _has_terminal() else None,
         )
     from mlwatch.attach import connect
@@ -140,7 +143,17 @@ def attach_to(
             investigate=investigate,
             user_code=anchored(user_code),
             values=values,
+            keep=keep,
         )
+
+
+@contextmanager
+def asking(args: argparse.Namespace, *, needs_probe: bool = True) -> Iterator[Session]:
+    """A session for one question. It leaves no recording and prunes none, on any machine."""
+    with closing(attach_to(args, investigate=False, keep=False)) as session:
+        if needs_probe and (error := session.wait_for_probe()):
+            raise error
+        yield session
 
 
 def _places(named: list[Target], command: str | None) -> list[tuple[Route, int]]:

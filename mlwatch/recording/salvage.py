@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -64,8 +62,7 @@ class _Salvage:
         self._log = log
         self._names = state.names
         self._recording = Recording(state.header)
-        with tempfile.TemporaryFile() as file:
-            self._scratch = Log(os.dup(file.fileno()))
+        self._scratch = Log.nameless()
         self._scratch.append(blocks.pack_preamble())
         self._appender = Appender(self._scratch, self._recording)
         self._unpacker = Unpacker()

@@ -31,11 +31,31 @@ BACKLOG_RECORDS = 1024
 BACKLOG_POINTS = 2**15
 
 
-class RecordingWriter:
-    """Any thread may call any method. Only `flush` and `close` touch the disk."""
+def _start_file(path: Path | None, header: Header, overwrite: bool) -> Log:
+    if path is None:
+        log = Log.nameless()
+        log.append(pack_preamble() + first_checkpoint(header))
+        return log
+    with files.new_file(path, overwrite=overwrite) as file:
+        file.write(pack_preamble(AUTOMATIC if library.is_own_name(path) else 0))
+        file.write(first_checkpoint(header))
+    try:
+        # Opened anew, since Windows cannot rename a draft that is open.
+        log = Log.open(path, os.O_RDWR)
+    except OSError as error:
+        raise files.cannot_write(path, error) from error
+    locks.mark_in_use(log.descriptor)
+    return log
 
-    def __init__(self, path: Path, header: Header, overwrite: bool = False) -> None:
-        self.path = path = Path(path)
+
+class RecordingWriter:
+    """Any thread may call any method. Only `flush` and `close` touch the disk.
+
+    With no path, the file has no name, so nothing is left however this process ends.
+    """
+
+    def __init__(self, path: Path | None, header: Header, overwrite: bool = False) -> None:
+        self.path = path = None if path is None else Path(path)
         header = msgspec.structs.replace(header, cmdline=mask_secrets(header.cmdline))
         self.recording = Recording(encode_record(header)[0])
         self.recording.path = path
@@ -46,15 +66,7 @@ class RecordingWriter:
         self._closed = False
         self._adding = threading.Lock()
         self._flushing = threading.RLock()
-        with files.new_file(path, overwrite=overwrite) as file:
-            file.write(pack_preamble(AUTOMATIC if library.is_own_name(path) else 0))
-            file.write(first_checkpoint(self.recording.header))
-        try:
-            # Opened anew, since Windows cannot rename a draft that is open.
-            self._log = log = Log.open(path, os.O_RDWR)
-        except OSError as error:
-            raise files.cannot_write(path, error) from error
-        locks.mark_in_use(log.descriptor)
+        self._log = log = _start_file(path, self.recording.header, overwrite)
         self._appender = Appender(log, self.recording)
         # Weak, so that dropping the last reference closes the file without the cycle collector.
         flush = weakref.WeakMethod(self.flush)

@@ -41,7 +41,9 @@ class Session(ABC):
 
     def _start(self) -> None:
         """For a subclass, once it is ready to follow the job."""
-        self._threads.repeat("old recordings", self._prune)
+        # Only a session that adds to the automatic recordings may push older ones out.
+        if (path := self.recording.path) and library.is_own_name(path):
+            self._threads.repeat("old recordings", self._prune)
         self._threads.repeat("the diagnosis", self._diagnose)
         threading.Thread(target=self._run, name="mlwatch session", daemon=True).start()
 

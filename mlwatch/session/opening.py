@@ -56,8 +56,11 @@ def check_output(output: Path, overwrite: bool) -> None:
         raise files.cannot_write(output, error) from error
 
 
-def open_journal(header: Header, output: Path | None, overwrite: bool) -> Journal:
-    if output is not None:
+def open_journal(
+    header: Header, output: Path | None, overwrite: bool, keep: bool = True
+) -> Journal:
+    """With no `output`, it is an automatic recording, or a scratch file if `keep` is false."""
+    if output is not None or not keep:
         return Journal(RecordingWriter(output, header, overwrite))
     try:
         return Journal(RecordingWriter(library.new_path(header.pid), header))

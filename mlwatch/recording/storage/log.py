@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 import threading
 import weakref
 from pathlib import Path
@@ -28,6 +29,12 @@ class Log:
     @classmethod
     def open(cls, path: Path, flags: int) -> Log:
         return cls(os.open(path, flags | getattr(os, "O_BINARY", 0)))
+
+    @classmethod
+    def nameless(cls) -> Log:
+        """A scratch file, which the system deletes when it is closed."""
+        with tempfile.TemporaryFile() as file:
+            return cls(os.dup(file.fileno()))
 
     @property
     def backlog_bytes(self) -> int:

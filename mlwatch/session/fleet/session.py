@@ -50,6 +50,7 @@ class FleetSession(Session):
         require_probe: bool = False,
         user_code: tuple[str, ...] = (),
         values: bool = True,
+        keep: bool = True,
         terminal: Callable[[str], None] | None = None,
     ) -> FleetSession:
         """In turn, since each login may prompt. If one machine fails, the others are left."""
@@ -65,18 +66,19 @@ class FleetSession(Session):
                     _Part.attach(
                         route,
                         pid,
-                        scratch / f"{number}.mlwatch",
+                        scratch / f"{number}.mlwatch" if keep else None,
                         investigate=investigate,
                         require_probe=require_probe,
                         user_code=user_code,
                         values=values,
+                        keep=keep,
                         terminal=terminal,
                     )
                 )
                 on_failure.callback(sessions[-1].close)
             names = ", ".join(route.host for route, _ in places)
             header = replace(sessions[0].recording.header, pid=0, host=names, started_at=started_at)
-            journal = open_journal(header, output, overwrite)
+            journal = open_journal(header, output, overwrite, keep)
             on_failure.callback(journal.writer.close)
             journal.origin = origin
             journal.add(Launcher(t=0.0))

@@ -79,10 +79,11 @@ class LocalSession(Session):
         user_code: tuple[str, ...] = (),
         values: bool = True,
         unattended: bool = False,
+        keep: bool = True,
     ) -> LocalSession:
         """Returns at once, already sampling from outside. The probe connects in the background."""
         process = find_root(pid)
-        journal = open_journal(header_for(process), output, overwrite)
+        journal = open_journal(header_for(process), output, overwrite, keep)
         return cls(process, journal, None, automation, investigate, user_code, values, unattended)
 
     @classmethod

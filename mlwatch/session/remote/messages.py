@@ -57,7 +57,7 @@ class Attached(Message, frozen=True, kw_only=True):
     header: Header
     machine: str
     socket: str
-    path: str
+    path: str  # of the recording there, or empty if none is kept
 
 
 class Attach(Message, frozen=True, kw_only=True):
@@ -71,6 +71,7 @@ class Attach(Message, frozen=True, kw_only=True):
     require_probe: bool = False
     user_code: tuple[str, ...] = ()
     values: bool = True
+    keep: bool = True  # whether the server keeps a recording of its own
     earlier: Attached | None = None
     received: int = 0
 

@@ -60,7 +60,9 @@ def _resume_or_attach(request: Attach, peer: Peer) -> Refusal | None:
             return None
         if not _still_runs(earlier):
             message = f"Process {request.pid} ended while the connection was down."
-            hint = f"The recording there may say how: {earlier.path}"
+            hint = "Check its log."
+            if earlier.path:
+                hint = f"The recording there may say how: {earlier.path}"
             return Refusal(message=message, hint=hint, job_is_gone=True)
     if unknown := [name for name in request.apply if name not in REMEDIES]:
         return Refusal(message=f"This mlwatch has no remedy {unknown[0]}.", hint="Upgrade it.")
@@ -72,6 +74,7 @@ def _resume_or_attach(request: Attach, peer: Peer) -> Refusal | None:
             investigate=request.investigate,
             user_code=request.user_code,
             values=request.values,
+            keep=request.keep,
         )
         with closing(session):
             if request.require_probe and (error := session.wait_for_probe()):
@@ -124,7 +127,7 @@ def _serve_session(session: LocalSession, request: Attach, peer: Peer) -> None:
             header=recording.header,
             machine=socket.gethostname(),
             socket=path,
-            path=str(recording.path),
+            path=str(recording.path or ""),
         )
         served = ServedSession(session, attached, request.grace_s)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)

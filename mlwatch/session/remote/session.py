@@ -79,6 +79,7 @@ class RemoteSession(Session):
         require_probe: bool = False,
         user_code: tuple[str, ...] = (),
         values: bool = True,
+        keep: bool = True,
         grace_s: float = GRACE_S,
         terminal: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
@@ -95,13 +96,15 @@ class RemoteSession(Session):
             require_probe=require_probe,
             user_code=user_code,
             values=values,
+            keep=keep,
         )
         tunnel = Tunnel(route, terminal)
         try:
             answer = tunnel.ask(request, cancel)
             if not isinstance(answer, Attached):
                 raise unexpected(route.host, answer)
-            journal = open_journal(replace(answer.header, host=route.host), output, overwrite)
+            header = replace(answer.header, host=route.host)
+            journal = open_journal(header, output, overwrite, keep)
         except BaseException:
             tunnel.send(messages.Leave())
             tunnel.close(linger_s=1.0 if tunnel.version else 0.0)
@@ -294,14 +297,15 @@ class RemoteSession(Session):
                 return None
             if answer is not None:
                 raise unexpected(self._host, answer)
-        rest = f"The mlwatch there leaves within {grace}. Its recording is {self._attached.path}."
-        raise AttachError(reason, hint=rest)
+        kept = f" Its recording is {path}." if (path := self._attached.path) else ""
+        raise AttachError(reason, hint=f"The mlwatch there leaves within {grace}.{kept}")
 
     def _resume(self, attached: Attached) -> None:
         if attached != self._attached:
+            path = self._attached.path
             self._mirror.notice(
-                f"The session on {self._host} had ended, so mlwatch attached anew after a gap. "
-                f"Part of the gap may be in {self._attached.path} there."
+                f"The session on {self._host} had ended, so mlwatch attached anew after a gap."
+                + (f" Part of the gap may be in {path} there." if path else "")
             )
             self._starts.append(time.monotonic())
             self._mirror.follow_new_session(attached.header)
