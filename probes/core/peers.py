@@ -30,12 +30,12 @@ class Peer:
         self._unfinished_since = self._heard_at if secrets else None
 
     def send(self, frame: bytes) -> None:
+        if self.dropped:
+            frame = wire.encode({"type": "dropped", "count": self.dropped}) + frame
         if len(self.backlog) + len(frame) > MAX_BACKLOG:
             self.dropped += 1
             return
-        if self.dropped:
-            self.backlog += wire.encode({"type": "dropped", "count": self.dropped})
-            self.dropped = 0
+        self.dropped = 0
         self.backlog += frame
 
     def flush(self) -> None:

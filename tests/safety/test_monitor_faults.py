@@ -8,7 +8,7 @@ import pytest
 
 from mlwatch.attach import connect, find_process, payload
 from mlwatch.probes import wire
-from mlwatch.probes.core import peers
+from mlwatch.probes.core import outbox, peers
 from mlwatch.recording import names, open_recording
 from mlwatch.recording.records import Census, Notice
 from mlwatch.remedies import Options
@@ -71,8 +71,13 @@ def test_a_suspended_monitor_costs_the_job_a_bounded_queue_and_is_told(start_job
             wait_until(lambda: job.ask("len(probe().listeners)"), "the monitor")
             monitor.send_signal(signal.SIGSTOP)
             stalled = "probe().listeners[0]"
-            wait_until(lambda: job.ask(f"mark_steps(5000) and {stalled}.dropped"), "drops")
-            assert job.ask(f"len({stalled}.backlog)") <= peers.MAX_BACKLOG
+            # Twice what the queue holds, in batches that the probe takes whole at any speed.
+            batch, length = outbox.MAX_WAITING // 2, 2000
+            for _ in range(2 * peers.MAX_BACKLOG // (batch * length) + 1):
+                job.ask(f"len([probe().note('x' * {length}) for _ in range({batch})])")
+                wait_until(lambda: job.ask("not probe().outbox._messages"), "the probe")
+            queued = job.ask(f"len({stalled}.backlog)")
+            assert peers.MAX_BACKLOG - 2 * length < queued <= peers.MAX_BACKLOG
             assert connect(find_process(job.pid)).ask("census") is not None
             monitor.send_signal(signal.SIGCONT)
             wait_until(lambda: job.ask(f"not {stalled}.dropped and not {stalled}.backlog"))
