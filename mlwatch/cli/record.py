@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
-import signal
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from mlwatch.cli import options, targets
 from mlwatch.cli.output import Commands, progress
-from mlwatch.cli.signals import numbers_of
 from mlwatch.errors import ExitCode, InputError
 from mlwatch.recording.records import Runtime
 
@@ -21,7 +18,6 @@ if TYPE_CHECKING:
     from mlwatch.session.base import Session
 
 ATTACH_S = 0.5
-_FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def register(_: argparse.ArgumentParser, commands: Commands) -> None:
@@ -124,47 +120,24 @@ def _record_process(args: argparse.Namespace, show: Callable[[Session], None]) -
 def _record_command(
     args: argparse.Namespace, command: list[str], show: Callable[[Session], None]
 ) -> int:
+    from mlwatch.cli.relay import Relay
     from mlwatch.session.local import LocalSession
 
-    early: list[int] = []
-    numbers = numbers_of(*_FORWARDED)
-    # One that is ignored, as under nohup, must stay ignored for the job too.
-    numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    for number in numbers:
-        signal.signal(number, lambda caught, _: early.append(caught))
-    session = LocalSession.launch(
-        command,
-        args.output,
-        args.overwrite,
-        options.automation_of(args),
-        user_code=options.anchored(args.user_code),
-        values=args.values,
-    )
-    show(session)
-    child = session.child
-    assert child
-
-    def forward(number: int, _: object = None) -> None:
-        # The terminal sends its keys to the job as well.
-        if number not in numbers_of("SIGINT", "SIGQUIT") or not _owns_terminal():
-            child.send_signal(number)
-
-    for number in numbers:
-        signal.signal(number, forward)
-    for number in early:  # the job may not have been there yet to get it from the terminal
-        child.send_signal(number)
-    _watch(session, args, quiet=True)
-    child.wait()
+    with Relay() as relay:
+        session = LocalSession.launch(
+            command,
+            args.output,
+            args.overwrite,
+            options.automation_of(args),
+            user_code=options.anchored(args.user_code),
+            values=args.values,
+            on_start=relay.follow,
+        )
+        show(session)
+        _watch(session, args, quiet=True)
+        relay.wait_for_end(session.recording)
     blind = args.require_probe and session.wait_for_probe()
     return session.exit_code or (ExitCode.CANNOT_ATTACH if blind else ExitCode.DONE)
-
-
-def _owns_terminal() -> bool:
-    if not hasattr(os, "tcgetpgrp"):
-        return True  # on Windows, Ctrl-C goes to every process of the console
-    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
 
 
 def _give_way_to_the_attach(session: Session) -> None:

@@ -25,6 +25,7 @@ from mlwatch.cli.targets import add_target, attach_to
 from mlwatch.errors import ExitCode, InputError
 
 if TYPE_CHECKING:
+    from mlwatch.cli.relay import Relay
     from mlwatch.session.base import Session
     from mlwatch.ui.main_window import MainWindow
     from mlwatch.views.compare import Comparison
@@ -68,15 +69,22 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     compare.set_defaults(run=_compare, only_prints=lambda args: True)
 
 
-def _window(fill: Callable[[MainWindow], object]) -> None:
+def _note_stop_signals() -> Callable[[], bool]:
     # Only noted, since an exception raised inside Qt's import or its event loop gets lost.
     received: list[int] = []
     for number in numbers_of("SIGINT", "SIGTERM", "SIGHUP"):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda caught, _: received.append(caught))
+    return lambda: bool(received)
+
+
+def _window(
+    fill: Callable[[MainWindow], object], must_close: Callable[[], bool] | None = None
+) -> None:
+    must_close = must_close or _note_stop_signals()
     from mlwatch.ui.app import run_window
 
-    run_window(fill, lambda: bool(received))
+    run_window(fill, must_close)
 
 
 def _can_open_window(instead: str) -> bool:
@@ -94,7 +102,8 @@ def _unwind_on_signals() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool = False) -> None:
+def _watch(session: Session, args: argparse.Namespace, relay: Relay | None = None) -> None:
+    """A job with a `relay` shares the terminal. After a signal, it is watched to its end."""
     from mlwatch.views.verdict import verdict_of
 
     def fill(window: MainWindow) -> None:
@@ -104,11 +113,11 @@ def _watch(session: Session, args: argparse.Namespace, *, shares_terminal: bool 
     _unwind_on_signals()
     with closing(session), suppress(KeyboardInterrupt):
         if not args.terminal and _can_open_window("Showing the session in the terminal."):
-            _window(fill)
+            _window(fill, relay and (lambda: relay.is_told_to_stop and session.ended))
         else:
             from mlwatch.cli.live import watch
 
-            watch(session, quiet=shares_terminal)
+            watch(session, quiet=relay is not None)
     lack = f", which lacks its end: {session.write_problem}" if session.write_problem else ""
     verdict = verdict_of(session.recording, session.diagnosis)
     progress(f"mlwatch: {verdict.text}. Recorded to {session.recording.path}{lack}")
@@ -126,15 +135,20 @@ def _attach(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
+    from mlwatch.cli.relay import Relay
     from mlwatch.session.local import LocalSession
 
-    session = LocalSession.launch(
-        job_command_of(args),
-        automation=automation_of(args),
-        user_code=anchored(args.user_code),
-        values=args.values,
-    )
-    _watch(session, args, shares_terminal=True)
+    with Relay() as relay:
+        session = LocalSession.launch(
+            job_command_of(args),
+            automation=automation_of(args),
+            user_code=anchored(args.user_code),
+            values=args.values,
+            on_start=relay.follow,
+        )
+        _watch(session, args, relay)
+        if relay.is_told_to_stop:
+            relay.wait_for_end(session.recording)
     code = session.exit_code
     if code is None:
         progress(f"mlwatch: the job runs on as process {session.pid}.")

@@ -45,6 +45,11 @@ def status(pid: int, thread: int | None = None) -> dict[str, str]:
     return {name: value.strip() for name, _, value in (x.partition(":") for x in text.splitlines())}
 
 
+def handles(pid: int, number: int) -> bool:
+    """Whether the process has a handler for that signal. False where that cannot be told."""
+    return bool(int(status(pid).get("SigCgt", "0"), 16) >> (number - 1) & 1)
+
+
 def size_in(status: dict[str, str], name: str) -> int:
     return 1024 * int(status.get(name, "0").split()[0])
 

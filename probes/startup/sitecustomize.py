@@ -1,26 +1,40 @@
-"""Starts the probe in a job that mlwatch launches, by way of PYTHONPATH, and then steps aside."""
+"""Starts the probe in a job that mlwatch launches, by way of PYTHONPATH, and then steps aside.
+
+It must also run on a Python that is too old for the probe, and so its annotations are quoted.
+"""
 
 import _signal  # type: ignore[import-not-found]
 import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
 
 WAIT_FOR_MONITOR_S = 3.0
 
 
 def _restore_environment(here: str) -> None:
-    sys.path[:] = [entry for entry in sys.path if entry != here]
+    """Leaves PYTHONPATH and `sys.path` as they would have been without mlwatch."""
+    own = os.environ.pop("MLWATCH_OWN_PATH", "unset")
     given = os.environ.pop("PYTHONPATH", here).split(os.pathsep)
-    entries = [entry for entry in given if entry != here]
-    if entries:
+    # Where the variable was empty, a script's `$PYTHONPATH:src` would have begun with an empty
+    # entry, which stands for the working folder.
+    stand_in = [""] if own != "set" and len(given) > 1 else []
+    entries = [new for entry in given for new in (stand_in if entry == here else [entry])]
+    if entries or own != "unset":
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+    place = sys.path.index(here)
+    sys.path[place : place + 1] = map(os.path.abspath, stand_in)
+    sys.path[:] = dict.fromkeys(sys.path)
+    sys.path_importer_cache.pop(here, None)
 
 
 @contextlib.contextmanager
-def _ctrl_c_ends_the_process() -> Iterator[None]:
+def _ctrl_c_ends_the_process() -> "Iterator[None]":
     """From here, Python would print a KeyboardInterrupt as a fatal error, and exit 1."""
     handler = _signal.getsignal(_signal.SIGINT)
     if handler is not _signal.default_int_handler:
@@ -44,13 +58,13 @@ def _take(ticket: str) -> bool:
 
 def _start_probe(folder: str, ticket: str) -> None:
     names: dict[str, Any] = {"__name__": "_mlwatch_bootstrap"}
-    with open(os.path.join(folder, "bootstrap.py"), "rb") as file:
-        exec(compile(file.read(), "<mlwatch>/bootstrap.py", "exec"), names)
-    if names["is_free_threaded"]():
-        _take(ticket)  # so that the monitor does not wait for a probe
-        return
-    probe = names["start"](names["read_sources"](folder))
-    if not _take(ticket):
+    try:
+        with open(os.path.join(folder, "bootstrap.py"), "rb") as file:
+            exec(compile(file.read(), "<mlwatch>/bootstrap.py", "exec"), names)
+        probe = names["start"](names["read_sources"](folder))
+    finally:
+        is_first = _take(ticket)  # also on failure, so that the monitor does not wait for a probe
+    if not is_first:
         return
     # So that even a short job is seen from its first line.
     deadline = time.monotonic() + WAIT_FOR_MONITOR_S

@@ -7,6 +7,7 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import psutil
@@ -15,12 +16,16 @@ from mlwatch import probes
 from mlwatch.attach.link import has_probe
 from mlwatch.errors import InputError
 from mlwatch.recording.commands import is_python_launcher
-from mlwatch.system.launchers import command_of
+from mlwatch.system.launchers import command_of, environment_of
 from mlwatch.system.procfs import is_python
+from mlwatch.system.shell import only_python_reads_path
 
 FIND_PROBE_S = 5.0
 # Time for a wrapper, such as env or pyenv's shim, to turn into Python.
 EXEC_S = 1.0
+_COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
+# Called the moment that the job exists, with its command.
+OnStart = Callable[[subprocess.Popen[bytes], list[str]], None]
 
 
 @dataclass(frozen=True)
@@ -50,14 +55,32 @@ def _remove(ticket: str) -> None:
         os.unlink(ticket)
 
 
-def start(command: list[str]) -> Launch:
+def _own_environment() -> dict[str, str]:
+    """As mlwatch was given it. Under the C locale, Python sets LC_CTYPE as it starts."""
+    environment = dict(os.environ)
+    given = environment_of(psutil.Process())
+    if given and environment.get("LC_CTYPE") in _COERCED_LOCALES:
+        del environment["LC_CTYPE"]
+        environment |= {name: given[name] for name in given.keys() & {"LC_CTYPE"}}
+    return environment
+
+
+def _probe_variables(ticket: str) -> dict[str, str]:
+    """probes/startup/sitecustomize.py reads these, and undoes them."""
     startup = os.path.join(os.path.dirname(probes.__file__), "startup")
-    earlier = [os.environ["PYTHONPATH"]] if "PYTHONPATH" in os.environ else []
-    ticket = _make_ticket()
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([startup, *earlier]),
+    own = os.environ.get("PYTHONPATH")
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, [startup, own])),
         "MLWATCH_TICKET": ticket,
+        "MLWATCH_OWN_PATH": "set" if own else "unset" if own is None else "empty",
     }
+
+
+def start(command: list[str], on_start: OnStart | None = None) -> Launch:
+    """Where PYTHONPATH cannot bring the probe unnoticed, the session plants it later."""
+    brings_probe = only_python_reads_path(command)
+    ticket = _make_ticket() if brings_probe else ""
+    environment = _own_environment() | (_probe_variables(ticket) if brings_probe else {})
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(_remove, ticket)
         try:
@@ -70,12 +93,14 @@ def start(command: list[str]) -> Launch:
                 "-- python train.py",
             ) from error
         process = psutil.Process(child.pid)
-        launch = Launch(child, process, _is_script(process, ticket), ticket)
+        if on_start:
+            on_start(child, command)
+        launch = Launch(child, process, _is_script(process, ticket, brings_probe), ticket)
         on_failure.pop_all()
     return launch
 
 
-def _is_script(launched: psutil.Process, ticket: str) -> bool:
+def _is_script(launched: psutil.Process, ticket: str, brings_probe: bool) -> bool:
     """Waits until that shows, and until a Python's own probe listens or is known not to come."""
     started = time.monotonic()
     with contextlib.suppress(psutil.Error):
@@ -85,10 +110,12 @@ def _is_script(launched: psutil.Process, ticket: str) -> bool:
                 return False
             if is_python_launcher(command_of(launched)):
                 return False
-            if any(map(has_probe, launched.children(recursive=True))):
+            is_itself_python, children = bool(is_python(launched)), launched.children(True)
+            if any(map(has_probe, children)):
                 return True
-            is_itself_python = bool(is_python(launched))
-            patience_s = FIND_PROBE_S if is_itself_python else EXEC_S
+            if not brings_probe and not is_itself_python and any(map(is_python, children)):
+                return True
+            patience_s = FIND_PROBE_S if is_itself_python and brings_probe else EXEC_S
             if is_taken or time.monotonic() - started > patience_s:
                 return not is_itself_python
             time.sleep(0.01)

@@ -8,10 +8,9 @@ from collections.abc import Iterable
 import psutil
 
 from mlwatch.attach.link import has_probe
+from mlwatch.system.launchers import frameworks_of
 
 LEAST_AGE_S = 0.75
-# One that has none, as under `python -I`, is entered by ptrace: not while it starts or exits.
-LEAST_AGE_WITHOUT_PROBE_S = 3.0
 
 
 class Programs:
@@ -25,11 +24,12 @@ class Programs:
         seen = {each: self.waiting.get(each, now) for each in running if each not in self._taken}
         found = {}
         for process, since in seen.items():
+            is_old = now - since >= LEAST_AGE_S
             # The first is waiting for the monitor.
-            is_due = now - since >= LEAST_AGE_S or not self._taken
-            if is_due and has_probe(process):
+            if (is_old or not self._taken) and has_probe(process):
                 found[process] = True
-            elif now - since >= LEAST_AGE_WITHOUT_PROBE_S:
+            # One that has none is entered by ptrace, once it has shown that it is no brief helper.
+            elif (is_old or frameworks_of(process.pid)) and not has_probe(process):
                 found[process] = False
         self._taken.update(found)
         self.waiting = {each: since for each, since in seen.items() if each not in found}
