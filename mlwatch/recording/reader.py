@@ -11,7 +11,7 @@ from mlwatch.errors import InputError
 from mlwatch.recording import locks
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Record
-from mlwatch.recording.salvage import describe_cut, describe_invalid, salvage
+from mlwatch.recording.salvage import describe_cut, describe_invalid, last_checkpoint, salvage
 from mlwatch.recording.series import Series
 from mlwatch.recording.storage import blocks
 from mlwatch.recording.storage.archive import MAX_LEVEL, UNREADABLE, Archive, read_siblings
@@ -25,11 +25,12 @@ from mlwatch.recording.storage.sharing import Sharer
 from mlwatch.recording.storage.similar import RECORD_KINDS, read_batch
 
 ALWAYS_VERIFY_BYTES = 16 * 2**20
+MASKED_TOGETHER = 256  # records; most blocks hold only a few, and many are quicker to check
 _MAKE_ONE = "Name a file made by `mlwatch record`, or saved from the window."
 
 
 def open_recording(path: Path | str, *, verify: bool = False) -> Recording:
-    """The file as it is now, which is never changed.
+    """The file as it is now, which is never changed. Secrets that it holds are masked.
 
     In a large file, damage is found and added to `damage` only when that part is read, unless
     `verify` asks for every checksum to be checked first.
@@ -65,11 +66,28 @@ def every_record(recording: Recording) -> Iterator[Record]:
     if recording.contents is None:
         yield from recording.all_records()
         return
-    log = recording.contents()
+    for records in _stored_records(recording.contents()):
+        yield from recording.masker.records(records)
+
+
+def has_secrets_on_disk(recording: Recording) -> bool:
+    """Whether its file holds text that is masked on opening, as an older mlwatch's may."""
+    if recording.contents is None:
+        return False
+    log, masker = recording.contents(), recording.masker
+    state = last_checkpoint(log)
+    if state and masker.value(state.names) != state.names:
+        return True
+    if state and masker.record(state.header) != state.header:
+        return True
+    return any(masker.records(records) != records for records in _stored_records(log))
+
+
+def _stored_records(log: Log) -> Iterator[list[Record]]:
     for block in blocks.scan(log, FIRST_BLOCK, log.size):
         if isinstance(block, Block) and block.kind in RECORD_KINDS:
             try:
-                yield from decode_records(read_batch(log, block))[0]
+                yield decode_records(read_batch(log, block))[0]
             except UNREADABLE:
                 continue
 
@@ -139,7 +157,7 @@ def _from_checkpoint(log: Log, *, in_use: bool) -> Recording:
         elif found.kind in (*RECORD_KINDS, Kind.SNAPSHOT):
             last_batch = found.offset
     points = unpacker.take()
-    for number, name in enumerate(state.names):
+    for number, name in enumerate(recording.masker.value(state.names)):
         series = Series()
         series.archive(Branch(archive, number, roots))
         if len(series):
@@ -161,10 +179,14 @@ def _replay_records(log: Log, offset: int, recording: Recording) -> None:
             raise CorruptError("the records run in a circle")
         offset = previous
     invalid, sharer = 0, Sharer()
+    waiting: list[Record] = []
     while found:
         records, skipped = decode_records(read_batch(log, found.pop()), sharer)
         invalid += skipped
-        for record in records:
-            recording.add(record)
+        waiting += records
+        if len(waiting) >= MASKED_TOGETHER or not found:
+            for record in recording.masker.records(waiting):
+                recording.add(record)
+            waiting.clear()
     if invalid:
         recording.damage.append(describe_invalid(invalid))

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from mlwatch.recording import names, retention
 from mlwatch.recording.metric_series import MetricSeries, decode, decoded_name
 from mlwatch.recording.records import End, Header, Launcher, Program, Rank, Record, Runtime
+from mlwatch.recording.secrets import Masker
 from mlwatch.recording.series import Series
 from mlwatch.recording.storage.log import Log
 
@@ -31,8 +32,10 @@ class Recording:
     `of_process` gives each further process of the job a recording of that process alone.
     """
 
-    def __init__(self, header: Header) -> None:
-        self.header = header
+    def __init__(self, header: Header, masker: Masker | None = None) -> None:
+        # Whoever adds text from a job or from a file passes it through this first.
+        self.masker = masker or Masker()
+        self.header = self.masker.record(header)
         self.duration_s = 0.0
         self.path: Path | None = None
         self.damage: list[str] = []
@@ -50,7 +53,7 @@ class Recording:
         with self._lock:
             if pid not in self._processes:
                 header = msgspec.structs.replace(self.header, pid=pid, cmdline=[])
-                self._processes[pid] = Recording(header)
+                self._processes[pid] = Recording(header, self.masker)
             process = self._processes[pid]
         process.path = self.path
         return process

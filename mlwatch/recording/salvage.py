@@ -37,7 +37,7 @@ def _size(gap: Gap) -> str:
 
 
 def salvage(log: Log, path: Path) -> Recording:
-    state = _last_checkpoint(log)
+    state = last_checkpoint(log)
     if state is None:
         raise InputError(
             f"{path} is a recording, but so damaged or cut so short that nothing can be read.",
@@ -46,7 +46,7 @@ def salvage(log: Log, path: Path) -> Recording:
     return _Salvage(log, state).run()
 
 
-def _last_checkpoint(log: Log) -> Checkpoint | None:
+def last_checkpoint(log: Log) -> Checkpoint | None:
     end = log.size
     while block := blocks.find_last(log, Kind.CHECKPOINT, end):
         with suppress(*UNREADABLE):
@@ -60,8 +60,8 @@ class _Salvage:
 
     def __init__(self, log: Log, state: Checkpoint) -> None:
         self._log = log
-        self._names = state.names
         self._recording = Recording(state.header)
+        self._names = self._recording.masker.value(state.names)
         self._scratch = Log.nameless()
         self._scratch.append(blocks.pack_preamble())
         self._appender = Appender(self._scratch, self._recording)
@@ -100,7 +100,7 @@ class _Salvage:
         if block.kind in RECORD_KINDS:
             records, invalid = decode_records(read_batch(self._log, block))
             self._invalid += invalid
-            for record in records:
+            for record in self._recording.masker.records(records):
                 self._recording.add(record)
         elif block.kind in POINT_KINDS:
             if not self._unpacker.add(block):

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from mlwatch.errors import InputError
 from mlwatch.recording import files
+from mlwatch.recording.reader import every_record, has_secrets_on_disk
 from mlwatch.recording.recording import Recording
+from mlwatch.recording.records import Notice
 from mlwatch.recording.storage import blocks
 from mlwatch.recording.writer import RecordingWriter
 
 _PIECE = 2**20
 _PIECES_A_SYNC = 16
+_RECORDS_A_FLUSH = 256
 
 
 class SaveCancelledError(InputError):
@@ -31,12 +33,11 @@ def save_copy(
     cancel: threading.Event | None = None,
 ) -> None:
     """Writes the whole file or nothing. It is the user's own, and is never pruned."""
-    if recording.contents is None:
-        with tempfile.TemporaryDirectory() as folder:
-            draft = _written(recording, Path(folder) / "draft")
-            save_copy(draft, path, overwrite, progress, cancel)
-        return
-    log = recording.contents()
+    contents = recording.contents
+    if contents is None or has_secrets_on_disk(recording):
+        contents = _written_anew(recording).contents
+    assert contents
+    log = contents()
     size = log.size
     found = blocks.read_preamble(log.read(0, blocks.FIRST_BLOCK))
     with files.new_file(Path(path), overwrite=overwrite) as file:
@@ -58,11 +59,16 @@ def save_copy(
                 raise SaveCancelledError(path)
 
 
-def _written(recording: Recording, path: Path) -> Recording:
-    with RecordingWriter(path, recording.header) as writer:
-        for record in recording.all_records():
+def _written_anew(recording: Recording) -> Recording:
+    with RecordingWriter(None, recording.header) as writer:
+        for number, record in enumerate(every_record(recording), 1):
             writer.add(record)
+            if number % _RECORDS_A_FLUSH == 0:
+                writer.flush()
         for name in recording.names():
             for times, values in recording.series(name).chunks():
                 writer.add_points(name, times, values)
+                writer.flush()
+        for text in recording.damage:  # the new file is whole, but must still tell of the loss
+            writer.add(Notice(t=recording.duration_s, text=text))
     return writer.recording

@@ -17,7 +17,6 @@ from mlwatch.recording import files, library, locks, names
 from mlwatch.recording.appender import Appender, first_checkpoint
 from mlwatch.recording.recording import Recording
 from mlwatch.recording.records import Header, Notice, Record
-from mlwatch.recording.secrets import mask_secrets
 from mlwatch.recording.storage.blocks import AUTOMATIC, pack_preamble
 from mlwatch.recording.storage.codec import encode_record
 from mlwatch.recording.storage.columns import as_stored, one_as_stored
@@ -51,12 +50,12 @@ def _start_file(path: Path | None, header: Header, overwrite: bool) -> Log:
 class RecordingWriter:
     """Any thread may call any method. Only `flush` and `close` touch the disk.
 
+    Every text is masked here, so no secret reaches the file or anything that reads it.
     With no path, the file has no name, so nothing is left however this process ends.
     """
 
     def __init__(self, path: Path | None, header: Header, overwrite: bool = False) -> None:
         self.path = path = None if path is None else Path(path)
-        header = msgspec.structs.replace(header, cmdline=mask_secrets(header.cmdline))
         self.recording = Recording(encode_record(header)[0])
         self.recording.path = path
         self.problem: str | None = None  # why the disk takes no more, for as long as that lasts
@@ -85,18 +84,20 @@ class RecordingWriter:
         self.close()
 
     def add(self, record: Record) -> None:
-        record, encoded = encode_record(record)
+        record, encoded = encode_record(self.recording.masker.record(record))
         with self._adding:
             self.recording.add(self._sharer.share(record))
             self._records.append(encoded)
 
     def add_point(self, name: str, t: float, value: float) -> None:
         """As `add_points`, which for one point spends most of its time in making arrays."""
+        name = self.recording.masker.text(name)
         value = value if names.is_metric(name) else one_as_stored(value)
         with self._adding:
             self.recording.add_point(name, one_as_stored(t), value)
 
     def add_points(self, name: str, times: ArrayLike, values: ArrayLike) -> None:
+        name = self.recording.masker.text(name)
         moments, numbers = np.array(times, float, ndmin=1), np.array(values, float, ndmin=1)
         moments, numbers = (
             as_stored(moments),

@@ -14,6 +14,7 @@ from mlwatch.errors import AttachError
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import ProbeStatus
 from mlwatch.session.local.intake import Intake
+from mlwatch.session.local.masked_link import MaskedLink
 from mlwatch.session.local.scrutiny import Scrutiny
 
 RETRY_S = 0.5
@@ -76,10 +77,12 @@ class Connection:
         self.settled.set()
 
     def _serve(self, link: Link, turn: Callable[[Link], None]) -> None:
-        self._intake.in_force = link.in_force
+        masker = self._journal.recording.masker
+        self._intake.in_force = masker.value(link.in_force)
         self._intake.listen_to(link)
         link.send("watch", user_code=self._scrutiny.user_code, values=self._scrutiny.values)
-        self.link, self.error = link, None
+        self.link = link = MaskedLink(link, masker)
+        self.error = None
         self._say(ProbeStatus(t=0.0, state="attached"))
         self.settled.set()
         while not self._stop.is_set() and not link.closed.wait(TURN_S * self.slowness):

@@ -99,7 +99,8 @@ class Intake:
                 )
                 self._journal.add(Notice(t=self._journal.now(), text=text))
             case "in_force":
-                self.in_force = msgspec.convert(message["remedies"], dict[str, str])
+                in_force = msgspec.convert(message["remedies"], dict[str, str])
+                self.in_force = self._journal.recording.masker.value(in_force)
             case "giving_up":
                 self._ending.caught = msgspec.convert(message, ExitReport)
             case "farewell":

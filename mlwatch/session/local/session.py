@@ -20,6 +20,7 @@ from mlwatch.recording.naming import process_name
 from mlwatch.recording.records import Note, RemedyEvent
 from mlwatch.remedies import Options, Preview
 from mlwatch.repair.measuring import Pacing, Progress
+from mlwatch.repair.transaction import Transaction
 from mlwatch.session.automation import NO_AUTOMATION, Automation
 from mlwatch.session.base import Session
 from mlwatch.session.local import launching
@@ -96,10 +97,11 @@ class LocalSession(Session):
         *,
         user_code: tuple[str, ...] = (),
         values: bool = True,
+        on_start: launching.OnStart | None = None,
     ) -> LocalSession:
         if output is not None:
             check_output(output, overwrite)
-        launch = launching.start(command)
+        launch = launching.start(command, on_start)
         journal = open_journal(header_for(launch.process, command), output, overwrite)
         return cls(launch.process, journal, launch, automation, user_code=user_code, values=values)
 
@@ -163,7 +165,7 @@ class LocalSession(Session):
 
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
         if group := self._group_for(remedy):
-            return transaction_of(group, remedy, options, this_machine).preview()
+            return self._transaction(group, remedy, options, this_machine).preview()
         return Preview(remedy=remedy_for(self.recording.main, remedy, options), refusal=NO_RANKS)
 
     def apply(
@@ -178,12 +180,18 @@ class LocalSession(Session):
     ) -> RemedyEvent:
         pacing = Pacing(measure_s, cancel or threading.Event(), progress or (lambda text: None))
         if group := self._group_for(remedy):
-            return transaction_of(group, remedy, options, this_machine).apply(pacing)
+            return self._transaction(group, remedy, options, this_machine).apply(pacing)
         return self._no_ranks(remedy)
 
     def undo(self, remedy: str) -> RemedyEvent:
         group = self._group_for(remedy)
         return transaction_of(group, remedy, Options()).undo() if group else self._no_ranks(remedy)
+
+    def _transaction(
+        self, group: Group, remedy: str, options: Options, this_machine: bool
+    ) -> Transaction:
+        # The user may name a holder as the source does, while the recording has it masked.
+        return transaction_of(group, remedy, self.recording.masker.value(options), this_machine)
 
     def _group_for(self, remedy: str) -> Group:
         """Of programs that run side by side, the one that has the remedy or the need for it."""

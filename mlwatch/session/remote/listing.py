@@ -5,7 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from mlwatch.errors import MlwatchError
+from mlwatch.recording import mask_secrets
 from mlwatch.session.remote import hosts
 from mlwatch.session.remote.messages import Jobs, ListJobs
 from mlwatch.session.remote.ssh import Route, Tunnel, unexpected
@@ -33,7 +36,8 @@ class Lister:
             raise
         if is_first:
             hosts.remember(self.route.host, self.route.command)
-        return answer.jobs
+        # The mlwatch there may know fewer kinds of secret.
+        return [replace(job, cmdline=mask_secrets(job.cmdline)) for job in answer.jobs]
 
     def close(self) -> None:
         self._closed.set()

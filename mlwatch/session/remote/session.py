@@ -259,11 +259,12 @@ class RemoteSession(Session):
         match message:
             case messages.Data():
                 self._mirror.take(message)
-                self._in_force = {k: v for k, v in message.in_force.items() if k in REMEDIES}
+                in_force = {k: v for k, v in message.in_force.items() if k in REMEDIES}
+                self._in_force = self.recording.masker.value(in_force)
             case messages.UpToDate():
                 self._mirror.end_trouble()
             case messages.Said() | Answer():
-                self._calls.deliver(message)
+                self._calls.deliver(self.recording.masker.value(message))
 
     def _reconnect(self, cause: str) -> Tunnel | None:
         grace = format_seconds(self._request.grace_s)
