@@ -11,10 +11,11 @@ from ...core.frames import Site, imported, outward, user_site
 from ...core.values import MEASURED
 from ...observers.losses import MAX_TERMS, StepLoss
 from .clocks import DEEPSPEED
-from .internals import backward_entry, is_within_backward, learning_rate_of
+from .internals import backward_entry, is_within_backward, learning_rate_of, nodes_behind
 from .scalars import Reading
 
 MAX_AWAITED = 64
+_SCALERS = "torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler"
 
 
 class _Term(NamedTuple):
@@ -26,12 +27,26 @@ class _Term(NamedTuple):
         return self.scaled.number(torch), scale
 
 
+def _scaler_classes() -> list[type]:
+    """GradScaler, then its subclasses, such as FSDP's."""
+    module = next(filter(None, map(imported, _SCALERS)), None)
+    found: list[type] = [module.GradScaler] if module else []
+    for kind in found:
+        found += type.__subclasses__(kind)
+    return found
+
+
 class TorchLoss(StepLoss):
+    """A loss has a scale only if a GradScaler was seen to multiply it. Dynamo traces no scaler."""
+
     needs = "torch.optim"
 
     def install(self, module: Any) -> None:
         self._torch = imported("torch")
         self._terms: list[_Term] | None = None  # None where a part of the step cannot be read
+        # By the number of the autograd node that applied it: the scaler's id, and its scale.
+        self._scales: dict[int, tuple[int, Reading]] = {}
+        self._has_unscaled = False
         self._site: Site | None = None
         self._awaited: deque[tuple[float, Site | None, list[_Term]]] = deque(maxlen=MAX_AWAITED)
 
@@ -41,9 +56,33 @@ class TorchLoss(StepLoss):
 
     def hook(self) -> None:
         self.temporary_patches.add(*backward_entry(), self.preceding(self._differentiating))
+        for kind in _scaler_classes():
+            if "scale" in vars(kind):
+                self.temporary_patches.add(kind, "scale", self.with_result(self._scaled))
+            if "_unscale_grads_" in vars(kind):
+                self.temporary_patches.add(kind, "_unscale_grads_", self.preceding(self._unscaling))
 
     def begin(self) -> None:
-        self._terms = []
+        self._terms, self._scales, self._has_unscaled = [], {}, False
+
+    def _scaled(self, result: Any, scaler: Any = None, *_: Any) -> None:
+        torch, fields = self._torch, vars(scaler)
+        if self._terms is None or not fields.get("_enabled"):
+            return
+        with torch._C.DisableTorchFunction():
+            scale = fields.get("_scale")
+            if len(self._scales) >= MAX_TERMS or not Reading.can_take(torch, scale):
+                self._terms = None
+                return
+            reading = Reading(torch, scale)
+            for each in result if type(result) in (tuple, list) else (result,):
+                if not issubclass(type(each), torch.Tensor):
+                    self._terms = None
+                elif each.grad_fn is not None:
+                    self._scales[each.grad_fn._sequence_nr()] = id(scaler), reading
+
+    def _unscaling(self, *_: Any, **__: Any) -> None:
+        self._has_unscaled = True
 
     def _differentiating(self, roots: Any = None, *_: Any, **options: Any) -> None:
         terms, torch = self._terms, self._torch
@@ -64,21 +103,29 @@ class TorchLoss(StepLoss):
         torch = self._torch
         if not Reading.can_take(torch, root):
             return None
-        node = root.grad_fn
-        if type(node).__name__ != "MulBackward0" or node.next_functions[1][0] is not None:
-            return _Term(Reading(torch, root))
-        # A GradScaler's last act is to multiply by a float32 tensor. Plain numbers are wider.
-        if getattr(node._raw_saved_other, "unpack_hook", None) is not None:
+        scales = self._scales_behind(root.grad_fn) if self._scales else []
+        if len(scales) > 1:
             return None
-        try:
-            factor = node._saved_other
-        except RuntimeError:  # as the job's own pass is about to say
-            return None
-        is_scale = Reading.can_take(torch, factor) and factor.dtype is torch.float32
-        return _Term(Reading(torch, root), Reading(torch, factor) if is_scale else 1.0)
+        return _Term(Reading(torch, root), *scales)
+
+    def _scales_behind(self, head: Any) -> list[Reading]:
+        """One for each scaler. The job may have divided or added up its scaled losses."""
+        found: dict[int, Reading] = {}
+        first = min(self._scales)
+
+        def is_far_enough(node: Any) -> bool:
+            number = node._sequence_nr()
+            if number in self._scales:
+                found.update([self._scales[number]])
+            return bool(number in self._scales or number < first)
+
+        deque(nodes_behind([head], is_far_enough), maxlen=0)
+        return list(found.values())
 
     def finish(self) -> None:
         now, terms, self._terms = monotonic(), self._terms, None
+        if self._has_unscaled and not self._scales:
+            terms = None  # the job has scaled its loss out of sight, as by a saved bound method
         if terms:
             self._awaited.append((now, self._site, terms))
         while self._awaited:
