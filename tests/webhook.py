@@ -15,6 +15,7 @@ class _Handler(BaseHTTPRequestHandler):
         is_up = server.is_up
         if is_up:
             server.received.append(json.loads(body))
+            server.paths.append(self.path)
         self.send_response(200 if is_up else 503)
         self.end_headers()
 
@@ -27,6 +28,7 @@ class Webhook(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/{SECRET}"
         self.received, self.calls, self.is_up = [], 0, True
+        self.paths = []
         self.is_answering = threading.Event()
         self.is_answering.set()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()

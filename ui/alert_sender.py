@@ -29,7 +29,8 @@ class _Senders:
         if posted and posted.sends_alerts:  # `mlwatch watch` has the job too
             return
         with self._lock:
-            if (urls := addresses.saved()) != self._urls:
+            urls, problem = addresses.read()
+            if urls != self._urls:
                 earlier, self._alerts = self._alerts, Alerts(urls, self.troubles.append)
                 self._urls = urls
                 if earlier:
@@ -37,6 +38,8 @@ class _Senders:
             for alert in alerts:
                 if self._alerts:
                     self._alerts.send(alert)
+        if problem:  # only now, so that one bad line does not silence the other addresses
+            raise problem
 
 
 _SENDERS = _Senders()

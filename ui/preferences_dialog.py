@@ -56,10 +56,12 @@ class PreferencesDialog(QDialog):
         background.start(
             self, lambda: (library.describe(), library.cap()), self._show_library, self._fail
         )
-        background.start(self, addresses.saved, self._show_alerts, self._fail)
+        background.start(self, addresses.read, self._show_alerts, self._fail)
 
-    def _show_alerts(self, urls: list[str]) -> None:
-        self._shown_alerts = " ".join(urls)
+    def _show_alerts(self, saved: addresses.Saved) -> None:
+        if saved.problem:
+            self._fail(saved.problem)
+        self._shown_alerts = " ".join(saved.urls)
         self.alerts.setText(self._shown_alerts)
         self.alerts.setEnabled(True)
 
@@ -79,7 +81,7 @@ class PreferencesDialog(QDialog):
         if cap is None and urls is None:
             self._finish(None)
         else:
-            work = partial(_store, cap, urls)
+            work = partial(_store, cap, urls, self._shown_alerts.split())
             background.start(self, work, self._finish, self._fail, must_finish=True)
 
     def _finish(self, _: None) -> None:
@@ -95,9 +97,9 @@ class PreferencesDialog(QDialog):
         self.problem.say(f"{error.message} {error.hint}")
 
 
-def _store(cap: str | None, urls: list[str] | None) -> None:
+def _store(cap: str | None, urls: list[str] | None, shown_urls: list[str]) -> None:
     size = None if cap is None else parse_size(cap)
     if urls is not None:
-        addresses.save(urls)
+        addresses.save(urls, instead_of=shown_urls)
     if size is not None:
         library.set_cap(size)

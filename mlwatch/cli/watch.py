@@ -83,7 +83,7 @@ def _watch(args: argparse.Namespace) -> int:
 
 
 def _install(args: argparse.Namespace) -> int:
-    from mlwatch.guard import addresses, service
+    from mlwatch.guard import service
     from mlwatch.ui.desktop import install_launcher
 
     given = [f"--match={each.pattern}" for each in args.match]
@@ -93,10 +93,24 @@ def _install(args: argparse.Namespace) -> int:
     given += ["--auto"] if args.auto else []
     if (given or args.notify) and not args.watch:
         raise InputError("Those options are for the service.", hint="Add --watch.")
-    if args.notify:  # a unit's command line is open to every user
-        addresses.save(args.notify)
+    urls = options.addresses_of(args)
+    if args.watch:
+        _add_addresses(urls)
+    elif urls:
+        _say(f"{options.NOTIFY_VARIABLE} is for the service. Add --watch to save its addresses.")
     print(install_launcher())
     if args.watch:
-        print(service.install(given))
+        print(service.install(given, _say))
         service.start()
     return ExitCode.DONE
+
+
+def _add_addresses(urls: list[str]) -> None:
+    """To the saved ones, since a unit's command line is open to every user."""
+    from mlwatch.guard import addresses
+
+    earlier = addresses.saved()  # a bad line would stop the service, with nobody there to see
+    if urls:
+        path = addresses.save(urls, instead_of=())
+        new = len(set(urls) - set(earlier))
+        _say(f"Addresses for alerts: {new} added, {len(earlier)} kept. To remove one, edit {path}.")

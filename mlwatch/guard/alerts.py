@@ -9,12 +9,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from mlwatch.guard.addresses import receiver_at
 from mlwatch.guard.news import Alert, News
+from mlwatch.guard.receivers import receivers_at
 from mlwatch.session.base import Session
 
 if TYPE_CHECKING:
-    from apprise import Apprise
+    from apprise import NotifyBase
 
 LOOK_S = 1.0
 FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 300.0
@@ -34,8 +34,13 @@ def _inert(text: str) -> str:
 class _Courier:
     """Keeps the order. Where too many wait, the oldest are dropped."""
 
-    def __init__(self, receiver: Apprise, number: int, say: Callable[[str], None]) -> None:
-        self._receiver, self._name, self._say = receiver, f"Address {number}", say
+    def __init__(self, receiver: NotifyBase, name: str, say: Callable[[str], None]) -> None:
+        from apprise import Apprise
+
+        self._receiver, self._name, self._say = Apprise(receiver), name, say
+        # Some services take several recipients only together. A retry would repeat it to the rest.
+        self._may_retry = len(receiver) == 1
+        self._dropped = 0
         self._waiting: deque[Alert] = deque(maxlen=MOST_WAITING)
         self._changed = threading.Condition()
         self._is_leaving = self._has_left = False
@@ -43,6 +48,8 @@ class _Courier:
 
     def put(self, alert: Alert) -> None:
         with self._changed:
+            if len(self._waiting) == MOST_WAITING:
+                self._dropped += 1
             self._waiting.append(alert)
             self._changed.notify_all()
 
@@ -55,6 +62,9 @@ class _Courier:
         pause_s = 0.0
         while alert := self._next():
             is_sent = self._send(alert)
+            if not (is_sent or self._may_retry):
+                self._say(f"{self._name} did not take an alert for all of its recipients.")
+                is_sent = True
             if not (is_sent or pause_s):
                 self._say(f"{self._name} did not take an alert. It will be tried again.")
             pause_s = 0.0 if is_sent else min(2 * pause_s or FIRST_RETRY_S, LONGEST_RETRY_S)
@@ -82,16 +92,20 @@ class _Courier:
             self._changed.wait_for(lambda: not self._waiting, deadline - time.monotonic())
             self._has_left = True
             self._changed.notify_all()
-            if self._waiting:
-                self._say(f"{self._name} never took {len(self._waiting)} of the alerts.")
+            if lost := self._dropped + len(self._waiting):
+                self._say(f"{self._name} never took {lost} of the alerts.")
 
 
 class Alerts:
     """Raises InputError for an address that cannot work. `say` is told of those that fail."""
 
     def __init__(self, urls: Sequence[str], say: Callable[[str], None]) -> None:
-        receivers = [receiver_at(url, n) for n, url in enumerate(dict.fromkeys(urls), 1)]
-        self._couriers = [_Courier(each, n, say) for n, each in enumerate(receivers, 1)]
+        addresses = [receivers_at(url, n) for n, url in enumerate(dict.fromkeys(urls), 1)]
+        self._couriers = [
+            _Courier(each, f"Recipient {m} of address {n}" if same[1:] else f"Address {n}", say)
+            for n, same in enumerate(addresses, 1)
+            for m, each in enumerate(same, 1)
+        ]
         self._followers: list[threading.Thread] = []
 
     @property

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import platformdirs
 
 from mlwatch.errors import InputError
 from mlwatch.recording import files
+from mlwatch.recording.secrets import Masker
 
 NAME = "mlwatch-watch.service"
 START = f"systemctl --user daemon-reload && systemctl --user enable --now {NAME}"
@@ -33,16 +35,19 @@ WantedBy=default.target
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "%": "%%", "$": "$$"})
 
 
-def install(arguments: Sequence[str]) -> Path:
+def install(arguments: Sequence[str], say: Callable[[str], None]) -> Path:
     words = [sys.executable, "-P", "-m", "mlwatch", "watch", *arguments]
     command = " ".join(f'"{word.translate(_ESCAPES)}"' for word in words)
     path = platformdirs.user_config_path() / "systemd" / "user" / NAME
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        earlier = path.read_text(errors="surrogateescape") if path.exists() else ""
     except OSError as error:
         raise files.cannot_write(path, error) from error
     with files.new_file(path, overwrite=True) as file:
         file.write(_UNIT.format(command=command).encode(errors="surrogateescape"))
+    if (found := re.search(r"(?m)^ExecStart=(.*)", earlier)) and found[1] != command:
+        say(f"The service has new options. Before, it ran: {Masker().text(found[1])}")
     return path
 
 

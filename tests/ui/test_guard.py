@@ -48,3 +48,17 @@ def test_the_preference_keeps_values_out_of_a_picked_jobs_recording(qtbot, windo
     recording = window.pages()[0].job.recording
     qtbot.waitUntil(lambda: len(recording.series(names.STEP)) > 150, timeout=60_000)
     assert not any(map(names.is_metric, recording.names()))
+
+
+def test_the_preferences_name_a_bad_line_and_keep_the_rest_of_the_file(qtbot, window):
+    old, new, meanwhile = (f"http://127.0.0.1:9/{name}" for name in ("old", "new", "meanwhile"))
+    path = addresses.save([])
+    path.write_text(f"# the team\n{old}\ntypo\n")
+    dialog = PreferencesDialog(window)
+    qtbot.waitUntil(dialog.alerts.isEnabled, timeout=60_000)
+    assert (dialog.alerts.text(), "Line 3 of" in dialog.problem.text()) == (old, True)
+    addresses.save([meanwhile], instead_of=())
+    dialog.alerts.setText(new)
+    dialog.save_button.click()
+    qtbot.waitUntil(lambda: new in path.read_text(), timeout=60_000)
+    assert path.read_text() == f"# the team\ntypo\n{meanwhile}\n{new}\n"
