@@ -13,7 +13,7 @@ import psutil
 
 from mlwatch.recording.commands import script_of
 from mlwatch.system.launchers import command_of
-from mlwatch.system.processes import ranks_of_job
+from mlwatch.system.processes import command_behind, ranks_of_job
 from mlwatch.system.procfs import is_python
 from mlwatch.system.tree import NO_TRAINERS
 
@@ -80,4 +80,4 @@ class Finder:
         return ranks[0] if all(map(self._is_chosen, ranks)) else process
 
     def _is_chosen(self, process: psutil.Process) -> bool:
-        return self._choice.includes(command_of(process))
+        return self._choice.includes(command_behind(process))

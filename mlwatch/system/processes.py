@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 
 import msgspec
@@ -21,11 +22,20 @@ from mlwatch.system.launchers import (
     slurm_job_of,
 )
 from mlwatch.system.procfs import is_python
-from mlwatch.system.tree import JobTree, is_from_multiprocessing
+from mlwatch.system.tree import JobTree, asker_of, is_fork_server, is_from_multiprocessing
 
-__all__ = ["JobInfo", "frameworks_of", "list_jobs", "ranks_of_job", "readable", "script_of"]
+__all__ = [
+    "JobInfo",
+    "command_behind",
+    "frameworks_of",
+    "list_jobs",
+    "ranks_of_job",
+    "readable",
+    "script_of",
+]
 
 _KERNELS = ("-m ipykernel_launcher", "-m ipykernel", "ipykernel_launcher.py")
+_COMPILE_WORKER = re.compile(r"torch[/\\.]_inductor[/\\.]compile_worker")
 
 
 class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,21 +68,32 @@ def _notebook_of(process: psutil.Process, cmdline: list[str]) -> str | None:
     return f"kernel {next(files, '').removesuffix('.json').removeprefix('kernel-')[:8]}".strip()
 
 
+def _multiprocessing_parent(process: psutil.Process) -> psutil.Process | None:
+    parent = asker_of(process)
+    return parent if parent and is_from_multiprocessing(process, parent) else None
+
+
 def _is_worker(process: psutil.Process) -> bool:
-    parent = process.parent()
-    return bool(parent and is_from_multiprocessing(process, parent) and frameworks_of(parent.pid))
+    """Whether it only serves a job, though it may have loaded the job's framework."""
+    if is_fork_server(process) or any(map(_COMPILE_WORKER.search, command_of(process)[:3])):
+        return True
+    parent = _multiprocessing_parent(process)
+    return bool(parent and frameworks_of(parent.pid))
+
+
+def command_behind(process: psutil.Process) -> list[str]:
+    """The command that the user gave. What multiprocessing starts does not name its script."""
+    parent = _multiprocessing_parent(process)
+    return command_behind(parent) if parent and is_python(parent) else command_of(process)
 
 
 def _describe(ranks: list[psutil.Process], gpu_memory: dict[int, int]) -> JobInfo:
     first = ranks[0]
     cmdline = mask_secrets(readable(first.cmdline()))
     on_gpus = [gpu_memory[each.pid] for each in ranks if each.pid in gpu_memory]
-    parent = first.parent()
-    # What multiprocessing starts does not say which script it runs.
-    named = readable(command_of(parent)) if parent and _is_worker(first) else cmdline
     return JobInfo(
         pid=first.pid,
-        script=script_of(named),
+        script=script_of(readable(command_behind(first))),
         cmdline=cmdline,
         frameworks=frameworks_of(first.pid),
         rss=sum(each.memory_info().rss for each in ranks),

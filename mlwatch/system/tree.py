@@ -49,6 +49,21 @@ def is_from_multiprocessing(child: psutil.Process, parent: psutil.Process) -> bo
     return started_anew or command == command_of(parent)
 
 
+def is_fork_server(process: psutil.Process) -> bool:
+    """It forks multiprocessing's children, by default from Python 3.14. They keep its command."""
+    command = command_of(process)
+    if script_of(command) != "-c" or not any("multiprocessing.forkserver" in w for w in command):
+        return False
+    parent = _parent(process)
+    return parent is None or command_of(parent) != command
+
+
+def asker_of(process: psutil.Process) -> psutil.Process | None:
+    """Its parent or, where that is a fork server, the process that the server works for."""
+    parent = _parent(process)
+    return _parent(parent) if parent and is_fork_server(parent) else parent
+
+
 def _serves_a_launcher(process: psutil.Process) -> bool:
     parent = _parent(process)
     is_child = bool(parent and is_python_launcher(command_of(parent)))
@@ -57,7 +72,7 @@ def _serves_a_launcher(process: psutil.Process) -> bool:
 
 def _starter_of(process: psutil.Process) -> psutil.Process | None:
     """The process that made this one a rank, if it is one."""
-    role, parent = _role(process), _parent(process)
+    role, parent = _role(process), asker_of(process)
     if parent and _is_plain_python(parent) and is_from_multiprocessing(process, parent):
         # A rank's loader worker has the rank's environment, but not its process group.
         return parent if has_process_group(process.pid) else None
@@ -181,7 +196,12 @@ class JobTree:
         """As by torch.multiprocessing.spawn, by Lightning, or by the user's own launcher."""
         found: Ranks = {}
         scripts: dict[str, Ranks] = defaultdict(dict)
-        children = self._scan().get(parent.pid, ())
+        below = self._scan()
+        children = [
+            child
+            for each in below.get(parent.pid, ())
+            for child in (below.get(each.pid, []) if is_fork_server(each) else [each])
+        ]
         inherited = _role(parent) if children else Role()
         for child in children:
             if child in known:
