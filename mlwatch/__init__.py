@@ -19,23 +19,22 @@ __all__ = ["__version__", "listen", "load", "log", "note", "step"]
 __version__ = "0.1.0"
 
 _PROBE_MODULE = "_mlwatch_probe.probe"
-_FREE_THREADED = (
-    "mlwatch: the probe is not started, as it is not safe in a free-threaded build of Python. "
-    "This job can be measured only from outside.\n"
-)
 
 
 def listen() -> None:
     """Start the probe in this process, so that a monitor can attach without ptrace.
 
-    A free-threaded build of Python gets no probe, and a line on standard error that says so.
+    A Python that is not supported gets no probe, and a line on standard error that says so.
     """
     from mlwatch.probes import bootstrap
 
-    if bootstrap.is_free_threaded():
+    if python := bootstrap.unsupported_python():
         # Not a warning, which would end a job that runs with `-W error`.
         with contextlib.suppress(AttributeError, OSError, ValueError):
-            sys.stderr.write(_FREE_THREADED)
+            sys.stderr.write(
+                f"mlwatch: the probe is not started, as it is not safe in {python}. This job can "
+                f"be measured only from outside. For more, run it under {bootstrap.SUPPORTED}.\n"
+            )
         return
     bootstrap.start(bootstrap.read_sources(os.path.dirname(bootstrap.__file__)))
 

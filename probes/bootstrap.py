@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from types import CodeType, ModuleType
     from typing import Any
 
+# The probe reads frames and bytecode, which change with each release of Python.
+OLDEST, NEWEST = (3, 9), (3, 15)
+SUPPORTED = f"a standard build of CPython {OLDEST[0]}.{OLDEST[1]} to {NEWEST[0]}.{NEWEST[1]}"
 PACKAGE = "_mlwatch_probe"
 FILE_PREFIX = "<mlwatch>/"
 FORK_WAIT_S = 1.0
@@ -134,15 +137,22 @@ def _listening_probe() -> "Any":
     return _with_room_on_the_stack(module.listening_probe)
 
 
-def is_free_threaded() -> bool:
-    """The probe counts on the GIL. Even with it switched on, such a build's objects differ."""
-    return "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
+def unsupported_python() -> "str | None":
+    """What this interpreter is, if the probe must not run in it."""
+    if sys.implementation.name != "cpython":
+        return sys.implementation.name
+    if not OLDEST <= sys.version_info[:2] <= NEWEST:
+        return f"Python {sys.version_info[0]}.{sys.version_info[1]}"
+    # The probe counts on the GIL. Even with it switched on, such a build's objects differ.
+    if "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version:
+        return "a free-threaded build of Python"
+    return None
 
 
 def start(sources: dict[str, str]) -> "Any":
     """Return the process's one probe, listening. One of another release is left to serve."""
-    if is_free_threaded():
-        raise RuntimeError("mlwatch's probe is not safe in a free-threaded build of Python")
+    if unsupported_python():
+        raise RuntimeError(f"mlwatch's probe is not safe in {unsupported_python()}")
     if PACKAGE in sys.modules:
         return _listening_probe()
     importer = TextImporter(sources)

@@ -3,7 +3,7 @@
 # where micromamba is at hand; otherwise their tests skip, and say so.
 set -euo pipefail
 command -v micromamba >/dev/null || exit 0
-for version in 3.9 3.10 3.11 3.12 3.13 3.14; do
+for version in 3.9 3.10 3.11 3.12 3.13 3.14 3.15; do
     if [ -x ".pythons/$version/bin/python" ] || [ -x "/usr/bin/python$version" ] ||
         compgen -G "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version.*/bin/python" >/dev/null; then
         continue

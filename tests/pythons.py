@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import ROOT
 
-SUPPORTED = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
+SUPPORTED = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 OWN_VERSION = sysconfig.get_python_version()
 PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from mlwatch.errors import AttachError
+from mlwatch.probes.bootstrap import SUPPORTED
 
 _LIST_JOBS = "Run `mlwatch ps` to list the running jobs."
 _WITHOUT_PTRACE = "Start the job with `mlwatch run`, or add `import mlwatch; mlwatch.listen()`."
@@ -74,9 +75,7 @@ class AlreadyTraced(_CannotAttach):
 
 class UnsupportedPython(_CannotAttach):
     def __init__(self, pid: int, what: str) -> None:
-        super().__init__(
-            pid, f"it runs {what}", "Run the job under a standard build of CPython 3.9 to 3.14."
-        )
+        super().__init__(pid, f"it runs {what}", f"Run the job under {SUPPORTED}.")
 
 
 class CannotInject(_CannotAttach):

@@ -23,7 +23,8 @@ def plant(process: psutil.Process) -> float | None:
     """Returns how long the job was paused, where it was. The probe starts soon afterwards."""
     if not can_use_ptrace():
         system = f"{platform.system()} on {platform.machine()}"
-        remote_exec.schedule(process, payload(), f"on {system} that needs Python 3.14 in the job")
+        why_not = f"on {system} that needs Python 3.14 or 3.15 in the job"
+        remote_exec.schedule(process, payload(), why_not)
         return None
     return _with_ptrace(process)
 

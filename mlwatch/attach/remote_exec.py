@@ -1,4 +1,4 @@
-"""Python 3.14's own way in, for machines where the ptrace injector does not apply.
+"""Python's own way in, from 3.14 on, for machines where the ptrace injector does not apply.
 
 It takes effect only when the job's main thread next runs bytecode.
 """
@@ -12,12 +12,18 @@ import tempfile
 import psutil
 
 from mlwatch.attach import errors, target
+from mlwatch.probes import bootstrap
 
-_NO_SUCH_FUNCTION, _DENIED, _FREE_THREADED = 10, 11, 12
+_NO_SUCH_FUNCTION, _DENIED, _UNSUPPORTED = 10, 11, 12
 _CALL = f"""
-import sys, sysconfig
-if sysconfig.get_config_var("Py_GIL_DISABLED"):
-    sys.exit({_FREE_THREADED})
+import runpy, sys
+if sys.version_info < {bootstrap.OLDEST}:
+    unsupported = "Python %d.%d" % sys.version_info[:2]
+else:
+    unsupported = runpy.run_path(sys.argv[3])["unsupported_python"]()
+if unsupported:
+    print(unsupported)
+    sys.exit({_UNSUPPORTED})
 if not hasattr(sys, "remote_exec"):
     sys.exit({_NO_SUCH_FUNCTION})
 try:
@@ -36,12 +42,12 @@ def schedule(process: psutil.Process, source: str, why_not_ptrace: str) -> None:
     # The script removes itself: were it gone before the job came to it, the job would complain.
     with os.fdopen(descriptor, "w") as file:
         file.write(f"__import__('os').unlink({script!a})\n{source}")
-    command = [process.exe(), "-I", "-S", "-c", _CALL, str(process.pid), script]
-    code = subprocess.run(command, capture_output=True, timeout=30, check=False).returncode
-    if code:
+    command = [process.exe(), "-I", "-S", "-c", _CALL, str(process.pid), script, bootstrap.__file__]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
+    if done.returncode:
         os.unlink(script)
-        if code == _DENIED:
+        if done.returncode == _DENIED:
             raise target.denial(process.pid)
-        if code == _FREE_THREADED:
-            raise errors.UnsupportedPython(process.pid, "a free-threaded build of Python")
+        if done.returncode == _UNSUPPORTED:
+            raise errors.UnsupportedPython(process.pid, done.stdout.strip())
         raise errors.CannotInject(process.pid, why_not_ptrace)

@@ -13,10 +13,10 @@ from elftools.common.utils import struct_parse
 from elftools.elf.elffile import ELFFile
 
 from mlwatch.attach import errors
+from mlwatch.probes.bootstrap import NEWEST, OLDEST
 from mlwatch.system import procfs
 from mlwatch.system.procfs import Mapping
 
-OLDEST, NEWEST = (3, 9), (3, 14)
 LIBC_FUNCTIONS = (
     *("mmap", "__errno_location", "usleep"),
     *("pthread_create", "pthread_self", "pthread_detach"),

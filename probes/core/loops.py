@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import sys
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ _SUSPENDABLE = 0x20 | 0x80 | 0x200  # their stacks begin in another way
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
+# From Python 3.15, a loop keeps an index above its iterator, or above its list or tuple.
+_LOOP_SLOTS = 2 if sys.version_info >= (3, 15) else 1
 
 
 class Loop(NamedTuple):
@@ -88,7 +91,7 @@ def loops_at(code: CodeType, offset: int) -> tuple[Loop, ...]:
         index = next(number for number, op in enumerate(ops) if op.offset >= jump.argval)
         head, store = ops[index], ops[index + 1]
         if head.opname == "FOR_ITER":
-            slot = depths.get(head.offset, 0) - 1
+            slot = depths.get(head.offset, 0) - _LOOP_SLOTS
             name = store.argval[0] if type(store.argval) is tuple else store.argval
             variable = str(name) if store.opname.startswith("STORE") else ""
             is_sure = 0 <= slot < alive

@@ -126,7 +126,7 @@ def test_a_renamed_interpreter_is_recognised(start_job, tmp_path):
     assert census_of(connect(find_process(job.pid)))
 
 
-@pytest.mark.parametrize("python", every_build(["3.14"]))
+@pytest.mark.parametrize("python", every_build(["3.14", "3.15"]))
 def test_remote_exec_gets_in_without_the_injector(start_job, python):
     process = find_process(start_job("plain_python", python=python).pid)
     remote_exec.schedule(process, payload(), "unused")

@@ -85,7 +85,7 @@ def test_already_traced(start_job, tmp_path):
 @pytest.mark.parametrize("python", every_build(["3.8"]))
 def test_unsupported_python(start_job, python, tmp_path):
     job = start_job("plain_python", python=python)
-    check_refusal(job.pid, "Python 3.8", "3.9 to 3.14", tmp_path)
+    check_refusal(job.pid, "Python 3.8", "3.9 to 3.15", tmp_path)
     check_measured_from_outside(job.pid, "Python 3.8", tmp_path)
 
 
