@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from mlwatch.errors import AttachError, InputError
-from mlwatch.session.remote import errors, hosts, messages
+from mlwatch.session.remote import errors, hosts, messages, sharing
 from mlwatch.session.remote.messages import FromServer, GarbledError, Message
 
 # pipx and `pip install --user` put it in a folder that only a login adds to PATH.
@@ -81,7 +81,10 @@ class Tunnel:
         host = hosts.check_host(route.host)
         host = host if "://" in host else host.replace("[", "").replace("]", "")
         remote = f"{route.command or DEFAULT_COMMAND} serve"
-        command = [*_client(), *_OPTIONS, *batch, "--", host, remote]
+        self._is_alone, self._is_silent = route.host in sharing.silent_hosts, False
+        client = _client()
+        shared = sharing.options_for(client, host, alone=self._is_alone)
+        command = [*client, *_OPTIONS, *shared, *batch, "--", host, remote]
         if terminal and os.name == "posix":
             # It must outlive a Ctrl-C, to tell the server that mlwatch is leaving.
             command = ["sh", "-c", 'trap "" INT HUP; exec "$@"', "sh", *command]
@@ -109,7 +112,9 @@ class Tunnel:
         try:
             found = self._inbox.get(timeout=timeout_s)
         except queue.Empty:
+            self._is_silent = True
             return None
+        self._is_silent = False
         if isinstance(found, AttachError):
             raise found
         return found
@@ -133,6 +138,8 @@ class Tunnel:
     def close(self, linger_s: float = 0.0) -> None:
         """ssh gets `linger_s` to deliver what was sent."""
         self._closed.set()
+        if self._is_silent and not linger_s:
+            sharing.silent_hosts.add(self.route.host)
         if linger_s and self._sending.acquire(timeout=linger_s):
             self._close_input()
             self._sending.release()
@@ -195,7 +202,12 @@ class Tunnel:
         with suppress(subprocess.TimeoutExpired):
             self._ssh.wait(2)
         self._listener.join(1)
-        return errors.explain_exit(self.route.host, self._ssh.returncode, list(self._said))
+        error = errors.explain_exit(self.route.host, self._ssh.returncode, list(self._said))
+        if self._is_alone and not self.version and not isinstance(error, errors.Unreachable):
+            # The shared connection may be the only way in, as where a login needs a second factor.
+            sharing.silent_hosts.discard(self.route.host)
+            return errors.Unreachable(self.route.host, "a new login failed")
+        return error
 
 
 def unexpected(host: str, answer: FromServer) -> AttachError:
