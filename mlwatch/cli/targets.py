@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 
 def _parse_targets(text: str) -> list[Target]:
+    if part := re.fullmatch(r"slurm:([0-9]{1,18})([_+][0-9]+)", text.strip()):
+        return [Target("slurm", int(part[1]), part[2])]
     return [parse_target(part) for part in text.split(",")]
 
 
@@ -91,7 +94,7 @@ def attach_to(
     from mlwatch.session.local import LocalSession, processes_to_probe
 
     named = list(dict.fromkeys([*args.pid, *(each for more in args.others for each in more)]))
-    host, pid = named[0]
+    host, pid, _ = named[0]
     automation = automation or Automation()
     check_host_is_named(args, host)
     places = _places(named, args.remote_command) if host or named[1:] else []
@@ -167,14 +170,15 @@ def _places(named: list[Target], command: str | None) -> list[tuple[Route, int]]
             hint="Write gpu1:4242 gpu2:977, with localhost for this one. "
             "Any one rank stands for all on its machine.",
         )
-    if named[1:] or not slurm.names_a_job(hosts[0]):
-        return [(Route.to(host, command), pid) for host, pid in named if host]
-    job, terminal = named[0].pid, progress if _has_terminal() else None
-    routes = [Route.to(node, command) for node in slurm.nodes_of(job)]
+    if named[1:] or not slurm.names_a_job(named[0]):
+        return [(Route.to(host, command), pid) for host, pid, _ in named if host]
+    name = f"{named[0].pid}{named[0].slurm_part}"
+    job, terminal = slurm.find_job(name), progress if _has_terminal() else None
+    routes = [Route.to(node, command) for node in job.nodes]
     found = {route: slurm.process_on(route, job, terminal) for route in routes}
     if not any(found.values()):
         raise AttachError(
-            f"Slurm job {job} runs no TensorFlow or PyTorch process of yours.",
+            f"Slurm job {name} runs no TensorFlow or PyTorch process of yours.",
             hint="If it has only just started, try again in a moment.",
         )
     for route in (route for route, pid in found.items() if pid is None):

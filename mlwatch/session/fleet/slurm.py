@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import subprocess
 from collections.abc import Callable
 from contextlib import closing
+from typing import NamedTuple
 
 from mlwatch.errors import AttachError
 from mlwatch.session.remote import hosts
@@ -15,9 +17,23 @@ from mlwatch.session.remote.ssh import Route
 ANSWER_S = 30.0
 
 
-def names_a_job(host: str | None) -> bool:
+class SlurmJob(NamedTuple):
+    numbers: set[int]  # that its processes may have in SLURM_JOB_ID
+    nodes: list[str]
+
+
+class _Row(NamedTuple):
+    """squeue has one for each task of an array, and each component of a heterogeneous job."""
+
+    number: int
+    state: str
+    nodes: str
+    name: str
+
+
+def names_a_job(target: hosts.Target) -> bool:
     """A machine may be called `slurm` too. One that has been reached before keeps its name."""
-    return host == "slurm" and host not in hosts.remembered()
+    return bool(target.slurm_part) or (target.host == "slurm" and "slurm" not in hosts.remembered())
 
 
 def _ask(*command: str) -> str:
@@ -36,19 +52,39 @@ def _ask(*command: str) -> str:
     return done.stdout
 
 
-def nodes_of(job: int) -> list[str]:
-    rows = _ask("squeue", "--noheader", f"--jobs={job}", "--format=%A %T %N").splitlines()
-    # An array's own number lists all of its tasks.
-    row = next((words for words in map(str.split, rows) if words[:1] == [str(job)]), [])
-    if row[1:2] != ["RUNNING"] or len(row) < 3:
-        state = row[1].lower() if row[1:] else "not in the queue"
-        raise AttachError(f"Slurm job {job} is {state}.", hint="Attach while it is running.")
+def _rows_of(name: str) -> list[_Row]:
+    lines = _ask("squeue", "--noheader", f"--jobs={name}", "--format=%A %T %N %i").splitlines()
+    # A job that has not started has no nodes.
+    rows = [_Row(int(w[0]), w[1], w[2], w[-1]) for w in map(str.split, lines) if len(w) > 2]
     return [
-        hosts.check_host(name) for name in _ask("scontrol", "show", "hostnames", row[2]).split()
+        row
+        for row in rows
+        if name in (str(row.number), row.name, re.split("[_+]", row.name)[0])
+        or (name.startswith(row.name.partition("[")[0]) and "_[" in row.name)
     ]
 
 
-def process_on(route: Route, job: int, terminal: Callable[[str], None] | None) -> int | None:
+def find_job(name: str) -> SlurmJob:
+    """`name` is as squeue writes it: 36, an array's task 36_1, or a component 36+1."""
+    rows = _rows_of(name)
+    running = [row for row in rows if row.state == "RUNNING"]
+    if not running:
+        state = rows[0].state.lower() if rows else "not in the queue"
+        raise AttachError(f"Slurm job {name} is {state}.", hint="Attach while it is running.")
+    tasks = sorted(row.name for row in running if "_" in row.name)
+    if len(tasks) > 1:
+        raise AttachError(
+            f"Slurm job {name} is an array, and {len(tasks)} of its tasks are running.",
+            hint=f"Name one of them, as in slurm:{tasks[0]}.",
+        )
+    nodes = _ask("scontrol", "show", "hostnames", ",".join(row.nodes for row in running)).split()
+    # A step that spans the components of a heterogeneous job gives all the first one's number.
+    firsts = {int(row.name.partition("+")[0]) for row in running if "+" in row.name}
+    numbers = {row.number for row in running} | firsts
+    return SlurmJob(numbers, [hosts.check_host(node) for node in dict.fromkeys(nodes)])
+
+
+def process_on(route: Route, job: SlurmJob, terminal: Callable[[str], None] | None) -> int | None:
     """The largest of the job's trainers there. Its other ranks are found from it."""
     with closing(Lister(route, terminal)) as lister:
-        return next((each.pid for each in lister.jobs() if each.slurm_job == job), None)
+        return next((each.pid for each in lister.jobs() if each.slurm_job in job.numbers), None)

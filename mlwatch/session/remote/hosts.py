@@ -17,6 +17,7 @@ _HOST = re.compile(r"(?:ssh://)?(?:\w[\w.+@-]*@)?(?:\w[\w.%:+-]*|\[[\w.%:]+\](?:
 class Target(NamedTuple):
     host: str | None
     pid: int
+    slurm_part: str = ""  # after a Slurm job's number: `_1` for a task, `+1` for a component
 
 
 def check_host(text: str) -> str:
