@@ -130,5 +130,6 @@ class Remedies:
             self._applied.pop(remedy.name).remove()
         remedy.installed_at = monotonic()
         remedy.install()
+        self._spawn(remedy.upkeep())
         while remedy.waiting_for and not remedy.outcome and monotonic() < remedy.armed_at:
             yield 0.02

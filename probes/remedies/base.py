@@ -72,6 +72,10 @@ class Remedy(Component):
     def install(self) -> None:
         raise NotImplementedError
 
+    def upkeep(self) -> Task:
+        """Work for the probe's thread from `install` on, whether or not the job makes steps."""
+        return iter(())
+
     def finish(self, state: str, detail: str) -> None:
         """End from the job's thread, leaving the job on its original path."""
         self.remove()

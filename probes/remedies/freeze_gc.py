@@ -1,41 +1,154 @@
+"""Hold back the full collections that Python starts by itself.
+
+`gc.freeze()` would hide objects from the job's own `gc.collect()` too, and from the collection at
+exit. So this only raises the threshold of the oldest generation, which neither of those reads. The
+threshold goes back whenever garbage may be piling up, and Python then collects as it would have.
+"""
+
 from __future__ import annotations
 
+import contextlib
 import gc
-import sys
+import os
 from time import monotonic
 
+from ..core import libcuda, memory
+from ..core.atomic import ask, item, read
+from ..core.context import Task
+from ..core.framework import FRAMEWORKS
 from .base import Refusal
 from .pace import PaceRemedy
 
-# Python 3.12 starts with a few hundred frozen objects of its own.
-OWN_FROZEN = 1000 if sys.version_info[:2] == (3, 12) else 0
-FULL_COLLECTIONS, LONGEST_S = 2, 12.0
+RAISED = 10_007  # collections of the middle generation. No job would choose it.
+FULL_COLLECTIONS, LONGEST_SIDE_S = 2, 12.0
+# A full collection waits this many times as long as it did, within these limits.
+SPACING, SHORTEST_WAIT_S, LONGEST_WAIT_S = 20, 5.0, 60.0
+LOOK_S = 0.05
+MOST_GPUS = 32
+SLACK_BYTES, SLACK_DESCRIPTORS = 64 * 2**20, 16
+# GPU memory is read between steps, so it is unknown once steps have paused for this long.
+PAUSE_S, PAUSE_STEPS = 0.5, 3
+_DESCRIPTORS = "/proc/self/fd"
+Levels = dict[str, int]
 
 
-def _full_collections() -> int:
-    return int(gc.get_stats()[-1]["collections"])
+def _full_collections() -> tuple[int, int]:
+    """How many there have been, and the objects that they have freed."""
+    oldest = gc.get_stats()[-1]
+    return oldest["collections"], oldest["collected"]
+
+
+def _set_oldest_threshold(value: int) -> None:
+    """In one call, so that a change that the job makes to the other two is not undone."""
+    read(ask(gc.set_threshold, *(item(ask(gc.get_threshold), n) for n in (0, 1)), value))
+
+
+def _host_levels() -> Levels | None:
+    resident = memory.resident()
+    if resident is None:
+        return None
+    try:
+        return {"host": resident, "descriptors": len(os.listdir(_DESCRIPTORS))}
+    except OSError:  # the job has no descriptor to spare
+        return None
+
+
+def _gpu_levels() -> Levels | None:
+    """For the job's thread. None if it has a GPU whose memory cannot be read."""
+    levels: Levels = {}
+    with contextlib.suppress(RuntimeError):  # there is no such GPU, or it cannot be read now
+        for index in range(MOST_GPUS):
+            gauge = next(filter(None, (each.gpu_gauge(index) for each in FRAMEWORKS)), None)
+            if gauge is None:
+                return levels or (None if libcuda.uuid_of(0) else {})
+            levels[f"gpu {index}"] = gauge()
+    return levels or None
 
 
 class FreezeGc(PaceRemedy):
+    follows_steps = True
+
     def prepare(self) -> None:
         if not gc.isenabled():
             raise Refusal("The job has switched the collector off.")
-        if gc.get_freeze_count() > OWN_FROZEN:
-            raise Refusal("The job freezes objects itself, and undoing this would thaw them too.")
-        self._begin_side()
+        if _host_levels() is None:
+            raise Refusal("The job's memory cannot be read, so garbage could pile up unnoticed.")
+        self._own = gc.get_threshold()[2]
+        self._usual: Levels = {}  # the highest levels that held-back garbage had no part in
+        self._on_gpus: Levels | None = None
+        self._stepped_at = self._wait_s = 0.0
+        self._begin_side(FULL_COLLECTIONS)
 
-    def _begin_side(self) -> None:
-        self._collections, self._side_began = _full_collections(), monotonic()
+    def _begin_side(self, collections: int) -> None:
+        self._first, self._side_began = _full_collections()[0], monotonic()
+        self._enough = self._first + collections
 
     def is_long_enough(self) -> bool:
-        has_met = _full_collections() - self._collections >= FULL_COLLECTIONS
-        return has_met or monotonic() - self._side_began > LONGEST_S
+        has_met = _full_collections()[0] >= self._enough
+        return has_met or monotonic() - self._side_began > LONGEST_SIDE_S
+
+    def install(self) -> None:
+        self.after_each_step(self._read_gpus)
+        super().install()
+
+    def _read_gpus(self) -> None:
+        if monotonic() - self._stepped_at >= LOOK_S:
+            self._on_gpus, self._stepped_at = _gpu_levels(), monotonic()
 
     def switch_on(self) -> None:
-        gc.collect()  # or what is garbage now would stay for good
-        gc.freeze()
-        self.detail = "The objects that exist now are left out of Python's collections."
-        self._begin_side()
+        if self._on_gpus is None:
+            raise Refusal(
+                "The job's GPU memory cannot be read, so garbage could fill it unnoticed."
+            )
+        usual_s = (monotonic() - self._side_began) / max(_full_collections()[0] - self._first, 1)
+        self._wait_s = min(max(SPACING * usual_s, SHORTEST_WAIT_S), LONGEST_WAIT_S)
+        self.detail = (
+            f"Python's automatic full collections wait up to {self._wait_s:.0f} s, "
+            "unless memory grows."
+        )
+        self._begin_side(1)
 
     def switch_off(self) -> None:
-        gc.unfreeze()
+        self._hold_back(False)
+
+    def upkeep(self) -> Task:
+        seen, collected_at, is_due = _full_collections(), monotonic(), False
+        try:
+            while self.active:
+                latest, levels = _full_collections(), self._levels()
+                has_collected = latest[0] != seen[0]
+                # What a collection has found no garbage in, the job needs.
+                if levels and (not self._is_on or (has_collected and latest[1] == seen[1])):
+                    self._usual |= {k: max(v, self._usual.get(k, 0)) for k, v in levels.items()}
+                if has_collected:
+                    seen, collected_at, is_due = latest, monotonic(), False
+                is_late = monotonic() - collected_at > self._wait_s
+                is_due = self._is_on and (is_due or is_late or self._may_pile_up(levels))
+                self._hold_back(self._is_on and not is_due)
+                yield LOOK_S
+        finally:
+            self._hold_back(False)
+
+    def _levels(self) -> Levels | None:
+        on_host, on_gpus = _host_levels(), self._on_gpus
+        has_paused = monotonic() - self._stepped_at > PAUSE_S + PAUSE_STEPS * self.steps.duration
+        if on_host is None or on_gpus is None or (on_gpus and has_paused):
+            return None
+        return on_host | on_gpus
+
+    def _may_pile_up(self, levels: Levels | None) -> bool:
+        if levels is None or levels.keys() != self._usual.keys():
+            return True
+        return any(
+            level - self._usual[name]
+            > (SLACK_DESCRIPTORS if name == "descriptors" else SLACK_BYTES)
+            for name, level in levels.items()
+        )
+
+    def _hold_back(self, is_held: bool) -> None:
+        found = gc.get_threshold()[2]
+        if found != RAISED:  # the job may have chosen another since
+            self._own = found
+        wanted = max(self._own, RAISED) if is_held else self._own
+        if wanted != found:
+            _set_oldest_threshold(wanted)

@@ -13,6 +13,7 @@ LEAST_GAIN = 0.1
 
 class PaceRemedy(Remedy):
     needs_steps = True
+    follows_steps = False  # also once it has been measured
     _is_on = False
 
     def switch_on(self) -> None:
@@ -33,6 +34,8 @@ class PaceRemedy(Remedy):
         self.after_each_step(self._on_step)
 
     def _on_step(self) -> None:
+        if not self.waiting_for:
+            return
         now = monotonic()
         if not self._began:
             self._began, self._count = now, 0
@@ -48,8 +51,9 @@ class PaceRemedy(Remedy):
         change = f"the mean step went from {1000 * self._before:.3g} ms to {1000 * step_s:.3g} ms"
         if step_s < (1 - LEAST_GAIN) * self._before:
             self.detail, self.waiting_for = f"{self.detail} With that, {change}.", None
-            self.needs_steps = False
-            self.stop_following_steps()
+            if not self.follows_steps:
+                self.needs_steps = False
+                self.stop_following_steps()
         else:
             self.finish("failed", f"It did not help, and was taken back: {change}.")
 

@@ -25,7 +25,7 @@ def pin(job, core):
 @pytest.mark.parametrize(
     ("case", "kind", "remedy", "figure"),
     [
-        ("many_objects", "gc-pauses", "freeze-gc", "frozen"),
+        ("many_objects", "gc-pauses", "freeze-gc", "wait"),
         ("many_threads", "cpu-contention", "fit-threads", "threads"),
     ],
 )
@@ -36,9 +36,17 @@ def test_the_cause_is_named_repaired_and_undone(start_job, watch, case, kind, re
     assert alarm.remedy == remedy
     event = session.apply(remedy, Options())
     assert (event.state, "the mean step went from" in event.detail) == ("applied", True)
-    assert job.ask("state")[figure] != own
+    wait_until(lambda: job.ask("state")[figure] != own)
     assert session.undo(remedy).state == "undone"
     wait_until(lambda: job.ask("state")[figure] == own)
+
+
+@pytest.mark.slow
+def test_collections_that_the_job_asks_for_get_their_own_advice_and_no_remedy(start_job, watch):
+    session = watch(start_job("slow_torch", "asked_collections"))
+    wait_for_alarms(session, [("gc-pauses", line_of("slow_torch", "  # asked_collections"))])
+    (alarm,) = wait_until(lambda: [f for f in session.diagnosis.findings if "less often" in f.fix])
+    assert alarm.remedy is None
 
 
 @pytest.mark.slow

@@ -38,7 +38,7 @@ def answer(question):
     if question == "stop":
         profiler.__exit__(None, None, None)
     events = len(profiler.events()) if question == "stop" else None
-    state = {"threads": torch.get_num_threads(), "frozen": gc.get_freeze_count(), "events": events}
+    state = {"threads": torch.get_num_threads(), "wait": gc.get_threshold()[2], "events": events}
     print("=", json.dumps(state), flush=True)
 
 
@@ -81,6 +81,11 @@ def pair_up():
 def many_objects():
     corpus = [{"tokens": [n]} for n in range(150_000)]
     train(lambda: (pair_up(), len(corpus)))
+
+
+def asked_collections():
+    corpus = [{"tokens": [n]} for n in range(150_000)]
+    train(lambda: (gc.collect(), len(corpus)))  # asked_collections
 
 
 class Locked(Dataset):

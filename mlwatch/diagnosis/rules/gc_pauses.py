@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -11,6 +12,12 @@ from mlwatch.diagnosis.thresholds import LEAST_GC_SHARE, MANY_OBJECTS
 from mlwatch.recording import names
 from mlwatch.recording.records import Delay, Site
 from mlwatch.units import format_seconds
+
+_EXPLICIT = re.compile(r"(?:\bgc\.|(?<![\w.]))collect\(")
+_FREEZE = (
+    "gc.freeze() once the data has been loaded, and before you build anything that must be freed "
+    "later, such as a model"
+)
 
 
 def check(evidence: Evidence) -> Iterator[Candidate]:
@@ -29,13 +36,21 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
     setting_off: Counter[Site | None] = Counter()
     for row in evidence.rows:
         setting_off[row.site] += row.collecting
+    sites = [site for site, count in setting_off.most_common(1) if count]
+    if any(site and _EXPLICIT.search(evidence.text_at(site) or "") for site in sites):
+        cause, why = "explicit-collections", "This line asks for a collection each time it runs."
+        fix = f"Call gc.collect() less often. Or call {_FREEZE}."
+    else:
+        cause, why = None, "The collections start while this line runs."
+        fix = f"Call {_FREEZE}. Or keep the data in arrays."
     yield Candidate(
         kind="gc-pauses",
         since=evidence.recent_start,
         summary=f"Python's garbage collector takes {share:.0%} of the time.",
-        evidence=[*lines, "The objects that this line makes set it off."],
-        fix="Call gc.freeze() once the data has been loaded, or keep the data in arrays.",
-        sites=[site for site, count in setting_off.most_common(1) if count],
+        evidence=[*lines, why] if sites else lines,
+        fix=fix,
+        sites=sites,
+        cause=cause,
         time_lost=share,
         # A leak comes first, since that is what the collector goes through.
         symptoms=frozenset({SLOWDOWN}),
