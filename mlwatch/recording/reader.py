@@ -66,7 +66,7 @@ def every_record(recording: Recording) -> Iterator[Record]:
     if recording.contents is None:
         yield from recording.all_records()
         return
-    for records in _stored_records(recording.contents()):
+    for records in _stored_records(recording.contents(), RECORD_KINDS):
         yield from recording.masker.records(records)
 
 
@@ -80,12 +80,13 @@ def has_secrets_on_disk(recording: Recording) -> bool:
         return True
     if state and masker.record(state.header) != state.header:
         return True
-    return any(masker.records(records) != records for records in _stored_records(log))
+    batches = _stored_records(log, (*RECORD_KINDS, Kind.SNAPSHOT))
+    return any(masker.records(records) != records for records in batches)
 
 
-def _stored_records(log: Log) -> Iterator[list[Record]]:
+def _stored_records(log: Log, kinds: tuple[Kind, ...]) -> Iterator[list[Record]]:
     for block in blocks.scan(log, FIRST_BLOCK, log.size):
-        if isinstance(block, Block) and block.kind in RECORD_KINDS:
+        if isinstance(block, Block) and block.kind in kinds:
             try:
                 yield decode_records(read_batch(log, block))[0]
             except UNREADABLE:

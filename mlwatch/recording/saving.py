@@ -33,9 +33,14 @@ def save_copy(
     cancel: threading.Event | None = None,
 ) -> None:
     """Writes the whole file or nothing. It is the user's own, and is never pruned."""
+
+    def check_cancel() -> None:
+        if cancel and cancel.is_set():
+            raise SaveCancelledError(path)
+
     contents = recording.contents
     if contents is None or has_secrets_on_disk(recording):
-        contents = _written_anew(recording).contents
+        contents = _written_anew(recording, check_cancel).contents
     assert contents
     log = contents()
     size = log.size
@@ -55,20 +60,21 @@ def save_copy(
                 os.fsync(file.fileno())
             if progress:
                 progress((offset + wanted) / size)
-            if cancel and cancel.is_set():
-                raise SaveCancelledError(path)
+            check_cancel()
 
 
-def _written_anew(recording: Recording) -> Recording:
+def _written_anew(recording: Recording, check_cancel: Callable[[], None]) -> Recording:
     with RecordingWriter(None, recording.header) as writer:
         for number, record in enumerate(every_record(recording), 1):
             writer.add(record)
             if number % _RECORDS_A_FLUSH == 0:
                 writer.flush()
+                check_cancel()
         for name in recording.names():
             for times, values in recording.series(name).chunks():
                 writer.add_points(name, times, values)
                 writer.flush()
+                check_cancel()
         for text in recording.damage:  # the new file is whole, but must still tell of the loss
             writer.add(Notice(t=recording.duration_s, text=text))
     return writer.recording

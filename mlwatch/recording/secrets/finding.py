@@ -31,6 +31,7 @@ _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%3D))"
 # Part of an address. A quote ends it only where it closes a string.
 _IN_URL = r"""(?:[^\s/"']|["'](?![\s\])},:]))"""
 _BASE64 = "[A-Za-z0-9+/=]"
+_BASE64_START = rf"(?:(?<!{_BASE64})(?<![\\*])|(?<=\\n))"  # not within an escape or a mask
 # In each, the group is the secret. The text before it saves a search where that is absent.
 _SHAPES = tuple(
     (sign, re.compile(pattern))
@@ -48,7 +49,7 @@ _SHAPES = tuple(
         # The last line of a private key, where an excerpt lacks the first.
         (
             "PRIVATE KEY",
-            rf"(?:(?<!{_BASE64})(?<![\\*])|(?<=\\n))({_BASE64}++)(?:\\[nr]|[\s\"']){{1,80}}"
+            rf"{_BASE64_START}({_BASE64}++)(?:\\[nr]|[\s\"']){{1,80}}"
             r"-----END [A-Z ]{0,20}PRIVATE KEY",
         ),
     )
@@ -56,7 +57,7 @@ _SHAPES = tuple(
 _KEY_BLOCK = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,8}-----((?:(?!-----).)*)", re.S
 )
-_KEY_PART = re.compile(rf"(?<!\\){_BASE64}{{20,}}")
+_KEY_PART = re.compile(rf"{_BASE64_START}{_BASE64}{{20,}}")
 _KEY_LINE = re.compile(rf"""(?m)^[ \t]*+b?["']?({_BASE64}{{64}}|{_BASE64}{{70}})(?:\\n)?["']?$""")
 
 _NAMED = re.compile(
