@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from mlwatch.cli.demo import DEMOS, running_demo
 from mlwatch.cli.options import (
+    NOTIFY_VARIABLE,
     add_automation,
     add_job_command,
     add_user_code,
@@ -113,7 +115,7 @@ def _watch(session: Session, args: argparse.Namespace, relay: Relay | None = Non
     _unwind_on_signals()
     with closing(session), suppress(KeyboardInterrupt):
         if not args.terminal and _can_open_window("Showing the session in the terminal."):
-            _window(fill, relay and (lambda: relay.is_told_to_stop and session.ended))
+            _window(fill, (lambda: relay.is_told_to_stop and session.ended) if relay else None)
         else:
             from mlwatch.cli.live import watch
 
@@ -138,6 +140,7 @@ def _run(args: argparse.Namespace) -> int:
     from mlwatch.cli.relay import Relay
     from mlwatch.session.local import LocalSession
 
+    os.environ.pop(NOTIFY_VARIABLE, None)  # the job must not inherit that secret
     with Relay() as relay:
         session = LocalSession.launch(
             job_command_of(args),

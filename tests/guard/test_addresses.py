@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socketserver
+import sys
 import threading
 
 import pytest
@@ -123,3 +124,9 @@ def test_alerts_that_found_no_room_are_counted_as_lost(webhook, monkeypatch):
         for _ in range(alerts.MOST_WAITING + 7):
             sender.send(Alert("a", "text", True))
     assert f"Address 1 never took {alerts.MOST_WAITING + 7} of the alerts." in said
+
+
+def test_a_job_that_run_starts_does_not_inherit_the_addresses():
+    job = [sys.executable, "-c", "import os; print(os.getenv('MLWATCH_NOTIFY'))"]
+    done = mlwatch("run", "--terminal", "--", *job, env=os.environ | {"MLWATCH_NOTIFY": A})
+    assert (done.returncode, done.stdout) == (0, "None\n")
