@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .census import Censuses
-from .core.component import Component
+from .core.component import Component, describe
 from .core.context import Context
-from .core.frames import imported, is_user_file, site_json, site_of
+from .core.frames import is_main_thread, is_user_file, site_json, site_of
+from .core.signals import raised_by_signal_handler
 from .core.unpatched import get_ident
 
 _OUT_OF_MEMORY = ("MemoryError", "OutOfMemoryError", "ResourceExhaustedError")
@@ -37,33 +38,65 @@ def fatal_error() -> BaseException | None:
     return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
 
 
-def examine(
-    error: BaseException, context: Context, censuses: Censuses, rescue_to: str | None
-) -> dict[str, Any]:
-    """Records what the error's frames still show, and returns the fields of the report."""
-    whole = f"{type(error).__name__}: {error}"
-    frames = list(traceback.walk_tb(error.__traceback__))
+def _text_of(error: BaseException) -> str:
+    try:
+        return f"{type(error).__name__}: {error}"
+    except Exception:  # its own `__str__` has failed
+        return type(error).__name__
+
+
+def report_of(error: BaseException) -> dict[str, Any]:
+    whole = _text_of(error)
     stack = [
         site_json((frame.f_code.co_filename, line, site_of(frame)[2]))
-        for frame, line in frames
+        for frame, line in traceback.walk_tb(error.__traceback__)
         if is_user_file(frame.f_code.co_filename)
     ]
     out_of_memory = any(kind.__name__ in _OUT_OF_MEMORY for kind in type(error).__mro__) or any(
         phrase in whole.lower() for phrase in _OUT_OF_MEMORY_TEXT
     )
-    with contextlib.suppress(MemoryError):
-        from .observers.stacks import frames_json, record_stacks
-
-        failed = frames_json([(frame.f_code, line) for frame, line in frames])
-        record_stacks(context, "failure", {"name": "MainThread", "frames": failed, "leads": True})
-    if out_of_memory:
-        for _ in censuses.take([frame for frame, _ in frames]):
-            pass
-    if out_of_memory and rescue_to:
-        from .saving import rescue
-
-        rescue(context, rescue_to, [frame for frame, _ in frames])
     return {"exception": _shortened(whole), "stack": stack, "out_of_memory": out_of_memory}
+
+
+class PostMortem:
+    """Records what the frames of the job's last error still show."""
+
+    def __init__(self, error: BaseException, context: Context, send: Callable[[], None]) -> None:
+        self._context, self._send = context, send
+        self._places = list(traceback.walk_tb(error.__traceback__))
+        self._frames = [frame for frame, _ in self._places]
+
+    def _attempt(self, failure: str, part: Callable[[], object]) -> None:
+        """Each part is sent at once, since the next may fail, or the kernel may kill the job."""
+        try:
+            part()
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            self._context.outbox.notice(f"{failure}: {describe(error)}")
+        self._send()
+
+    def record_stacks(self) -> None:
+        def part() -> None:
+            from .observers.stacks import frames_json, record_stacks
+
+            failed = frames_json([(frame.f_code, line) for frame, line in self._places])
+            own = {"name": "MainThread", "frames": failed, "leads": True}
+            record_stacks(self._context, "failure", own)
+
+        self._attempt("The stacks at the job's failure could not be read", part)
+
+    def record_memory(self, censuses: Censuses) -> None:
+        failure = "What the job's variables held at its failure could not be read"
+        self._attempt(failure, lambda: list(censuses.take(self._frames)))
+
+    def save_weights(self, folder: str) -> None:
+        def part() -> None:
+            from .saving import rescue
+
+            rescue(self._context, folder, self._frames)
+
+        self._attempt("The weights could not be saved", part)
 
 
 def keep_exit_by_interrupt() -> None:
@@ -96,9 +129,8 @@ class CaughtErrors(Component):
             self.patches.add(sys, "exit", self.preceding(self._exiting))
 
     def _exiting(self, status: object = None, *_: Any, **__: Any) -> None:
-        error, threading = sys.exc_info()[1], imported("threading")
+        error = sys.exc_info()[1]
         is_success = status is None or (type(status) is int and status == 0)
         # In another thread it ends only that thread.
-        is_main = threading is None or threading.main_thread().ident == get_ident()
-        if isinstance(error, Exception) and is_main and not is_success:
+        if isinstance(error, Exception) and is_main_thread(get_ident()) and not is_success:
             self._report(error)

@@ -23,6 +23,7 @@ from .core.frames import site_json
 from .core.framework import load
 from .core.peers import Peer, Request
 from .core.server import Server
+from .core.signals import raised_by_signal_handler
 from .core.steps import MARKER, NO_CLOCK
 from .core.unpatched import allocate_lock, start_new_thread
 from .core.user_code import UserCode
@@ -124,7 +125,7 @@ class Probe:
         try:
             self._context.values.log(name, value, GIVEN)
         except Exception as error:
-            if patching.raised_by_signal_handler(error):
+            if raised_by_signal_handler(error):
                 raise
             self.outbox.notice(f"mlwatch.log could not read a value: {type(error).__name__}")
 
@@ -327,15 +328,23 @@ class Probe:
             self.observers.remove()
             self.remedies.remove()
 
-    def _report_end(self, kind: str, error: BaseException | None) -> None:
-        peer, folder = self._rescue or (None, None)
-        rescue_to, report = folder if peer in self.listeners else None, {}
-        if error is not None:
-            report = exit_report.examine(error, self._context, self.censuses, rescue_to)
-        self.outbox.record(kind, **report)
+    def _send_now(self) -> None:
         self._send()
         for peer in self.listeners:
             peer.flush()
+
+    def _report_end(self, kind: str, error: BaseException | None) -> None:
+        report = {} if error is None else exit_report.report_of(error)
+        self.outbox.record(kind, **report)
+        self._send_now()
+        if error is None:
+            return
+        post_mortem = exit_report.PostMortem(error, self._context, self._send_now)
+        post_mortem.record_stacks()
+        if report["out_of_memory"]:
+            post_mortem.record_memory(self.censuses)
+            if self._rescue and self._rescue[0] in self.listeners:
+                post_mortem.save_weights(self._rescue[1])
 
     def _report_caught(self, error: Exception) -> None:
         """From the job's thread, and at once: a forked child runs no exit handlers."""
@@ -348,10 +357,12 @@ class Probe:
         self.server.wake()
         self.server.remove_address()
         if self._running.acquire(timeout=EXIT_WAIT_S):
-            if self.listeners:
-                self._report_end("farewell", exit_report.fatal_error())
-            self.remove_all()
-            self.server.close()
+            try:
+                if self.listeners:
+                    self._report_end("farewell", exit_report.fatal_error())
+            finally:
+                self.remove_all()
+                self.server.close()
 
 
 _probe: Probe | None = None

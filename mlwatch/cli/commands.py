@@ -20,6 +20,7 @@ COMMAND_MODULES: tuple[str, ...] = (
     "watch",
     "apply",
     "stacks",
+    "speed",
     "peak",
     "segments",
     "save",

@@ -15,7 +15,8 @@ from mlwatch.diagnosis.thresholds import (
 )
 from mlwatch.diagnosis.trend import INTERVAL_WIDTH, Span, Trend, growth_of, rate_of
 from mlwatch.recording import Recording, Series, names
-from mlwatch.recording.records import Gpu, HandleLimits, Holder
+from mlwatch.recording.gpus import gpus_of
+from mlwatch.recording.records import Census, Gpu, HandleLimits, Holder
 
 _HANDLES: dict[Limit, str] = {
     "descriptors": "Descriptors",
@@ -151,9 +152,21 @@ def own_limit(recording: Recording, gpu: Gpu, t: float) -> float | None:
     return recording.series(names.gpu(gpu.key, "limit")).at(t)
 
 
+def _device_name(recording: Recording, gpu: Gpu, gpus: list[Gpu]) -> str:
+    """What the job calls it. Where only the driver has told of it, its model and not its UUID."""
+    if gpu.label:
+        return gpu.label
+    census = recording.latest(Census)
+    with_tensors = [each for each in census.tensor_bytes if ":" in each] if census else []
+    if len(gpus) == len(with_tensors) == 1:
+        return with_tensors[0]
+    name = gpu.name or "GPU"
+    return name if len(gpus) == 1 else f"{name} #{gpus.index(gpu) + 1}"
+
+
 def gpu_pools(recording: Recording, span: Span) -> list[Pool]:
-    pools = []
-    for gpu in {gpu.key: gpu for gpu in recording.records(Gpu)}.values():
+    pools, gpus = [], gpus_of(recording)
+    for gpu in gpus:
         figures: tuple[names.GpuFigure, ...] = ("allocated", "reserved", "process", "used")
         live, reserved, process, used = (recording.series(names.gpu(gpu.key, f)) for f in figures)
         held, room = reserved if len(reserved) else process, None
@@ -166,7 +179,7 @@ def gpu_pools(recording: Recording, span: Span) -> list[Pool]:
         limit = own_limit(recording, gpu, span.end)
         if limit and needed is not None and (room is None or limit - needed < room.amount):
             room = Room("gpu", limit - needed)
-        device = gpu.label or gpu.key
+        device = _device_name(recording, gpu, gpus)
         charged = process if len(reserved) else None
         pools.append(Pool(device, f"Memory on {device}", span, held, live, room, gpu, charged))
     return pools

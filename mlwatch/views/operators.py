@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from mlwatch.diagnosis.pace import typical_step
@@ -12,6 +13,7 @@ from mlwatch.units import format_seconds
 
 NO_MODULE = "outside any module"
 STEPS = 5  # that the probe traces, at most
+MOST_ROWS = 15
 
 
 class OperatorRow(NamedTuple):
@@ -55,6 +57,19 @@ def grouped(
         for name, same in groups.items()
     )
     return sorted(sums, key=lambda pair: -pair[0].seconds)
+
+
+def operator_table(trace: OperatorTrace) -> Iterator[str]:
+    """For the terminal."""
+    cut = "" if trace.is_whole else " Only the first operators were kept, so the figures are low."
+    steps = "1 step" if trace.steps == 1 else f"{trace.steps} steps"
+    yield f"Traced {steps}. Times and calls are for one step, as slowed by the profiler.{cut}"
+    rows = operator_rows(trace)
+    for heading, by_module in (("Operator", False), ("Module", True)):
+        yield f"\n{'Share':>6}  {'Time':>9}  {'Calls':>7}  {heading}"
+        for each, _ in grouped(rows, by_module=by_module)[:MOST_ROWS]:
+            time = format_seconds(each.seconds)
+            yield f"{each.share:6.1%}  {time:>9}  {each.calls:7,.0f}  {each.operator}"
 
 
 def cost_of_tracing(process: Recording) -> str:

@@ -17,9 +17,12 @@ from .walk import Spot, Walk
 
 
 class Located:
-    def __init__(self, classes: Collection[str]) -> None:
-        """Classes are named as "package.Class", and their subclasses count too."""
-        self._classes, self.is_complete = set(classes), True
+    def __init__(self, classes: Collection[str], every: Collection[str] = ()) -> None:
+        """Classes are named as "package.Class", and their subclasses count too.
+
+        A large container is only sampled, unless the sample has one of the classes in `every`.
+        """
+        self._classes, self._every, self.is_complete = set(classes), set(every), True
         self._spots: list[Spot] = []
 
     def search(self, last_frames: list[FrameType]) -> Task:
@@ -36,9 +39,10 @@ class Located:
         yield from walk.finish()
         self.is_complete = walk.complete
 
-    def _note(self, spot: Spot) -> None:
+    def _note(self, spot: Spot) -> bool:
         if spot.info.lineage & self._classes:
             self._spots.append(spot)
+        return bool(spot.info.lineage & self._every)
 
     def has_optimizer(self) -> bool:
         kinds = {name for framework in FRAMEWORKS for name in framework.optimizer_classes}

@@ -136,20 +136,20 @@ def _entries(way: Query, order: Any, count: int) -> list[Referent]:
     return parts
 
 
-def items_of(way: Query, base: Any, length: int) -> list[Referent]:
-    """All of a container's items, or a sample, taken in bounded time."""
-    half = SAMPLE // 2
+def items_of(way: Query, base: Any, length: int, most: int = SAMPLE) -> list[Referent]:
+    """All of a container's items, or a sample of about `most`, taken in bounded time."""
+    half = most // 2
     if base is dict:
-        if length <= SAMPLE:
-            return _entries(way, iter, SAMPLE)
+        if length <= most:
+            return _entries(way, iter, most)
         return _entries(way, iter, half) + _entries(way, reversed, half)[::-1]
     if base in (set, frozenset):
-        return _unnamed(ask(base.__iter__, way), None)
-    if length > SAMPLE and base is deque:
+        return _unnamed(ask(base.__iter__, way), None, most)
+    if length > most and base is deque:
         indices = [*range(half), *range(-half, 0)]
     else:
         # An odd stride does not fall in step with items that alternate.
-        indices = [*range(0, length, 1 if length <= SAMPLE else length // SAMPLE | 1)]
+        indices = [*range(0, length, 1 if length <= most else length // most | 1)]
     values = ask(map, base.__getitem__, ask(repeat, way), indices)
     return [
         Referent(f"[{index}]", map(base.__getitem__, way, repeat(index)), *summary)

@@ -29,6 +29,7 @@ MAX_HOPS = 400
 LONG_QUEUE = 1000
 MAX_NAMED_ITEMS = 24
 MAX_TALLIES = 9000
+MAX_WHOLE = 10_000  # items of a container that is searched whole
 MODEL = "model"
 _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(types.CodeType): 0}
 _TEXTS = set(map(id, TEXTS))
@@ -54,6 +55,7 @@ class _Inherited(NamedTuple):
     in_model: bool = False
     hops: int = 0
     is_hidden: bool = False  # the way leads through a private attribute of a library's object
+    path: str = ""  # only where spots are wanted
 
 
 class Spot(NamedTuple):
@@ -63,6 +65,7 @@ class Spot(NamedTuple):
     info: ClassInfo
     tally: Tally
     weight: float
+    path: str  # also of an item that has no tally
 
 
 def _ignore(leaf: Leaf) -> None:
@@ -75,9 +78,10 @@ class Walk:
         memos: dict[str, dict[Any, Any]],
         budget: int,
         namespaces: set[int],
-        on_spot: Callable[[Spot], None] | None = None,
+        on_spot: Callable[[Spot], bool] | None = None,
     ) -> None:
-        self._on_spot = on_spot
+        """Where `on_spot` returns true for a sampled item, all of its container is walked."""
+        self._on_spot, self._wants_all = on_spot, False
         self.tallies: list[Tally] = []
         self.by_device: dict[str, dict[str, float]] = {}  # bytes of tensors, then by role
         self.sizers: list[Sizer] = [ArraySizer(), HandleSizer(), FigureSizer(self.by_device, {})]
@@ -119,14 +123,20 @@ class Walk:
         self._reserve = 0
         while self._sampled and self._budget > 0:
             way, container, length, tally, context = self._sampled.popleft()
+            self._wants_all = False
             with contextlib.suppress(*MOVED_ON):
                 length = min(length, read_at(way, _LENGTH_AND_SIZE[container])[0])
                 items = items_of(way, container, length)[1:-1]
                 weight = context.weight * (length - 2) / max(len(items), 1)
-                context = context._replace(weight=weight)
+                sampled = context._replace(weight=weight)
                 for part in items:
-                    self._reach(part, tally, False, context)
+                    self._reach(part, tally, False, sampled)
             yield from self._drain()
+            if self._wants_all:
+                with contextlib.suppress(*MOVED_ON):
+                    for part in items_of(way, container, length, MAX_WHOLE):
+                        self._reach(part, tally, False, context)
+                yield from self._drain()
 
     def add_up(self) -> Iterator[None]:
         for sizer in self.sizers:
@@ -180,7 +190,10 @@ class Walk:
             self.tallies.append(tally)
             self._rename(tally, info, context)
         if self._on_spot:
-            self._on_spot(Spot(part.way, info, tally, weight))
+            path = context.path + (part.label or "") if tally is parent else tally.path
+            context = context._replace(path=path)
+            is_wanted = self._on_spot(Spot(part.way, info, tally, weight, path))
+            self._wants_all |= is_wanted and not context.in_model
         if text_size is not None:
             tally.bytes += text_size * weight
         elif measure:
@@ -215,7 +228,7 @@ class Walk:
 
     def _expand(self, part: Referent, tally: Tally, named: bool, context: _Inherited) -> None:
         info = self._class_of(part.kind)[0]
-        root, _, weight, role, in_model, hops, is_hidden = context
+        root, _, weight, role, in_model, hops, is_hidden, path = context
         if info.lineage & _OPTIMIZERS:
             role = "optimizer"
         elif in_model and info.lineage & _SHARDED:
@@ -229,9 +242,8 @@ class Walk:
             length, own_size = read_at(part.way, _LENGTH_AND_SIZE[info.container])
         tally.bytes += (own_size + 16) * weight
         names_parts = named and tally.depth < MAX_DEPTH
-        inner = _Inherited(
-            root, info.classes, weight, role, in_model, hops + 1, is_hidden and not info.is_users
-        )
+        is_hidden = is_hidden and not info.is_users
+        inner = _Inherited(root, info.classes, weight, role, in_model, hops + 1, is_hidden, path)
         may_hide = names_parts and not (in_model or info.is_users or info.is_plain)
         hidden = inner._replace(is_hidden=True) if may_hide else inner
         for attribute in attributes_of(part.way, info):

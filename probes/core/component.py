@@ -7,7 +7,8 @@ from typing import Any
 
 from .context import Context
 from .framework import hide_probe_code
-from .patching import Layer, Patches, raised_by_signal_handler
+from .patching import Layer, Patches
+from .signals import raised_by_signal_handler
 from .unpatched import get_ident
 
 
@@ -111,6 +112,24 @@ class Component:
             self.guarded(action, result, *args)
             return result
 
+        return layer
+
+    def before_outermost(self, action: Callable[..., None]) -> Layer:
+        """Calls `action(args, kwargs)` before each call that is not within another of its calls."""
+        inside: set[int] = set()
+
+        def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+            thread = get_ident()
+            if thread in inside:
+                return proceed(*args, **kwargs)
+            self.guarded(action, args, kwargs)
+            try:
+                inside.add(thread)
+                return proceed(*args, **kwargs)
+            finally:
+                inside.discard(thread)
+
+        vars(layer)["inside"] = inside
         return layer
 
     def outermost(self, action: Callable[..., None]) -> Layer:

@@ -9,11 +9,12 @@ from .atomic import Query
 from .budget import Budget
 from .collector import CollectionTimer
 from .outbox import Outbox
-from .steps import Steps
+from .steps import NO_CLOCK, Steps
 from .values import Values
 
 # Long work: each `yield` gives the GIL back to the job, for at least that many seconds.
 Task = Iterator[float]
+FIRST_STEP_S = 60.0
 
 
 class Turns:
@@ -52,3 +53,9 @@ class Context:
         self.gradient_bytes: dict[int, dict[str, int]] = {}  # by optimizer, then by device
         # From the last census, by a holder's scope and path: the way to each object on that path.
         self.holder_ways: dict[tuple[str, str], list[Query]] = {}
+
+    def await_first_step(self) -> Task:
+        """Yields until a step has been seen, or for `FIRST_STEP_S`."""
+        deadline = monotonic() + FIRST_STEP_S
+        while self.steps.clock == NO_CLOCK and monotonic() < deadline:
+            yield 0.05

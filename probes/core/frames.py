@@ -110,6 +110,11 @@ def imported(name: str) -> Any:
     return module
 
 
+def is_main_thread(thread: int) -> bool:
+    threading = imported("threading")
+    return threading is None or threading.main_thread().ident == thread
+
+
 def outward(frame: AnyFrame | None) -> Iterator[AnyFrame]:
     while frame is not None:
         yield frame

@@ -4,18 +4,19 @@ Each patched attribute gets one stand-in, which calls a chain of layers. A layer
 function beneath it, then the call's own arguments. When the last layer leaves, the attribute is
 the original again. A layer that is alone may carry a `shortcut` past itself, and the
 set of threads that are `inside` it, whose nested calls it need not see. Those cost nothing at all
-if it says that it `has_one_thread`.
+if it says that it `has_one_thread`. A layer made by `around` adds no frame to any call.
 """
 
 from __future__ import annotations
 
 import functools
-import signal
+import weakref
 from collections.abc import Callable
 from time import monotonic
-from types import FunctionType, MethodType, TracebackType
+from types import FunctionType, MethodType
 from typing import Any
 
+from .atomic import Query
 from .framework import FRAMEWORKS, hide_probe_code
 from .steps import MAX_UNSENT, Shortcut
 from .unpatched import RLock, get_ident
@@ -65,6 +66,55 @@ class _OutermostOnly:
         return self._stand_in(*args, **kwargs)
 
 
+class _Frameless(_OutermostOnly):
+    """The same for several layers, and for those of `around`, which act as the method is found."""
+
+    def __init__(self, slot: _Slot) -> None:
+        super().__init__(slot, set())
+        self._insides = [vars(each).get("inside", ()) for each in slot.layers if _adds_frames(each)]
+        self._begins = [vars(each)["begin"] for each in slot.layers if not _adds_frames(each)]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self._stand_in
+        thread = get_ident()
+        is_nested = all(thread in inside for inside in self._insides)
+        method = MethodType(self._original if is_nested else self._stand_in, instance)
+        for begin in self._begins:
+            begin(method)
+        return method
+
+
+def _adds_frames(layer: Layer) -> bool:
+    return not hasattr(layer, "begin")
+
+
+def _spares_frames(layer: Layer) -> bool:
+    return hasattr(layer, "inside") or not _adds_frames(layer)
+
+
+def around(begin: Callable[[Any], Query | None]) -> Layer:
+    """Marks where each call of a method begins and ends, so that a deep model stays as deep.
+
+    `begin` is given the instance, and returns the query to evaluate at the end. The end is known
+    from the bound method, which Python frees as the call returns or raises.
+    """
+    watches: list[weakref.ref[Any]] = []
+
+    def watch(method: MethodType) -> None:
+        while watches and watches[-1]() is None:
+            watches.pop()
+        if end := begin(method.__self__):
+            # No Python may run there: an error from a signal handler would be lost.
+            watches.append(weakref.ref(method, functools.partial(next, end)))
+
+    def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return proceed(*args, **kwargs)
+
+    vars(layer)["begin"] = watch
+    return layer
+
+
 def _outermost_call(*args: Any, _mlwatch: Any, **kwargs: Any) -> Any:
     """Runs with the globals of the function that it stands for, so it may use no global name."""
     function, original_code, own_code, stand_in = _mlwatch
@@ -102,7 +152,7 @@ class _Slot:
 
     def rebuild(self) -> None:
         call = self.original
-        for layer in self.layers:
+        for layer in filter(_adds_frames, self.layers):
             call = MethodType(layer, call)  # quicker to call than a partial
         self.call = call
         is_alone = len(self.layers) == 1
@@ -117,6 +167,8 @@ class _Slot:
                 has_one_thread = getattr(self.layers[0], "has_one_thread", False)
                 quickest = _self_effacing(self) if has_one_thread else None
                 self._installed = quickest or _OutermostOnly(self, self.layers[0].inside)
+            elif isinstance(self.owner, type) and any(map(_spares_frames, self.layers)):
+                self._installed = _Frameless(self)
             setattr(self.owner, self.name, self._installed)
             return
         if self.inherited:
@@ -162,16 +214,3 @@ class Patches:
 def reset_after_fork() -> None:
     global _lock
     _lock = RLock()
-
-
-def raised_by_signal_handler(error: BaseException) -> bool:
-    """Handlers run wherever the main thread happens to be, and their errors belong to the job."""
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    functions = (getattr(each, "func", each) for each in handlers)  # through functools.partial
-    codes = {getattr(each, "__code__", None) for each in functions}
-    entry: TracebackType | None = error.__traceback__
-    while entry is not None:
-        if entry.tb_frame.f_code in codes:
-            return True
-        entry = entry.tb_next
-    return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from binascii import crc32
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
@@ -47,6 +48,13 @@ def number_of(value: Any) -> float | None:
         return float(value.item()) if is_one_number else None
     numbers = (framework.number_of(value) for framework in FRAMEWORKS)
     return next((number for number in numbers if number is not None), None)
+
+
+def _short_name(name: str) -> str:
+    """A long one ends in a checksum, so that two with the same start stay apart."""
+    if len(name) <= MAX_METRIC_NAME:
+        return name
+    return f"{name[: MAX_METRIC_NAME - 9]}~{crc32(name.encode(errors='replace')):08x}"
 
 
 class _NonFinite:
@@ -107,7 +115,7 @@ class Values:
         """A value under the job's own name for it."""
         if not self.is_wanted or not issubclass(type(name), str):
             return
-        name = str.__getitem__(name, slice(MAX_METRIC_NAME))
+        name = _short_name(str.__str__(name))
         if self._logged_loss is None and name.lower() in _TRAINING_LOSSES:
             self._logged_loss, self._logged_from = name, monotonic() + MEASURING_S
         if name == LOSS or name == self._logged_loss:

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from ..core.context import Task
 from ..core.framework import FRAMEWORKS
 from .base import Refusal, Remedy
 
@@ -10,6 +11,9 @@ HOST_BUDGET, GPU_BUDGET = 64 * 2**20, 512 * 2**20
 
 class Chunker(Protocol):
     """A framework's adapter. It is made from the remedy, and may then raise Refusal."""
+
+    def prepare(self) -> Task:
+        """May also raise Refusal."""
 
     def install(self) -> list[str]:
         """Returns the kinds of call that it covers, in words."""
@@ -21,7 +25,7 @@ class Chunk(Remedy):
     def budget(self, on_gpu: bool) -> int:
         return self.options.budget or (GPU_BUDGET if on_gpu else HOST_BUDGET)
 
-    def prepare(self) -> None:
+    def prepare(self) -> Task:
         self._announced: set[str] = set()
         self._chunkers: list[Chunker] = []
         self.target = self.options.target
@@ -31,7 +35,9 @@ class Chunk(Remedy):
         reason = f"The job has imported neither {' nor '.join(titles)}."
         for adapter in self.adapters():
             try:
-                self._chunkers.append(adapter(self))
+                chunker = adapter(self)
+                yield from chunker.prepare()
+                self._chunkers.append(chunker)
             except Refusal as refusal:  # the job may train with another framework
                 reason = str(refusal)
         if not self._chunkers:

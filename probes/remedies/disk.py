@@ -6,11 +6,9 @@ import contextlib
 import os
 
 from ..core.descriptors import OwnFile
+from ..core.disks import IN_MEMORY, LEAST_FREE, file_system, free_bytes
 from .base import Refusal
 
-# The job's own checkpoints come first.
-LEAST_FREE = 2**30
-_IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs")
 _REMOTE = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "ceph", "9p", "fuse")
 
 
@@ -19,30 +17,17 @@ class DiskFull(Refusal):
         super().__init__(f"{why} It has stopped, and what it has moved can still be read.")
 
 
-def _free(folder: str) -> int:
-    found = os.statvfs(folder)
-    return found.f_bavail * found.f_frsize
-
-
-def _file_system(folder: str) -> str:
-    device = os.stat(folder).st_dev
-    wanted = f"{os.major(device)}:{os.minor(device)}"
-    if not os.path.exists("/proc/self/mountinfo"):
-        return ""
-    with open("/proc/self/mountinfo", errors="replace") as mounts:
-        kinds = (x.partition(" - ")[2].split()[0] for x in mounts if x.split()[2] == wanted)
-        return next(kinds, "").partition(".")[0]
-
-
 def _why_unfit(folder: str) -> str | None:
     if not (hasattr(os, "preadv") and os.path.isdir(folder) and os.access(folder, os.W_OK)):
         return "is no folder that the job can write to"
-    kind = _file_system(folder)
-    if kind in _IN_MEMORY:
+    kind = file_system(folder)
+    if kind in IN_MEMORY:
         return f"is itself in memory ({kind}), so that nothing would be freed"
     if kind in _REMOTE:
         return f"is not on a local disk ({kind}), and may report a failed write too late"
-    return None if _free(folder) > LEAST_FREE else f"has less than {LEAST_FREE // 2**30} GiB free"
+    return (
+        None if free_bytes(folder) > LEAST_FREE else f"has less than {LEAST_FREE // 2**30} GiB free"
+    )
 
 
 def _choose_folder() -> str:
@@ -63,14 +48,14 @@ class Disk:
         if folder and (why := _why_unfit(folder)):
             raise Refusal(f"{folder} {why}. Choose another folder.")
         self.folder = folder or _choose_folder()
-        self.budget = budget or _free(self.folder) // 2
+        self.budget = budget or free_bytes(self.folder) // 2
 
     def check_room(self, used: int, size: int) -> None:
         if used + size > self.budget:
             raise DiskFull(
                 f"The disk budget of {round(self.budget / 2**20, 1):,.9g} MiB is used up."
             )
-        if _free(self.folder) - size < LEAST_FREE:
+        if free_bytes(self.folder) - size < LEAST_FREE:
             raise DiskFull(f"The disk of {self.folder} is nearly full.")
 
     def new_file(self) -> OwnFile:

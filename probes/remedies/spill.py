@@ -13,6 +13,7 @@ from ..core import memory
 from ..core.atomic import MOVED_ON, Query, constant, item, read
 from ..core.frames import imported
 from ..core.framework import FRAMEWORKS
+from ..core.signals import Ignoring
 from .base import Refusal
 from .disk import Disk
 from .holders import PATIENCE_S, HolderRemedy, container_kind, newest_first
@@ -117,7 +118,7 @@ class Spill(HolderRemedy):
         if len(self._places) > MAX_TRACKED:
             self._places.clear()
         for ways in self.ways.values():
-            with contextlib.suppress(*MOVED_ON):  # its function is not running just now
+            with Ignoring(*MOVED_ON):  # its function is not running just now
                 for slot in self._arrays_in([read(ways[-1])], is_new, 0):
                     block = self._block_of(slot)
                     if block and block.size >= LEAST_BYTES:

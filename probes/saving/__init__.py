@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Iterable
 from time import monotonic
@@ -14,18 +15,26 @@ from ..core.context import Context, Task
 from ..core.frames import Frame, FrameCopy, imported, other_threads, outward, site_json, user_site
 from ..core.framework import frameworks_in_use, is_optimizer_file
 from ..core.peers import Request
+from ..core.signals import raised_by_signal_handler
 from ..core.unpatched import allocate_lock, start_new_thread
 from .contents import GENERATORS, Saver, counters_of, publish, write_contents
-from .folder import NotSaved, Staging, placed
+from .finding import Holdings
+from .folder import NotSaved, Staging
+from .halt import Halt
 from .loop_top import LoopTop
+from .room import Sizes, choose_folder
 
 # A job is saved from outside once it has stood at one instruction, or made no step, for so long.
 STILL_S, SILENT_S, WAIT_STEPS = 6.0, 60.0, 3
 MOST_TRIES = 3
+NEVER_STILL = (
+    "The job never stood still for long enough. It went on by itself, or one of its signal "
+    "handlers raised an error, each time that the weights were being written."
+)
 
 
 class _Moved(Exception):
-    """The job went on while it was saved from outside."""
+    """The job went on while it was being saved."""
 
 
 def _is_updating(frames: Iterable[Frame]) -> bool:
@@ -34,47 +43,62 @@ def _is_updating(frames: Iterable[Frame]) -> bool:
 
 class _Save:
     def __init__(self, context: Context, folder: str, overwrite: bool, why: str) -> None:
-        self._context, self._folder, self._overwrite, self._why = (
-            context,
-            placed(folder),
-            overwrite,
-            why,
-        )
-        self._kinds = [each.load(each.saver) for each in frameworks_in_use() if each.saver]
-        self.located = Located([*GENERATORS, *(c for kind in self._kinds for c in kind.classes)])
+        self._context, self._folder, self._overwrite, self._why = context, folder, overwrite, why
+        kinds = (each.load(each.saver) for each in frameworks_in_use() if each.saver)
+        self._kinds: list[type[Saver]] = list(kinds)
+        self._every = [name for kind in self._kinds for name in kind.every]
+        classes = (name for kind in self._kinds for name in kind.classes)
+        self.located = Located([*GENERATORS, *classes], self._every)
         self.has_ended, self.refusal = False, ""
-        self.claim = allocate_lock()  # whoever has it does the writing
+        self.missing: list[str] = []
+        self._counters: dict[str, int] | None = None
 
-    def write(
-        self, frames: list[FrameType], check: Callable[[], None] = lambda: None, **moment: Any
-    ) -> None:
+    def is_safe_moment(self) -> bool:
+        return all(kind.is_safe_moment() for kind in self._kinds)
+
+    def get_ready(self, frames: list[FrameType]) -> None:
+        """For the job's thread. The innermost frame comes first."""
+        self._counters = counters_of(frames)
+        if gc.isenabled():
+            gc.collect()  # or models that the job has dropped would be saved too
+        for kind in self._kinds:
+            kind.finish_queued_work()
+
+    def write(self, check: Callable[[], None], **moment: Any) -> None:
+        """`check` raises _Moved once the job has gone on."""
         try:
-            saver = self._saver()
-            with Staging(self._folder, self._overwrite) as staging:
-                manifest = write_contents(saver, self.located, staging, counters_of(frames))
-                check()
-                publish(staging, {**manifest, **moment})
-            self._context.outbox.record("Saved", why=self._why, **manifest, **moment)
-        except _Moved:
-            return
-        except NotSaved as error:
-            self.refusal = str(error)
-        except OSError as error:
-            self.refusal = f"The job cannot write to {self._folder}: {error.strerror or error}."
+            self._write(check, moment)
         except Exception as error:
-            self.refusal = f"Writing to {self._folder} failed: {describe(error)}"
+            if raised_by_signal_handler(error):
+                raise
+            if isinstance(error, _Moved) or isinstance(error.__context__, _Moved):
+                return
+            self.refusal = self._explain(error)
         self.has_ended = True
 
-    def _saver(self) -> Saver:
-        savers: list[Saver] = [kind(self.located) for kind in self._kinds]
-        having = [saver for saver in savers if saver.has_weights()]
-        if not having:
-            raise NotSaved("None of the job's variables leads to a model or an optimizer.")
-        # A job with models of both frameworks is training those that have an optimizer.
-        saver = max(having, key=lambda each: each.updates() is not None)
-        if len(having) > 1:
-            saver.notes.append("The job also has models of another framework, which were left out.")
-        return saver
+    def _write(self, check: Callable[[], None], moment: dict[str, Any]) -> None:
+        holdings = Holdings(self.located, self._every)
+        savers = [saver for kind in self._kinds if (saver := kind(holdings)).has_weights()]
+        if not savers:
+            raise NotSaved("The job has no model and no optimizer.")
+        sizes = Sizes(*map(sum, zip(*(saver.sizes() for saver in savers))))
+        self._folder = choose_folder(self._folder, sizes, is_precaution=self._why == "limit")
+        counters = counters_of([]) if self._counters is None else self._counters
+        with Staging(self._folder, self._overwrite, check) as staging:
+            manifest = write_contents(savers, self.located, staging, counters)
+            check()
+            publish(staging, {**manifest, **moment})
+        self.missing = manifest.pop("missing")
+        self._context.outbox.record("Saved", why=self._why, **manifest, **moment)
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, NotSaved):
+            return str(error)
+        # PyTorch raises an error of its own as it closes a file that it could not write.
+        for each in (error, error.__context__):
+            if isinstance(each, OSError):
+                return f"The job cannot write to {self._folder}: {each.strerror or each}."
+        return f"Writing to {self._folder} failed: {describe(error)}"
 
 
 class Saves:
@@ -85,7 +109,8 @@ class Saves:
         if self._is_running:
             request.reply(refusal="Another save is under way.")
             return
-        self._is_running, refusal = True, "The job never stood still for long enough."
+        self._is_running = True
+        result: dict[str, Any] = {"refusal": NEVER_STILL}
         self._context.awaiting_steps.add(self)
         try:
             overwrite = request.message.get("overwrite") is True
@@ -94,15 +119,15 @@ class Saves:
                 yield from save.located.search([])
                 yield from self._try(save, request)
                 if save.has_ended or not request.peer.connected:
-                    refusal = save.refusal
+                    result.update(refusal=save.refusal, missing=save.missing)
                     break
             yield 0.4  # so that the record is sent ahead of the reply
         except Exception as error:
-            refusal = f"The probe failed: {describe(error)}"
+            result["refusal"] = f"The probe failed: {describe(error)}"
         finally:
             self._is_running = False
             self._context.awaiting_steps.discard(self)
-            request.reply(refusal=refusal)
+            request.reply(**result)
 
     def _place(self) -> tuple[FrameCopy | None, object]:
         threading = imported("threading")
@@ -111,27 +136,34 @@ class Saves:
         return top, [(frame.f_code, frame.f_lasti) for frame in outward(top)]
 
     def _try(self, save: _Save, request: Request) -> Task:
-        done = allocate_lock()
-        done.acquire()
+        halt, moments = Halt(), []
+        claim = allocate_lock()  # the job's thread takes it as it stops between steps
 
-        def in_own_thread(is_at_top: bool) -> None:
-            if save.claim.acquire(False):
-                try:
-                    moment = "between steps" if is_at_top else "within a step"
-                    save.write(list(outward(sys._getframe())), moment=moment)
-                finally:
-                    done.release()
+        def stop_job(is_at_top: bool) -> None:
+            if claim.acquire(False):
+                moments.append("between steps" if is_at_top else "within a step")
+                save.get_ready(list(outward(sys._getframe())))
+                halt.hold(lambda: request.peer.connected)
 
-        watch = LoopTop(self._context, in_own_thread, save.located.has_optimizer())
-        yield from self._await_halt(lambda: watch.active and request.peer.connected)
-        watch.remove()
-        if save.claim.acquire(False):
-            if not request.peer.connected:
-                return
-            # In a thread of its own, since reading from a GPU that hangs may never end.
-            start_new_thread(self._from_outside, (save, done))
-        while done.locked():
-            yield 0.05
+        def check() -> None:
+            if not halt.is_holding:
+                raise _Moved
+
+        watch = LoopTop(self._context, stop_job, save.is_safe_moment, save.located.has_optimizer())
+        yield from self._await_halt(lambda: watch.active and not moments and request.peer.connected)
+        if claim.acquire(False):
+            watch.remove()
+            if request.peer.connected:
+                yield from _in_new_thread(lambda: self._from_outside(save))
+            return
+        while watch.active and not halt.is_holding:
+            yield 0.005
+        try:
+            halt.has_writer = True
+            if halt.is_holding:
+                yield from _in_new_thread(lambda: save.write(check, moment=moments[0]))
+        finally:
+            halt.end()
 
     def _await_halt(self, is_waiting: Callable[[], object]) -> Task:
         count, place, stepped_at, moved_at = self._steps.count, None, monotonic(), monotonic()
@@ -146,7 +178,7 @@ class Saves:
                 return
             yield 0.05
 
-    def _from_outside(self, save: _Save, done: Any) -> None:
+    def _from_outside(self, save: _Save) -> None:
         def state() -> tuple[int, bool]:
             frames = (frame for top in other_threads().values() for frame in outward(top))
             return self._steps.count, _is_updating(frames)
@@ -155,12 +187,25 @@ class Saves:
             if state() != before or (before[1] and self._place()[1] != place):
                 raise _Moved
 
+        before, (top, place) = state(), self._place()
+        site = site_json(user_site(top)) if top else None
+        save.write(check, moment="stopped", site=site, update_under_way=before[1])
+
+
+def _in_new_thread(work: Callable[[], None]) -> Task:
+    """Not in the probe's own, since reading from a GPU that hangs may never end."""
+    done = allocate_lock()
+    done.acquire()
+
+    def run() -> None:
         try:
-            before, (top, place) = state(), self._place()
-            site = site_json(user_site(top)) if top else None
-            save.write([], check, moment="stopped", site=site, update_under_way=before[1])
+            work()
         finally:
             done.release()
+
+    start_new_thread(run, ())
+    while done.locked():
+        yield 0.01
 
 
 def rescue(context: Context, folder: str, frames: list[FrameType]) -> None:
@@ -168,7 +213,7 @@ def rescue(context: Context, folder: str, frames: list[FrameType]) -> None:
     save = _Save(context, folder, True, "out-of-memory")
     for _ in save.located.search(frames):
         pass
-    is_updating = _is_updating(frames)
-    save.write(frames[::-1], moment="failed", update_under_way=is_updating)
+    save.get_ready(frames[::-1])
+    save.write(lambda: None, moment="failed", update_under_way=_is_updating(frames))
     if save.refusal:
         context.outbox.notice(f"The weights could not be saved. {save.refusal}")

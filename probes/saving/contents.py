@@ -11,7 +11,9 @@ from typing import Any
 from ..census.locate import Located
 from ..core.frames import imported, is_user_file
 from ..core.variables import locals_of
+from .finding import Holdings
 from .folder import Staging
+from .room import Sizes
 
 MANIFEST = "mlwatch.json"
 RANDOM_STATE = "random state"
@@ -23,13 +25,27 @@ _COUNTERS = (*_STEP_NAMES, "epoch", "batch_idx", "i")
 class Saver:
     """A framework's adapter. Making one may raise NotSaved."""
 
-    classes: tuple[str, ...] = ()  # of what it saves
+    every: tuple[str, ...] = ()  # the classes of which no instance may be left out
+    classes: tuple[str, ...] = ()  # those, and all others that it saves
     notes: list[str]
+    missing: list[str]  # the names of what it could not write
 
-    def __init__(self, located: Located) -> None:
+    def __init__(self, holdings: Holdings) -> None:
         raise NotImplementedError
 
+    @staticmethod
+    def is_safe_moment() -> bool:
+        """For the job's thread."""
+        return True
+
+    @staticmethod
+    def finish_queued_work() -> None:
+        """For the job's thread, before another thread reads its weights."""
+
     def has_weights(self) -> bool:
+        raise NotImplementedError
+
+    def sizes(self) -> Sizes:
         raise NotImplementedError
 
     def updates(self) -> int | None:
@@ -39,6 +55,11 @@ class Saver:
     def write(self, staging: Staging, random_state: dict[str, Any]) -> None:
         """It adds its own random state to Python's and NumPy's, and writes that too."""
         raise NotImplementedError
+
+
+def note_unnamed(names: list[str]) -> list[str]:
+    listed = ", ".join(sorted(set(names)))
+    return [f"No variable was found for these, which go by their class: {listed}."] if names else []
 
 
 def _plain(state: Any) -> Any:
@@ -60,7 +81,7 @@ def _random_state(located: Located) -> dict[str, Any]:
             own = generator.get_state(legacy=False)
         else:
             own = random.Random.getstate(generator)
-        state["generators"][spot.tally.path] = _plain(own)
+        state["generators"][spot.path] = _plain(own)
     return state
 
 
@@ -73,24 +94,29 @@ def counters_of(frames: Iterable[FrameType]) -> dict[str, int]:
 
 
 def write_contents(
-    saver: Saver, located: Located, staging: Staging, counters: dict[str, int]
+    savers: list[Saver], located: Located, staging: Staging, counters: dict[str, int]
 ) -> dict[str, Any]:
     """Returns what the manifest is to say of them."""
     staging.path_for([], "", MANIFEST)
-    saver.write(staging, _random_state(located))
-    step, source = saver.updates(), "the optimizer's count of updates"
+    for saver in savers:
+        saver.write(staging, _random_state(located))
+    counts = (count for saver in savers if (count := saver.updates()) is not None)
+    step, source = next(counts, None), "the optimizer's count of updates"
     if step is None:
         name = next((name for name in _STEP_NAMES if name in counters), None)
         step, source = (counters[name], f"the job's variable {name}") if name else (None, "")
-    if not located.is_complete:
-        saver.notes.append("Some of the job's variables were too large to search.")
+    notes = [note for saver in savers for note in saver.notes]
+    missing = [name for saver in savers for name in saver.missing]
+    if missing:
+        notes.append(f"These could not be written: {', '.join(missing)}.")
     return {
         "folder": staging.folder,
         "step": step,
         "step_source": source,
         "counters": counters,
         "files": staging.files,
-        "notes": saver.notes,
+        "notes": notes,
+        "missing": missing,
     }
 
 

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 from ..wire import STAGING
 
 MOST_NAME = 100
+PIECE = 2**23
 
 
 class NotSaved(Exception):
     """Its text is for the user."""
 
 
-def placed(folder: str) -> str:
-    """A mere name, as --auto gives, goes into the job's working folder, or else into its home."""
-    above = os.curdir if os.access(os.curdir, os.W_OK) else os.path.expanduser("~")
-    return os.path.abspath(os.path.join(above, folder))
+class CheckedFile:
+    """Writes in pieces, and before each calls `check`, which may raise to give the save up."""
+
+    def __init__(self, file: BinaryIO, check: Callable[[], None]) -> None:
+        self._file, self._check, self.flush = file, check, file.flush
+
+    def write(self, data: Any) -> int:
+        raw = memoryview(data).cast("B")
+        for start in range(0, len(raw), PIECE):
+            self._check()
+            self._file.write(raw[start : start + PIECE])
+        return len(raw)
 
 
 class Staging:
     """Files are written to a hidden folder within the real one, and moved once all are whole."""
 
-    def __init__(self, folder: str, overwrite: bool) -> None:
-        self.folder, self._overwrite = folder, overwrite
+    def __init__(self, folder: str, overwrite: bool, check: Callable[[], None]) -> None:
+        self.folder, self._overwrite, self._check = folder, overwrite, check
         self._hidden = os.path.join(folder, f"{STAGING}{os.getpid()}")
         self._names: set[str] = set()
         self.files: list[dict[str, str]] = []
@@ -40,18 +52,23 @@ class Staging:
         shutil.rmtree(self._hidden, ignore_errors=True)
 
     def path_for(self, holders: list[str], suffix: str, stem: str | None = None) -> str:
-        """Where to write the file of these holders."""
+        """Where to write the file of these holders, or their folder if the suffix is a slash."""
         stem = re.sub(r"[^\w.]+", "_", stem or holders[0])[-MOST_NAME:].strip("._") or "unnamed"
         name, count = stem + suffix, 1
         while name.lower() in self._names:
             count += 1
             name = f"{stem}_{count}{suffix}"
         self._names.add(name.lower())
-        self._check_is_free(name)
-        self.files += [
-            {"holder": each, "path": os.path.join(self.folder, name)} for each in holders
-        ]
+        if not name.endswith("/"):
+            self._check_is_free(name)
+        path = os.path.normpath(os.path.join(self.folder, name))
+        self.files += [{"holder": each, "path": path} for each in holders]
         return self.hidden_path(name)
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[CheckedFile]:
+        with open(path, "wb") as file:
+            yield CheckedFile(file, self._check)
 
     def hidden_path(self, name: str) -> str:
         return os.path.join(self._hidden, name)
@@ -63,11 +80,13 @@ class Staging:
 
     def publish(self, last: str) -> None:
         """`last` is the name of the file that says that all the others are there."""
-        names = sorted(os.listdir(self._hidden), key=lambda name: name == last)
+        paths = (os.path.join(at, name) for at, _, files in os.walk(self._hidden) for name in files)
+        names = sorted((os.path.relpath(each, self._hidden) for each in paths), key=last.__eq__)
         for name in names:
             self._check_is_free(name)
-            with open(self.hidden_path(name), "rb") as file:
+            with open(self.hidden_path(name), "r+b") as file:
                 os.fsync(file.fileno())
+            os.makedirs(os.path.dirname(os.path.join(self.folder, name)), exist_ok=True)
         if os.path.lexists(os.path.join(self.folder, last)):
             os.unlink(os.path.join(self.folder, last))
         for name in names:

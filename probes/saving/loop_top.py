@@ -32,12 +32,16 @@ class LoopTop(Component):
     title = "the job's loop"
 
     def __init__(
-        self, context: Context, action: Callable[[bool], None], has_optimizer: bool
+        self,
+        context: Context,
+        action: Callable[[bool], None],
+        is_safe: Callable[[], bool],
+        has_optimizer: bool,
     ) -> None:
         """`action` is told whether the top was found. If not, a step has just been counted."""
         super().__init__(context)
         self._action, self._tracer, self._tries = action, self._on_event, 0
-        self._has_optimizer = has_optimizer
+        self._is_safe, self._has_optimizer = is_safe, has_optimizer
         self._frames: dict[int, list[int]] = {}  # by id: height, offset at the step, last offset
         self._seen: set[_Jump] = set()
         self._awaited: _Jump | None = None
@@ -67,8 +71,11 @@ class LoopTop(Component):
 
     def _act(self, is_at_top: bool) -> None:
         self._switch_off()
-        self.remove()
-        self._action(is_at_top)
+        if self._is_safe():
+            try:
+                self._action(is_at_top)
+            finally:
+                self.remove()
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
         if not self.active:  # only the traced thread can switch its own tracing off

@@ -49,6 +49,8 @@ class Ledger:
         self.blocks: list[Block] = []
         self.live: dict[Hashable, Block] = {}
         self.moments: list[tuple[str, Site | None]] = []
+        # By GPU and moment: its allocator's bytes in use, and the most since the moment before.
+        self.readings: dict[str, dict[int, tuple[int, int]]] = {}
         self.batch: int | None = None
         self.data_shapes: set[Shape] = set()
         self.fixed_shapes: set[Shape] = set()
@@ -109,8 +111,23 @@ class Ledger:
         is_batch = is_passing and block.shape[0] == self.batch
         return "batch" if is_batch and block.shape not in self.fixed_shapes else "fixed"
 
+    def _add_what_no_tensor_shows(self, device: str) -> None:
+        """So that the level of each moment is the allocator's own."""
+        known = self._levels([block for block in self.blocks if block.device == device])
+        for moment, (in_use, most) in self.readings[device].items():
+            for what, size in (
+                ("held by native code", in_use - known[moment]),
+                ("an operator's working space, at most", most - max(in_use, known[moment])),
+            ):
+                if size > 0:
+                    block = Block(size, device, born=moment)
+                    block.what, block.died = what, moment + 1
+                    self.blocks.append(block)
+
     def summary(self) -> dict[str, Any] | None:
         """Of the GPU that holds most, or else of the host."""
+        for device in self.readings:
+            self._add_what_no_tensor_shows(device)
         by_device: dict[str, list[Block]] = {}
         for block in self.blocks:
             by_device.setdefault(block.device, []).append(block)

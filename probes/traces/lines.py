@@ -40,8 +40,10 @@ def _gauge(device: str) -> Callable[[], int] | None:
     if device == "descriptors":
         return _descriptor_gauge()
     if device != "cpu":
-        index = int(device.rpartition(":")[2])
-        return next(filter(None, (framework.gpu_gauge(index) for framework in FRAMEWORKS)), None)
+        kind, _, index = device.rpartition(":")
+        if not (kind and index.isdecimal()):  # only the driver knows of this GPU
+            return None
+        return next(filter(None, (each.gpu_gauge(int(index)) for each in FRAMEWORKS)), None)
     started = monotonic()
     # The heap's own count is exact, but too slow to read where the heap is fragmented.
     if memory.heap() and monotonic() - started < 0.002:

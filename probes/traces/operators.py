@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any, NamedTuple
 
 from ..core.component import Component, describe
-from ..core.context import Context, Task
+from ..core.context import FIRST_STEP_S, Context, Task
 from ..core.framework import stepping_framework
 from ..core.peers import Request
 from ..core.steps import NO_CLOCK
@@ -48,8 +49,30 @@ class Profiler(Component):
     def events(self) -> Iterator[Event]:
         raise NotImplementedError
 
+    def is_safe_moment(self) -> bool:
+        """Whether the calling thread may start or stop the profiler now."""
+        return True
+
+    def stop_if_overdue(self) -> None:
+        """For when no step comes, as in an evaluation or after the last epoch."""
+        if monotonic() > self.deadline and self.is_safe_moment():
+            self.stop()
+
     def check_from_outside(self) -> None:
-        """Called by the probe's thread, for a profiler that any thread may stop."""
+        """Called by the probe's thread."""
+        self.stop_if_overdue()
+
+    def stop_at_exit(self) -> None:
+        """A profiler that is still running when Python ends crashes the process."""
+        self.stop()
+
+    def start(self, longest_s: float) -> None:
+        self.deadline = monotonic() + longest_s
+        atexit.register(self._at_exit)
+        self.begin()
+
+    def _at_exit(self) -> None:
+        self.guarded(self.stop_at_exit)
 
     def stop(self, *_: Any, **__: Any) -> None:
         """Also called before the job starts a profiler of its own, which would otherwise fail."""
@@ -58,6 +81,7 @@ class Profiler(Component):
             try:
                 self.end()
             finally:
+                atexit.unregister(self._at_exit)
                 self.remove()
 
     def fail(self, error: Exception) -> None:
@@ -73,15 +97,18 @@ class OperatorTraces:
         self.is_running = False
 
     def run(self, request: Request) -> Task:
-        owner = stepping_framework(self._steps.framework, lambda each: each.profiler)
-        if self.is_running or owner is None or self._steps.clock == NO_CLOCK:
-            busy = "Another operator trace is running."
-            request.reply(refusal=busy if self.is_running else "The job has made no step yet.")
+        if self.is_running:
+            request.reply(refusal="Another operator trace is running.")
             return
         self.is_running, result = True, {"refusal": "No step came in time."}
         self._context.awaiting_steps.add(self)
         try:
-            yield from self._trace(owner.load(str(owner.profiler))(self._context), result)
+            yield from self._context.await_first_step()
+            owner = stepping_framework(self._steps.framework, lambda each: each.profiler)
+            if owner is None:
+                result["refusal"] = "The job has loaded neither PyTorch nor TensorFlow."
+            elif self._steps.clock != NO_CLOCK:
+                yield from self._trace(owner.load(str(owner.profiler))(self._context), result)
         except Exception as error:
             result["refusal"] = f"The profiler failed: {describe(error)}"
         finally:
@@ -93,20 +120,22 @@ class OperatorTraces:
         ends: list[float] = []
 
         def on_step() -> None:
+            if not profiler.is_safe_moment():
+                return
             if not ends and (refusal := profiler.refusal()):
                 result["refusal"] = refusal
                 profiler.remove()
                 return
             if not ends:
-                profiler.deadline = monotonic() + wait_s
-                profiler.begin()
+                profiler.start(max(wait_s, WAIT_STEPS * self._steps.duration))
             ends.append(monotonic())
             if len(ends) > STEPS or ends[-1] - ends[0] > ENOUGH_S:
                 profiler.stop()
 
         wait_s = max(LEAST_WAIT_S, WAIT_STEPS * self._steps.duration)
         profiler.after_each_step(on_step)
-        give_up_at = monotonic() + wait_s
+        # The length of a step is not known until the second one has ended.
+        give_up_at = monotonic() + (wait_s if self._steps.duration else FIRST_STEP_S)
         while profiler.active:
             if monotonic() > give_up_at and profiler.deadline == float("inf"):
                 profiler.remove()

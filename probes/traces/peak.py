@@ -8,15 +8,17 @@ from typing import Any
 from ..census.locate import Located
 from ..census.walk import Spot
 from ..core import memory
+from ..core.atomic import Query, ask
 from ..core.component import Component, describe
-from ..core.context import Context, Task
+from ..core.context import FIRST_STEP_S, Context, Task
 from ..core.frames import Site
 from ..core.framework import stepping_framework
+from ..core.patching import around
 from ..core.peers import Request
 from ..core.steps import NO_CLOCK, SETTLING_S
 from .ledger import Block, Ledger
 
-FIRST_STEP_S, WAIT_STEPS = 60.0, 10
+WAIT_STEPS = 10
 IN_FLIGHT = "gradients in flight"
 NO_UPDATE = "The job was making no updates, so this is a call of its model, not a training step."
 
@@ -38,8 +40,34 @@ class StepFollower(Component):
         self.in_backward = False
         self._open_moment = -1
 
+    def prepare(self) -> Task:
+        """For the probe's thread, before the step."""
+        return iter(())
+
     def refusal(self) -> str | None:
         return None
+
+    def follow_modules(self, owner: Any, method: str) -> None:
+        """Keeps `modules` up to date, and tells `on_model_call` of each outermost call."""
+        self.patches.add(owner, method, self.before_outermost(self.on_model_call))
+        self.patches.add(owner, method, around(lambda module: self.guarded(self._enter, module)))
+
+    def _enter(self, module: Any) -> Query | None:
+        if not self.is_followed():
+            return None
+        running = self.modules  # a backward pass puts a new list in its place
+        running.append(self.name_of(module))
+        return ask(running.pop)
+
+    def is_followed(self) -> bool:
+        """Whether the calling thread is at work on the step."""
+        raise NotImplementedError
+
+    def name_of(self, module: Any) -> str:
+        raise NotImplementedError
+
+    def on_model_call(self, args: Any, kwargs: Any) -> None:
+        raise NotImplementedError
 
     def begin(self) -> None:
         raise NotImplementedError
@@ -60,9 +88,13 @@ class StepFollower(Component):
         self.problem = f"The step could not be followed: {describe(error)}."
         self.active = False
 
+    def begin_moment(self, *, is_forward: bool) -> None:
+        phase = "backward" if self.in_backward else "forward" if is_forward else "other"
+        self.ledger.begin_moment(phase, self.backward_site)
+
     def open_moment(self) -> None:
         """Before a part of the backward pass, so that what it frees counts beside what it makes."""
-        self.ledger.begin_moment("backward", self.backward_site)
+        self.begin_moment(is_forward=False)
         self._open_moment = len(self.ledger.moments)
 
     def enter_made(self, blocks: list[Block], is_from_data: bool, is_recorded: bool) -> None:
@@ -70,9 +102,8 @@ class StepFollower(Component):
         if not blocks:
             return
         is_forward = bool(self.modules or (is_recorded and not self.in_backward))
-        phase = "backward" if self.in_backward else "forward" if is_forward else "other"
         if is_forward or not self.in_backward or self._open_moment != len(self.ledger.moments):
-            self.ledger.begin_moment(phase, self.backward_site)
+            self.begin_moment(is_forward=is_forward)
         phase, site = self.ledger.moments[-1]
         for block in blocks:
             block.born, block.site = len(self.ledger.moments) - 1, site
@@ -106,9 +137,7 @@ class Peaks:
         self._is_running, result = True, {"refusal": "No step came in time."}
         self._context.awaiting_steps.add(self)
         try:
-            deadline = monotonic() + FIRST_STEP_S
-            while self._steps.clock == NO_CLOCK and monotonic() < deadline:
-                yield 0.05
+            yield from self._context.await_first_step()
             owner = stepping_framework(self._steps.framework, lambda each: each.step_follower)
             if owner and self._steps.clock != NO_CLOCK:
                 follower = owner.load(str(owner.step_follower))(self._context)
@@ -146,6 +175,7 @@ class Peaks:
             found["is_over"] = follower.active
             follower.remove()
 
+        yield from follower.prepare()
         yield from follower.located.search([])
         has_optimizer = follower.located.has_optimizer()
         deadline = monotonic() + SETTLING_S + max(FIRST_STEP_S, WAIT_STEPS * self._steps.duration)

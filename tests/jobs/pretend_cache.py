@@ -144,6 +144,8 @@ def obey():
 optimizer = torch.optim.SGD([weight := torch.ones(2, requires_grad=True)], 0.1)
 optimizer.step()
 device = types.SimpleNamespace(name="Pretended", total_memory=80 * 2**30)
+# The allocator that `obey` is within calls Python, so a question would deadlock there.
+pluggable = object.__new__(torch.cuda.CUDAPluggableAllocator)
 torch.cuda.is_initialized = lambda: setting["started"]
 torch.cuda.device_count = lambda: 2
 torch.cuda.get_device_properties = lambda index: device

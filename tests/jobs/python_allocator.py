@@ -39,6 +39,7 @@ def serve():
 
 optimizer = torch.optim.SGD([weight := torch.ones(2, requires_grad=True)], 0.1)
 optimizer.step()
+pluggable = object.__new__(torch.cuda.CUDAPluggableAllocator)
 torch.cuda.is_initialized = lambda: True
 torch.cuda.device_count = lambda: 1
 torch.cuda.current_device = lambda: 0

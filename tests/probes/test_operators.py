@@ -1,5 +1,8 @@
 """The frameworks' own profilers, switched on in a running job."""
 
+import os
+import re
+
 import pytest
 
 from mlwatch.errors import MlwatchError
@@ -7,7 +10,7 @@ from mlwatch.recording import names
 from mlwatch.recording.records import Notice, OperatorTrace
 from mlwatch.views.operators import operator_rows
 from tests.episodes import Trial, running
-from tests.helpers import wait_until
+from tests.helpers import mlwatch, mlwatch_json, wait_until
 
 pytestmark = pytest.mark.framework
 
@@ -53,3 +56,46 @@ def test_a_compiled_keras_step_is_traced_by_layer(start_job, watch):
     job = start_job("tf_faults", "healthy_fit")
     rows = traced(watch(job), job)
     assert any("MatMul" in row.operator and "dense" in row.module for row in rows)
+
+
+def test_speed_lists_operators_and_modules(start_job):
+    job = start_job("slow_torch", "steady")
+    said = mlwatch("speed", job.pid).stdout
+    assert re.search(r"% .* aten::addmm\n", said) and re.search(r"% .* Sequential.1\n", said)
+    rows = mlwatch_json("speed", job.pid)["operators"]
+    assert {"operator": "aten::gelu", "module": "Sequential.1", "calls": 1} in [
+        {name: row[name] for name in ("operator", "module", "calls")} for row in rows
+    ]
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["returns", "thread"]
+    + [pytest.param(c, marks=pytest.mark.slow) for c in ("raises", "daemon", "no more steps")],
+)
+def test_a_job_that_stops_during_a_trace_ends_as_it_would_have(start_job, case):
+    job = start_job("traced_ending", case)
+    mlwatch("speed", job.pid)
+    assert job.finish() == (1 if case == "raises" else 0), job.errors
+    assert job.lines[-1] == "finished"
+
+
+def test_cupti_is_detached_after_a_trace_but_not_as_the_job_ends(start_job):
+    job = start_job("traced_ending", "gpu", "12.6")
+    assert mlwatch("speed", job.pid).returncode == 0
+    job.wait_for("ready", 2)
+    mlwatch("speed", job.pid)
+    assert job.finish() == 0, job.errors
+    assert job.wait_for("teardown") == ["1", "0"]
+    assert "called CUDA" in job.lines
+
+
+@pytest.mark.parametrize(
+    ("version", "teardown", "reason"),
+    [("12.4", "1", "CUDA 12.4"), pytest.param("13.0", "0", "_CUPTI=0", marks=pytest.mark.slow)],
+)
+def test_a_trace_is_refused_where_cupti_cannot_be_detached(start_job, version, teardown, reason):
+    job = start_job("traced_ending", "gpu", version, env=os.environ | {"TEARDOWN_CUPTI": teardown})
+    done = mlwatch("speed", job.pid)
+    assert done.returncode == 2 and reason in done.stderr
+    assert job.lines == ["ready"]

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -114,17 +115,19 @@ class ProbedProcess(WatchedProcess):
         if scrutiny.investigate:
             self._threads.repeat("the job's stacks", self.stacks.turn)
 
-    def _ask(self, command: str, otherwise: str, hint: str, **fields: object) -> None:
-        """Raises InputError where the job refuses."""
+    def _ask(self, command: str, otherwise: str, hint: str, **fields: object) -> dict[str, Any]:
+        """Returns the reply. Raises InputError where the job refuses."""
         link, refusal = self.connection.link, "The probe is not in the job."
         try:
             if link:
-                refusal = link.ask(command, ON_DEMAND_S, **fields).get("refusal") or ""
+                reply = link.ask(command, ON_DEMAND_S, **fields)
+                refusal = reply.get("refusal") or ""
         except (LinkClosed, ProbeError, TimeoutError) as error:
             refusal = f"The probe did not finish it: {str(error) or 'the job stopped answering'}."
             hint = "See whether the job is still running."
         if refusal:
             raise InputError(f"{otherwise} {refusal}", hint=hint)
+        return reply
 
     def trace_operators(self) -> None:
         self._ask("operators", "No operator trace was taken.", _TRY_LATER)
@@ -138,13 +141,19 @@ class ProbedProcess(WatchedProcess):
     def save(self, folder: str, overwrite: bool, why: str) -> None:
         hint = "The job is as it was, and no file has changed."
         try:
-            self._ask(
+            reply = self._ask(
                 "save", "Nothing was saved.", hint, folder=folder, overwrite=overwrite, why=why
             )
         except InputError:
             if not psutil.pid_exists(self.pid) or self.has_ended():  # it could not clear up
                 shutil.rmtree(Path(folder, f"{STAGING}{self.pid}"), ignore_errors=True)
             raise
+        if missing := reply.get("missing"):
+            names = self.recording.masker.value(", ".join(map(str, missing)))
+            raise InputError(
+                f"The save is not complete. These could not be written: {names}.",
+                hint=f"All the rest is in {folder}, and has None in their places.",
+            )
 
     def has_ended(self) -> bool:
         if not super().has_ended():

@@ -108,23 +108,23 @@ class TensorFlowFollower(StepFollower):
         self.patches.add(function, "__call__", self.preceding(self._on_function))
         for home in ("keras.src.layers.layer", "keras.src.engine.base_layer"):
             if layer := getattr(imported(home), "Layer", None):
-                self.patches.add(layer, "__call__", self._within_layer)
+                self.follow_modules(layer, "__call__")
 
     def end(self) -> None:
         context = imported("tensorflow.python.eager.context").context()
         if self._on_op in context.op_callbacks:
             context.remove_op_callback(self._on_op)
 
-    def _is_followed(self) -> bool:
+    def is_followed(self) -> bool:
         return self.active and get_ident() == self._thread and is_eager()
 
     def _on_function(self, *_: Any, **__: Any) -> None:
-        if self._is_followed() and not imported("tensorflow").config.functions_run_eagerly():
+        if self.is_followed() and not imported("tensorflow").config.functions_run_eagerly():
             self.is_partial = True
             self.unseen.append(_COMPILED)
 
     def _on_op(self, *told: Any, **_: Any) -> None:
-        if self._is_followed():
+        if self.is_followed():
             self.guarded(self._enter_op, *told)
 
     def _enter_op(self, op: str, inputs: Any, settings: Any, outputs: Any, *_: Any) -> None:
@@ -141,19 +141,11 @@ class TensorFlowFollower(StepFollower):
         is_recorded = imported("tensorflow.python.eager.record").could_possibly_record()
         self.enter_made(self.ledger.blocks[count:], is_data, is_recorded)
 
-    def _within_layer(self, proceed: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_followed():
-            return proceed(layer, *args, **kwargs)
-        if not self.modules:
-            self.guarded(self._on_inputs, args)
-        self.modules.append(self._names.get(id(layer)) or str(vars(layer).get("name", "")))
-        try:
-            return proceed(layer, *args, **kwargs)
-        finally:
-            self.modules.pop()
+    def name_of(self, module: Any) -> str:
+        return self._names.get(id(module)) or str(vars(module).get("name", ""))
 
-    def _on_inputs(self, inputs: Any) -> None:
-        for value in imported("tensorflow").nest.flatten(inputs):
+    def on_model_call(self, args: Any, kwargs: Any) -> None:
+        for value in imported("tensorflow").nest.flatten(args[1:]) if self.is_followed() else ():
             if shape := tuple(getattr(value, "shape", ())):
                 self.ledger.batch = self.ledger.batch or shape[0]
                 self.ledger.data_shapes.add(shape)
@@ -161,7 +153,7 @@ class TensorFlowFollower(StepFollower):
                 block.is_data = True
 
     def _gradient(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_followed():
+        if not self.is_followed():
             return proceed(*args, **kwargs)
         outer = self.in_backward, self.backward_site
         self.in_backward, self.backward_site = True, user_site()

@@ -5,10 +5,12 @@ from __future__ import annotations
 import importlib
 import re
 from collections.abc import Iterator
-from time import monotonic
+from functools import partial
 from typing import Any
 
+from ...core.atomic import Query, ask
 from ...core.frames import imported, namespace
+from ...core.patching import around
 from ...traces.operators import MODULE, Event, Profiler
 from .internals import required
 
@@ -30,19 +32,10 @@ class TensorFlowProfiler(Profiler):
         self.is_running = True
         self.patches.add(binding, "ProfilerSession", self.preceding(self.stop))
         if layer := namespace(imported("keras.src.layers.layer")).get("Layer"):
-            self.patches.add(layer, "__call__", self._within_span)
+            self.patches.add(layer, "__call__", around(partial(self.guarded, self._begin_span)))
 
-    def _within_span(self, proceed: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        span = self.guarded(lambda: self._span(MODULE + str(vars(layer).get("name", ""))))
-        try:
-            return proceed(layer, *args, **kwargs)
-        finally:
-            if span is not None:
-                span.Stop()
-
-    def check_from_outside(self) -> None:
-        if monotonic() > self.deadline:
-            self.stop()
+    def _begin_span(self, layer: Any) -> Query:
+        return ask(self._span(MODULE + str(vars(layer).get("name", ""))).Stop)
 
     def end(self) -> None:
         self._data = self._session.stop()

@@ -6,10 +6,11 @@ import json
 import re
 from typing import Any
 
-from ...census.locate import Located
 from ...core.frames import imported
-from ...saving.contents import RANDOM_STATE, Saver
+from ...saving.contents import RANDOM_STATE, Saver, note_unnamed
+from ...saving.finding import Holdings
 from ...saving.folder import NotSaved, Staging
+from ...saving.room import Sizes
 from .internals import MODELS, OPTIMIZERS, VARIABLE, is_eager, outermost_models
 
 tf = imported("tensorflow")
@@ -24,6 +25,10 @@ def _variables(holder: Any) -> list[Any]:
     return [vars(each).get("_value", each) for each in own]
 
 
+def _is_tensorflows(holder: Any) -> bool:
+    return all(isinstance(each, tf.Variable) for each in _variables(holder))
+
+
 def _refuse_other_workers(variable: Any) -> None:
     strategy = type(getattr(variable, "_distribute_strategy", None)).__name__
     if re.search("Collective|MultiWorker|ParameterServer", strategy):
@@ -31,38 +36,52 @@ def _refuse_other_workers(variable: Any) -> None:
 
 
 class TensorFlowSaver(Saver):
+    every = (*MODELS, *OPTIMIZERS)
     classes = (*MODELS, *(name for names in _OTHERS for name in names))
 
-    def __init__(self, located: Located) -> None:
-        self.notes = []
-        self._optimizers = [each for _, each in located.objects(*OPTIMIZERS)]
-        found = [(spot.tally.path, model) for spot, model in located.objects(*MODELS)]
-        # With PyTorch behind it, a Keras model is saved as that framework's.
-        found = [
-            pair for pair in found if all(isinstance(v, tf.Variable) for v in _variables(pair[1]))
-        ]
-        for variable in (each for _, model in found for each in _variables(model)):
-            _refuse_other_workers(variable)
-        self._models = outermost_models(found)
-        compiled = [getattr(model, "optimizer", None) for _, model in self._models]
-        holders = (*(model for _, model in self._models), *filter(None, compiled))
-        saved = {id(variable) for holder in holders for variable in _variables(holder)}
+    def __init__(self, holdings: Holdings) -> None:
+        self.missing = []
+        self._saved: dict[int, Any] = {}  # variables, by id
+        self._models: list[tuple[str, Any]] = []
         self._others: dict[str, Any] = {}
-        for spot, holder in (pair for names in _OTHERS for pair in located.objects(*names)):
+        # With PyTorch behind it, a Keras model is saved as that framework's.
+        models = [each for each in holdings.of(*MODELS) if _is_tensorflows(each.thing)]
+        self._optimizers = [
+            each.thing for each in holdings.of(*OPTIMIZERS) if _is_tensorflows(each.thing)
+        ]
+        for name, model in outermost_models([each[:2] for each in models if each.has_variable]):
+            self._add_model(name, model)
+        named = len(self._models)
+        for name, model in outermost_models([each[:2] for each in models if not each.has_variable]):
+            if not self._saved.keys() >= set(map(id, _variables(model))):
+                self._add_model(name, model)
+        self.notes = note_unnamed([name for name, _ in self._models[named:]])
+        for name, holder, _ in (each for names in _OTHERS for each in holdings.of(*names)):
             own = [each for each in _variables(holder) if isinstance(each, tf.Variable)]
-            for variable in own:
-                _refuse_other_workers(variable)
             if any(each._in_graph_mode for each in own):
                 raise NotSaved("The job's variables are in a session. Use its own tf.train.Saver.")
-            if not saved.issuperset(map(id, own)):
-                saved.update(map(id, own))
-                name = spot.tally.path
-                self._others[f"{name} {len(self._others)}" if name in self._others else name] = (
-                    holder
-                )
+            if not self._saved.keys() >= set(map(id, own)):
+                self._add_variables(own)
+                is_taken = name in self._others
+                self._others[f"{name} {len(self._others)}" if is_taken else name] = holder
+
+    def _add_variables(self, variables: list[Any]) -> None:
+        for variable in variables:
+            _refuse_other_workers(variable)
+            self._saved[id(variable)] = variable
+
+    def _add_model(self, name: str, model: Any) -> None:
+        self._models.append((name, model))
+        for holder in filter(None, (model, getattr(model, "optimizer", None))):
+            self._add_variables(_variables(holder))
 
     def has_weights(self) -> bool:
         return bool(self._models or self._others)
+
+    def sizes(self) -> Sizes:
+        variables = self._saved.values()
+        size = sum((each.shape.num_elements() or 0) * each.dtype.size for each in variables)
+        return Sizes(size, size)
 
     def updates(self) -> int | None:
         return next((int(each.iterations.numpy()) for each in self._optimizers), None)

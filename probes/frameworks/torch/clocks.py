@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import inspect
 from collections.abc import Hashable
 from sys import _getframe
 from typing import Any
@@ -12,11 +13,12 @@ from . import dynamo
 from .internals import backward_entry, learning_rate_of, local_part
 
 DEEPSPEED = Clock(15, "DeepSpeed step")
+GRAPH_REPLAY = Clock(60, "CUDA graph replay", may_hide_updates=True)
 MAX_OPTIMIZERS = 4
 
 
 class TorchSteps(Clocks):
-    """Optimizer steps; without them, top-level model calls.
+    """Optimizer steps; without them, replays of a CUDA graph, or top-level model calls.
 
     Compiled code holds guards on what it has traced, so hooks there would cause recompiles, on
     attaching and again on leaving. Once a job compiles, only untraced places are hooked.
@@ -28,7 +30,10 @@ class TorchSteps(Clocks):
     def install(self, module: Any) -> None:
         self._torch, self._optimizer = imported("torch"), module.Optimizer
         self._compiled = self._awaits_compiler = False
-        self.offer(MODEL, self.per_line, (self._torch.nn.Module, "__call__"))
+        # `generate` keeps a bound `__call__` from before the attach, but that looks this one up.
+        self._model_call = inspect.unwrap(self._torch.nn.Module._call_impl).__code__
+        self.offer(MODEL, self.per_line, (self._torch.nn.Module, "_call_impl"))
+        self.offer(GRAPH_REPLAY, self.per_object, (self._torch.cuda.CUDAGraph, "replay"))
         # Every optimizer calls this empty method after a step, however `step` was bound.
         if not dynamo.has_compiled_optimizer():
             place = self._optimizer, "_optimizer_step_code"
@@ -72,6 +77,10 @@ class TorchSteps(Clocks):
         return type(subject).__name__ if issubclass(type(subject), self._torch.nn.Module) else None
 
     def counts(self, subject: Any) -> bool:
+        if issubclass(type(subject), self._torch.cuda.CUDAGraph):
+            # `torch.compile` replays graphs of its own, each only a part of a model's call.
+            callers = (frame.f_code.co_filename for frame in outward(_getframe()))
+            return not any("/torch/_inductor/" in file for file in callers)
         if self.steps.is_settling and self._is_within_earlier_call(subject):
             return False
         if id(subject) == self.steps.source and self.context.values.is_due(LEARNING_RATE):
@@ -87,8 +96,7 @@ class TorchSteps(Clocks):
         module = self._torch.nn.Module
         if self._compiled or not issubclass(type(subject), module):
             return False
-        call = module._call_impl.__code__
-        return any(frame.f_code is call for frame in outward(_getframe()))
+        return any(frame.f_code is self._model_call for frame in outward(_getframe()))
 
     def _gradient_bytes(self, optimizer: Any) -> dict[str, int]:
         sizes: dict[Any, int] = {}

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from ...core.atomic import ask
 from ...core.frames import imported
-from ...core.waiting import read_while_others_wait
+from ...core.signals import Ignoring
 from ...observers.base import Observer
+from .allocator import PATIENCE_S, cuda_stats
 from .internals import backward_entry
 
 # Emptying the cache waits for the GPU, and the next step must fill it again.
@@ -24,21 +23,6 @@ def started_cuda() -> Any:
     """`torch.cuda`, only if the job has already started it."""
     torch = imported("torch")
     return torch.cuda if torch and torch.cuda.is_initialized() else None
-
-
-def cuda_stats(index: int) -> dict[str, Any] | None:
-    """The caching allocator's counters. None while it is not safe to ask, or if it has none.
-
-    PyTorch takes the allocator's mutex while it keeps the GIL, and an allocator that calls into
-    Python, as vLLM's does, takes them in the other order (pytorch 97833). So no other thread may
-    be anywhere that it could allocate.
-    """
-    try:
-        counters = ask(imported("torch")._C._cuda_memoryStats, index)
-        stats: dict[str, Any] | None = read_while_others_wait(counters)
-    except RuntimeError:  # a pluggable allocator, such as RMM's
-        return None
-    return stats
 
 
 def gauge(index: int) -> Callable[[], int] | None:
@@ -85,8 +69,8 @@ class CudaCache:
 class TorchGpu(Observer):
     """The caching allocator's own counters. Reading them neither syncs nor resets anything.
 
-    They are safe to read only while no other thread can be allocating. So a busy job reads them
-    itself: before a backward pass, when they are high, and after a step, when they are low.
+    A busy job reads them itself: before a backward pass, when they are high, and after a step, when
+    they are low. Where it has done neither since the last poll, the probe's thread reads them.
     """
 
     title = "PyTorch's GPU memory"
@@ -97,19 +81,21 @@ class TorchGpu(Observer):
         self._keys: dict[int, str] = {}
         self._missed = 0
         self._limit_at = 0.0
+        self._quiet_at = monotonic()  # when all other threads were last seen to wait
 
     def poll(self, now: float) -> None:
         if started_cuda() is None:
             return
         if self._keys and now >= self._limit_at:
             self.after_next_step(self._read_limit)
-        if self._read():
+        self._read(may_insist=self._missed > 0)
+        if self._quiet_at >= now:
             return
         self._missed += 1
         if self._missed > MOST_MISSED and self._missed * self.interval_s > 3 * self.steps.duration:
             self.outbox.notice(
-                "PyTorch's GPU counters have gaps: its allocator keeps none, or there was no "
-                "moment at which they could be read safely."
+                "PyTorch's GPU memory counters have gaps. The job has a pluggable allocator, which "
+                "keeps no counters, or can be asked only while all of the job's threads wait."
             )
         self.after_next_step(self._read)
         if not self.temporary_patches:
@@ -122,7 +108,7 @@ class TorchGpu(Observer):
             return
         index = cuda.current_device()
         if index in self._keys and not cuda.is_current_stream_capturing():
-            with contextlib.suppress(RuntimeError):  # another allocator
+            with Ignoring(RuntimeError):  # another allocator
                 share = cuda.get_per_process_memory_fraction(index)
                 limit = share * cuda.get_device_properties(index).total_memory
                 self.outbox.point(f"gpu/{self._keys[index]}/limit", round(limit))
@@ -131,10 +117,17 @@ class TorchGpu(Observer):
         self.temporary_patches.remove()
         self._read()
 
-    def _read(self) -> bool:
+    def _read(self, *, may_insist: bool = True) -> None:
+        now = monotonic()
+        if self._read_devices(can_wait=True):
+            self._quiet_at = now
+        elif may_insist and now - self._quiet_at > PATIENCE_S:
+            self._read_devices(can_wait=False)
+
+    def _read_devices(self, *, can_wait: bool) -> bool:
         cuda = started_cuda()
         for index in range(cuda.device_count()):
-            stats = cuda_stats(index)
+            stats = cuda_stats(index, can_wait=can_wait)
             if stats is None:
                 return False
             if not stats["reserved_bytes"]["all"]["peak"]:

@@ -73,6 +73,12 @@ def is_within_backward() -> bool:
     return bool(imported("torch")._C._current_graph_task_id() != -1)
 
 
+def is_transformed() -> bool:
+    """Whether a dispatch mode or a functorch transform sees the operators that run now."""
+    native = imported("torch")._C
+    return bool(native._len_torch_dispatch_stack() or native._are_functorch_transforms_active())
+
+
 def nodes_behind(
     heads: list[Any], is_known: Callable[[Any], bool] = lambda _: False
 ) -> Iterator[Any]:

@@ -1,26 +1,26 @@
-"""Follow a PyTorch step: operators through a dispatch mode, and the backward pass through hooks.
-
-Under a mode, some gradients are computed by other formulas, which round differently.
-"""
+"""Follow a PyTorch step through its operators. On a GPU, the allocator's counts give the level."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.context import Context
+from ...core.context import Context, Task
 from ...core.frames import imported, user_site
 from ...core.unpatched import get_ident
 from ...traces.ledger import Block
 from ...traces.peak import StepFollower
-from . import dynamo
-from .cuda import cuda_stats
+from . import dynamo, operator_hooks
+from .allocator import cuda_stats
 from .internals import backward_entry, is_within_backward, nodes_behind
-from .modes import WatchingMode, modes_in_force, replay_watchers
 
 torch = imported("torch")
 OTHER_THREADS = "Models also ran in other threads, as under DataParallel. Those calls are left out."
+COMPILED = "The job uses torch.compile."
+NO_OPERATORS = (
+    "Only what is saved for the backward pass and what that pass returns can be seen, with no "
+    "module, and no temporary of the forward pass or of the optimizer. The real peak is higher."
+)
 
 
 def _tensors(value: Any, depth: int = 0) -> Iterator[Any]:
@@ -32,28 +32,25 @@ def _tensors(value: Any, depth: int = 0) -> Iterator[Any]:
             yield from _tensors(each, depth + 1)
 
 
-class _Operators(WatchingMode):
-    def __init__(self, follower: TorchFollower) -> None:
-        super().__init__()
-        self._follower = follower
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
-        if self._follower.active:
-            self._follower.quietly(self._follower.on_operator, (args, kwargs), result)
-        return result
+def _allocated(device: str) -> dict[str, int] | None:
+    """Bytes: `current`, the `peak` of the job's life, and the sum of all that was `allocated`."""
+    stats = cuda_stats(int(device.rpartition(":")[2]))
+    return stats["allocated_bytes"]["all"] if stats else None
 
 
-class TorchFollower(StepFollower):
+class TorchFollower(StepFollower, operator_hooks.OperatorHook):
     classes = "torch.Module", "torch.Optimizer", "torch.Tensor"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._mode: _Operators | None = None
         self._names: dict[int, str] = {}  # of each module, and of each parameter's module
         self._views_of_data: set[int] = set()  # by the block's id
         self._capacities: dict[str, int] = {}
-        self._rest: dict[str, Block] = {}  # by GPU
+        self._counts_before: dict[str, dict[str, int] | None] = {}  # the operator under way
+        self._highest: dict[str, int] = {}
+
+    def prepare(self) -> Task:
+        return iter(()) if dynamo.has_compiled() else operator_hooks.prepare()
 
     def quietly(self, action: Any, *args: Any) -> Any:
         """A subclass or a mode of the job's would otherwise see our reads."""
@@ -80,18 +77,31 @@ class TorchFollower(StepFollower):
     def count_holdings(self) -> None:
         self.quietly(self._count_holdings)
         for device in {block.device for block in self.ledger.blocks if "cuda" in block.device}:
-            self._count_rest_of_gpu(device)
+            if stats := cuda_stats(int(device.rpartition(":")[2])):
+                reserved = stats["reserved_bytes"]["all"]["current"]
+                self._capacities[device] = torch.cuda.mem_get_info(device)[0] + reserved
+        self._read_allocator(is_new_moment=True)
 
-    def _count_rest_of_gpu(self, device: str) -> None:
-        """What no variable leads to, such as cuBLAS's workspace and DDP's buckets."""
-        if stats := cuda_stats(int(device.rpartition(":")[2])):
-            known = sum(block.size for block in self.ledger.blocks if block.device == device)
-            self._rest[device] = rest = Block(0, device)
-            rest.size = max(stats["allocated_bytes"]["all"]["current"] - known, 0)
-            rest.what = "held by native code"
-            self.ledger.blocks.append(rest)
-            reserved = stats["reserved_bytes"]["all"]["current"]
-            self._capacities[device] = torch.cuda.mem_get_info(device)[0] + reserved
+    def _read_allocator(self, *, is_new_moment: bool) -> None:
+        """It also counts what no variable leads to, such as cuBLAS's workspace and DDP's buckets.
+
+        Its own peak may not be reset, so an operator's is taken to be all that it asked for.
+        """
+        for device in self._capacities:
+            before, now = self._counts_before.pop(device, None), _allocated(device)
+            if now is None:
+                continue
+            most = now["current"]
+            if before:
+                asked = before["current"] + now["allocated"] - before["allocated"]
+                most = max(most, min(asked, now["peak"]))
+            if not is_new_moment and most > self._highest.get(device, 0):
+                is_new_moment = True
+                self.begin_moment(is_forward=bool(self.modules))
+            if is_new_moment:
+                self._highest[device] = max(most, self._highest.get(device, 0))
+                readings = self.ledger.readings.setdefault(device, {})
+                readings[len(self.ledger.moments) - 1] = now["current"], most
 
     def _count_holdings(self) -> None:
         models = [(spot.tally.path, model) for spot, model in self.located.objects("torch.Module")]
@@ -124,85 +134,54 @@ class TorchFollower(StepFollower):
         self.ledger.fixed_shapes |= {tuple(parameter.shape), tuple(parameter.shape)[::-1]}
 
     def refusal(self) -> str | None:
-        if torch._C._len_torch_dispatch_stack():
-            return "The job's steps run under a dispatch mode of its own."
-        if is_within_backward():  # autograd would take our mode off again, after this node
+        if is_within_backward():  # autograd would take our hook off again, after this node
             return "The job updates its weights within its backward pass."
         return None
 
     def begin(self) -> None:
-        self._thread, self._process = get_ident(), os.getpid()
+        self._thread = get_ident()
         self.patches.add(*backward_entry(), self._backward)
-        if dynamo.has_compiled():
-            self.is_partial = True
-            self.unseen.append(
-                "The job uses torch.compile. Only what is saved for the backward pass and what "
-                "that pass returns can be seen, with no module, and no temporary of compiled code "
-                "or of the optimizer. The real peak is higher."
-            )
+        if obstacle := COMPILED if dynamo.has_compiled() else operator_hooks.problem():
+            self._do_without_operators(obstacle)
             return
-        self.patches.add(torch.nn.Module, "__call__", self._within_module)
-        self.patches.add(os, "fork", self._without_mode)
-        self._mode = _Operators(self)
-        self._mode.__enter__()
-        replay_watchers.append(self._on_replay)
+        self.follow_modules(torch.nn.Module, "_call_impl")
+        self.__enter__()
+        operator_hooks.replay_watchers.append(self._on_replay)
+
+    def _do_without_operators(self, why: str) -> None:
+        self.is_partial = True
+        self.unseen.append(f"{why} {NO_OPERATORS}")
 
     def end(self) -> None:
-        replay_watchers.clear()
-        self._leave_mode()
-        self._mode = None
+        operator_hooks.replay_watchers.clear()
+        self.__exit__()
+        if not self.is_partial and dynamo.has_compiled():
+            self._do_without_operators(COMPILED)
 
-    def _leave_mode(self) -> bool:
-        """Returns whether it was on. The job may have put modes of its own above it."""
-        mode = self._mode
-        if not any(each is mode for each in modes_in_force()):
-            return False
-        above = []
-        while (top := torch._C._pop_torch_dispatch_stack(None)) is not mode:
-            above.append(top)
-        for each in reversed(above):
-            torch._C._push_on_torch_dispatch_stack(each)
-        return True
+    def is_followed(self) -> bool:
+        """The stepping thread, or autograd's own at work for it."""
+        is_own = get_ident() == self._thread or (self.in_backward and is_within_backward())
+        return self.active and is_own
 
-    def _without_mode(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # Under a mode of the job's, ours could not return to its place.
-        was_on = torch._C._len_torch_dispatch_stack() == 1 and self._leave_mode()
-        try:
-            return proceed(*args, **kwargs)
-        finally:
-            if was_on and self._mode and self.active and os.getpid() == self._process:
-                self._mode.__enter__()
+    def serves_this_thread(self) -> bool:
+        return self.is_followed() and not dynamo.has_compiled()
 
-    def _is_followed(self) -> bool:
-        """Whether this is the stepping thread, or autograd's own at work for it."""
-        if get_ident() == self._thread or (self.in_backward and is_within_backward()):
-            return self.active
-        if self.active and OTHER_THREADS not in self.unseen:
-            self.unseen.append(OTHER_THREADS)
-        return False
-
-    def _within_module(self, proceed: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_followed():
-            return proceed(module, *args, **kwargs)
-        self.quietly(self._on_module, module, (args, kwargs))
-        # A checkpoint runs its part of the forward pass again.
-        again = self._mode if self.in_backward and not self.modules else None
-        running = self.modules  # another GPU's thread may put a new list in its place
-        running.append(self._names.get(id(module), ""))
-        try:
-            if again is None:
-                return proceed(module, *args, **kwargs)
-            with again:
-                return proceed(module, *args, **kwargs)
-        finally:
-            running.pop()
-
-    def _on_module(self, module: Any, inputs: Any) -> None:
+    def name_of(self, module: Any) -> str:
         if id(module) not in self._names:
             name = type(module).__name__
             name = f"{self.modules[-1]}.{name}" if self.modules else name
-            self._adopt(module, name, name)
-        for tensor in () if self.modules else _tensors(inputs):
+            self.quietly(self._adopt, module, name, name)
+        return self._names.get(id(module), "")
+
+    def on_model_call(self, args: Any, kwargs: Any) -> None:
+        if self.serves_this_thread():
+            operator_hooks.switch_on()
+            self.quietly(self._on_inputs, (args[1:], kwargs))
+        elif get_ident() != self._thread and OTHER_THREADS not in self.unseen:
+            self.unseen.append(OTHER_THREADS)
+
+    def _on_inputs(self, inputs: Any) -> None:
+        for tensor in _tensors(inputs):
             block = self._block(tensor)
             if block and tensor.dim() and block.role != "parameters":
                 self.ledger.batch = self.ledger.batch or tensor.shape[0]
@@ -211,27 +190,36 @@ class TorchFollower(StepFollower):
                 block.is_data |= block.size <= 2 * tensor.numel() * tensor.element_size()
                 self._views_of_data.add(id(block))
 
-    def on_operator(self, inputs: Any, result: Any) -> None:
-        given = list(_tensors(inputs))
-        for old in self._new_blocks(given):  # from before the step, and so far without a name
-            if rest := self._rest.get(old.device):
-                rest.size = max(rest.size - old.size, 0)
+    def before_operator(self, operator: Any, args: Any, kwargs: Any) -> None:
+        for device in self._capacities:
+            self._counts_before[device] = self.guarded(_allocated, device)
+
+    def after_operator(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        if self.active:
+            self.quietly(self._on_operator, (args, kwargs), result)
+
+    def _on_operator(self, inputs: Any, result: Any) -> None:
+        given, made = list(_tensors(inputs)), list(_tensors(result))
+        # What `torch.empty` or a package's own operator has made is first seen as an input.
+        new = self._new_blocks([*made, *(each for each in given if not each.is_leaf)])
         blocks = list(filter(None, map(self._block, given)))
         is_data = any(block.is_data or id(block) in self._views_of_data for block in blocks)
-        made = list(_tensors(result))
         if is_data:
-            self.ledger.data_shapes.update(
-                tuple(tensor.shape) for tensor in made if not tensor.is_nested
-            )
+            shapes = (tuple(tensor.shape) for tensor in made if not tensor.is_nested)
+            self.ledger.data_shapes.update(shapes)
         is_recorded = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
-        self.enter_made(self._new_blocks(made), is_data, is_recorded)
+        self._enter_moment(new, is_data, is_recorded)
+
+    def _enter_moment(self, new: list[Block], is_data: bool, is_recorded: bool) -> None:
+        self.enter_made(new, is_data, is_recorded)
+        self._read_allocator(is_new_moment=bool(new))
 
     def _on_replay(self, inputs: Any, result: Any) -> None:
         if self.active and self.in_backward:
             self.unseen.append("chunk's own working space is left out, so the peak may be higher.")
             running = self.modules
             running.append("(recomputed)")
-            self.quietly(self.on_operator, inputs, result)
+            self.quietly(self._on_operator, inputs, result)
             running.pop()
 
     def _new_blocks(self, tensors: list[Any]) -> list[Block]:
@@ -241,44 +229,42 @@ class TorchFollower(StepFollower):
         return self.ledger.blocks[count:]
 
     def _backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_followed():
+        if not self.is_followed():
             return proceed(outputs, *args, **kwargs)
         handles: list[Any] = []
-        due: list[Any] = []  # parameters whose gradient is about to be stored
+        leaves: list[Any] = []
         outer = self.in_backward, self.backward_site, self.modules
-        self.quietly(self._hook_nodes, outputs, handles, due)
+        self.quietly(self._read_graph, outputs, handles, leaves)
         self.in_backward, self.backward_site, self.modules = True, user_site() or outer[1], []
         try:
-            return self._without_mode(proceed, outputs, *args, **kwargs)
+            return proceed(outputs, *args, **kwargs)
         finally:
             for handle in handles:
                 handle.remove()
-            self.quietly(self._on_node, (), due, [])
+            self.quietly(self._on_gradients, leaves)
             self.in_backward, self.backward_site, self.modules = outer
 
-    def _hook_nodes(self, outputs: Any, handles: list[Any], due: list[Any]) -> None:
-        def hook_for(leaves: list[Any]) -> Any:
-            return lambda *gradients: self.quietly(self._on_node, gradients, due, leaves)
-
+    def _read_graph(self, outputs: Any, handles: list[Any], leaves: list[Any]) -> None:
         for node in nodes_behind([tensor.grad_fn for tensor in _tensors(outputs)]):
             earlier = (each for each, _ in node.next_functions)
-            leaves = [each.variable for each in earlier if hasattr(each, "variable")]
-            handles.append(node.register_prehook(lambda _: self.guarded(self.open_moment)))
-            handles.append(node.register_hook(hook_for(leaves)))
-            if self._mode is None:
+            leaves += [each.variable for each in earlier if hasattr(each, "variable")]
+            if self.is_partial:
                 from .remedies.saved_tensors import slots_of
 
+                handles.append(node.register_prehook(lambda _: self.guarded(self.open_moment)))
+                handles.append(node.register_hook(lambda *made: self.quietly(self._on_made, made)))
                 saved = [getattr(slot, "data", None) for _, slot in slots_of(node)]
-                self.enter_made(self._new_blocks(list(_tensors(saved))), False, True)
+                self._enter_moment(self._new_blocks(list(_tensors(saved))), False, True)
 
-    def _on_node(self, gradients: Any, due: list[Any], leaves: list[Any]) -> None:
+    def _on_made(self, gradients: Any) -> None:
         if self.active:
-            stored = [leaf.grad for leaf in due]
-            self.enter_made(self._new_blocks(list(_tensors((gradients, stored)))), False, False)
-            for leaf in due:
-                if id(leaf) in self._names:
-                    self._assign(leaf.grad, "gradients", self._names[id(leaf)])
-        due[:] = leaves
+            self._enter_moment(self._new_blocks(list(_tensors(gradients))), False, False)
+
+    def _on_gradients(self, leaves: list[Any]) -> None:
+        self._on_made([leaf.grad for leaf in leaves])
+        for leaf in leaves if self.active else ():
+            if id(leaf) in self._names:
+                self._assign(leaf.grad, "gradients", self._names[id(leaf)])
 
     def capacity(self, device: str) -> int | None:
         return self._capacities.get(device)

@@ -2,20 +2,44 @@
 
 from __future__ import annotations
 
+import _thread
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from time import monotonic
 from typing import Any
 
-from ...core.frames import imported
-from ...core.unpatched import get_ident
+from ...bootstrap import original
+from ...core.atomic import Query, ask
+from ...core.frames import imported, is_main_thread
+from ...core.main_thread import call_in_main_thread
+from ...core.patching import around
+from ...core.signals import Ignoring
+from ...core.unpatched import get_ident, sleep
 from ...traces.operators import MODULE, Event, Profiler
-from . import dynamo
+from . import cupti, dynamo
 from .cuda import started_cuda
 from .internals import is_within_backward
 
+EXIT_WAIT_S = 5.0
+_ThreadLocal = original(_thread, "_local")
+
+
+class _AtThreadEnd:
+    """Python frees a thread's local data in that thread, as it ends."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def __del__(self) -> None:
+        self._action()
+
 
 class TorchProfiler(Profiler):
+    """Only the thread that has started PyTorch's profiler can stop it."""
+
+    _thread: int | None = None
+
     def refusal(self) -> str | None:
         api = imported("torch.autograd.profiler")
         if is_within_backward():  # autograd would take the profiler off again, after this node
@@ -23,43 +47,65 @@ class TorchProfiler(Profiler):
         if api._is_profiler_enabled or imported("torch").autograd._profiler_enabled():
             return "The job's own profiler is running."
         # Nothing tells one that is warming up from one that has been stopped.
-        is_open = "ProfilerStep" in api.KinetoStepTracker._step_dict
-        return "The job has a profiler of its own, which may be running." if is_open else None
+        if "ProfilerStep" in api.KinetoStepTracker._step_dict:
+            return "The job has a profiler of its own, which may be running."
+        return cupti.refusal()
+
+    def is_safe_moment(self) -> bool:
+        if self.is_running and (get_ident() != self._thread or is_within_backward()):
+            return False
+        # Starting and stopping wait for the GPU, which would break a capture.
+        cuda = started_cuda()
+        return not (cuda and cuda.is_current_stream_capturing())
 
     def begin(self) -> None:
         api, torch = imported("torch.autograd.profiler"), imported("torch")
-        self._span, self._thread = api.record_function, get_ident()
+        self._autograd, self._thread = torch.autograd, get_ident()
         self._names: dict[int, str] = {}
+        cupti.detach_after_profiles()
         device = {"use_device": "cuda"} if started_cuda() else {}
         self._profile = api.profile(use_kineto=True, **device)
         self._profile.__enter__()
         self.is_running = True
-        self.patches.add(api.profile, "_prepare_trace", self.preceding(self._stop_if_own_thread))
+        if not is_main_thread(self._thread):
+            self._own_data = _ThreadLocal()
+            self._own_data.end = _AtThreadEnd(partial(self.guarded, self._stop_if_own_thread))
+        self.patches.add(api.profile, "_prepare_trace", self.preceding(self._make_way))
         # A loader's worker would inherit the profiler, and never stop it.
         self.patches.add(os, "fork", self.preceding(self._stop_if_own_thread))
         if not dynamo.has_compiled():
-            self.patches.add(torch.nn.Module, "__call__", self._within_span)
+            spans = around(partial(self.guarded, self._begin_span))
+            self.patches.add(torch.nn.Module, "_call_impl", spans)
 
     def _stop_if_own_thread(self, *_: Any, **__: Any) -> None:
         if get_ident() == self._thread:
             self.stop()
 
-    def _within_span(self, proceed: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        name = self.guarded(self._name_of, module)
-        if name is None:
-            return proceed(module, *args, **kwargs)
-        with self._span(MODULE + name):
-            return proceed(module, *args, **kwargs)
-
-    def _name_of(self, module: Any) -> str | None:
-        if monotonic() > self.deadline:  # no step has come, as in an evaluation
+    def _make_way(self, *_: Any, **__: Any) -> None:
+        with cupti.staying_attached():
             self._stop_if_own_thread()
-        if not self.is_running:
+
+    def check_from_outside(self) -> None:
+        if monotonic() > self.deadline and self._thread and is_main_thread(self._thread):
+            call_in_main_thread(partial(self.guarded, self.stop_if_overdue))
+
+    def stop_at_exit(self) -> None:
+        with cupti.staying_attached():
+            self._stop_if_own_thread()
+            # A daemon thread stops it at its next module or step.
+            self.deadline, give_up_at = 0.0, monotonic() + EXIT_WAIT_S
+            while self.active and monotonic() < give_up_at:
+                sleep(0.01)
+
+    def _begin_span(self, module: Any) -> Query | None:
+        self.stop_if_overdue()
+        if not self.is_running or get_ident() != self._thread:
             return None
         name = self._names.setdefault(id(module), type(module).__name__)
         for key, child in vars(module).get("_modules", {}).items():
             self._name_from(f"{name}.{key}", child)
-        return name
+        span = self._autograd._record_function_with_args_enter(MODULE + name)
+        return ask(self._autograd._record_function_with_args_exit, span)
 
     def _name_from(self, name: str, module: Any) -> None:
         if module is not None and id(module) not in self._names:
@@ -68,6 +114,12 @@ class TorchProfiler(Profiler):
                 self._name_from(f"{name}.{key}", child)
 
     def end(self) -> None:
+        # PyTorch would wait for the GPU itself. Where the job forbids that, or has had a CUDA
+        # error, the wait raises, and the profiler would stay on.
+        if cuda := started_cuda():
+            with Ignoring(RuntimeError, UserWarning):
+                cuda.synchronize()
+        self._profile.use_device = None
         self._profile.__exit__(None, None, None)
 
     def events(self) -> Iterator[Event]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from time import monotonic
 from typing import Any
 
@@ -10,8 +11,8 @@ from ...core.component import Component, describe
 from ...core.context import Context, Task
 from ...core.frames import imported
 from ...core.peers import Request
-from ...core.waiting import read_while_others_wait
-from .cuda import cuda_stats, started_cuda
+from .allocator import PATIENCE_S, cuda_stats, read_allocator
+from .cuda import started_cuda
 from .segment_packing import pack
 
 # PyTorch makes a dict for each block, in one call during which the job stands still.
@@ -21,8 +22,8 @@ LONGEST_WAIT_S, WAIT_STEPS = 60.0, 10
 MOST_MISSED, LEAST_WAIT_S = 200, 5.0
 POLL_S = 0.05
 NO_MOMENT = (
-    "No moment came at which the job's other threads were all waiting, and at any other "
-    "PyTorch could deadlock."
+    "The job has a pluggable allocator, so PyTorch could deadlock unless all of the job's other "
+    "threads wait. No such moment came."
 )
 # Even with its traces left out, a snapshot resolves each block's stack, and enters the history.
 OWN_HISTORY = (
@@ -53,8 +54,8 @@ def _snapshot_query() -> Query:
     return ask(take, None) if "mempool_id" in parameters else ask(take)
 
 
-def _count_blocks() -> int | None:
-    stats = [cuda_stats(index) for index in range(started_cuda().device_count())]
+def _count_blocks(can_wait: bool) -> int | None:
+    stats = [cuda_stats(n, can_wait=can_wait) for n in range(started_cuda().device_count())]
     known = [each for each in stats if each]
     kinds = "active", "inactive_split", "segment"
     count: int = sum(each[kind]["all"]["current"] for each in known for kind in kinds)
@@ -62,8 +63,6 @@ def _count_blocks() -> int | None:
 
 
 class _Taker(Component):
-    """Like the counters, a snapshot takes the allocator's mutex with the GIL: see `cuda_stats`."""
-
     title = "the GPU's segments"
 
     def __init__(self, context: Context) -> None:
@@ -71,7 +70,7 @@ class _Taker(Component):
         self.segments: list[dict[str, Any]] = []
         self.refusal: str | None = NO_MOMENT
         self.taken_at, self.is_after_step = 0.0, False
-        self._missed = 0
+        self._missed, self._began = 0, monotonic()
 
     def fail(self, error: Exception) -> None:
         self._refuse(f"PyTorch did not give one: {describe(error)}.")
@@ -81,9 +80,8 @@ class _Taker(Component):
         self.remove()
 
     def run(self) -> Task:
-        began = monotonic()
         self.after_each_step(self._on_step)
-        while self.active and not self._is_hopeless(monotonic() - began):
+        while self.active and not self._is_hopeless(monotonic() - self._began):
             self.guarded(self._try, False)
             yield POLL_S
 
@@ -97,17 +95,21 @@ class _Taker(Component):
         self._try(True)
 
     def _try(self, is_after_step: bool) -> None:
-        has_history = read_while_others_wait(ask(imported("torch")._C._cuda_isHistoryEnabled))
+        # In mid-step a snapshot would show the step's own tensors, so a step's end comes first.
+        patience_s = PATIENCE_S if is_after_step else 2 * max(PATIENCE_S, self.steps.duration)
+        can_wait = monotonic() - self._began < patience_s
+        read = functools.partial(read_allocator, can_wait=can_wait)
+        has_history = read(ask(imported("torch")._C._cuda_isHistoryEnabled))
         if has_history:
             self._refuse(OWN_HISTORY)
-        elif has_history is None or (count := _count_blocks()) is None:
+        elif has_history is None or (count := _count_blocks(can_wait)) is None:
             return
         elif count > MOST_BLOCKS:
             self._refuse(
                 f"The allocator has about {count:,} blocks. Listing more than {MOST_BLOCKS:,} "
                 "would take too much of the job's time and memory."
             )
-        elif (found := read_while_others_wait(item(_snapshot_query(), "segments"))) is not None:
+        elif (found := read(item(_snapshot_query(), "segments"))) is not None:
             self.segments, self.taken_at, self.is_after_step = found, monotonic(), is_after_step
             self.refusal = None if found else "PyTorch holds no memory on any GPU."
             self.remove()

@@ -8,7 +8,6 @@ own thread between two steps, while none of its other threads is at work.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from ...census.tally import Array
 from ...core import atomic
 from ...core.atomic import IT, Query, ask, choose, together
 from ...core.frames import imported
+from ...core.signals import Ignoring
 from .histories import Histories
 
 MAX_INSPECTED = 6000
@@ -111,7 +111,7 @@ class TorchSizer(Sizer):
         # Samples stand for many, so they matter the most.
         for seen in sorted(self._tensors, key=lambda each: each.weight == 1)[:MAX_INSPECTED]:
             yield None
-            with contextlib.suppress(*atomic.MOVED_ON):
+            with Ignoring(*atomic.MOVED_ON):
                 self._inspect(seen, storages)
 
     def _inspect(self, seen: _Tensor, storages: set[int]) -> None:

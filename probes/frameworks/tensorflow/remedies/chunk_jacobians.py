@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ....core.context import Task
 from ....core.frames import imported, user_site
 from ....remedies.chunk import Chunk
 from ..internals import BACKPROP, is_eager, required, tensor_bytes
@@ -30,6 +31,9 @@ class Jacobians:
 
     def __init__(self, remedy: Chunk) -> None:
         self._remedy, self._tf = remedy, imported("tensorflow")
+
+    def prepare(self) -> Task:
+        return iter(())
 
     def install(self) -> list[str]:
         self._record = required("tensorflow.python.eager.record")

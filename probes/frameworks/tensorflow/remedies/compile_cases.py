@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ....core.component import describe
 from ....core.frames import imported, other_threads, user_frame
-from ....core.patching import raised_by_signal_handler
+from ....core.signals import raised_by_signal_handler
 from .compile_code import Unfit
 from .compile_graph import Graph
 from .compile_reach import Reach

@@ -12,7 +12,7 @@ from typing import Any
 from ....bootstrap import FILE_PREFIX
 from ....core.component import describe
 from ....core.frames import is_user_file, outward, user_site
-from ....core.patching import raised_by_signal_handler
+from ....core.signals import raised_by_signal_handler
 from ....core.unpatched import get_ident
 from .compile_code import FRAMEWORKS, Origin, Unfit, origin_of
 from .compile_reach import Reach

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ....core.context import Task
 from ....core.frames import imported
 from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
@@ -26,6 +27,13 @@ class TorchChunker:
             raise Refusal("The job uses torch.compile, which would recompile around any change.")
         _require_recent_torch("Use torch.utils.checkpoint, or a later PyTorch.")
         self._remedy = remedy
+
+    def prepare(self) -> Task:
+        from .. import operator_hooks
+
+        yield from operator_hooks.prepare()
+        if problem := operator_hooks.problem():
+            raise Refusal(problem)
 
     def install(self) -> list[str]:
         from .chunk_models import Models

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 import weakref
@@ -11,12 +10,21 @@ from typing import Any
 
 from ....core import memory
 from ....core.frames import imported, outward
+from ....core.signals import Ignoring
+from ....core.unpatched import get_ident
 from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
 from ..cuda import started_cuda
-from ..internals import nodes_behind
-from ..modes import QuietMode
-from .chunk_replay import Recomputation, Stretch, fingerprint, storages_written, tensors_in
+from ..internals import is_transformed, is_within_backward, nodes_behind
+from ..operator_hooks import OperatorHook
+from .chunk_replay import (
+    Recomputation,
+    Stretch,
+    fingerprint,
+    storage_keys,
+    tensors_in,
+    tensors_written,
+)
 from .saved_tensors import Buffer, Buffers, bypassing_modes, is_plain
 
 torch = imported("torch")
@@ -43,7 +51,7 @@ class Trials:
             return True
         if len(self._passed) > MAX_SIGNATURES:
             self._passed.clear()
-        with contextlib.suppress(RuntimeError):
+        with Ignoring(RuntimeError):
             again = stretch.replay(set(storages))
             if all(fingerprint(again[n]) == fingerprint(each) for n, each in storages.items()):
                 self._passed[signature] += 1
@@ -52,17 +60,18 @@ class Trials:
         return False
 
 
-class Recorder(QuietMode):
+class Recorder(OperatorHook):
     """For one call of a model. It cuts the pass into stretches, each of which replays by itself."""
 
     def __init__(
         self, remedy: Chunk, trials: Trials, model: str, sizes: tuple[int, int], only: set[Any]
     ) -> None:
         """`sizes`: the least and most bytes in a stretch. `only`: code to stay within, if any."""
-        super().__init__()
         self._remedy, self._trials, self._model, self._only = remedy, trials, model, only
         self._least, self._most = sizes
-        self._stream = _current_stream()
+        self._thread, self._stream = get_ident(), _current_stream()
+        self._is_noting = False
+        self._written: list[int] = []  # by the operator under way
         self._first_node = torch.autograd._get_sequence_nr()
         self._buffers, self._stretch = Buffers(LEAST_BYTES), Stretch()
         self._visited: set[int] = set()
@@ -71,51 +80,53 @@ class Recorder(QuietMode):
         # What earlier stretches made, and the job still had a name for when they ended.
         self._leftovers: dict[int, tuple[weakref.ref[Buffer], Recomputation, int]] = {}
 
-    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, remedy = kwargs or {}, self._remedy
-        # Autograd detaches a result in order to save it, so its node is not finished yet.
-        if not remedy.active or operator is torch.ops.aten.detach.default:
-            return operator(*args, **kwargs)
-        if self._stream is not None and remedy.guarded(_current_stream) != self._stream:
-            remedy.guarded(self._leave_alone, (args, kwargs))
-            return operator(*args, **kwargs)
-        written = remedy.guarded(self._before, operator, args, kwargs)
-        try:
-            result = operator(*args, **kwargs)
-        except BaseException:
-            self._stretch.forget(written or [])
-            raise
-        if remedy.active:
-            remedy.guarded(self._after, operator, args, kwargs, result, written)
-        return result
+    def serves_this_thread(self) -> bool:
+        return get_ident() == self._thread and self._remedy.active and not is_within_backward()
 
-    def _leave_alone(self, inputs: Any) -> None:
-        """What another stream reads must live until backward, or it would be reused meanwhile."""
-        with bypassing_modes():
-            keys = [each.untyped_storage()._cdata for each in tensors_in(inputs) if is_plain(each)]
+    def before_operator(self, operator: Any, args: Any, kwargs: Any) -> None:
+        self._remedy.guarded(self._before, operator, args, kwargs)
+
+    def after_operator(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        if self._is_noting and self._remedy.active:
+            self._remedy.guarded(self._after, operator, args, kwargs, result)
+
+    def _forget(self, keys: list[int]) -> None:
         self._stretch.forget(keys)
         for key in keys:
             self._leftovers.pop(key, None)
 
-    def _before(self, operator: Any, args: Any, kwargs: Any) -> list[int]:
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            if torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active():
-                self._adopt(tensors_in(args))
+    def _before(self, operator: Any, args: Any, kwargs: Any) -> None:
+        self._forget(self._written)  # of an operator that raised, or that was not written down
+        is_hidden, may_cut = is_transformed(), torch.is_grad_enabled()
+        with bypassing_modes():
+            given, written = tensors_in((args, kwargs)), tensors_written(operator, args, kwargs)
+            self._stretch.forget_changed(given)
+            if not all(map(is_plain, written)):  # it may wrap any other tensor
+                self._stretch.end()
+                self._leftovers.clear()
+            if _current_stream() != self._stream:
+                # What another stream reads must live until backward, or be reused meanwhile.
+                self._is_noting, self._written = False, storage_keys(given)
+                return
+            if may_cut and not is_hidden:
+                self._adopt(given)
                 if self._is_good_place_to_cut():
                     self._cut()
-            written = storages_written(operator, args, kwargs)
-        for key in written:
+            self._written = storage_keys(written)
+        self._is_noting = not is_hidden and self._is_within_target()
+        for key in self._written:
             self._leftovers.pop(key, None)
-        return written
 
-    def _after(self, operator: Any, args: Any, kwargs: Any, result: Any, written: Any) -> None:
-        if self._only and not any(f.f_code in self._only for f in outward(sys._getframe())):
-            self._stretch.forget(written)
-            return
-        with torch._C.DisableTorchFunction():
-            self._stretch.note(operator, args, kwargs, result, written)
+    def _is_within_target(self) -> bool:
+        return not self._only or any(f.f_code in self._only for f in outward(sys._getframe()))
+
+    def _after(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        with bypassing_modes():
+            self._stretch.note(operator, args, kwargs, result, self._written)
+        self._written = []
 
     def finish(self, outputs: list[Any]) -> None:
+        self._forget(self._written)
         with bypassing_modes():
             self._adopt(outputs)
             self._cut()
@@ -135,7 +146,7 @@ class Recorder(QuietMode):
 
     def _replayable(self) -> dict[int, Buffer]:
         buffers = filter(None, (reference() for reference in self._adopted))
-        numbered = ((self._stretch.number_of(buffer.key), buffer) for buffer in buffers)
+        numbered = ((self._stretch.number_of(buffer), buffer) for buffer in buffers)
         return {n: buffer for n, buffer in numbered if n and buffer.storage() is not None}
 
     def _is_good_place_to_cut(self) -> bool:

@@ -11,9 +11,9 @@ from ....core.unpatched import get_ident
 from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
 from .. import dynamo
-from ..internals import backward_entry, is_within_backward, nodes_behind
+from ..internals import backward_entry, is_transformed, is_within_backward, nodes_behind
 from .chunk_activations import LEAST_BYTES, Recorder, Trials
-from .chunk_products import Broadcasts, Products, expanded_operands, is_transformed
+from .chunk_products import Broadcasts, Products, expanded_operands
 from .saved_tensors import Buffers, bypassing_modes
 
 torch = imported("torch")
@@ -64,8 +64,8 @@ class Models:
                 return proceed(model, *args, **kwargs)
             self._inside.add(thread)
             try:
-                with contextlib.ExitStack() as modes:
-                    afterwards = self._remedy.guarded(self._begin, model, modes)
+                with contextlib.ExitStack() as hooks:
+                    afterwards = self._remedy.guarded(self._begin, model, hooks)
                     result = proceed(model, *args, **kwargs)
             finally:
                 self._inside.discard(thread)
@@ -77,7 +77,7 @@ class Models:
         self._remedy.patches.add(torch.nn.Module, "_call_impl", layer)
         self._remedy.patches.add(*backward_entry(), self._products.backward)
 
-    def _begin(self, model: Any, modes: contextlib.ExitStack) -> Any:
+    def _begin(self, model: Any, hooks: contextlib.ExitStack) -> Any:
         """Returns what is to be done with the model's result."""
         if dynamo.has_compiled():
             raise Refusal("The job has begun to use torch.compile, so chunk has stood down.")
@@ -87,12 +87,12 @@ class Models:
             self._plans.clear()
         plan = self._plans.setdefault(id(model), _Plan())
         plan.calls += 1
-        if plan.broadcasts and not torch._C._len_torch_function_stack():
-            modes.enter_context(Broadcasts(self._remedy))
+        if plan.broadcasts:
+            hooks.enter_context(Broadcasts(self._remedy))
         if plan.stretch_sizes:
             name = type(model).__name__
             recorder = Recorder(self._remedy, self._trials, name, plan.stretch_sizes, plan.only)
-            modes.enter_context(recorder)
+            hooks.enter_context(recorder)
             return lambda result: recorder.finish(_tensors(result))
         if plan.calls <= FIRST_CALLS or plan.calls % REMEASURE_CALLS == 0:
             first_node = torch.autograd._get_sequence_nr()

@@ -10,15 +10,17 @@ from __future__ import annotations
 import math
 import re
 import string
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from itertools import islice, zip_longest
 from typing import Any
 
-from ....core.frames import imported
+from ....core.frames import imported, is_probe_file, outward
+from ....core.unpatched import get_ident
 from ....remedies.chunk import Chunk
 from .. import dynamo
-from ..internals import nodes_behind
-from ..modes import QuietMode, WatchingMode, modes_in_force
+from ..internals import is_transformed, nodes_behind
+from ..operator_hooks import OperatorHook
 from .saved_tensors import bypassing_modes, is_plain
 
 torch = imported("torch")
@@ -31,12 +33,6 @@ _REARRANGING = re.compile(
 )
 _VIEWS = {aten.view, aten._unsafe_view, aten._reshape_alias, aten.permute, aten.transpose}
 _VIEWS |= {aten.squeeze, aten.unsqueeze, aten.t}
-
-
-def is_transformed() -> bool:
-    """Whether a dispatch mode or a functorch transform sees the operators that run now."""
-    has_mode = not all(isinstance(each, WatchingMode) for each in modes_in_force())
-    return bool(has_mode or torch._C._are_functorch_transforms_active())
 
 
 class _Product:
@@ -140,25 +136,35 @@ def expanded_operands(node: Any, budget: int) -> Iterator[tuple[int, bool]]:
                 yield position, is_copied
 
 
-class _Deferring(QuietMode):
-    """Is on while one product's node runs. The engine itself restores the modes after an error."""
+def _depth_of_others() -> int:
+    """The frames on this thread's stack that are not the probe's."""
+    return sum(not is_probe_file(frame.f_code.co_filename) for frame in outward(sys._getframe()))
+
+
+class _Deferring(OperatorHook):
+    """Is on while one product's node runs."""
 
     def __init__(self, remedy: Chunk, positions: list[int]) -> None:
-        super().__init__()
         self._remedy, self._positions = remedy, positions
+        self._thread = self._depth = 0
 
     def before_node(self, _: Any) -> None:
+        self._thread, self._depth = get_ident(), _depth_of_others()
         self.__enter__()
 
     def after_node(self, gradients: Any, _: Any) -> Any:
         self.__exit__()
         return tuple(g if n in self._positions else _computed(g) for n, g in enumerate(gradients))
 
-    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # With gradients on, this is a second derivative, or a checkpoint of the job's own.
-        may_defer = operator is aten.bmm.default and not torch.is_grad_enabled()
-        deferred = self._remedy.guarded(self._defer, *args) if may_defer else None
-        return operator(*args, **(kwargs or {})) if deferred is None else deferred
+    def serves_this_thread(self) -> bool:
+        return get_ident() == self._thread
+
+    def replace(self, operator: Any, args: Any) -> Any:
+        # With gradients on, this is a second derivative. From deeper, it is a checkpoint's.
+        if operator is not aten.bmm.default or torch.is_grad_enabled():
+            return None
+        is_nodes_own = _depth_of_others() == self._depth
+        return self._remedy.guarded(self._defer, *args) if is_nodes_own else None
 
     def _defer(self, left: Any, right: Any) -> Any:
         if not (is_plain(left) and is_plain(right)) or not left.is_floating_point():
@@ -182,16 +188,16 @@ class Products:
         return not (is_transformed() or self.is_target_a_module or dynamo.has_compiled())
 
     def backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
-        handles: list[Any] = []
-        self._remedy.guarded(self._hook_products, outputs, handles)
+        removals: list[Callable[[], None]] = []
+        self._remedy.guarded(self._hook_products, outputs, removals)
         try:
             result = proceed(outputs, *args, **kwargs)
         finally:
-            for handle in handles:
-                handle.remove()
-        return _computed(result) if handles else result
+            for remove in removals:
+                remove()
+        return _computed(result) if removals else result
 
-    def _hook_products(self, outputs: Any, handles: list[Any]) -> None:
+    def _hook_products(self, outputs: Any, removals: list[Callable[[], None]]) -> None:
         self._fruitless += 1
         if self._fruitless % PASSES_BETWEEN > SEARCHES or not self.may_fold():
             return
@@ -201,9 +207,10 @@ class Products:
         for node in islice(nodes_behind(heads), MAX_NODES):
             found = [position for position, _ in expanded_operands(node, budget)]
             if found:
-                mode, self._fruitless = _Deferring(self._remedy, found), 0
-                handles.append(node.register_prehook(mode.before_node))
-                handles.append(node.register_hook(mode.after_node))
+                hook, self._fruitless = _Deferring(self._remedy, found), 0
+                removals.append(node.register_prehook(hook.before_node).remove)
+                removals.append(node.register_hook(hook.after_node).remove)
+                removals.append(hook.__exit__)  # in case the node raises
 
 
 def _has_saved_tensor_hooks() -> bool:
@@ -214,26 +221,26 @@ def _has_saved_tensor_hooks() -> bool:
         return True
 
 
-class Broadcasts(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
+class Broadcasts(OperatorHook):
     """Spares the copy that `matmul` makes of an operand that it broadcasts in several dimensions.
 
     That expansion is `matmul`'s own, so the job has no name for it.
     """
 
     def __init__(self, remedy: Chunk) -> None:
-        super().__init__()
-        self._remedy = remedy
+        self._remedy, self._thread = remedy, get_ident()
 
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_matmul = function in (torch.matmul, torch.Tensor.matmul, torch._C._TensorBase.matmul)
-        result = self._remedy.guarded(self._fold, *args) if is_matmul and not kwargs else None
-        return function(*args, **(kwargs or {})) if result is None else result
+    def serves_this_thread(self) -> bool:
+        return get_ident() == self._thread and self._remedy.active
+
+    def replace(self, operator: Any, args: Any) -> Any:
+        return self._remedy.guarded(self._fold, *args) if operator is aten.matmul.default else None
 
     def _fold(self, left: Any, right: Any) -> Any:
         if not (is_plain(left) and is_plain(right)) or min(left.dim(), right.dim()) < 3:
             return None
-        # Beneath a mode of the job's, it must see the call that was written.
-        if torch._C._len_torch_function_stack() or not torch.is_grad_enabled():
+        # A mode of the job's must see the call that was written.
+        if is_transformed() or not torch.is_grad_enabled():
             return None
         pairs = list(zip_longest(left.shape[-3::-1], right.shape[-3::-1], fillvalue=1))
         is_valid = all(a == b or 1 in (a, b) for a, b in pairs) and left.device == right.device

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from ....core.frames import imported
 from ....core.unpatched import allocate_lock
-from ..modes import replay_watchers
-from .saved_tensors import Layout, bypassing_modes, bytes_of, is_plain
+from ..operator_hooks import replay_watchers
+from .saved_tensors import Buffer, Layout, bypassing_modes, bytes_of, is_plain
 
 torch = imported("torch")
 # Smaller tensors are copied at each use: batch normalisation changes its own without saying so.
@@ -46,7 +46,6 @@ class _Step(NamedTuple):
 
 class _Facts(NamedTuple):
     is_repeatable: bool
-    is_view: bool
     writes: list[tuple[int, str]]  # arguments, by position and name
 
 
@@ -57,14 +56,12 @@ def _facts(operator: Any) -> _Facts:
         (n, a) for n, a in enumerate(schema.arguments) if a.alias_info and a.alias_info.is_write
     ]
     is_repeatable = (
-        operator.namespace == "aten"
-        and not any(tag.name in _UNREPEATABLE for tag in operator.tags)
-        # What an empty tensor holds comes from elsewhere, and `out=` may resize.
-        and "empty" not in schema.name
+        not any(tag.name in _UNREPEATABLE for tag in operator.tags)
+        # Native code fills an empty or zeroed tensor unseen, and `out=` may resize.
+        and not any(word in schema.name for word in ("empty", "zero"))
         and not any(argument.kwarg_only for _, argument in writes)
     )
-    is_view = not writes and any(each.alias_info for each in schema.returns)
-    return _Facts(is_repeatable, is_view, [(n, argument.name) for n, argument in writes])
+    return _Facts(is_repeatable, [(n, argument.name) for n, argument in writes])
 
 
 def _leaves(value: Any, kind: Any) -> list[Any]:
@@ -96,10 +93,19 @@ def _span(tensor: Any) -> int:
     return int((last + 1) * tensor.element_size()) if tensor.numel() else 0
 
 
-def storages_written(operator: Any, args: Any, kwargs: Any) -> list[int]:
-    writes = _facts(operator).writes if hasattr(operator, "_schema") else ()
-    values = [args[n] if n < len(args) else kwargs.get(name) for n, name in writes]
-    return [each.untyped_storage()._cdata for each in tensors_in(values) if is_plain(each)]
+def tensors_written(operator: Any, args: Any, kwargs: Any) -> list[Any]:
+    writes = _facts(operator).writes
+    return tensors_in([args[n] if n < len(args) else kwargs.get(name) for n, name in writes])
+
+
+def storage_keys(tensors: list[Any]) -> list[int]:
+    return [each.untyped_storage()._cdata for each in tensors if is_plain(each)]
+
+
+def _versions(tensors: list[Any]) -> list[tuple[int, int]]:
+    """How often each has been changed in place, by its storage."""
+    counted = [each for each in tensors if is_plain(each) and not each.is_inference()]
+    return [(each.untyped_storage()._cdata, each._version) for each in counted]
 
 
 def fingerprint(storage: Any) -> Any:
@@ -118,11 +124,16 @@ class Stretch:
         # By address. The weak reference keeps another storage from getting that address.
         self._made: dict[int, tuple[int, int, Any]] = {}
         self._copies: dict[int, tuple[Any, dict[Layout, _Copied]]] = {}
+        self._versions: dict[int, int] = {}  # as the last operator that was seen left them
         self._default_dtype = torch.get_default_dtype()
         self._weak = imported("torch.multiprocessing.reductions").StorageWeakRef
 
-    def number_of(self, key: int) -> int | None:
-        return self._made[key][0] if key in self._made else None
+    def number_of(self, buffer: Buffer) -> int | None:
+        """None unless a replay would make it as autograd saved it."""
+        is_as_made = buffer.key in self._made and buffer.versions() == {
+            self._versions.get(buffer.key)
+        }
+        return self._made[buffer.key][0] if is_as_made else None
 
     def live_storages(self) -> dict[int, int]:
         """The size of each storage that it has made and that still exists."""
@@ -138,15 +149,20 @@ class Stretch:
             self._made.pop(key, None)
             self._copies.pop(key, None)
 
+    def forget_changed(self, tensors: list[Any]) -> None:
+        """An operator that no hook sees, such as a package's own, may have written to these."""
+        self.forget([key for key, now in _versions(tensors) if self._versions.get(key, now) != now])
+
     def _is_made(self, tensor: Any) -> bool:
         storage = tensor.untyped_storage()
-        # Once NumPy has an alias, it may be written to bypassing_modes.
+        # Once NumPy has an alias, it may be written to unseen.
         return storage._cdata in self._made and storage.resizable()
 
     def note(self, operator: Any, args: Any, kwargs: Any, result: Any, written: list[int]) -> None:
         """Writes down an operator that has just run."""
         inputs, outputs = tensors_in((args, kwargs)), tensors_in(result)
-        if not hasattr(operator, "_schema") or not all(map(is_plain, inputs + outputs)):
+        self._versions.update(_versions(inputs + outputs))
+        if not all(map(is_plain, inputs + outputs)):
             self.forget(written)
         elif operator.overloadpacket is torch.ops.aten.bernoulli_:
             self._note_mask(result)
@@ -160,9 +176,10 @@ class Stretch:
             self.forget(written)
 
     def _is_worth_noting(self, operator: Any, inputs: Any, outputs: Any, written: Any) -> bool:
-        facts = _facts(operator)
-        if facts.is_view or not facts.is_repeatable or not (outputs or written):
+        if not _facts(operator).is_repeatable or not (outputs or written):
             return False
+        if not written and set(storage_keys(outputs)) <= set(storage_keys(inputs)):
+            return False  # a cast that had nothing to do
         outside = [each for each in inputs if not self._is_made(each)]
         if any(each.untyped_storage()._cdata in written for each in outside):
             return False

@@ -16,7 +16,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ....core.frames import imported
+from ....core.signals import Ignoring
 from ....core.unpatched import get_ident
+from .. import operator_hooks
 
 torch = imported("torch")
 _RAW = "_raw_saved_"
@@ -25,9 +27,10 @@ _RELEASED = "Trying to backward through the graph a second time"
 
 @contextlib.contextmanager
 def bypassing_modes() -> Iterator[None]:
-    """Our own operators run as written, past the job's modes, autocast and transforms."""
+    """Our own operators run as written, past our hooks and the job's modes and transforms."""
     switches = "DisableTorchFunction", "_DisableTorchDispatch", "_DisableAutocast"
     with contextlib.ExitStack() as stack:
+        stack.enter_context(operator_hooks.unseen())
         for name in (*switches, "_DisableFuncTorch"):
             stack.enter_context(getattr(torch._C, name)())
         yield
@@ -115,6 +118,9 @@ class Buffer:
     def _members(self) -> list[_Saved]:
         return [saved for saved in (reference() for reference in self._saved) if saved]
 
+    def versions(self) -> set[int]:
+        return {saved.version for saved in self._members()}
+
     def storage(self) -> Any:
         """None once it is evicted, or if the job has changed or replaced a tensor's contents."""
         members = self._members()
@@ -186,7 +192,7 @@ def _saved_names(kind: type) -> list[str]:
 
 def slots_of(node: Any) -> Iterator[tuple[str, Any]]:
     for name in _saved_names(node.__class__):
-        with contextlib.suppress(RuntimeError):  # a backward pass has released them
+        with Ignoring(RuntimeError):  # a backward pass has released them
             raw = getattr(node, _RAW + name)
             yield from ((name, slot) for slot in (raw if type(raw) is tuple else (raw,)) if slot)
 
@@ -223,9 +229,7 @@ def _pack(given: Any) -> _Saved:
 def _take_over(slot: Any) -> _Saved | None:
     """The node keeps both hooks, so they are shared rather than made for each tensor."""
     _packing[get_ident()] = getattr(slot, "data", None)
-    # Within a dispatch mode, the alias would otherwise not share the tensor's version.
-    sharing = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False)
-    with contextlib.suppress(RuntimeError), sharing:
+    with Ignoring(RuntimeError):
         slot.register_hooks(_pack, _Saved.unpack)
     saved = _packing.pop(get_ident())
     return saved if type(saved) is _Saved else None

@@ -1,0 +1,24 @@
+"""What a folder's disk is, and how much room it has."""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+LEAST_FREE = 2**30  # the job's own files come first
+IN_MEMORY = ("tmpfs", "ramfs", "devtmpfs")
+
+
+def free_bytes(folder: str) -> int:
+    return shutil.disk_usage(folder).free
+
+
+def file_system(folder: str) -> str:
+    """Its kind, such as `ext4`. Empty where the system does not tell."""
+    if not os.path.exists("/proc/self/mountinfo"):
+        return ""
+    device = os.stat(folder).st_dev
+    wanted = f"{os.major(device)}:{os.minor(device)}"
+    with open("/proc/self/mountinfo", errors="replace") as mounts:
+        kinds = (x.partition(" - ")[2].split()[0] for x in mounts if x.split()[2] == wanted)
+        return next(kinds, "").partition(".")[0]

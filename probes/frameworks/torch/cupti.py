@@ -1,0 +1,68 @@
+"""Leave no trace of NVIDIA's tracing library, CUPTI, in a job once its profile has ended.
+
+PyTorch leaves CUPTI attached by default, and each later kernel launch then pays for it. With
+`TEARDOWN_CUPTI=1` it is detached in the job's first CUDA call after the profile.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+from collections.abc import Iterator
+
+from ...core.frames import imported
+from .cuda import started_cuda
+
+TEARDOWN = "TEARDOWN_CUPTI"
+# Before this, PyTorch's source warns that detaching crashes a job with CUDA graphs. Any job may
+# capture one later.
+LEAST_CUDA = (12, 6)
+
+
+def refusal() -> str | None:
+    """Why a trace would leave this job slower for good, or could crash it."""
+    version = imported("torch").version
+    if not started_cuda():
+        return None
+    if not version.cuda:
+        return "On this kind of GPU, mlwatch knows no way to switch the profiler off completely."
+    if tuple(map(int, version.cuda.split(".")[:2])) < LEAST_CUDA:
+        return (
+            f"This PyTorch is built for CUDA {version.cuda}. Before CUDA 12.6, a trace either "
+            "leaves the job slower until it ends, or can crash it."
+        )
+    if os.environ.get(TEARDOWN, "1") != "1" or "DISABLE_CUPTI_LAZY_REINIT" in os.environ:
+        return (
+            f"The job has set {TEARDOWN}=0 or DISABLE_CUPTI_LAZY_REINIT, so a trace would leave "
+            "it slower until it ends, or could crash it."
+        )
+    return None
+
+
+def detach_after_profiles() -> None:
+    """The setting stays, since a later profile needs it in order to attach CUPTI again."""
+    if started_cuda():
+        os.environ[TEARDOWN] = "1"
+        atexit.unregister(_let_it_finish)
+        atexit.register(_let_it_finish)
+
+
+def _let_it_finish() -> None:
+    """A thread of the profiler's waits for one more CUDA call, and the exit would wait for it."""
+    if cuda := started_cuda():
+        with contextlib.suppress(RuntimeError):  # the job may be ending with a CUDA error
+            cuda.current_stream().query()
+
+
+@contextlib.contextmanager
+def staying_attached() -> Iterator[None]:
+    """For a profile that ends as the job does, or as the job starts a profile of its own."""
+    was_on = os.environ.get(TEARDOWN) == "1"
+    if was_on:
+        os.environ[TEARDOWN] = "0"
+    try:
+        yield
+    finally:
+        if was_on:
+            os.environ[TEARDOWN] = "1"

@@ -1,0 +1,51 @@
+"""Find all that a save must hold, and a name for each."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Collection
+from itertools import compress
+from typing import Any, NamedTuple
+
+from ..census.classes import ClassInfo
+from ..census.locate import Located
+from ..core.atomic import ask, bound, let, read
+
+
+class Found(NamedTuple):
+    name: str
+    thing: Any
+    has_variable: bool = True
+
+
+def _instances(classes: Collection[str]) -> list[tuple[ClassInfo, Any]]:
+    """Every one that the collector knows of. The list of all objects lives for one call only."""
+    objects = bound("objects")
+    kinds = ask(map, type, objects)
+    by_id = ask(dict, ask(zip, ask(map, id, kinds), kinds))
+    infos = map(ClassInfo, read(let("objects", ask(gc.get_objects), by_id)).values())
+    wanted = {id(info.kind): info for info in infos if not info.lineage.isdisjoint(classes)}
+    chosen = ask(compress, objects, ask(map, wanted.__contains__, ask(map, id, kinds)))
+    things = read(let("objects", ask(gc.get_objects), ask(list, chosen)))
+    return [(wanted[id(type(thing))], thing) for thing in things]
+
+
+class Holdings:
+    """What the search from the job's variables found, and what it missed of the `every` classes.
+
+    That search has a budget, samples large containers, and cannot see into native objects.
+    """
+
+    def __init__(self, located: Located, every: Collection[str]) -> None:
+        self._located, self._instances = located, _instances(every)
+
+    def of(self, *classes: str) -> list[Found]:
+        """Those with a variable come first. The others go by their class."""
+        found = {
+            id(thing): Found(spot.info.name if "._" in spot.path else spot.path, thing)
+            for spot, thing in self._located.objects(*classes)
+        }
+        for info, thing in self._instances:
+            if not info.lineage.isdisjoint(classes):
+                found.setdefault(id(thing), Found(info.name, thing, has_variable=False))
+        return list(found.values())
