@@ -7,7 +7,6 @@ threshold goes back whenever garbage may be piling up, and Python then collects 
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
 from time import monotonic
@@ -16,6 +15,7 @@ from ..core import libcuda, memory
 from ..core.atomic import ask, item, read
 from ..core.context import Task
 from ..core.framework import FRAMEWORKS
+from ..core.signals import Ignoring
 from .base import Refusal
 from .pace import PaceRemedy
 
@@ -23,6 +23,7 @@ RAISED = 10_007  # collections of the middle generation. No job would choose it.
 FULL_COLLECTIONS, LONGEST_SIDE_S = 2, 12.0
 # A full collection waits this many times as long as it did, within these limits.
 SPACING, SHORTEST_WAIT_S, LONGEST_WAIT_S = 20, 5.0, 60.0
+MOST_LEFT = 0.5  # of the full collections in each step, or it has not helped
 LOOK_S = 0.05
 MOST_GPUS = 32
 SLACK_BYTES, SLACK_DESCRIPTORS = 64 * 2**20, 16
@@ -56,7 +57,7 @@ def _host_levels() -> Levels | None:
 def _gpu_levels() -> Levels | None:
     """For the job's thread. None if it has a GPU whose memory cannot be read."""
     levels: Levels = {}
-    with contextlib.suppress(RuntimeError):  # there is no such GPU, or it cannot be read now
+    with Ignoring(RuntimeError):  # there is no such GPU, or it cannot be read now
         for index in range(MOST_GPUS):
             gauge = next(filter(None, (each.gpu_gauge(index) for each in FRAMEWORKS)), None)
             if gauge is None:
@@ -87,6 +88,10 @@ class FreezeGc(PaceRemedy):
         has_met = _full_collections()[0] >= self._enough
         return has_met or monotonic() - self._side_began > LONGEST_SIDE_S
 
+    def has_made_a_difference(self, steps: int) -> bool:
+        collections = _full_collections()[0] - self._first
+        return collections / steps < MOST_LEFT * self._collections_before / self.steps_before
+
     def install(self) -> None:
         self.after_each_step(self._read_gpus)
         super().install()
@@ -100,7 +105,8 @@ class FreezeGc(PaceRemedy):
             raise Refusal(
                 "The job's GPU memory cannot be read, so garbage could fill it unnoticed."
             )
-        usual_s = (monotonic() - self._side_began) / max(_full_collections()[0] - self._first, 1)
+        self._collections_before = _full_collections()[0] - self._first
+        usual_s = (monotonic() - self._side_began) / max(self._collections_before, 1)
         self._wait_s = min(max(SPACING * usual_s, SHORTEST_WAIT_S), LONGEST_WAIT_S)
         self.detail = (
             f"Python's automatic full collections wait up to {self._wait_s:.0f} s, "

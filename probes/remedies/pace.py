@@ -27,6 +27,10 @@ class PaceRemedy(Remedy):
         """For a cost that comes only now and then, which each side must have met."""
         return True
 
+    def has_made_a_difference(self, steps: int) -> bool:
+        """Over the second side. If not, a gain is chance, as on a machine that others use."""
+        return True
+
     def install(self) -> None:
         self.waiting_for = "enough steps to measure"
         self._before: float | None = None
@@ -45,11 +49,11 @@ class PaceRemedy(Remedy):
             return
         step_s, self._began = (now - self._began) / self._count, 0.0
         if self._before is None:
-            self._before, self._is_on = step_s, True
+            self._before, self.steps_before, self._is_on = step_s, self._count, True
             self.switch_on()
             return
         change = f"the mean step went from {1000 * self._before:.3g} ms to {1000 * step_s:.3g} ms"
-        if step_s < (1 - LEAST_GAIN) * self._before:
+        if step_s < (1 - LEAST_GAIN) * self._before and self.has_made_a_difference(self._count):
             self.detail, self.waiting_for = f"{self.detail} With that, {change}.", None
             if not self.follows_steps:
                 self.needs_steps = False
