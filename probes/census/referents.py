@@ -6,6 +6,7 @@ Everything goes through the descriptors of built-in types, so no property, `__ge
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import functools
 import gc
@@ -224,6 +225,8 @@ def _hidden_referents(way: Query, info: ClassInfo) -> list[Referent]:
         return _cache_of(way, info)
     if info.lineage == {"_queue.SimpleQueue"}:
         return _backlog_of(way, info)
+    if "builtins.frozendict" in info.lineage:  # from Python 3.15
+        return _unnamed(ask(vars(builtins)["frozendict"].values, way), ".<values>")
     if info.kind is types.BuiltinMethodType:
         return referent_at(".__self__", field(types.BuiltinMethodType, "__self__", way))
     if issubclass(info.kind, BaseException):
