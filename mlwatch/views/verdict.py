@@ -35,7 +35,11 @@ def verdict_of(recording: Recording, diagnosis: Diagnosis, *, live: bool = False
 
 
 def verdict_of_report(report: Report) -> Verdict:
-    return _sum_up(report, report.post_mortem, live=False, is_silent=False)
+    verdict = _sum_up(report, report.post_mortem, live=False, is_silent=False)
+    # mlwatch may have been killed together with the job, as a whole container is.
+    if verdict.tone == "healthy" and report.ended == "unfinished":
+        return Verdict("Healthy as far as recorded; what came after is not known", "muted")
+    return verdict
 
 
 def _sum_up(

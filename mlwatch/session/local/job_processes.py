@@ -206,6 +206,7 @@ class JobProcesses:
     def leave(self, leads: Callable[[], dict[int, Leads]]) -> None:
         with self._lock:
             self._is_leaving = True
+        self.has_ended()  # a job that has just died must not be recorded as left running
         once = functools.cache(leads)
         root = [] if self._root_end or self._root in self.running else [self._root]
         self._stop_watching([*root, *self.running], lambda pid: once().get(pid, Leads()))
