@@ -9,40 +9,60 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from typing import NamedTuple
 
-MOST_JUMPS = 8
+MOST_HOPS = 8
 _NEVER_MASTER = ("-o", "ControlMaster=no")
 _ALONE = ("-o", "ControlPath=none")
 # The hosts whose last connection went silent.
 silent_hosts: set[str] = set()
 
 
-def options_for(client: list[str], host: str, *, alone: bool) -> list[str]:
-    own = [*_NEVER_MASTER, *(_ALONE if alone else ())]
-    # On Windows, OpenSSH shares no connections.
-    is_openssh = os.name == "posix" and os.path.basename(client[0]) == "ssh"
-    return [*own, *(_through_jumps(client, [], host, own, MOST_JUMPS) if is_openssh else ())]
+class _Hop(NamedTuple):
+    address: str
+    has_control_path: bool
 
 
-def _through_jumps(
-    client: list[str], given: list[str], host: str, own: list[str], most: int
-) -> list[str]:
-    """ProxyJump as the ProxyCommand that it stands for, since ssh hands no option on to a jump."""
-    asked = [*client, *given, "-G", "--", host]
-    settings = subprocess.run(
-        asked, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    ).stdout
-    rows = (line.partition(" ") for line in settings.splitlines())
-    jumps = next((value for name, _, value in rows if name == "proxyjump"), "")
-    if not jumps or not most:
-        return given
-    earlier, _, last = jumps.rpartition(",")
-    last = last if "://" in last else f"ssh://{last}"
-    files = [word for pair in pairwise(client) if pair[0] == "-F" for word in pair]
-    plain = [client[0], *files]
-    onward = _through_jumps(plain, ["-J", earlier] if earlier else [], last, own, most - 1)
-    start, end = (
-        shlex.join(words).replace("%", "%%") for words in ([*plain, *own, *onward], [last])
-    )
-    return ["-o", f"ProxyCommand={start} -W '[%h]:%p' -- {end}"]
+class Sharing:
+    """For one run of ssh. With no ControlPath on the way to the host, it changes nothing."""
+
+    def __init__(self, client: list[str], host: str) -> None:
+        self._host = host
+        # A jump is given only the client's configuration file.
+        files = [word for pair in pairwise(client) if pair[0] == "-F" for word in pair]
+        self._jump_client = [client[0], *files]
+        # On Windows, OpenSSH shares no connections.
+        is_openssh = os.name == "posix" and os.path.basename(client[0]) == "ssh"
+        hops = list(islice(self._hops(client, host), MOST_HOPS)) if is_openssh else []
+        is_shared = any(hop.has_control_path for hop in hops)
+        self.is_alone = is_shared and host in silent_hosts
+        self.options = self._options(hops[1:]) if is_shared else []
+
+    def note_silence(self) -> None:
+        silent_hosts.add(self._host)
+
+    def note_failed_login(self) -> None:
+        """The shared connection may be the only way in, as where a login needs a second factor."""
+        silent_hosts.discard(self._host)
+
+    def _hops(self, client: list[str], address: str) -> Iterator[_Hop]:
+        """The host, and then each jump on the way to it, the nearest to it first."""
+        asked = [*client, "-G", "--", address]
+        done = subprocess.run(asked, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        settings = dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
+        yield _Hop(address, "controlpath" in settings)
+        if "proxyjump" in settings:
+            earlier, _, last = settings["proxyjump"].rpartition(",")
+            onward = [*self._jump_client, *(["-J", earlier] if earlier else [])]
+            yield from self._hops(onward, last if "://" in last else f"ssh://{last}")
+
+    def _options(self, jumps: list[_Hop]) -> list[str]:
+        """ProxyJump becomes the ProxyCommand that it stands for, as ssh hands no option to it."""
+        own = [*_NEVER_MASTER, *(_ALONE if self.is_alone else ())]
+        if not jumps:
+            return own
+        start = shlex.join([*self._jump_client, *self._options(jumps[1:])]).replace("%", "%%")
+        end = shlex.quote(jumps[0].address).replace("%", "%%")
+        return [*own, "-o", f"ProxyCommand={start} -W '[%h]:%p' -- {end}"]

@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from typing import IO
 
 from mlwatch.errors import AttachError, InputError
-from mlwatch.session.remote import errors, hosts, messages, sharing
+from mlwatch.session.remote import errors, hosts, messages
 from mlwatch.session.remote.messages import FromServer, GarbledError, Message
+from mlwatch.session.remote.sharing import Sharing
 
 # pipx and `pip install --user` put it in a folder that only a login adds to PATH.
 DEFAULT_COMMAND = "sh -c 'PATH=$PATH:$HOME/.local/bin exec mlwatch \"$@\"' sh"
@@ -81,10 +82,9 @@ class Tunnel:
         host = hosts.check_host(route.host)
         host = host if "://" in host else host.replace("[", "").replace("]", "")
         remote = f"{route.command or DEFAULT_COMMAND} serve"
-        self._is_alone, self._is_silent = route.host in sharing.silent_hosts, False
         client = _client()
-        shared = sharing.options_for(client, host, alone=self._is_alone)
-        command = [*client, *_OPTIONS, *shared, *batch, "--", host, remote]
+        self._sharing, self._is_silent = Sharing(client, host), False
+        command = [*client, *_OPTIONS, *self._sharing.options, *batch, "--", host, remote]
         if terminal and os.name == "posix":
             # It must outlive a Ctrl-C, to tell the server that mlwatch is leaving.
             command = ["sh", "-c", 'trap "" INT HUP; exec "$@"', "sh", *command]
@@ -139,7 +139,7 @@ class Tunnel:
         """ssh gets `linger_s` to deliver what was sent."""
         self._closed.set()
         if self._is_silent and not linger_s:
-            sharing.silent_hosts.add(self.route.host)
+            self._sharing.note_silence()
         if linger_s and self._sending.acquire(timeout=linger_s):
             self._close_input()
             self._sending.release()
@@ -203,9 +203,8 @@ class Tunnel:
             self._ssh.wait(2)
         self._listener.join(1)
         error = errors.explain_exit(self.route.host, self._ssh.returncode, list(self._said))
-        if self._is_alone and not self.version and not isinstance(error, errors.Unreachable):
-            # The shared connection may be the only way in, as where a login needs a second factor.
-            sharing.silent_hosts.discard(self.route.host)
+        if self._sharing.is_alone and not (self.version or isinstance(error, errors.Unreachable)):
+            self._sharing.note_failed_login()
             return errors.Unreachable(self.route.host, "a new login failed")
         return error
 
