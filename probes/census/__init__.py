@@ -109,6 +109,10 @@ class Censuses:
             device: {role: round(size) for role, size in roles.items()}
             for device, roles in walk.by_device.items()
         }
+        lasting = [
+            r.get(n, 0) for r in walk.by_device.values() for n in ("parameters", "optimizer")
+        ]
+        self._context.checkpoint_bytes = round(sum(lasting))
         gradients, self._context.gradient_bytes = self._context.gradient_bytes, {}
         self._steps.close_shortcut()  # so that the next step measures them again
         for sizes in list(gradients.values()):

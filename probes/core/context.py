@@ -51,6 +51,7 @@ class Context:
         self.counts_epochs = False  # one of its variables does, so that no loader need tell them
         # For the next census: measured by the job's thread, right after an optimizer's step.
         self.gradient_bytes: dict[int, dict[str, int]] = {}  # by optimizer, then by device
+        self.checkpoint_bytes = 0  # of the weights and optimizer states, at the last census
         # From the last census, by a holder's scope and path: the way to each object on that path.
         self.holder_ways: dict[tuple[str, str], list[Query]] = {}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 
+from ..core.context import Context
 from ..core.descriptors import OwnFile
 from ..core.disks import IN_MEMORY, LEAST_FREE, file_system, free_bytes
 from .base import Refusal
@@ -43,7 +44,8 @@ def _choose_folder() -> str:
 
 
 class Disk:
-    def __init__(self, budget: int | None, folder: str | None = None) -> None:
+    def __init__(self, context: Context, budget: int | None, folder: str | None = None) -> None:
+        self._context = context
         folder = folder and os.path.abspath(os.path.expanduser(folder))
         if folder and (why := _why_unfit(folder)):
             raise Refusal(f"{folder} {why}. Choose another folder.")
@@ -55,8 +57,11 @@ class Disk:
             raise DiskFull(
                 f"The disk budget of {round(self.budget / 2**20, 1):,.9g} MiB is used up."
             )
-        if free_bytes(self.folder) - size < LEAST_FREE:
-            raise DiskFull(f"The disk of {self.folder} is nearly full.")
+        # A job writes its next checkpoint before it deletes the last.
+        if free_bytes(self.folder) - size < LEAST_FREE + 2 * self._context.checkpoint_bytes:
+            raise DiskFull(
+                f"The disk of {self.folder} is nearly full, and checkpoints need the rest."
+            )
 
     def new_file(self) -> OwnFile:
         with contextlib.suppress(OSError, AttributeError):  # not every file system has these

@@ -63,7 +63,7 @@ class Spill(HolderRemedy):
 
     def prepare(self) -> None:
         self.find_holders()
-        self._mover = PageMover(Disk(self.options.budget, self.options.folder))
+        self._mover = PageMover(Disk(self.context, self.options.budget, self.options.folder))
         self._adapters: list[Blocks] = [adapter() for adapter in self.adapters()]
         if numpy := imported("numpy"):
             self._adapters.append(Arrays(numpy, self._block_of))

@@ -143,14 +143,14 @@ class OperatorTraces:
             yield 0.05
         if len(ends) > 1:
             table: dict[str, Any] = {}
-            yield from _tabulate(profiler.events(), table)
-            table.update(t=ends[0], steps=len(ends) - 1, length_s=ends[-1] - ends[0])
+            yield from _tabulate(profiler.events(), len(ends) - 1, table)
+            table.update(t=ends[0], length_s=ends[table["steps"]] - ends[0])
             self._context.outbox.record("OperatorTrace", **table)
             result["refusal"] = None
             yield 0.4  # so that the trace is sent ahead of the reply
 
 
-def _tabulate(source: Iterator[Event], table: dict[str, Any]) -> Task:
+def _tabulate(source: Iterator[Event], steps: int, table: dict[str, Any]) -> Task:
     """In columns, with each op's module and its own time, which leaves out the ops within it."""
     events: list[Event] = []
     for event in source:
@@ -158,7 +158,10 @@ def _tabulate(source: Iterator[Event], table: dict[str, Any]) -> Task:
         if len(events) % AT_A_TIME == 0:
             yield 0.002
     events.sort(key=lambda event: (event.start_ns, -event.length_ns))
-    table["is_whole"], events = len(events) <= MAX_EVENTS, events[:MAX_EVENTS]
+    # Steps are alike, so as many whole ones are kept as fit. Otherwise each would look too short.
+    fitting = min(steps, MAX_EVENTS * steps // max(len(events), 1))
+    table.update(steps=max(fitting, 1), is_whole=fitting > 0)
+    events = events[: len(events) * fitting // steps or MAX_EVENTS]
     numbers: dict[str, int] = {"": 0}
     columns: dict[str, list[int]] = {
         name: []

@@ -201,6 +201,16 @@ def test_tensors_that_pile_up_on_a_gpu_are_named():
     assert (alarm.holder, alarm.line) == ("outputs", 12)
 
 
+@pytest.mark.parametrize(("tensors", "device"), [({}, "NVIDIA H100"), ({"cuda:1": {}}, "cuda:1")])
+def test_a_gpu_that_only_the_driver_has_told_of_is_not_named_by_its_uuid(tensors, device):
+    run = Run(600)
+    run.recording.add(Census(t=1, holders=[], tensor_bytes={"cpu": {}, **tensors}))
+    run.gpu(process=3 * GIB + run.t * 4 * MIB)
+    run.recording.add(Gpu(t=1, key=run.recording.latest(Gpu).key, name="NVIDIA H100"))
+    (alarm,) = run.alarms()
+    assert alarm.device == device and f"Memory on {device}" in alarm.summary
+
+
 def test_a_cache_that_grows_over_flat_use_is_fragmentation():
     run = Run(600)
     (alarm,) = run.gpu(

@@ -10,7 +10,7 @@ from mlwatch.errors import InputError
 from mlwatch.recording import names
 from mlwatch.recording.records import Census, Notice, OperatorTrace
 from mlwatch.views.operators import operator_rows
-from tests.gpu.bench import Checks
+from tests.gpu.bench import Checks, gpu_series
 from tests.helpers import JOB_PYTHON, line_of, mlwatch_json, wait_until
 from tests.probes.test_peak import KERAS_WEIGHTS, check_same_steps
 from tests.probes.test_segments import read_by_pytorch
@@ -57,6 +57,31 @@ def operators(bench):
     seen = {(row.operator, row.module) for row in operator_rows(trace)}
     assert {("aten::tanh", "Sequential.1"), ("aten::tanh_backward", "Sequential.1")} <= seen
     assert ("GPU" in {trace.names[thread] for thread in trace.threads}) == bench.is_gpu
+
+
+@checks.add
+def steps_are_as_fast_after_a_trace(bench):
+    bench.needs_gpu()
+    job = bench.start("gpu_loops", "eager")
+
+    def quickest():
+        count = len(job.wait_for("own"))
+        return min(map(float, job.wait_for("own", count + 15)[count + 1 :]))
+
+    before = quickest()
+    mlwatch_json("speed", job.pid)
+    mlwatch_json("speed", job.pid)
+    assert quickest() < 1.1 * before
+
+
+@checks.add
+def counters_and_steps_of_every_kind_of_loop(bench):
+    bench.needs_gpu()
+    for case in ("compiled", "replayed", "decoding"):
+        session = bench.watch(bench.start("gpu_loops", case))
+        assert gpu_series(session, "allocated").last[1] > 0
+        wait_until(lambda s=session: len(s.recording.series(names.STEP)) > 100, case, 30)
+        bench.close()
 
 
 @checks.add

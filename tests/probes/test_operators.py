@@ -6,6 +6,7 @@ import re
 import pytest
 
 from mlwatch.errors import MlwatchError
+from mlwatch.probes.traces import operators
 from mlwatch.recording import names
 from mlwatch.recording.records import Notice, OperatorTrace
 from mlwatch.views.operators import operator_rows
@@ -99,3 +100,12 @@ def test_a_trace_is_refused_where_cupti_cannot_be_detached(start_job, version, t
     done = mlwatch("speed", job.pid)
     assert done.returncode == 2 and reason in done.stderr
     assert job.lines == ["ready"]
+
+
+@pytest.mark.parametrize(("each_step", "steps", "calls"), [(10, 5, 10), (11_000, 2, 11_000)])
+def test_a_trace_that_is_too_long_keeps_whole_steps(each_step, steps, calls):
+    events = (operators.Event("main", 10 * n, 5, "add") for n in range(5 * each_step))
+    table = {}
+    list(operators._tabulate(events, 5, table))
+    (row,) = operator_rows(OperatorTrace(t=0, length_s=1, **table))
+    assert (table["steps"], table["is_whole"], row.calls) == (steps, True, calls)

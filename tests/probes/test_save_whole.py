@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mlwatch.probes.core.context import Context
+from mlwatch.probes.remedies import disk
 from mlwatch.probes.saving import room
 from mlwatch.probes.saving.folder import NotSaved
 from tests.helpers import mlwatch, mlwatch_json
@@ -107,3 +109,14 @@ def test_an_automatic_save_goes_home_from_a_working_folder_in_memory(monkeypatch
     monkeypatch.setenv("HOME", str(tmp_path))
     chosen = room.choose_folder("weights", room.Sizes(1000, 1000), is_precaution=True)
     assert chosen == str(tmp_path / "weights")
+
+
+def test_what_a_remedy_moves_to_disk_leaves_room_for_two_checkpoints(monkeypatch, tmp_path):
+    monkeypatch.setattr(disk, "free_bytes", lambda folder: 30 * GIB)
+    monkeypatch.setattr(disk, "file_system", lambda folder: "ext4")
+    context = Context()
+    context.checkpoint_bytes = 12 * GIB
+    place = disk.Disk(context, None, str(tmp_path))
+    place.check_room(0, 5 * GIB)
+    with pytest.raises(disk.DiskFull, match="checkpoints need the rest"):
+        place.check_room(0, 6 * GIB)

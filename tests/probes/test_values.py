@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from mlwatch.diagnosis.finish import plan_of
+from mlwatch.probes.core import values
 from mlwatch.recording import names, open_recording
 from mlwatch.recording.records import Epoch, NonFiniteLoss, Notice
 from tests.helpers import line_of, mlwatch, wait_until
@@ -176,3 +177,8 @@ def test_no_values_leaves_them_out_even_beside_a_monitor_that_takes_them(
     assert not any(map(names.is_metric, recording.names()))
     assert session.recording.latest(NonFiniteLoss)
     assert not recording.latest(NonFiniteLoss)
+
+
+def test_long_names_with_the_same_start_stay_apart():
+    first, second = (values._short_name("layer." * 20 + end) for end in ("mean", "std"))
+    assert first != second and len(first) == len(second) == 100

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from mlwatch.recording import open_recording
-from mlwatch.recording.records import End, ProbeStatus
+from mlwatch.recording.records import Census, End, Notice, ProbeStatus, Stacks
+from mlwatch.session.automation import Automation
 from tests.helpers import wait_until
 
 
@@ -52,3 +53,38 @@ def test_a_job_that_is_slow_to_shut_down_is_not_said_to_be_silent(start_job, wat
     assert job.finish() == 0
     assert session.wait(60)
     assert session.recording.latest(ProbeStatus).state == "attached"
+
+
+DYING = """\
+import select, sys, torch
+class Unprintable(MemoryError):
+    def __str__(self):
+        raise ValueError
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(model.parameters())
+print("ready", flush=True)
+while not select.select([sys.stdin], [], [], 0.02)[0]:
+    optimizer.step()
+# As if that part of mlwatch had not been installed.
+sys.modules["_mlwatch_probe.saving"] = None
+
+
+kept = bytearray(2**24)
+raise Unprintable
+"""
+
+
+@pytest.mark.framework
+def test_a_part_of_the_exit_report_that_fails_takes_no_other_with_it(start_job, watch, tmp_path):
+    (script := tmp_path / "dying.py").write_text(DYING)
+    job = start_job(script, cwd=tmp_path)
+    session = watch(job, automation=Automation(auto=True))
+    wait_until(lambda: session.diagnosis.checked, "a first diagnosis")
+    job.tell()
+    assert session.wait(120)
+    recording = open_recording(session.recording.path)
+    end = recording.latest(End)
+    assert (end.how, end.exception, end.stack[-1].line) == ("out-of-memory", "Unprintable", 15)
+    assert [each.why for each in recording.records(Stacks)][-1] == "failure"
+    assert "kept" in [each.path for each in recording.latest(Census).holders]
+    assert "The weights could not be saved" in recording.latest(Notice).text

@@ -50,6 +50,12 @@ def local_part(tensor: Any) -> Any:
     return tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor
 
 
+def span_bytes(tensor: Any) -> int:
+    """From its first element to the end of its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    return int((last + 1) * tensor.element_size()) if tensor.numel() else 0
+
+
 def training_flag(model: Query) -> Query:
     attributes = vars(imported("torch").nn.Module)["__dict__"]
     return ask(dict.get, ask(attributes.__get__, model), "training")

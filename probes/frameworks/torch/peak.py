@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ...core.context import Context, Task
@@ -12,7 +13,7 @@ from ...traces.ledger import Block
 from ...traces.peak import StepFollower
 from . import dynamo, operator_hooks
 from .allocator import cuda_stats
-from .internals import backward_entry, is_within_backward, nodes_behind
+from .internals import backward_entry, is_within_backward, nodes_behind, span_bytes
 
 torch = imported("torch")
 OTHER_THREADS = "Models also ran in other threads, as under DataParallel. Those calls are left out."
@@ -48,6 +49,7 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
         self._capacities: dict[str, int] = {}
         self._counts_before: dict[str, dict[str, int] | None] = {}  # the operator under way
         self._highest: dict[str, int] = {}
+        self._is_storing = False  # a gradient that has come to rest in `grad` is being entered
 
     def prepare(self) -> Task:
         return iter(()) if dynamo.has_compiled() else operator_hooks.prepare()
@@ -62,12 +64,15 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
         if not (is_dense and torch._C._has_storage(tensor)):
             self.unseen += [] if tensor.is_meta else ["Sparse and nested tensors are left out."]
             return None
-        storage = tensor.untyped_storage()
-        block = self.ledger.live.get(storage._cdata)
-        if block is None:
-            block = Block(storage.nbytes(), str(tensor.device), tuple(tensor.shape))
-            return self.ledger.add(storage._cdata, storage, block)
-        block.size = max(block.size, storage.nbytes())  # `out=` resizes it
+        key, shape = torch._C._storage_address(tensor), tuple(tensor.shape)
+        if self.in_backward and not (torch.is_grad_enabled() or self.modules or self._is_storing):
+            # Autograd adds gradients in place only while Python has no object for their storage.
+            owner, size = tensor, span_bytes(tensor)
+        else:
+            owner = tensor.untyped_storage()
+            size = owner.nbytes()
+        block = self.ledger.add(key, owner, Block(size, str(tensor.device), shape))
+        block.size = max(block.size, size)  # `out=` resizes it
         return block
 
     def _assign(self, value: Any, role: str, module: str, what: str = "") -> None:
@@ -201,7 +206,8 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
     def _on_operator(self, inputs: Any, result: Any) -> None:
         given, made = list(_tensors(inputs)), list(_tensors(result))
         # What `torch.empty` or a package's own operator has made is first seen as an input.
-        new = self._new_blocks([*made, *(each for each in given if not each.is_leaf)])
+        recent = (each for each in given if self.in_backward or not each.is_leaf)
+        new = self._new_blocks([*made, *recent])
         blocks = list(filter(None, map(self._block, given)))
         is_data = any(block.is_data or id(block) in self._views_of_data for block in blocks)
         if is_data:
@@ -232,22 +238,20 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
         if not self.is_followed():
             return proceed(outputs, *args, **kwargs)
         handles: list[Any] = []
-        leaves: list[Any] = []
         outer = self.in_backward, self.backward_site, self.modules
-        self.quietly(self._read_graph, outputs, handles, leaves)
+        self.quietly(self._read_graph, outputs, handles)
         self.in_backward, self.backward_site, self.modules = True, user_site() or outer[1], []
         try:
             return proceed(outputs, *args, **kwargs)
         finally:
             for handle in handles:
                 handle.remove()
-            self.quietly(self._on_gradients, leaves)
             self.in_backward, self.backward_site, self.modules = outer
 
-    def _read_graph(self, outputs: Any, handles: list[Any], leaves: list[Any]) -> None:
+    def _read_graph(self, outputs: Any, handles: list[Any]) -> None:
+        stores = set()
         for node in nodes_behind([tensor.grad_fn for tensor in _tensors(outputs)]):
-            earlier = (each for each, _ in node.next_functions)
-            leaves += [each.variable for each in earlier if hasattr(each, "variable")]
+            stores |= {each for each, _ in node.next_functions if hasattr(each, "variable")}
             if self.is_partial:
                 from .remedies.saved_tensors import slots_of
 
@@ -255,16 +259,21 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
                 handles.append(node.register_hook(lambda *made: self.quietly(self._on_made, made)))
                 saved = [getattr(slot, "data", None) for _, slot in slots_of(node)]
                 self._enter_moment(self._new_blocks(list(_tensors(saved))), False, True)
+        for store in stores:
+            handles.append(
+                store.register_hook(partial(self.quietly, self._on_stored, store.variable))
+            )
 
     def _on_made(self, gradients: Any) -> None:
         if self.active:
             self._enter_moment(self._new_blocks(list(_tensors(gradients))), False, False)
 
-    def _on_gradients(self, leaves: list[Any]) -> None:
-        self._on_made([leaf.grad for leaf in leaves])
-        for leaf in leaves if self.active else ():
-            if id(leaf) in self._names:
-                self._assign(leaf.grad, "gradients", self._names[id(leaf)])
+    def _on_stored(self, leaf: Any, *_: Any) -> None:
+        self._is_storing = True
+        self._on_made(leaf.grad)
+        if self.active and id(leaf) in self._names:
+            self._assign(leaf.grad, "gradients", self._names[id(leaf)])
+        self._is_storing = False
 
     def capacity(self, device: str) -> int | None:
         return self._capacities.get(device)

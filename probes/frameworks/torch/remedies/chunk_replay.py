@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ....core.frames import imported
 from ....core.unpatched import allocate_lock
+from ..internals import span_bytes
 from ..operator_hooks import replay_watchers
 from .saved_tensors import Buffer, Layout, bypassing_modes, bytes_of, is_plain
 
@@ -85,12 +86,6 @@ def _replaced(value: Any, kind: Any, replace: Callable[[Any], Any]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_replaced(each, kind, replace) for each in value)
     return value
-
-
-def _span(tensor: Any) -> int:
-    """The bytes from its first element to the end of its last."""
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
-    return int((last + 1) * tensor.element_size()) if tensor.numel() else 0
 
 
 def tensors_written(operator: Any, args: Any, kwargs: Any) -> list[Any]:
@@ -184,14 +179,14 @@ class Stretch:
         if any(each.untyped_storage()._cdata in written for each in outside):
             return False
         # An embedding reads a whole table for a small result, which is better copied itself.
-        involved = sum(map(_span, inputs + outputs))
-        return 3 * sum(map(_span, outside)) <= 2 * involved + SMALL_BYTES
+        involved = sum(map(span_bytes, inputs + outputs))
+        return 3 * sum(map(span_bytes, outside)) <= 2 * involved + SMALL_BYTES
 
     def _note_mask(self, mask: Any) -> None:
         """Keeps a dropout mask, as one byte for each element."""
         storage = mask.untyped_storage()
         self.forget([storage._cdata])
-        if mask.numel() * mask.element_size() == storage.nbytes() == _span(mask):
+        if mask.numel() * mask.element_size() == storage.nbytes() == span_bytes(mask):
             flags = mask.as_strided([mask.numel()], [1]).to(torch.bool, copy=True)
             self.copied_bytes += flags.numel()
             args = (_Copied(flags.untyped_storage(), Layout.of(flags)),)
@@ -207,7 +202,7 @@ class Stretch:
         storage, layout = tensor.untyped_storage(), Layout.of(tensor)
         if self._is_made(tensor):
             return _Made(self._made[storage._cdata][0], layout)
-        if _span(tensor) <= SMALL_BYTES or not storage.resizable():
+        if span_bytes(tensor) <= SMALL_BYTES or not storage.resizable():
             return self._copy(tensor)
         _, copies = self._copies.setdefault(storage._cdata, (self._weak(storage), {}))
         if layout not in copies:
@@ -215,7 +210,7 @@ class Stretch:
         return copies[layout]
 
     def _copy(self, tensor: Any) -> _Copied:
-        width, span = tensor.element_size(), _span(tensor)
+        width, span = tensor.element_size(), span_bytes(tensor)
         start, margin = tensor.storage_offset() * width, tensor.data_ptr() % _ALIGNMENT // width
         copy = torch.empty(margin * width + span, dtype=torch.uint8, device=tensor.device)
         copy[margin * width :].copy_(bytes_of(tensor.untyped_storage())[start : start + span])

@@ -15,6 +15,7 @@ from typing import Any
 
 from ....core import memory
 from ....core.frames import imported
+from ....remedies.disk import Disk
 from ....remedies.release_tapes import Releaser, ReleaseTapes
 from .saved_tensors import Buffer, Buffers, bypassing_modes, bytes_of, is_plain, is_released
 from .spill_files import Extent, SpillFiles
@@ -88,7 +89,8 @@ class Graphs(Releaser):
     def __init__(self, remedy: ReleaseTapes) -> None:
         super().__init__(remedy, torch.Tensor, is_thread_safe=False)
         self._moved_bytes = self._dropped = self._trimmed_at = 0
-        self._files, self._buffers = SpillFiles(remedy.options.budget), Buffers(LEAST_BYTES)
+        self._files = SpillFiles(Disk(remedy.context, remedy.options.budget))
+        self._buffers = Buffers(LEAST_BYTES)
         self._unvisited: list[Any] = []
         # Those that the job could still reach when they were last looked at.
         self._waiting: deque[weakref.ref[Buffer]] = deque()

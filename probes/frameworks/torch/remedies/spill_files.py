@@ -45,8 +45,8 @@ class Extent:
 
 
 class SpillFiles:
-    def __init__(self, budget: int | None) -> None:
-        self._disk = Disk(budget)
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
         self.folder, self.budget = self._disk.folder, self._disk.budget
         self._files: list[weakref.ref[_File]] = []
 
