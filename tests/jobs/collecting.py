@@ -9,6 +9,7 @@ import threading
 from gc import collect
 
 corpus = [{"tokens": [n]} for n in range(150_000)]
+tokens = [0] * 10**7  # each full collection goes through all of them
 freed = []
 litter = None  # makes what each step drops within a cycle
 
