@@ -49,9 +49,11 @@ def _host_levels() -> Levels | None:
     if resident is None:
         return None
     try:
-        return {"host": resident, "descriptors": len(os.listdir(_DESCRIPTORS))}
+        # From Linux 6.2 the size is the count. A listing gives up the GIL for each entry.
+        descriptors = os.stat(_DESCRIPTORS).st_size or len(os.listdir(_DESCRIPTORS))
     except OSError:  # the job has no descriptor to spare
         return None
+    return {"host": resident, "descriptors": descriptors}
 
 
 def _gpu_levels() -> Levels | None:

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mlwatch.probes.remedies.freeze_gc import RAISED
-from mlwatch.recording.records import RemedyEvent
+from mlwatch.recording.records import Census, RemedyEvent
 from mlwatch.remedies import Options
 from tests.helpers import wait_until
 from tests.pythons import every_build
@@ -21,6 +21,8 @@ def repaired(start_job, watch):
     def start(python=sys.executable):
         job = start_job("collecting", python=python)
         session = watch(job)
+        # The probe defers collections while it works, which would hide their cost.
+        wait_until(lambda: session.recording.latest(Census))
         session.apply("freeze-gc", Options(), measure_s=0)
         event = wait_until(lambda: session.recording.latest(RemedyEvent))
         assert (event.state, "the mean step went from" in event.detail) == ("applied", True)
