@@ -102,7 +102,7 @@ class Job(QObject):
 
     def show_rank(self, pid: int) -> None:
         """Until the user chooses one, the rank with the worst alarm is shown."""
-        self._chosen = self.recording.of_process(pid)
+        self._chosen = self.recording.part(pid)
         if self._chosen is not self.shown:
             self.shown = self._chosen
             self.rank_changed.emit()

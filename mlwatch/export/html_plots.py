@@ -61,7 +61,7 @@ def _side_by_side(selection: Selection) -> Iterator[Track]:
 
 
 def _in_job(job: Recording, process: Recording, name: str) -> str:
-    return name if process is job else names.of_process(process.header.pid, name)
+    return name if process is job else names.of_member(process.header.pid, name)
 
 
 def _tracks(selection: Selection) -> Iterator[Track]:

@@ -93,7 +93,7 @@ class Selection:
             if isinstance(record, EXPORTED) and self.includes(record.t):
                 event = event_of(record)
                 if record.member is not None:
-                    name = process_title(self.recording.of_process(record.member))
+                    name = process_title(self.recording.part(record.member))
                     event = event._replace(text=f"{name}: {event.text}")
                 yield event
 

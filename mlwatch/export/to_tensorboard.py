@@ -19,7 +19,7 @@ EXTRA = "tensorboard"
 
 def _steps_at(selection: Selection, name: str, times: Floats) -> list[int]:
     """The steps that the series' process had made by then. With none, whole seconds."""
-    steps = selection.recording.series(names.of_process(names.split(name)[0], names.STEP))
+    steps = selection.recording.series(names.of_member(names.split(name)[0], names.STEP))
     first = steps.first
     if first is None:
         return [max(int(t), 0) for t in times]

@@ -17,7 +17,7 @@ class Journal:
 
     def __init__(self, writer: RecordingWriter, pid: int | None = None) -> None:
         self.writer = writer
-        self.recording = writer.recording.of_process(pid)
+        self.recording = writer.recording.part(pid)
         self.origin = time.monotonic()
         self._pid = pid
         self._noticed: set[str] = set()
@@ -36,10 +36,10 @@ class Journal:
     def point(self, series: str, value: float, t: float | None = None) -> None:
         # A sample needs no microseconds, which would cost two bytes each in the file.
         moment = round(self.now() if t is None else t, 3)
-        self.writer.add_point(names.of_process(self._pid, series), moment, value)
+        self.writer.add_point(names.of_member(self._pid, series), moment, value)
 
     def points(self, series: str, times: ArrayLike, values: ArrayLike) -> None:
-        self.writer.add_points(names.of_process(self._pid, series), times, values)
+        self.writer.add_points(names.of_member(self._pid, series), times, values)
 
     def notice_once(self, text: str) -> None:
         if text not in self._noticed:

@@ -1,7 +1,7 @@
 """The job's own values, which may be of any size, in a file that keeps six decimals.
 
-Each is stored as a whole number: its decimal exponent, then nine digits. The series has another
-name in the file, so that a release which cannot decode it does not take it for the values.
+Each is stored as a whole number: its decimal exponent, then nine digits. In the file, a prefix to the
+series' name marks this coding.
 """
 
 from __future__ import annotations
@@ -45,14 +45,14 @@ def decode(codes: Floats) -> Floats:
 
 def name_in_file(name: str) -> str:
     pid, own = names.split(name)
-    return names.of_process(pid, CODED + own) if names.is_metric(name) else name
+    return names.of_member(pid, CODED + own) if names.is_metric(name) else name
 
 
 def decoded_name(name: str) -> str | None:
     """The inverse of `name_in_file`. None for a series that is stored as it is."""
     pid, own = names.split(name)
     is_coded = own.startswith(CODED + names.METRIC_PREFIX)
-    return names.of_process(pid, own.removeprefix(CODED)) if is_coded else None
+    return names.of_member(pid, own.removeprefix(CODED)) if is_coded else None
 
 
 def _value(code: float) -> float:

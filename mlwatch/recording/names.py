@@ -87,16 +87,13 @@ def is_metric(name: str) -> bool:
     return split(name)[1].startswith(METRIC_PREFIX)
 
 
-def of_process(pid: int | None, name: str) -> str:
+def of_member(pid: int | None, name: str) -> str:
     """A series of one of the job's other processes, as the whole recording names it."""
     return name if pid is None else f"pid/{pid}/{name}"
 
 
 @functools.lru_cache(maxsize=4096)
 def split(name: str) -> tuple[int | None, str]:
-    """The inverse of `of_process`."""
+    """The inverse of `of_member`."""
     match = _OF_PROCESS.fullmatch(name)
     return (int(match[1]), match[2]) if match else (None, name)
-
-
-of_member = of_process  # its name in earlier releases

@@ -29,7 +29,7 @@ _time = attrgetter("t")
 class Recording:
     """Made directly, it lives in memory alone and keeps every point.
 
-    `of_process` gives each further process of the job a recording of that process alone.
+    `part` gives each further process of the job a recording of that process alone.
     """
 
     def __init__(self, header: Header, masker: Masker | None = None) -> None:
@@ -46,7 +46,7 @@ class Recording:
         self._processes: dict[int, Recording] = {}
         self._lock = threading.Lock()
 
-    def of_process(self, pid: int | None) -> Recording:
+    def part(self, pid: int | None) -> Recording:
         """It is made on first use, since a damaged file may lack its `Rank`."""
         if pid is None or pid == self.header.pid:
             return self
@@ -58,8 +58,6 @@ class Recording:
         process.path = self.path
         return process
 
-    part = of_process  # its name in earlier releases
-
     @property
     def rank(self) -> int | None:
         """What the process itself says, or else what its launcher told it."""
@@ -70,7 +68,7 @@ class Recording:
         """The ranks in order, then the programs as they came. Empty for a job of one process."""
         with self._lock:
             pids = list(self._processes)
-        found = [self.of_process(pid) for pid in pids]
+        found = [self.part(pid) for pid in pids]
         if self.is_program or (found and (self.latest(Rank) or len(self.series(names.STEP)))):
             found.insert(0, self)
         return sorted(found, key=_place)
@@ -106,7 +104,7 @@ class Recording:
         return program.t if program else 0.0
 
     def add(self, record: Record) -> None:
-        process = self.of_process(record.member)
+        process = self.part(record.member)
         process._keep(record)
         if isinstance(record, Program) or (isinstance(record, Rank) and process is not self):
             process.header = msgspec.structs.replace(
@@ -158,7 +156,7 @@ class Recording:
             name, series = metric, MetricSeries(series)
         self._keep_series(name, series)
         pid, own_name = names.split(name)
-        if (process := self.of_process(pid)) is not self:
+        if (process := self.part(pid)) is not self:
             process._keep_series(own_name, series)
 
     def _keep_series(self, name: str, series: Series) -> None:

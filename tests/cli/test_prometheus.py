@@ -113,8 +113,8 @@ def test_each_running_rank_has_its_own_figures_and_findings_never_repeat_a_serie
     for rank, pid in enumerate((10, 11, 12)):
         recording.add(r.Rank(t=0, member=pid, rank=rank))
         recording.add(r.Gpu(t=0, member=pid, key=f"GPU-{rank}"))
-        recording.add_points(names.of_process(pid, names.RSS), 1, 1000 + rank)
-        recording.add_points(names.of_process(pid, names.gpu(f"GPU-{rank}", "utilisation")), 1, 50)
+        recording.add_points(names.of_member(pid, names.RSS), 1, 1000 + rank)
+        recording.add_points(names.of_member(pid, names.gpu(f"GPU-{rank}", "utilisation")), 1, 50)
     recording.add(r.End(t=1, member=12, how="exited"))
     finding = msgspec.structs.replace(FINDING, pid=11, rank=1, ranks=[1])
     found = samples(recording, finding, msgspec.structs.replace(finding, line=99))

@@ -126,7 +126,7 @@ def script_of(*programs, probe="attached"):
         recording.add(ProbeStatus(t=start, member=pid, state=state))
         for name in own.names():
             for t, values in own.series(name).chunks():
-                recording.add_points(names.of_process(pid, name), t + start, values)
+                recording.add_points(names.of_member(pid, name), t + start, values)
         start += seconds
         recording.add(End(t=start, member=pid, how="exited", exit_code=0))
     recording.add(End(t=start, how="exited", exit_code=0))

@@ -70,7 +70,7 @@ def test_on_gpus_of_unknown_load_only_a_wait_for_input_is_proof():
 def found_on_gpus(profiles, loads):
     recording, t = job_of_ranks([0] * 4, profiles, gpu=True), np.arange(0.5, 60, 0.5)
     for rank, load in enumerate(loads):
-        name = names.of_process(100 + rank, names.gpu(f"g{rank}", "utilisation"))
+        name = names.of_member(100 + rank, names.gpu(f"g{rank}", "utilisation"))
         recording.add_points(name, t, np.full(len(t), load))
     return [(f.kind, f.rank, f.line) for f in diagnose(recording).findings]
 

@@ -31,7 +31,7 @@ def ranks(tmp_path, monkeypatch):
             series = samples.minute_of_training(leak_from_s=20 if rank else np.inf)
             series[names.gpu("G", "power")] = np.arange(60), np.full(60, 300 + rank)
             for name, points in series.items():
-                writer.add_points(names.of_process(pid, name), *points)
+                writer.add_points(names.of_member(pid, name), *points)
         writer.add(r.Note(t=5, member=11, text="epoch 2"))
     return open_recording(writer.path)
 

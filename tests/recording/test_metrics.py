@@ -17,7 +17,7 @@ def test_nine_digits_of_any_number_survive_and_then_stay_as_they_are(size, sign)
     assert encode(decode(codes)) == codes
 
 
-@pytest.mark.parametrize("name", [names.LEARNING_RATE, names.of_process(7, names.LOSS)])
+@pytest.mark.parametrize("name", [names.LEARNING_RATE, names.of_member(7, names.LOSS)])
 def test_true_values_come_back_from_the_file_and_from_a_copy(tmp_path, name):
     times = np.arange(30_000.0)
     values = np.tile([3e-7, 0.0, -1.25e-12, 2.0, 6e-7], 6000)
@@ -29,7 +29,7 @@ def test_true_values_come_back_from_the_file_and_from_a_copy(tmp_path, name):
     pid, own_name = names.split(name)
     for recording in (writer.recording, opened, open_recording(tmp_path / "copy.mlwatch")):
         assert recording.names() == [name]
-        series = recording.of_process(pid).series(own_name)
+        series = recording.part(pid).series(own_name)
         assert np.concatenate([v for _, v in series.chunks(0, 29_999)]).tolist() == values.tolist()
         assert (series.first, series.at(2.5)) == ((0, 3e-7), -1.25e-12)
         assert series.last == pytest.approx((30_000, 4e30))

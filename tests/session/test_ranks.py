@@ -95,8 +95,8 @@ def test_a_rank_that_is_restarted_joins_the_recording(watch, tmp_path):
         job.wait_for("ready", 3)
         second = light_pids(job)["1"]
         wait_until(lambda: len(session.recording.ranks()) == 3)
-        wait_until(lambda: len(session.recording.of_process(second).series(names.STEP)))
-        assert session.recording.of_process(first["1"]).latest(End).how in ("killed", "gone")
+        wait_until(lambda: len(session.recording.part(second).series(names.STEP)))
+        assert session.recording.part(first["1"]).latest(End).how in ("killed", "gone")
         assert not session.ended
 
 
@@ -114,7 +114,7 @@ def test_a_remedy_that_fails_in_one_rank_is_undone_in_the_other(watch, tmp_path)
     with launched(tmp_path, LIGHT_RANKS, "light_rank", ready=2) as job:
         session, pids = watch(job), light_pids(job)
         wait_until(lambda: stepping(session))
-        first = session.recording.of_process(pids["0"])
+        first = session.recording.part(pids["0"])
 
         def kill_rank_1_once_in_force():
             wait_until(lambda: first.latest(RemedyEvent))

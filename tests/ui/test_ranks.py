@@ -65,7 +65,7 @@ def test_the_state_is_readable_beside_every_figure(user):
     )
     for rank, pid in enumerate((100, 101)):
         for name in (names.CHILDREN, names.gpu(f"g{rank}", "process")):
-            recording.add_points(names.of_process(pid, name), 1, 1000 * MIB)
+            recording.add_points(names.of_member(pid, name), 1, 1000 * MIB)
     table = user.show(recording).ranks
     user.wait(lambda: table.rows and not any(map(table.isColumnHidden, range(7))))
     user.wait(lambda: table.columnWidth(1) >= table.sizeHintForColumn(1))

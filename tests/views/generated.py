@@ -134,9 +134,9 @@ def job_of_ranks(leaks, profiles=None, seconds=60, gpu=False):
         pid, rss = 100 + rank, BASE_RSS + samples / STEP_S * leak * KIB
         recording.add(Rank(t=0, member=pid, rank=rank, cmdline=["python", "train.py"]))
         recording.add(ProbeStatus(t=0, member=pid, state="attached"))
-        recording.add_points(names.of_process(pid, names.STEP), ends, np.full(len(ends), STEP_S))
-        recording.add_points(names.of_process(pid, names.RSS), samples, rss)
-        recording.add_points(names.of_process(pid, names.HOST_AVAILABLE), 0, 1024 * GIB)
+        recording.add_points(names.of_member(pid, names.STEP), ends, np.full(len(ends), STEP_S))
+        recording.add_points(names.of_member(pid, names.RSS), samples, rss)
+        recording.add_points(names.of_member(pid, names.HOST_AVAILABLE), 0, 1024 * GIB)
         if gpu:
             recording.add(Gpu(t=0, member=pid, key=f"g{rank}", label=f"cuda:{rank}"))
         for t in range(1, seconds) if profiles else ():

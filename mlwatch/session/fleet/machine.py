@@ -56,7 +56,7 @@ class Machine:
                 if (member := self._member(pid)) is not None:
                     moments = np.maximum(np.frombuffer(times, "<f8") + self._shift, 0).round(6)
                     self._journal.writer.add_points(
-                        names.of_process(member, own_name), moments, np.frombuffer(values, "<f8")
+                        names.of_member(member, own_name), moments, np.frombuffer(values, "<f8")
                     )
 
     def _add(self, record: Record) -> None:
@@ -99,6 +99,6 @@ class Machine:
             )
             self._journal.notice_once(text)
         # A rank that is alone on its machine has no such record there.
-        header = self.session.recording.of_process(pid).header
+        header = self.session.recording.part(pid).header
         rank = Rank(t=0.0, member=member, cmdline=header.cmdline, host=self.host)
         self._journal.writer.add(replace(rank, process_started_at=header.process_started_at))
