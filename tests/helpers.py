@@ -115,24 +115,48 @@ class Job:
         self._errors.close()
 
 
-def _is_of_neighbours(alarm):
-    """Tests run side by side, and mlwatch rightly tells when they take each other's cores."""
-    return alarm.kind == "cpu-contention" and alarm.summary.endswith("for other processes.")
+def is_of_neighbours(alarm, recording):
+    """Whether the job waits for cores although its own threads fit them, and no quota stops it.
+
+    Tests run side by side, and mlwatch rightly tells when they take each other's cores.
+    """
+    from mlwatch.diagnosis.thresholds import CROWDED, MOST_OF
+    from mlwatch.recording import names
+    from mlwatch.recording.records import Cores
+
+    if alarm.kind != "cpu-contention":
+        return False
+    process = next((p for p in recording.processes() if p.header.pid == alarm.pid), recording)
+    cores = process.latest(Cores)
+    wanted, throttled = (
+        (process.series(name).quantile(0.9) or 0) / 100
+        for name in (names.CPU_DEMAND, names.CPU_THROTTLED)
+    )
+    is_held_to_quota = cores.quota and cores.quota < cores.allowed and throttled >= MOST_OF
+    return wanted < CROWDED * cores.allowed + 1 and not is_held_to_quota
 
 
 def alarms_of(session):
-    return [f for f in session.diagnosis.findings if f.is_alarm and not _is_of_neighbours(f)]
+    alarms = (finding for finding in session.diagnosis.findings if finding.is_alarm)
+    return [alarm for alarm in alarms if not is_of_neighbours(alarm, session.recording)]
 
 
 def raised_alarms(recording):
     from mlwatch.recording.records import Alarm
 
-    return [alarm for alarm in recording.records(Alarm) if not _is_of_neighbours(alarm)]
+    return [alarm for alarm in recording.records(Alarm) if not is_of_neighbours(alarm, recording)]
 
 
 def wait_for_health(session):
-    wait_until(lambda: session.diagnosis.state in ("healthy", "alarm"), "a verdict")
-    assert (alarms_of(session), raised_alarms(session.recording)) == ([], [])
+    """Wait until the job is called healthy, or would be but for the tests that run beside it."""
+    from mlwatch.diagnosis import state_but_for_alarms
+
+    def is_healthy():
+        state = session.diagnosis.state
+        assert (alarms_of(session), raised_alarms(session.recording)) == ([], [])
+        return (state_but_for_alarms(session.recording) if state == "alarm" else state) == "healthy"
+
+    wait_until(is_healthy, "a healthy verdict")
 
 
 def wait_for_alarms(session, expected, seconds=60):

@@ -78,4 +78,4 @@ def test_a_leaking_agent_search_or_server_gets_its_line_and_holder(start_job, wa
     session = watch(start_job("other_libraries", name, "leaking"))
     (alarm,) = wait_for_alarms(session, [(kind, line_of("other_libraries", f"  # {marker}"))])
     assert alarm.holder.endswith(holder)
-    assert {each.kind for each in raised_alarms(session.recording)} <= {kind}
+    assert {each.kind for each in wait_until(lambda: raised_alarms(session.recording))} == {kind}

@@ -10,7 +10,7 @@ import msgspec
 from mlwatch.diagnosis import hang, non_finite_loss, ranks, straggler
 from mlwatch.diagnosis.describe import describe_forecast
 from mlwatch.diagnosis.evidence import Evidence
-from mlwatch.diagnosis.findings import SEVERITIES, Diagnosis, Finding, Forecast
+from mlwatch.diagnosis.findings import SEVERITIES, Diagnosis, Finding, Forecast, State
 from mlwatch.diagnosis.finish import plan_of, set_against
 from mlwatch.diagnosis.leads import Leads, leads_of
 from mlwatch.diagnosis.rules import RULES
@@ -22,7 +22,7 @@ from mlwatch.diagnosis.verdicts import verdict_on, why_not_healthy
 from mlwatch.recording import Recording, names
 from mlwatch.recording.records import End, NonFiniteLoss, RemedyEvent
 
-__all__ = ["Diagnosis", "Finding", "Forecast", "LiveDiagnosis", "diagnose"]
+__all__ = ["Diagnosis", "Finding", "Forecast", "LiveDiagnosis", "diagnose", "state_but_for_alarms"]
 
 
 def _judge(recording: Recording, span: Span) -> Judgement:
@@ -78,7 +78,7 @@ def _as_remainder(finding: Finding) -> Finding:
 
 
 def _with_forecast_told(finding: Finding, recording: Recording) -> Finding:
-    """Last of all, since ranks that share a machine change each other's."""
+    """Add the forecast text. Call this last, because merging ranks changes their forecasts."""
     if finding.forecast is None:
         return finding
     against = set_against(finding.forecast, plan_of(ranks.process_of(recording, finding)))
@@ -220,20 +220,31 @@ def _conclude(recording: Recording, processes: list[_Examined]) -> Diagnosis:
         verdict = is_awaited or whose + verdict_on(alarm, findings)
         verdict = verdict_on(alarm, findings) if alarm.kind == hang.KIND else verdict
         return Diagnosis(state="alarm", verdict=verdict, findings=findings, checked=checked)
+    state, verdict = _state_but_for_alarms(recording, vouched_for)
+    checked = checked if _can_judge(vouched_for) else []
+    return Diagnosis(state=state, verdict=verdict, findings=findings, checked=checked)
+
+
+def _can_judge(processes: list[_Examined]) -> bool:
     # A rank that ended early, as before a restart, will never have enough to judge.
-    awaited = (p.case is None and not p.recording.latest(End) for p in vouched_for)
-    if not cases or any(awaited):
-        return Diagnosis(state="looking", verdict="Still looking", findings=findings)
+    awaited = (p.case is None and not p.recording.latest(End) for p in processes)
+    return any(p.case for p in processes) and not any(awaited)
+
+
+def _state_but_for_alarms(recording: Recording, vouched_for: list[_Examined]) -> tuple[State, str]:
+    """The state and the verdict of a job that has no alarm."""
+    cases = [process.case for process in vouched_for if process.case]
+    if not _can_judge(vouched_for):
+        return "looking", "Still looking"
     for process in vouched_for:
         if process.case and (doubt := process.case.doubt or why_not_healthy(process.case.evidence)):
-            verdict = _checking_again(process) or doubt
-            return Diagnosis(state="looking", verdict=verdict, findings=findings, checked=checked)
+            return "looking", _checking_again(process) or doubt
     if not all(was_probed(case.evidence.recording) for case in cases):
         verdict = "No growth seen from outside; the probe is not in"
         if any(was_probed(case.evidence.recording) for case in cases):
             verdict += " every process" if recording.programs() else " every rank"
-        return Diagnosis(state="blind", verdict=verdict, findings=findings, checked=checked)
-    return Diagnosis(state="healthy", verdict="Healthy", findings=findings, checked=checked)
+        return "blind", verdict
+    return "healthy", "Healthy"
 
 
 def _processes(recording: Recording) -> list[Recording]:
@@ -244,6 +255,12 @@ def _processes(recording: Recording) -> list[Recording]:
 def diagnose(recording: Recording) -> Diagnosis:
     """Of the whole job, with all its processes."""
     return _conclude(recording, [_examine(process) for process in _processes(recording)])
+
+
+def state_but_for_alarms(recording: Recording) -> State:
+    """The state that the job would be in if its alarms were set aside."""
+    processes = [_examine(process) for process in _processes(recording)]
+    return _state_but_for_alarms(recording, _vouched_for(recording, processes))[0]
 
 
 class LiveDiagnosis:

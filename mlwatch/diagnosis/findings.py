@@ -9,6 +9,7 @@ import msgspec
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
+State = Literal["looking", "healthy", "blind", "alarm"]
 Limit = Literal["machine", "cgroup", "gpu", "descriptors", "threads", "segments"]
 MEMORY_LIMITS: tuple[Limit, ...] = ("machine", "cgroup", "gpu")
 
@@ -62,7 +63,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     """`looking`: too early to tell. `blind`: no alarm, but the probe never got in."""
 
-    state: Literal["looking", "healthy", "blind", "alarm"]
+    state: State
     verdict: str  # one line, such as "Leaking 1.2 GiB/h, out of memory in about 3 h"
     findings: list[Finding] = []  # the most important first
     checked: list[str] = []  # the kinds for which there was enough data

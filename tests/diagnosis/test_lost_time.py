@@ -10,7 +10,7 @@ import pytest
 from mlwatch.recording import names
 from mlwatch.recording.records import Alarm, RemedyEvent
 from mlwatch.remedies import Options
-from tests.helpers import line_of, wait_for_alarms, wait_until
+from tests.helpers import is_of_neighbours, line_of, wait_for_alarms, wait_until
 
 CPU_GROUPS = Path("/sys/fs/cgroup/cpu")
 pytestmark = pytest.mark.framework
@@ -74,12 +74,14 @@ def test_a_job_that_others_slow_down_is_told_so_and_not_blamed(start_job, watch)
         for each in spinners:
             os.sched_setaffinity(each.pid, {core})
         (alarm,) = wait_until(lambda: [f for f in session.diagnosis.findings if f.is_alarm])
+        wait_until(lambda: session.recording.records(Alarm))
     finally:
         for each in spinners:
             each.kill()
             each.wait()
-    assert ("for other processes" in alarm.summary, alarm.line, alarm.remedy) == (True, None, None)
-    assert {each.kind for each in session.recording.records(Alarm)} <= {"cpu-contention"}
+    assert ("other processes" in alarm.summary, alarm.line, alarm.remedy) == (True, None, None)
+    assert is_of_neighbours(alarm, session.recording)
+    assert {each.kind for each in session.recording.records(Alarm)} == {"cpu-contention"}
 
 
 @pytest.mark.slow

@@ -38,7 +38,7 @@ def test_a_fault_gets_its_own_alarm_and_never_another(start_job, watch, name, ki
     assert (alarm.holder or "").endswith(holder) if holder else alarm.holder is None
     assert fix in alarm.fix
     assert alarm.forecast
-    assert {each.kind for each in raised_alarms(session.recording)} <= {kind}
+    assert {each.kind for each in wait_until(lambda: raised_alarms(session.recording))} == {kind}
     assert not session.recording.records(Notice)
 
 

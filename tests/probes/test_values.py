@@ -1,7 +1,7 @@
 """The loss, the learning rate, logged metrics and the plan, from real jobs."""
 
 import importlib.util
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 import pytest
 
@@ -76,10 +76,11 @@ def test_a_function_gives_the_loss_of_its_training_alone(start_job, watch, tmp_p
     recording = session.recording
     wait_until(lambda: len(recording.series("metric/test/loss")) > 5)
     wait_until(lambda: values_of(recording, names.LOSS).count(LOSS) > 2)
-    # The logged one may stand in at first.
-    assert set(values_of(recording, names.LOSS)) <= {LOSS, 7}
+    # The logged one may stand in, but only until the step's own has been read.
+    losses = values_of(recording, names.LOSS)
+    assert set(dropwhile(lambda value: value == 7, losses)) == {LOSS}
     assert set(values_of(recording, "metric/test/loss")) == {9}
-    assert set(values_of(recording, "metric/logged_loss")) <= {7}
+    assert set(wait_until(lambda: values_of(recording, "metric/logged_loss"), seconds=20)) == {7}
     assert not notices_of(recording)
 
 
