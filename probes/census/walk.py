@@ -35,7 +35,7 @@ _SIZES = {id(float): 24, id(complex): 32, id(bool): 0, id(type(None)): 0, id(typ
 _TEXTS = set(map(id, TEXTS))
 _OPTIMIZERS = {name for framework in FRAMEWORKS for name in framework.optimizer_classes}
 _MODELS = {name for framework in FRAMEWORKS for name in framework.model_classes}
-_SHARDED = {name for framework in FRAMEWORKS for name in framework.sharded_classes}
+SHARDED_CLASSES = {name for framework in FRAMEWORKS for name in framework.sharded_classes}
 _OPAQUE = {"logging.Manager", "inspect.Signature", "inspect.FullArgSpec"}
 _OPAQUE |= {name for framework in FRAMEWORKS for name in framework.opaque_classes}
 _AS_CLASS = item(field(type, "__mro__", IT), 0)
@@ -231,7 +231,7 @@ class Walk:
         root, _, weight, role, in_model, hops, is_hidden, path = context
         if info.lineage & _OPTIMIZERS:
             role = "optimizer"
-        elif in_model and info.lineage & _SHARDED:
+        elif in_model and info.lineage & SHARDED_CLASSES:
             role = "parameters"
         elif info.lineage & _MODELS and not in_model:
             in_model = True

@@ -16,6 +16,7 @@ from typing import Any
 from ...census.classes import ClassInfo
 from ...census.sizes import Leaf, Measure, Sizer
 from ...census.tally import Array
+from ...census.walk import SHARDED_CLASSES
 from ...core import atomic
 from ...core.atomic import IT, Query, ask, choose, together
 from ...core.frames import imported
@@ -32,6 +33,8 @@ class _Tensor:
 
     def __init__(self, leaf: Leaf) -> None:
         self.way, self.info, self.tally, self.weight, self.role, self.is_named = leaf
+        if "torch.Parameter" in self.info.lineage:
+            self.role = "parameters"
         self.size = self.shown = 0  # the bytes of its storage, and of its own elements
         self.shape: list[int] | None = None
         self.dtype = self.device = ""
@@ -107,27 +110,37 @@ class TorchSizer(Sizer):
 
     def _inspect_all(self) -> Iterator[None]:
         """Yields between tensors, holding nothing of the job's."""
-        storages: set[int] = set()
+        storages: dict[int, _Tensor] = {}  # the first tensor that was found on each
         # Samples stand for many, so they matter the most.
         for seen in sorted(self._tensors, key=lambda each: each.weight == 1)[:MAX_INSPECTED]:
             yield None
             with Ignoring(*atomic.MOVED_ON):
                 self._inspect(seen, storages)
 
-    def _inspect(self, seen: _Tensor, storages: set[int]) -> None:
+    def _inspect(self, seen: _Tensor, storages: dict[int, _Tensor]) -> None:
+        if seen.role == "parameters" and self._was_gathered(seen):
+            seen.size = seen.shown = 0
+            return
         (storage, size, is_shared), shape, node = self._read(seen, self._questions.pointers)
         seen.size, seen.shape = 0 if storage in storages else size, list(shape)
         # Every storage on a GPU calls itself shared.
         seen.is_shared = is_shared and seen.device == "cpu" and storage not in storages
-        storages.add(storage)
+        first = storages.setdefault(storage, seen)
+        if seen.role == "parameters":  # also if the walk came to them through the optimizer first
+            first.role = seen.role
         seen.has_graph = node is not None
         if seen.has_graph and seen.is_named and len(self._histories.heads) < MAX_HISTORIES:
             self._histories.count((seen.tally.scope, seen.tally.path), node)
 
+    def _was_gathered(self, seen: _Tensor) -> bool:
+        """Whether it was a whole weight that stood in for this rank's shard during the step."""
+        kind = atomic.read_at(seen.way, ask(type, IT))
+        return kind is not seen.info.kind and bool(ClassInfo(kind).lineage & SHARDED_CLASSES)
+
     def add_up(self) -> Iterator[None]:
         for seen in self._tensors:
             tally, weight = seen.tally, seen.weight
-            role = "parameters" if "torch.Parameter" in seen.info.lineage else seen.role
+            role = seen.role
             if seen.size > 2 * seen.shown:
                 tally.viewed_bytes += (seen.size - seen.shown) * weight
             if seen.is_shared:
