@@ -64,7 +64,7 @@ def main() -> int:
             link = connect(find_process(process.pid))
             ask(process)  # attaching has a benchmark of its own
             for number in range(CENSUSES):
-                link.ask("census", 120, libraries=number == CENSUSES - 1)
+                link.ask("memory", 120, libraries=number == CENSUSES - 1)
             longest, _ = ask(process)
         print(
             f"{name}: {longest * 1000:.1f} ms, {longest / whole_heap:.2f} of gc.get_objects() "

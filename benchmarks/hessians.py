@@ -15,6 +15,7 @@ from harness import ask, job, judge
 
 from mlwatch.remedies import Options
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from mlwatch.units import MIB
 
 RESULT = 5000 * 200 * 200 * 4
@@ -51,7 +52,9 @@ print(*figures, np.abs(result[::97, ::3]).sum(dtype="float64"), flush=True)
 def run(chunked: bool) -> list[float]:
     with job(HESSIANS) as process:
         if chunked:
-            with contextlib.closing(LocalSession.attach(process.pid, investigate=False)) as session:
+            with contextlib.closing(
+                LocalSession.attach(process.pid, options=WatchOptions(investigate=False))
+            ) as session:
                 session.wait_for_probe()
                 assert session.apply("chunk", Options()).state == "applied"
         baseline, peak, after, seconds, _ = figures = ask(process)

@@ -11,6 +11,7 @@ from harness import ask, job, judge
 from mlwatch.diagnosis.peak import PeakReport, latest_peak
 from mlwatch.remedies import Options
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from mlwatch.units import MIB
 
 BATCHES = {"cnn": 64, "distilbert": 4, "distilgpt2": 2}
@@ -81,9 +82,11 @@ def measure(name: str, batch: int) -> tuple[PeakReport, float, float, float]:
     """mlwatch's peak, the allocator's, MemTracker's, and what `chunk` then saves."""
     with job(JOB, name, batch) as process:
         allocator, tracked = ask(process)
-        with contextlib.closing(LocalSession.attach(process.pid, investigate=False)) as session:
+        with contextlib.closing(
+            LocalSession.attach(process.pid, options=WatchOptions(investigate=False))
+        ) as session:
             assert session.wait_for_probe() is None
-            session.find_peak(process.pid)
+            session.inspect("peak", process.pid)
             peak = latest_peak(session.recording)
             session.apply("chunk", Options())
             steps = len(session.recording.series("step_s"))

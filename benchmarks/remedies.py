@@ -13,6 +13,7 @@ from harness import job, judge
 
 from mlwatch.remedies import Options
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from mlwatch.units import format_bytes, format_seconds
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -35,7 +36,9 @@ def main() -> int:
         script, *args = command.split()
         with (
             job(RUN_SCRIPT, ROOT / script, *args) as process,
-            contextlib.closing(LocalSession.attach(process.pid, investigate=False)) as session,
+            contextlib.closing(
+                LocalSession.attach(process.pid, options=WatchOptions(investigate=False))
+            ) as session,
         ):
             session.wait_for_probe()
             event = session.apply(remedy, Options(), MEASURE_S)

@@ -12,8 +12,8 @@ from pathlib import Path
 from harness import judge
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from mlwatch.session.automation import Automation
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from mlwatch.units import MIB
 from tests.cgroups import joining, memory_cgroup
 
@@ -51,7 +51,7 @@ def run(folder: Path, *, is_limited: bool, auto: bool) -> tuple[int, list[str]]:
         )
         with process:
             session = (
-                LocalSession.attach(process.pid, automation=Automation(auto=auto)) if auto else None
+                LocalSession.attach(process.pid, options=WatchOptions(auto=auto)) if auto else None
             )
             words = process.communicate()[0].split()
         if session:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mlwatch.api import load
 
 __all__ = ["__version__", "listen", "load", "log", "note", "step"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PROBE_MODULE = "_mlwatch_probe.probe"
 

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .census import Censuses
+from .census import censuses_of
 from .core.component import Component, describe
 from .core.context import Context
 from .core.frames import is_main_thread, is_user_file, site_json, site_of
@@ -86,9 +86,9 @@ class PostMortem:
 
         self._attempt("The stacks at the job's failure could not be read", part)
 
-    def record_memory(self, censuses: Censuses) -> None:
+    def record_memory(self) -> None:
         failure = "What the job's variables held at its failure could not be read"
-        self._attempt(failure, lambda: list(censuses.take(self._frames)))
+        self._attempt(failure, lambda: list(censuses_of(self._context).take(self._frames)))
 
     def save_weights(self, folder: str) -> None:
         def part() -> None:

@@ -8,19 +8,17 @@ import math
 import os
 import signal
 from collections.abc import Callable
-from functools import partial
 from time import monotonic, thread_time
 from typing import Any
 
-from . import exit_report, observers, wire
-from .census import Censuses
+from . import exit_report, wire
+from .census import find_garbage
 from .core import framework, patching, sources
 from .core.budget import PERIOD_S
 from .core.collector import Deferral
 from .core.component import describe
 from .core.context import Context, Task
 from .core.frames import site_json
-from .core.framework import load
 from .core.peers import Peer, Request
 from .core.server import Server
 from .core.signals import raised_by_signal_handler
@@ -29,6 +27,7 @@ from .core.unpatched import allocate_lock, start_new_thread
 from .core.user_code import UserCode
 from .core.values import GIVEN
 from .frameworks import SUPPORTED
+from .inspections import INSPECTIONS, Inspections
 from .observers import Observers
 from .remedies import Remedies
 from .traces import Traces
@@ -69,25 +68,19 @@ class Probe:
         self._context = context = Context()
         self.outbox, self.steps = context.outbox, context.steps
         self.observers = Observers(context, self._forget_steps)
-        self.censuses = Censuses(context, self._spawn, self._send)
         self.remedies = Remedies(context, self._spawn, self._send)
         self._caught_errors = exit_report.CaughtErrors(context, self._report_caught)
         close_looks = Traces(context, self._send)
-        self._on_demand: dict[str, Any] = {}  # each is loaded when it is first needed
+        inspections = Inspections(context, self._send)
         # All that a monitor may ask for. Nothing that it sends is ever run.
         self._commands: dict[str, Callable[[Request], None]] = {
             "hello": self._hello,
             "watch": self._watch,
             "focus": self._focus,
             "suspect": self._suspect,
-            "stacks": self._stacks,
-            "operators": partial(self._run_on_demand, "traces.operators.OperatorTraces"),
-            "peak": partial(self._run_on_demand, "traces.peak.Peaks"),
-            "segments": partial(self._run_on_demand, "frameworks.torch.segments.Segments"),
-            "save": partial(self._run_on_demand, "saving.Saves"),
+            **dict.fromkeys(INSPECTIONS, lambda request: self._spawn(inspections.run(request))),
             "rescue": self._arm_rescue,
-            "garbage": self.censuses.find_garbage,
-            "census": self.censuses.request,
+            "garbage": lambda request: self._spawn(find_garbage(context, request)),
             "trace": lambda request: self._spawn(close_looks.run(request)),
             "files": lambda request: request.reply(files=sources.user_files()),
             "source": lambda request: request.reply(**sources.read(request.text("file"))),
@@ -216,16 +209,6 @@ class Probe:
         self._context.suspect_until, self._context.budget.slack = monotonic() + seconds, 1.0
         request.reply()
 
-    def _stacks(self, request: Request) -> None:
-        load("stacks.record_stacks", observers.__name__)(self._context, request.text("why")[:20])
-        self._send()
-        request.reply()
-
-    def _run_on_demand(self, entry: str, request: Request) -> None:
-        if entry not in self._on_demand:
-            self._on_demand[entry] = load(entry, __name__.rpartition(".")[0])(self._context)
-        self._spawn(self._on_demand[entry].run(request))
-
     def _arm_rescue(self, request: Request) -> None:
         """For as long as that monitor stays: where the weights go if memory runs out."""
         self._rescue = request.peer, request.text("folder")
@@ -342,7 +325,7 @@ class Probe:
         post_mortem = exit_report.PostMortem(error, self._context, self._send_now)
         post_mortem.record_stacks()
         if report["out_of_memory"]:
-            post_mortem.record_memory(self.censuses)
+            post_mortem.record_memory()
             if self._rescue and self._rescue[0] in self.listeners:
                 post_mortem.save_weights(self._rescue[1])
 

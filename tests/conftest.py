@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from mlwatch.session.options import WatchOptions
 from tests.cgroups import NoCgroup, memory_cgroup
 from tests.helpers import Job
 
@@ -56,9 +57,11 @@ def watch():
 
     with contextlib.ExitStack() as stack:
 
-        def attach(job, **options):
+        def attach(job, output=None, **options):
             session = stack.enter_context(
-                contextlib.closing(LocalSession.attach(job.pid, **options))
+                contextlib.closing(
+                    LocalSession.attach(job.pid, output, options=WatchOptions(**options))
+                )
             )
             assert session.wait_for_probe() is None
             return session

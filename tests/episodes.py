@@ -9,6 +9,7 @@ import pytest
 from mlwatch.recording.records import Notice
 from mlwatch.remedies import Options
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from tests.helpers import Job
 
 _tags = itertools.count()
@@ -29,7 +30,7 @@ class Trial:
         self.job, self.remedy, self._tag = job, remedy, f"case{next(_tags)}:"
         job.tell(f"{self._tag} {case}")
         self.expected = json.loads(job.wait_for(self._tag)[0])
-        self.session = LocalSession.attach(job.pid, investigate=False)
+        self.session = LocalSession.attach(job.pid, options=WatchOptions(investigate=False))
         assert self.session.wait_for_probe() is None
 
     def __enter__(self):

@@ -138,6 +138,7 @@ def test_every_command_runs_from_the_wheel(wheel, start_job, tmp_path, own_depen
 
     assert "trainer.running_loss" in wait_until(holders, "a finding")
     assert script.name in mlwatch("stacks", pid)
+    assert "trainer" in mlwatch("memory", pid)
     assert "aten::" in mlwatch("speed", pid)
     assert mlwatch.json("peak", pid)["parts"]["parameters"] > 0
     assert "not using PyTorch on a GPU" in mlwatch("segments", pid, exits=2)

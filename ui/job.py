@@ -137,6 +137,7 @@ class Job(QObject):
                 self._timer.setInterval(interval)
         self.changed.emit()
         if self.session:
+            self.session.sampling.is_unattended = not self.is_in_sight
             self._raise_alarms(self.status.condition)
 
     def _refresh_ms(self, is_calm: bool) -> int:
@@ -176,5 +177,5 @@ def _snapshot(recording: Recording, session: Session | None, chosen: Recording |
     ranks = rank_rows(recording, diagnosis.findings)
     status, verdict = status_of(recording, shown), verdict_of(recording, diagnosis, live=live)
     died = death_of(recording) is not None
-    is_calm = session is not None and session.is_calm
+    is_calm = session is not None and session.sampling.is_calm
     return Snapshot(status, diagnosis, in_force, live, shown, ranks, verdict, died, is_calm)

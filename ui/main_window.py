@@ -14,6 +14,7 @@ from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWi
 from mlwatch import __version__
 from mlwatch.recording import Recording
 from mlwatch.session.base import Session
+from mlwatch.session.options import WatchOptions
 from mlwatch.ui import preferences
 from mlwatch.ui.alert_sender import AlertSender
 from mlwatch.ui.background import Progress
@@ -102,7 +103,7 @@ class MainWindow(QMainWindow):
         if all(progress.text != text for progress in self.tasks.running):
             progress = Progress(text, cancellable=route is not None)
             values = self.may_record_values and preferences.records_values()
-            work = partial(_attach, pid, route, values, progress.cancel)
+            work = partial(_attach, pid, route, WatchOptions(values=values), progress.cancel)
             self.tasks.run(progress, work, self.watch)
 
     def watch(self, session: Session) -> JobPage:
@@ -246,11 +247,13 @@ class MainWindow(QMainWindow):
             self.close_page(pages[0])
 
 
-def _attach(pid: int, route: Route | None, values: bool, cancel: threading.Event) -> Session:
+def _attach(
+    pid: int, route: Route | None, options: WatchOptions, cancel: threading.Event
+) -> Session:
     if route:
         from mlwatch.session.remote.session import RemoteSession
 
-        return RemoteSession.attach(route, pid, values=values, cancel=cancel)
+        return RemoteSession.attach(route, pid, options=options, cancel=cancel)
     from mlwatch.session.local import LocalSession
 
-    return LocalSession.attach(pid, values=values)
+    return LocalSession.attach(pid, options=options)

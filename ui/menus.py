@@ -11,6 +11,7 @@ from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QTabWidget
 
+from mlwatch.inspections import INSPECTIONS, Inspection
 from mlwatch.remedies import REMEDIES
 from mlwatch.ui import preferences
 from mlwatch.ui.file_commands import FileCommands
@@ -47,6 +48,13 @@ class Command:
 def _show_panel(name: str, page: JobPage) -> None:
     page.show_panel(name)
     page.drawer.setFocus()
+
+
+def _inspection_command(inspection: Inspection) -> Command:
+    needs: Needs = "live GPU" if inspection.needs_gpu else "live"
+    return Command(
+        inspection.menu_text, inspection.key, needs, lambda p: p.inspect(inspection.name)
+    )
 
 
 def _offer_remedy(name: str, page: JobPage) -> None:
@@ -101,11 +109,7 @@ MENUS: dict[str, list[Command | None]] = {
         ),
         None,
         Command("Add a &note…", "N", "live", lambda p: p.ask_for_note()),
-        Command("Take a c&ensus", "C", "live", lambda p: p.take_census()),
-        Command("Take the &stacks", "K", "live", lambda p: p.take_stacks()),
-        Command("Find the &peak", "P", "live", lambda p: p.find_peak()),
-        Command("Map the &GPU's segments", "G", "live GPU", lambda p: p.take_segments()),
-        Command("Save the &weights…", "", "live", lambda p: p.ask_to_save_weights()),
+        *map(_inspection_command, INSPECTIONS.values()),
         None,
         Command("&Detach, and leave the job running", "", "live", lambda p: p.detach()),
     ],

@@ -6,14 +6,14 @@ import argparse
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mlwatch.errors import InputError
 from mlwatch.remedies import REMEDIES
 from mlwatch.units import parse_duration
 
 if TYPE_CHECKING:
-    from mlwatch.session.automation import Automation
+    from mlwatch.session.options import WatchOptions
 
 
 T = TypeVar("T")
@@ -40,33 +40,6 @@ def positive_seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is no time at all. Write such as 90s or 5m.")
 
 
-def add_automation(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--apply",
-        action="append",
-        default=[],
-        choices=REMEDIES,
-        metavar="REMEDY",
-        help=f"put a remedy in force from the start: {', '.join(REMEDIES)}",
-    )
-    add_auto(parser)
-
-
-def add_auto(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--auto",
-        action="store_true",
-        help="apply a finding's remedy, if it is lossless or checked, when memory is forecast "
-        "to run out within a week",
-    )
-
-
-def automation_of(args: argparse.Namespace) -> Automation:
-    from mlwatch.session.automation import Automation
-
-    return Automation(apply=tuple(dict.fromkeys(args.apply)), auto=args.auto)
-
-
 def add_notify(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--notify",
@@ -89,24 +62,75 @@ def _package_or_path(text: str) -> str:
     return text
 
 
-def add_user_code(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+# The flag for each field of `WatchOptions` that the user can set, and how argparse reads it.
+_WATCH_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "apply": (
+        "--apply",
+        {
+            "action": "append",
+            "choices": REMEDIES,
+            "metavar": "REMEDY",
+            "help": f"put a remedy in force from the start: {', '.join(REMEDIES)}",
+        },
+    ),
+    "auto": (
+        "--auto",
+        {
+            "action": "store_true",
+            "help": "apply a finding's remedy, if it is lossless or checked, when memory is "
+            "forecast to run out within a week",
+        },
+    ),
+    "user_code": (
         "--user-code",
-        action="append",
-        default=[],
-        type=_package_or_path,
-        metavar="PACKAGE_OR_PATH",
-        help="installed code to count as yours, beside the package that the job was started by",
-    )
-
-
-def add_values(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+        {
+            "action": "append",
+            "type": _package_or_path,
+            "metavar": "PACKAGE_OR_PATH",
+            "help": "installed code to count as yours, beside the package that started the job",
+        },
+    ),
+    "values": (
         "--no-values",
-        dest="values",
-        action="store_false",
-        help="leave out the loss, the learning rate and the metrics that the job logs",
-    )
+        {
+            "action": "store_false",
+            "help": "leave out the loss, the learning rate and the metrics that the job logs",
+        },
+    ),
+}
+
+
+def add_watch_options(parser: argparse.ArgumentParser, *, without: str = "") -> None:
+    for field, (flag, how) in _WATCH_FLAGS.items():
+        if field != without:
+            parser.add_argument(flag, dest=field, default=None, **how)
+
+
+def watch_options_of(args: argparse.Namespace, *, is_local: bool = True) -> WatchOptions:
+    from mlwatch.session.options import WatchOptions
+
+    given = {name: getattr(args, name, None) for name in WatchOptions.__struct_fields__}
+    if is_local and given["user_code"]:
+        given["user_code"] = anchored(given["user_code"])
+    fields: dict[str, Any] = {
+        name: tuple(dict.fromkeys(value)) if isinstance(value, list) else value
+        for name, value in given.items()
+        if value is not None
+    }
+    return WatchOptions(**fields)
+
+
+def flags_for(options: WatchOptions) -> list[str]:
+    """The command line that gives these options."""
+    from mlwatch.session.options import DEFAULTS
+
+    words = []
+    for field, (flag, how) in _WATCH_FLAGS.items():
+        if (value := getattr(options, field)) != getattr(DEFAULTS, field):
+            values = value if isinstance(value, tuple) else [value]
+            is_switch = how.get("action", "").startswith("store_")
+            words += [flag] if is_switch else [f"{flag}={each}" for each in values]
+    return words
 
 
 def anchored(user_code: Sequence[str]) -> tuple[str, ...]:

@@ -41,10 +41,8 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
         metavar="[ADDRESS:]PORT",
         help="serve the figures and findings, on 127.0.0.1 unless an address is given",
     )
-    options.add_automation(parser)
+    options.add_watch_options(parser)
     options.add_notify(parser)
-    options.add_user_code(parser)
-    options.add_values(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
     parser.set_defaults(run=run)
 
@@ -100,16 +98,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _record_process(args: argparse.Namespace, show: Callable[[Session], None]) -> int:
-    automation = options.automation_of(args)
-    session = targets.attach_to(
-        args,
-        args.output,
-        args.overwrite,
-        automation,
-        require_probe=args.require_probe,
-        user_code=args.user_code,
-        values=args.values,
-    )
+    session = targets.attach_to(args, args.output, args.overwrite)
     show(session)
     _watch(session, args, quiet=False)
     if session.failure:
@@ -124,15 +113,8 @@ def _record_command(
     from mlwatch.session.local import LocalSession
 
     with Relay() as relay:
-        session = LocalSession.launch(
-            command,
-            args.output,
-            args.overwrite,
-            options.automation_of(args),
-            user_code=options.anchored(args.user_code),
-            values=args.values,
-            on_start=relay.follow,
-        )
+        how = options.watch_options_of(args)
+        session = LocalSession.launch(command, args.output, args.overwrite, how, relay.follow)
         show(session)
         _watch(session, args, quiet=True)
         relay.wait_for_end(session.recording)

@@ -6,19 +6,19 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlwatch.cli.options import anchored, argument_type
+from mlwatch.cli.options import argument_type, watch_options_of
 from mlwatch.cli.output import progress
 from mlwatch.errors import AttachError, InputError
 from mlwatch.session.remote.hosts import Target, parse_target
 
 if TYPE_CHECKING:
-    from mlwatch.session.automation import Automation
     from mlwatch.session.base import Session
+    from mlwatch.session.options import WatchOptions
     from mlwatch.session.remote.ssh import Route
     from mlwatch.system.processes import JobInfo
 
@@ -82,78 +82,39 @@ def attach_to(
     args: argparse.Namespace,
     output: Path | None = None,
     overwrite: bool = False,
-    automation: Automation | None = None,
-    *,
-    investigate: bool = True,
-    require_probe: bool = False,
-    user_code: Sequence[str] = (),
-    values: bool = True,
-    keep: bool = True,
+    options: WatchOptions | None = None,
 ) -> Session:
-    from mlwatch.session.automation import Automation
-    from mlwatch.session.local import LocalSession, processes_to_probe
-
+    """With no `options`, it takes those on the command line."""
     named = list(dict.fromkeys([*args.pid, *(each for more in args.others for each in more)]))
     host, pid, _ = named[0]
-    automation = automation or Automation()
     check_host_is_named(args, host)
     places = _places(named, args.remote_command) if host or named[1:] else []
+    options = options or watch_options_of(args, is_local=not places)
+    terminal = progress if _has_terminal() else None
     if places[1:]:
         from mlwatch.session.fleet.session import FleetSession
 
-        if automation:
+        if options.applies_remedies:
             raise InputError(
                 "--apply and --auto act on one machine, and this job has several.",
                 hint="Use `mlwatch apply` or the window, which go to all machines or to none.",
             )
-        return FleetSession.attach(
-            places,
-            output,
-            overwrite,
-            investigate=investigate,
-            require_probe=require_probe,
-            user_code=tuple(user_code),
-            values=values,
-            keep=keep,
-            terminal=progress if _has_terminal() else None,
-        )
+        return FleetSession.attach(places, output, overwrite, options, terminal)
     if places:
         from mlwatch.session.remote.session import RemoteSession
 
-        return RemoteSession.attach(
-            *places[0],
-            output,
-            overwrite,
-            automation,
-            investigate=investigate,
-            require_probe=require_probe,
-            user_code=tuple(user_code),
-            values=values,
-            keep=keep,
-            terminal=progress if _has_terminal() else None,
-        )
-    from mlwatch.attach import connect
+        return RemoteSession.attach(*places[0], output, overwrite, options, terminal=terminal)
+    from mlwatch.session.local import LocalSession
 
-    with ExitStack() as links:
-        # Checked first, so that a failure leaves no file behind and replaces none.
-        for process in processes_to_probe(pid) if require_probe else ():
-            links.enter_context(closing(connect(process)))
-        return LocalSession.attach(
-            pid,
-            output,
-            overwrite,
-            automation,
-            investigate=investigate,
-            user_code=anchored(user_code),
-            values=values,
-            keep=keep,
-        )
+    return LocalSession.attach(pid, output, overwrite, options)
 
 
 @contextmanager
 def asking(args: argparse.Namespace, *, needs_probe: bool = True) -> Iterator[Session]:
     """A session for one question. It leaves no recording and prunes none, on any machine."""
-    with closing(attach_to(args, investigate=False, keep=False)) as session:
+    from mlwatch.session.options import FOR_A_QUESTION
+
+    with closing(attach_to(args, options=FOR_A_QUESTION)) as session:
         if needs_probe and (error := session.wait_for_probe()):
             raise error
         yield session

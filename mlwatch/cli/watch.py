@@ -36,9 +36,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
                 flag, action="append", default=[], type=_pattern, metavar="PATTERN", help=meaning
             )
         options.add_notify(parser)
-        options.add_auto(parser)
-        options.add_user_code(parser)
-        options.add_values(parser)
+        options.add_watch_options(parser, without="apply")
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -55,20 +53,16 @@ def _say(text: str) -> None:
 
 
 def _watch(args: argparse.Namespace) -> int:
+    from msgspec.structs import replace
+
     from mlwatch.guard import addresses
     from mlwatch.guard.alerts import Alerts
     from mlwatch.guard.finder import Choice, Finder
     from mlwatch.guard.watcher import Watcher
-    from mlwatch.session.automation import Automation
     from mlwatch.session.local import LocalSession
 
-    attach = partial(
-        LocalSession.attach,
-        automation=Automation(auto=args.auto),
-        user_code=options.anchored(args.user_code),
-        values=args.values,
-        unattended=True,
-    )
+    unattended = replace(options.watch_options_of(args), unattended=True)
+    attach = partial(LocalSession.attach, options=unattended)
     finder, stop = Finder(Choice(args.match, args.skip)), threading.Event()
     with (
         closing(Alerts(options.addresses_of(args) or addresses.saved(), _say)) as alerts,
@@ -88,9 +82,7 @@ def _install(args: argparse.Namespace) -> int:
 
     given = [f"--match={each.pattern}" for each in args.match]
     given += [f"--skip={each.pattern}" for each in args.skip]
-    given += [f"--user-code={each}" for each in options.anchored(args.user_code)]
-    given += [] if args.values else ["--no-values"]
-    given += ["--auto"] if args.auto else []
+    given += options.flags_for(options.watch_options_of(args))
     if (given or args.notify) and not args.watch:
         raise InputError("Those options are for the service.", hint="Add --watch.")
     urls = options.addresses_of(args)

@@ -13,13 +13,10 @@ from typing import TYPE_CHECKING
 from mlwatch.cli.demo import DEMOS, running_demo
 from mlwatch.cli.options import (
     NOTIFY_VARIABLE,
-    add_automation,
     add_job_command,
-    add_user_code,
-    add_values,
-    anchored,
-    automation_of,
+    add_watch_options,
     job_command_of,
+    watch_options_of,
 )
 from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.cli.signals import numbers_of
@@ -50,14 +47,12 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     demo.add_argument("name", nargs="?", choices=list(DEMOS), metavar="NAME")
-    demo.set_defaults(run=_demo, values=True)
+    demo.set_defaults(run=_demo)
 
     for watcher in (attach, run, demo):
         watcher.add_argument("--terminal", action="store_true", help="watch here, with no window")
     for watcher in (attach, run):
-        add_automation(watcher)
-        add_user_code(watcher)
-        add_values(watcher)
+        add_watch_options(watcher)
     add_job_command(run)
 
     opener = commands.add_parser("open", help="show recordings in the window")
@@ -109,7 +104,7 @@ def _watch(session: Session, args: argparse.Namespace, relay: Relay | None = Non
     from mlwatch.views.verdict import verdict_of
 
     def fill(window: MainWindow) -> None:
-        window.may_record_values = args.values
+        window.may_record_values = session.options.values
         window.watch(session)
 
     _unwind_on_signals()
@@ -127,9 +122,7 @@ def _watch(session: Session, args: argparse.Namespace, relay: Relay | None = Non
 
 def _attach(args: argparse.Namespace) -> int:
     # Before Qt loads, so that there are points to plot by the time the window is up.
-    session = attach_to(
-        args, automation=automation_of(args), user_code=args.user_code, values=args.values
-    )
+    session = attach_to(args)
     _watch(session, args)
     if session.failure:
         raise session.failure
@@ -142,13 +135,8 @@ def _run(args: argparse.Namespace) -> int:
 
     os.environ.pop(NOTIFY_VARIABLE, None)  # the job must not inherit that secret
     with Relay() as relay:
-        session = LocalSession.launch(
-            job_command_of(args),
-            automation=automation_of(args),
-            user_code=anchored(args.user_code),
-            values=args.values,
-            on_start=relay.follow,
-        )
+        command, options = job_command_of(args), watch_options_of(args)
+        session = LocalSession.launch(command, options=options, on_start=relay.follow)
         _watch(session, args, relay)
         if relay.is_told_to_stop:
             relay.wait_for_end(session.recording)

@@ -27,19 +27,21 @@ def _say_nothing(text: str) -> None:
 
 
 @dataclass(frozen=True)
-class Pacing:
-    """How long applying may take. `urgent`: at once, with whatever has been seen so far."""
+class Applying:
+    """How one remedy is applied. `urgent` means at once, with no new measurement before it."""
 
     measure_s: float | None = None
     cancel: threading.Event = field(default_factory=threading.Event)
     progress: Progress = _say_nothing
     urgent: bool = False
+    # Called between the first measurement and the change, so that all ranks change together.
+    wait_for_others: Callable[[], None] = lambda: None
 
     @property
     def limit_s(self) -> float:
         return max(MOST_TIMES * (self.measure_s or 0), LEAST_LIMIT_S)
 
-    def quietly(self) -> Pacing:
+    def quietly(self) -> Applying:
         return replace(self, progress=_say_nothing)
 
 
@@ -51,22 +53,26 @@ class Measuring:
         self._over, self._focus = over, focus
         self._watched_since = journal.now()
 
-    def before(self, unit: Cycle, pacing: Pacing) -> Measurement:
+    def before(self, unit: Cycle, applying: Applying) -> Measurement:
         since = max([self._watched_since, *self._changes()])
-        length_s = max(pacing.measure_s or 0, USUAL_BEFORE_S)
+        length_s = max(applying.measure_s or 0, USUAL_BEFORE_S)
 
         def find() -> Stretch:
             now = self._now()
-            earliest = max(since, now - pacing.limit_s)
+            earliest = max(since, now - applying.limit_s)
             return cycles.latest(cycles.series_of(self._recording, unit), now, length_s, earliest)
 
-        if pacing.measure_s and not pacing.urgent:
-            self._await(find, unit, pacing, since + pacing.measure_s, "Measuring the job as it is")
-        elif not pacing.urgent:
-            pacing.cancel.wait(self._watched_since + SHORTEST_BEFORE_S - self._now())
+        if applying.measure_s and not applying.urgent:
+            self._await(
+                find, unit, applying, since + applying.measure_s, "Measuring the job as it is"
+            )
+        elif not applying.urgent:
+            applying.cancel.wait(self._watched_since + SHORTEST_BEFORE_S - self._now())
         return self._measure(find(), unit)
 
-    def after(self, unit: Cycle, pacing: Pacing, has_ended: Callable[[], object]) -> Measurement:
+    def after(
+        self, unit: Cycle, applying: Applying, has_ended: Callable[[], object]
+    ) -> Measurement:
         """To be called as the remedy comes into force."""
         changed_at = self._now()
 
@@ -74,8 +80,8 @@ class Measuring:
             series = cycles.series_of(self._recording, unit)
             return cycles.after_change(series, unit, changed_at, self._now())
 
-        not_before = changed_at + SETTLE_S + (pacing.measure_s or 0)
-        self._await(find, unit, pacing, not_before, "In force. Measuring the effect", has_ended)
+        not_before = changed_at + SETTLE_S + (applying.measure_s or 0)
+        self._await(find, unit, applying, not_before, "In force. Measuring the effect", has_ended)
         return self._measure(find(), unit)
 
     def _changes(self) -> list[float]:
@@ -89,24 +95,24 @@ class Measuring:
         self,
         find: Callable[[], Stretch],
         unit: Cycle,
-        pacing: Pacing,
+        applying: Applying,
         not_before: float,
         doing: str,
         is_pointless: Callable[[], object] = lambda: False,
     ) -> None:
-        deadline, told = self._now() + pacing.limit_s, ""
-        silent_until = self._watched_since + SHARE_WITH_NO_CYCLE * pacing.limit_s
+        deadline, told = self._now() + applying.limit_s, ""
+        silent_until = self._watched_since + SHARE_WITH_NO_CYCLE * applying.limit_s
         while not (self._over.is_set() or is_pointless()):
             now, count = self._now(), min(find().cycles, ENOUGH)
             is_silent = now > silent_until and not len(cycles.series_of(self._recording, unit))
             if now >= not_before and (count == ENOUGH or is_silent or now > deadline):
                 return
             if now < not_before:
-                text = f"{doing} for {format_seconds(pacing.measure_s or 0)}"
+                text = f"{doing} for {format_seconds(applying.measure_s or 0)}"
             else:
                 text = f"{doing}: {count} of {ENOUGH} whole {unit} so far"
             if text != told:
                 self._focus()
-                pacing.progress(told := text)
-            if pacing.cancel.wait(POLL_S):
+                applying.progress(told := text)
+            if applying.cancel.wait(POLL_S):
                 return

@@ -29,7 +29,7 @@ from mlwatch.recording.records import (
 from mlwatch.remedies import REMEDIES, Options, Preview
 from mlwatch.remedies.spec import Cycle
 from mlwatch.repair import effect
-from mlwatch.repair.measuring import Measuring, Pacing
+from mlwatch.repair.measuring import Applying, Measuring
 from mlwatch.source import Program
 from mlwatch.views.remedy_text import remedy_for, site_for
 
@@ -102,7 +102,7 @@ class ProcessRepairs:
             self._link().send("focus", seconds=FOCUS_S)
 
     def take_census(self) -> None:
-        self._link().ask("census", CENSUS_S)
+        self._link().ask("memory", CENSUS_S)
 
     def read_source(self) -> Program:
         return self._sources.program(self._link())
@@ -179,11 +179,11 @@ class ProcessRepairs:
             refusal=reply.get("refusal"),
         )
 
-    def await_runtime(self, cancel: threading.Event) -> None:
+    def await_runtime(self) -> None:
         """It tells how many ranks the job has, and comes a moment after the probe connects."""
         deadline = time.monotonic() + RUNTIME_S
         while self._current_link() and not self.recording.latest(Runtime):
-            if time.monotonic() > deadline or not self._wait(0.02, cancel):
+            if time.monotonic() > deadline or self._over.wait(0.02):
                 break
 
     def is_ready_for(self, name: str) -> bool:
@@ -200,8 +200,8 @@ class ProcessRepairs:
             return False
         return True
 
-    def measure_before(self, name: str, options: Options, pacing: Pacing) -> Measurement:
-        return self._measuring.before(_cycle_for(name, options), pacing)
+    def measure_before(self, name: str, options: Options, applying: Applying) -> Measurement:
+        return self._measuring.before(_cycle_for(name, options), applying)
 
     def put_in_force(
         self, name: str, options: Options, cancel: threading.Event, standby: list[Holder] | None
@@ -212,7 +212,9 @@ class ProcessRepairs:
             name, lambda: self._request("apply", name, options, limit_s, cancel, standby)
         )
 
-    def measure_after(self, applied: RemedyEvent, options: Options, pacing: Pacing) -> RemedyEvent:
+    def measure_after(
+        self, applied: RemedyEvent, options: Options, applying: Applying
+    ) -> RemedyEvent:
         assert applied.before
 
         def ending() -> RemedyEvent | None:
@@ -221,13 +223,13 @@ class ProcessRepairs:
             changes = [e for e in own if e.state != "refused"]
             return changes[-1] if changes and changes[-1].state != "applied" else None
 
-        after = self._measuring.after(_cycle_for(applied.remedy, options), pacing, ending)
+        after = self._measuring.after(_cycle_for(applied.remedy, options), applying, ending)
         if ended := ending():
             return replace(ended, before=applied.before)
-        if pacing.cancel.is_set():
+        if applying.cancel.is_set():
             return applied
         with contextlib.suppress(*_NO_ANSWER):
-            self._link().ask("census")
+            self._link().ask("memory")
         said = effect.verdict(self.recording, applied.before, after)
         measured = replace(applied, t=self.journal.now(), after=after, effect=said)
         self.journal.add(measured)

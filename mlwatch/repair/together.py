@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 def on_each(parts: Sequence[Part], work: Callable[[Part], T]) -> dict[Part, T]:
     """All at once, since each waits for a safe point that the others may hold up."""
+    if len(parts) < 2:
+        return {part: work(part) for part in parts}
     pool = ThreadPoolExecutor(len(parts), "mlwatch-part")
     try:
         return dict(zip(parts, pool.map(work, parts), strict=True))

@@ -1,159 +1,219 @@
-"""A remedy goes to all ranks or to none: ranks that run different code can hang each other."""
+"""A remedy goes to all ranks or to none: ranks that run different code can hang each other.
+
+The parts of a transaction are the ranks on this machine, or the machines of a job. Each machine
+runs a transaction of its own over its ranks.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import threading
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from mlwatch.recording.naming import process_name
-from mlwatch.recording.records import Holder, Rank, RemedyEvent, RemedyState, Runtime
+from mlwatch.errors import MlwatchError
+from mlwatch.recording import Recording
+from mlwatch.recording.journal import Journal
+from mlwatch.recording.records import Rank, RemedyEvent, RemedyState, Runtime
 from mlwatch.remedies import Options, Preview, remedy_title
-from mlwatch.repair.measuring import Pacing
-from mlwatch.repair.process import ProcessRepairs
+from mlwatch.repair.measuring import Applying
 from mlwatch.repair.together import on_each
 from mlwatch.views.remedy_text import remedy_for
 
-T = TypeVar("T")
+CANCEL_CHECK_S = 0.05
 
 
+class Part(Protocol):
+    """A rank or a machine. A method that raises MlwatchError has lost contact with it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def has_the_fault(self) -> bool:
+        """False where it only takes the remedy because the others need it."""
+
+    def running_ranks(self) -> list[Recording]: ...
+
+    def preview(self, remedy: str, options: Options) -> Preview: ...
+
+    def apply(self, remedy: str, options: Options, applying: Applying) -> RemedyEvent: ...
+
+    def undo(self, remedy: str) -> RemedyEvent: ...
+
+    def record(self, event: RemedyEvent) -> None:
+        """Adds an outcome of the whole transaction to the recording of each of its ranks."""
+
+
+class PartWords(NamedTuple):
+    preposition: str
+    plural: str
+    how_to_reach_all: str
+
+
+RANKS = PartWords(
+    "in",
+    "ranks",
+    "If the others are on other machines, run `mlwatch apply PID REMEDY --this-machine` on each.",
+)
+MACHINES = PartWords("on", "machines", "Name every machine.")
+
+
+@dataclasses.dataclass
 class Transaction:
-    """One remedy, in one process or more. `this_machine` leaves out the ranks on others."""
+    parts: Sequence[Part]
+    words: PartWords
+    journal: Journal
+    remedy: str
+    options: Options
+    may_leave_out_machines: bool = False
 
-    def __init__(
-        self,
-        ranks: Sequence[ProcessRepairs],
-        name: str,
-        options: Options,
-        this_machine: bool = False,
-    ) -> None:
-        self._ranks, self._name, self._options = ranks, name, options
-        self._this_machine, self._is_alone = this_machine, len(ranks) == 1
-        self._standby: dict[ProcessRepairs, list[Holder]] = {}
-
-    def _on_each(self, work: Callable[[ProcessRepairs], T]) -> dict[ProcessRepairs, T]:
-        if self._is_alone:
-            return {self._ranks[0]: work(self._ranks[0])}
-        return on_each(self._ranks, work)
-
-    def why_incomplete(self, cancel: threading.Event | None = None) -> str | None:
-        """Whether the job has ranks that are not among these."""
-        for rank in self._ranks:
-            rank.await_runtime(cancel or threading.Event())
-        told = [record for rank in self._ranks if (record := rank.recording.latest(Rank))]
-        runtimes = [found for rank in self._ranks if (found := rank.recording.latest(Runtime))]
-        count, here = len(self._ranks), max((r.local_world_size or 0 for r in told), default=0)
+    def why_incomplete(self) -> str | None:
+        """Tells if the job has ranks that these parts do not reach."""
+        ranks = [rank for part in self.parts for rank in part.running_ranks()]
+        launched = [record for rank in ranks if (record := rank.latest(Rank))]
+        runtimes = [found for rank in ranks if (found := rank.latest(Runtime))]
+        count, here = len(ranks), max((each.local_world_size or 0 for each in launched), default=0)
         if count < here:
             return f"Only {count} of the {here} ranks on this machine are running."
-        sizes = [*(each.world_size for each in runtimes), *(each.world_size for each in told)]
+        sizes = [*(each.world_size for each in runtimes), *(each.world_size for each in launched)]
         world = max(filter(None, sizes), default=0)
-        if count < world and not self._this_machine:
+        if count < world and not self.may_leave_out_machines:
             return (
-                f"Only {count} of the job's {world} ranks are within reach, and a remedy goes "
-                "to all or to none. If the others are on other machines, run "
-                "`mlwatch apply PID REMEDY --this-machine` on each."
+                f"mlwatch reaches only {count} of the job's {world} ranks, and a remedy goes to "
+                f"all or to none. {self.words.how_to_reach_all}"
             )
         return None
 
     def preview(self) -> Preview:
-        name, options = self._name, self._options
         if refusal := self.why_incomplete():
-            words = remedy_for(self._ranks[0].recording, name, options)
-            return Preview(remedy=words, refusal=refusal)
-        if self._is_alone:
-            return self._ranks[0].preview(name, options)
-        self._choose_standby()
-        previews = self._on_each(lambda rank: rank.preview(name, options, self._standby.get(rank)))
-        for rank, preview in previews.items():
+            return self._refused_preview(refusal)
+        previews = on_each(self.parts, self._preview_of)
+        if len(previews) == 1:
+            return previews[self.parts[0]]
+        for part, preview in previews.items():
             if preview.refusal:
-                return replace(preview, refusal=f"In {_name(rank)}: {preview.refusal}")
-        chosen = next(preview for rank, preview in previews.items() if rank not in self._standby)
-        everywhere = f"in all {len(previews)} ranks"
-        return replace(chosen, target=", ".join(filter(None, (chosen.target, everywhere))))
+                return replace(preview, refusal=f"{self._at(part)}: {preview.refusal}")
+        chosen = previews[max(self.parts, key=lambda part: part.has_the_fault)]
+        return replace(chosen, target=", ".join(filter(None, (chosen.target, self._everywhere))))
 
-    def _choose_standby(self) -> None:
-        """Ranks in which nothing piles up watch the holders that fill in the others."""
-        found = self._on_each(lambda rank: rank.own_holders(self._name, self._options))
-        holders = list({holder.key: holder for own in found.values() for holder in own}.values())
-        self._standby = {rank: holders for rank, own in found.items() if holders and not own}
+    def _preview_of(self, part: Part) -> Preview:
+        try:
+            return part.preview(self.remedy, self.options)
+        except MlwatchError as error:
+            return self._refused_preview(error.message)
 
-    def apply(self, pacing: Pacing) -> RemedyEvent:
-        if refusal := self.why_incomplete(pacing.cancel) or self._ask_first(pacing):
+    def _refused_preview(self, refusal: str) -> Preview:
+        words = remedy_for(self.journal.recording.main, self.remedy, self.options)
+        return Preview(remedy=words, refusal=refusal)
+
+    def apply(self, applying: Applying) -> RemedyEvent:
+        if refusal := self.why_incomplete():
             return self._record("refused", refusal)
-        events = self._apply_and_measure(pacing)
-        if self._is_alone:
-            return events[self._ranks[0]]
-        for rank, event in events.items():
+        if len(self.parts) == 1:  # it can refuse for itself, with nothing to take back
+            return self.parts[0].apply(self.remedy, self.options, applying)
+        applying.progress(f"Asking all {len(self.parts)} {self.words.plural}")
+        if refusal := self.preview().refusal:
+            return self._record("refused", f"{refusal} No rank was changed.")
+        events = self._apply_to_all(applying)
+        for part, event in events.items():
             if event.state != "applied":
-                outcome = self._roll_back(any(e.state == "applied" for e in events.values()))
-                said = self._record(event.state, f"In {_name(rank)}: {event.detail} {outcome}")
-                return replace(said, before=event.before)
-        rank, event = max(events.items(), key=lambda pair: self._need(*pair))
-        detail = f"In all {len(events)} ranks. The figures are of {_name(rank)}. {event.detail}"
-        return replace(event, detail=detail)
-
-    def _ask_first(self, pacing: Pacing) -> str | None:
-        """A process that is alone can refuse for itself, with nothing to take back."""
-        if self._is_alone:
-            return None
-        pacing.progress(f"Asking all {len(self._ranks)} ranks")
-        refusal = self.preview().refusal
-        return refusal and f"{refusal} No rank was changed."
-
-    def _apply_and_measure(self, pacing: Pacing) -> dict[ProcessRepairs, RemedyEvent]:
-        name, options = self._name, self._options
-        # Ranks step together, so the first one's progress stands for all.
-        paces = dict.fromkeys(self._ranks, pacing.quietly()) | {self._ranks[0]: pacing}
-        before = self._on_each(lambda rank: rank.measure_before(name, options, paces[rank]))
-        pacing.progress(
-            f"Waiting for a safe point in {'the job' if self._is_alone else 'each rank'}"
-        )
-
-        def put_in_force(rank: ProcessRepairs) -> RemedyEvent:
-            event = rank.put_in_force(name, options, pacing.cancel, self._standby.get(rank))
-            return replace(event, before=before[rank])
-
-        events = self._on_each(put_in_force)
-        if pacing.measure_s and all(event.state == "applied" for event in events.values()):
-            return self._on_each(
-                lambda rank: rank.measure_after(events[rank], options, paces[rank])
-            )
-        return events
-
-    def _need(self, rank: ProcessRepairs, event: RemedyEvent) -> tuple[bool, float]:
-        return rank not in self._standby, (event.before and event.before.growth_per_step) or 0
-
-    def _roll_back(self, any_applied: bool) -> str:
-        if not any_applied:
-            return "No rank was changed."
-        if self._options.once:
-            return "Other ranks had already run it once, which cannot be taken back."
-        if (undone := self.undo()).state == "undone":
-            return "It was undone in all ranks."
-        return f"Undoing it failed too. {undone.detail}"
-
-    def undo(self) -> RemedyEvent:
-        """Tries every rank, even if one fails: that is the nearest to none."""
-        events = self._on_each(lambda rank: rank.undo(self._name))
-        stuck = [rank for rank, event in events.items() if event.state != "undone"]
-        event = events[(stuck or self._ranks)[0]]
-        if self._is_alone:
-            return event
-        lead = f"In all {len(events)} ranks."
-        if stuck:
-            where = ", ".join(map(_name, stuck))
-            lead = f"{remedy_title(self._name)} may still be in force in {where}."
+                detail = f"{self._at(part)}: {event.detail} {self._roll_back(events)}"
+                return replace(self._record(event.state, detail), before=event.before)
+        part, event = max(events.items(), key=lambda pair: _need(*pair))
+        lead = f"{self._everywhere.capitalize()}. The figures are from {part.name}."
         return replace(event, detail=f"{lead} {event.detail}")
 
+    def _apply_to_all(self, applying: Applying) -> dict[Part, RemedyEvent]:
+        """In the order in which they ended. The first failure stops the others."""
+        events: dict[Part, RemedyEvent] = {}
+        all_measured = threading.Barrier(len(self.parts))
+
+        def wait_for_others() -> None:
+            with contextlib.suppress(threading.BrokenBarrierError):
+                all_measured.wait()
+
+        def apply_to(part: Part) -> None:
+            # Ranks step together, so the first one's progress stands for all.
+            own = applying if part is self.parts[0] else applying.quietly()
+            own = dataclasses.replace(own, cancel=stop, wait_for_others=wait_for_others)
+            has_failed = True
+            try:
+                events[part] = self._attempt(lambda: part.apply(self.remedy, self.options, own))
+                has_failed = events[part].state != "applied"
+            finally:
+                if has_failed:
+                    stop.set()
+                    all_measured.abort()
+
+        with _following(applying.cancel) as stop:
+            on_each(self.parts, apply_to)
+        return events
+
+    def _roll_back(self, events: dict[Part, RemedyEvent]) -> str:
+        if all(event.state == "refused" for event in events.values()):
+            return "No rank was changed."
+        if self.options.once:
+            return f"Other {self.words.plural} may have run it once, which cannot be taken back."
+        undone = self.undo()
+        return "It is now in force nowhere." if undone.state == "undone" else undone.detail
+
+    def undo(self) -> RemedyEvent:
+        """Tries every part, even if one fails."""
+        events = on_each(self.parts, lambda part: self._attempt(lambda: part.undo(self.remedy)))
+        stuck = [part for part, event in events.items() if event.state != "undone"]
+        event = events[(stuck or self.parts)[0]]
+        if len(events) == 1:
+            return event
+        lead = f"{self._everywhere.capitalize()}."
+        if stuck:
+            where = f"{self.words.preposition} {', '.join(part.name for part in stuck)}"
+            lead = f"{remedy_title(self.remedy)} may still be in force {where}."
+        return replace(event, detail=f"{lead} {event.detail}")
+
+    @property
+    def _everywhere(self) -> str:
+        return f"{self.words.preposition} all {len(self.parts)} {self.words.plural}"
+
+    def _at(self, part: Part) -> str:
+        return f"{self.words.preposition.capitalize()} {part.name}"
+
+    def _attempt(self, work: Callable[[], RemedyEvent]) -> RemedyEvent:
+        try:
+            return work()
+        except MlwatchError as error:
+            return self._event("failed", f"{error.message} {error.hint}")
+
+    def _event(self, state: RemedyState, detail: str) -> RemedyEvent:
+        return RemedyEvent(t=self.journal.now(), remedy=self.remedy, state=state, detail=detail)
+
     def _record(self, state: RemedyState, detail: str) -> RemedyEvent:
-        now = self._ranks[0].journal.now()
-        event = RemedyEvent(t=now, remedy=self._name, state=state, detail=detail)
-        for rank in self._ranks:
-            rank.journal.add(event)
+        event = self._event(state, detail)
+        for part in self.parts:
+            part.record(event)
         return event
 
 
-def _name(rank: ProcessRepairs) -> str:
-    return process_name(rank.recording)
+def _need(part: Part, event: RemedyEvent) -> tuple[bool, float]:
+    """How much the part needed the remedy, which decides whose figures are shown."""
+    return part.has_the_fault, (event.before and event.before.growth_per_step) or 0
+
+
+@contextlib.contextmanager
+def _following(cancel: threading.Event) -> Iterator[threading.Event]:
+    """An event that is set when `cancel` is, and that can be set without setting `cancel`."""
+    own = threading.Event()
+
+    def pass_on() -> None:
+        while not own.is_set():
+            if cancel.wait(CANCEL_CHECK_S):
+                own.set()
+
+    threading.Thread(target=pass_on, daemon=True).start()
+    try:
+        yield own
+    finally:
+        own.set()

@@ -1,8 +1,6 @@
-"""Remedies that the user asked for in advance. They are never forced."""
+"""Which remedies --auto chooses. It never forces one."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 from mlwatch.diagnosis import Finding
 from mlwatch.remedies import REMEDIES
@@ -11,28 +9,17 @@ from mlwatch.remedies import REMEDIES
 HORIZON_S = 7 * 86_400
 
 
-@dataclass(frozen=True)
-class Automation:
-    apply: tuple[str, ...] = ()
-    auto: bool = False
-
-    def __bool__(self) -> bool:
-        return bool(self.apply or self.auto)
-
-    def called_for(self, findings: list[Finding]) -> list[str]:
-        urgent = (
-            finding.remedy
-            for finding in findings
-            if finding.is_alarm and finding.forecast and finding.forecast.seconds < HORIZON_S
-        )
-        safe = [name for name in urgent if name and REMEDIES[name].words.safety != "unchecked"]
-        return safe if self.auto else []
+def called_for(findings: list[Finding]) -> list[str]:
+    """The remedies that --auto may apply for these findings."""
+    urgent = (
+        finding.remedy
+        for finding in findings
+        if finding.is_alarm and finding.forecast and finding.forecast.seconds < HORIZON_S
+    )
+    return [name for name in urgent if name and REMEDIES[name].words.safety != "unchecked"]
 
 
 def last_resorts() -> list[str]:
     """For a limit that is near, whatever the findings. The cheapest comes first."""
     costs = {name: spec.last_resort for name, spec in REMEDIES.items() if spec.last_resort}
     return sorted(costs, key=costs.__getitem__)
-
-
-NO_AUTOMATION = Automation()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -10,18 +9,16 @@ from collections.abc import Callable
 
 from mlwatch.diagnosis import Diagnosis, LiveDiagnosis, diagnose
 from mlwatch.errors import AttachError
-from mlwatch.recording import RecordingWriter, library, names
-from mlwatch.recording.records import End, RemedyEvent
+from mlwatch.inspections import INSPECTIONS, Arguments, Inspection
+from mlwatch.recording import RecordingWriter, library
+from mlwatch.recording.records import RemedyEvent
 from mlwatch.remedies import Options, Preview
+from mlwatch.session.options import WatchOptions
+from mlwatch.session.sampling import SamplingPolicy
 from mlwatch.session.threads import Threads
 
 PRUNE_S = 600.0
 DIAGNOSE_S = 1.0
-DIAGNOSIS_CPU_SHARE, MOST_SHARES = 0.015, 4
-YOUNG_S = 30.0
-CALM_AFTER_S, CALM_S = 60.0, 4.0
-# A resting job is sampled and judged this many times less often, as each of three ranks is.
-REST = 3
 JOIN_S = 2.0
 
 
@@ -29,11 +26,13 @@ class Session(ABC):
     """Diagnoses a recording while a subclass fills it. Any thread may call any public method."""
 
     failure: AttachError | None = None  # why watching ended before the job or the user ended it
-    _may_rest = False
 
-    def __init__(self, writer: RecordingWriter, notice: Callable[[str], None]) -> None:
+    def __init__(
+        self, writer: RecordingWriter, notice: Callable[[str], None], options: WatchOptions
+    ) -> None:
         self.recording = writer.recording
         self.diagnosis = Diagnosis(state="looking", verdict="Still looking")
+        self.options, self.sampling = options, SamplingPolicy(self.recording, options)
         self._writer, self._notice = writer, notice
         self._live_diagnosis = LiveDiagnosis(self.recording)
         self._threads = Threads(notice)
@@ -82,26 +81,8 @@ class Session(ABC):
     def _diagnose(self) -> float:
         started = time.thread_time()
         self._guarded(self._update_diagnosis)
-        main, processes = self.recording.main, self.recording.processes()
-        # While a job is young, every second of delay shows.
-        share = DIAGNOSIS_CPU_SHARE * (4 if main.duration_s - main.start_s < YOUNG_S else 1)
-        running = len([each for each in processes if not each.latest(End)])
-        share *= min(math.sqrt(running or 1), MOST_SHARES) / self.rest
-        return max(CALM_S if self.is_calm else DIAGNOSE_S, (time.thread_time() - started) / share)
-
-    @property
-    def is_calm(self) -> bool:
-        """The job has been watched for a while, is healthy, and is making steps."""
-        main = self.recording.main
-        if self.diagnosis.state != "healthy" or main.duration_s - main.start_s < CALM_AFTER_S:
-            return False
-        last = main.series(names.STEP).last
-        return last is not None and main.duration_s - last[0] < CALM_S + 2 * last[1]
-
-    @property
-    def rest(self) -> int:
-        """The factor on the intervals of sampling, while nobody looks at a calm job."""
-        return REST if self._may_rest and self.is_calm else 1
+        self.sampling.review(self.diagnosis)
+        return self.sampling.diagnosis_interval_s(DIAGNOSE_S, time.thread_time() - started)
 
     @property
     def ended(self) -> bool:
@@ -138,28 +119,20 @@ class Session(ABC):
     @abstractmethod
     def note(self, text: str) -> None: ...
 
-    @abstractmethod
-    def request_census(self) -> None: ...
+    def inspect(self, name: str, pid: int | None = None, **arguments: str | bool) -> None:
+        """Asks the job one of the `INSPECTIONS`. Its answer is in the recording when this returns.
+
+        With no `pid` it asks the main process. Raises MlwatchError with the reason for a refusal.
+        """
+        inspection = INSPECTIONS[name]
+        if inspection.asks_every_rank:
+            self._inspect(inspection, None, arguments)
+        else:
+            self._inspect(inspection, pid or self.recording.main.header.pid, arguments)
 
     @abstractmethod
-    def take_stacks(self) -> None:
-        """Of every rank and worker. They are in the recording when it returns."""
-
-    @abstractmethod
-    def trace_operators(self, pid: int) -> None:
-        """The trace is in the recording when it returns. Raises MlwatchError with the reason."""
-
-    @abstractmethod
-    def find_peak(self, pid: int) -> None:
-        """As `trace_operators`, for the peak of one step."""
-
-    @abstractmethod
-    def take_segments(self, pid: int) -> None:
-        """As `trace_operators`, for a snapshot of PyTorch's CUDA allocator."""
-
-    @abstractmethod
-    def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
-        """As `trace_operators`, for the weights. `folder` is a whole path on the job's machine."""
+    def _inspect(self, inspection: Inspection, pid: int | None, arguments: Arguments) -> None:
+        """With no `pid`, in every process."""
 
     @abstractmethod
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview: ...

@@ -72,8 +72,8 @@ def operator_table(trace: OperatorTrace) -> Iterator[str]:
             yield f"{each.share:6.1%}  {time:>9}  {each.calls:7,.0f}  {each.operator}"
 
 
-def cost_of_tracing(process: Recording) -> str:
-    step_s = typical_step(process, process.duration_s - 60)
+def cost_of_tracing(process: Recording | None = None) -> str:
+    step_s = typical_step(process, process.duration_s - 60) if process else None
     each = f" of about {format_seconds(step_s)}" if step_s else ""
     return (
         f"Up to {STEPS} steps{each} will run under the framework's own profiler. With small ops "

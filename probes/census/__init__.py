@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from time import monotonic, thread_time
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -20,55 +21,46 @@ SLICE_S = 0.002
 PAUSE_S = 0.002
 MAX_OBJECTS = 150_000
 MAX_HOLDERS = 120
-MAX_WAITING = 64
 SLOW_STEP_S = 0.25
 _COUNTS = ("graph_tensors", "graph_nodes", "tapes", "graph_ops", "models", "handles")
 
 
+def measure_variables(context: Context, request: Request) -> Task:
+    from .between_steps import step_timeout_s
+
+    libraries = request.message.get("libraries") is True
+    try:
+        yield from context.turns.begin_census(step_timeout_s(context.steps.duration))
+        yield from censuses_of(context).take([], libraries=libraries)
+    finally:
+        context.turns.counting = False
+
+
+def find_garbage(context: Context, request: Request) -> Task:
+    from .garbage import collector_counts, find_cycles
+
+    cycles: list[Any] = []
+    try:
+        yield from in_slices(find_cycles(cycles), {"cpu_s": 0.0})
+    finally:
+        context.outbox.record("Garbage", cycles=cycles, **collector_counts())
+        request.reply()
+
+
+@functools.lru_cache(maxsize=1)
+def censuses_of(context: Context) -> Censuses:
+    return Censuses(context)
+
+
 class Censuses:
-    def __init__(
-        self, context: Context, spawn: Callable[[Task], None], send: Callable[[], None]
-    ) -> None:
-        self._context, self._spawn, self._send = context, spawn, send
-        self._steps, self._turns = context.steps, context.turns
-        self._waiting: list[Request] = []
+    """Remembers what one census leaves for the next."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._steps, self._turns = context, context.steps, context.turns
         self._memos: dict[str, dict[Any, Any]] = {}  # each framework's, for its sizer
         self._modules = ModuleIndex()
         self._signatures: dict[int, int] = {}
         self._changed: set[int] = set()
-
-    def request(self, request: Request) -> None:
-        if len(self._waiting) >= MAX_WAITING:
-            raise RuntimeError("too many censuses are awaited")
-        if not self._waiting:
-            self._spawn(self._answer(request.message.get("libraries") is True))
-        self._waiting.append(request)
-
-    def find_garbage(self, request: Request) -> None:
-        from .garbage import collector_counts, find_cycles
-
-        def search() -> Task:
-            cycles: list[Any] = []
-            try:
-                yield from in_slices(find_cycles(cycles), {"cpu_s": 0.0})
-            finally:
-                self._context.outbox.record("Garbage", cycles=cycles, **collector_counts())
-                request.reply()
-
-        self._spawn(search())
-
-    def _answer(self, libraries: bool) -> Task:
-        from .between_steps import step_timeout_s
-
-        try:
-            yield from self._turns.begin_census(step_timeout_s(self._steps.duration))
-            yield from self.take([], libraries=libraries)
-        finally:
-            self._turns.counting = False
-            # The census itself goes to every monitor, ahead of the replies.
-            self._send()
-            while self._waiting:
-                self._waiting.pop().reply()
 
     def take(self, last_frames: list[FrameType], *, libraries: bool = False) -> Task:
         """`last_frames` are those of the exception that has ended the job, if one has."""

@@ -12,6 +12,10 @@ from .signals import raised_by_signal_handler
 from .unpatched import get_ident
 
 
+class Refusal(Exception):
+    """What was asked does not fit this job, or could harm it. The text is for the user."""
+
+
 def describe(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

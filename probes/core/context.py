@@ -15,6 +15,7 @@ from .values import Values
 # Long work: each `yield` gives the GIL back to the job, for at least that many seconds.
 Task = Iterator[float]
 FIRST_STEP_S = 60.0
+NO_STEP = "mlwatch waited for the job to finish a step, and none came."
 
 
 class Turns:

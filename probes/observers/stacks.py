@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 from ..core.atomic import MOVED_ON, ask, instance_field, read
-from ..core.context import Context
+from ..core.context import Context, Task
 from ..core.frames import (
     FrameCopy,
     globals_of,
@@ -22,6 +22,7 @@ from ..core.frames import (
     outward,
 )
 from ..core.framework import frameworks_in_use
+from ..core.peers import Request
 from .phases import read_library_frame, read_stack
 
 MAX_THREADS, MAX_DEPTH = 400, 120
@@ -141,3 +142,8 @@ def record_stacks(context: Context, why: str, *extra: dict[str, Any]) -> None:
         cpu_s=time.process_time(),
         last_collective=next(filter(None, calls), None),
     )
+
+
+def read_stacks(context: Context, request: Request) -> Task:
+    record_stacks(context, request.text("why")[:20])
+    return iter(())

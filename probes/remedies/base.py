@@ -5,13 +5,10 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from ..core.component import Component, describe
+from ..core.component import Refusal as Refusal
 from ..core.context import Context, Task
 from ..core.frames import Site
 from ..core.framework import frameworks_in_use
-
-
-class Refusal(Exception):
-    """The remedy does not fit this job, or could change its results."""
 
 
 class Options(NamedTuple):

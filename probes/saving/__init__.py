@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from time import monotonic
 from types import FrameType
 from typing import Any
 
 from ..census.locate import Located
-from ..core.component import describe
+from ..core.component import Refusal, describe
 from ..core.context import Context, Task
 from ..core.frames import Frame, FrameCopy, imported, other_threads, outward, site_json, user_site
 from ..core.framework import frameworks_in_use, is_optimizer_file
 from ..core.peers import Request
 from ..core.signals import raised_by_signal_handler
 from ..core.unpatched import allocate_lock, start_new_thread
+from ..wire import Message
 from .contents import GENERATORS, Saver, counters_of, publish, write_contents
 from .finding import Holdings
-from .folder import NotSaved, Staging
+from .folder import Staging
 from .halt import Halt
 from .loop_top import LoopTop
 from .room import Sizes, choose_folder
@@ -80,7 +81,7 @@ class _Save:
         holdings = Holdings(self.located, self._every)
         savers = [saver for kind in self._kinds if (saver := kind(holdings)).has_weights()]
         if not savers:
-            raise NotSaved("The job has no model and no optimizer.")
+            raise Refusal("The job has no model and no optimizer.")
         sizes = Sizes(*map(sum, zip(*(saver.sizes() for saver in savers))))
         self._folder = choose_folder(self._folder, sizes, is_precaution=self._why == "limit")
         counters = counters_of([]) if self._counters is None else self._counters
@@ -92,7 +93,7 @@ class _Save:
         self._context.outbox.record("Saved", why=self._why, **manifest, **moment)
 
     def _explain(self, error: Exception) -> str:
-        if isinstance(error, NotSaved):
+        if isinstance(error, Refusal):
             return str(error)
         # PyTorch raises an error of its own as it closes a file that it could not write.
         for each in (error, error.__context__):
@@ -101,33 +102,30 @@ class _Save:
         return f"Writing to {self._folder} failed: {describe(error)}"
 
 
-class Saves:
-    def __init__(self, context: Context) -> None:
-        self._context, self._steps, self._is_running = context, context.steps, False
+def save_weights(context: Context, request: Request) -> Generator[float, None, Message]:
+    overwrite = request.message.get("overwrite") is True
+    for _ in range(MOST_TRIES):
+        save = _Save(context, request.text("folder"), overwrite, request.text("why") or "asked")
+        yield from save.located.search([])
+        yield from _Attempt(context).run(save, request)
+        if save.refusal:
+            raise Refusal(save.refusal)
+        if save.missing:
+            missing = ", ".join(save.missing)
+            return {
+                "shortfall": f"The save is not complete. These could not be written: {missing}.",
+                "hint": f"All the rest is in {request.text('folder')}, with None in their places.",
+            }
+        if save.has_ended or not request.peer.connected:
+            return {}
+    raise Refusal(NEVER_STILL)
 
-    def run(self, request: Request) -> Task:
-        if self._is_running:
-            request.reply(refusal="Another save is under way.")
-            return
-        self._is_running = True
-        result: dict[str, Any] = {"refusal": NEVER_STILL}
-        self._context.awaiting_steps.add(self)
-        try:
-            overwrite = request.message.get("overwrite") is True
-            for _ in range(MOST_TRIES):
-                save = _Save(self._context, request.text("folder"), overwrite, request.text("why"))
-                yield from save.located.search([])
-                yield from self._try(save, request)
-                if save.has_ended or not request.peer.connected:
-                    result.update(refusal=save.refusal, missing=save.missing)
-                    break
-            yield 0.4  # so that the record is sent ahead of the reply
-        except Exception as error:
-            result["refusal"] = f"The probe failed: {describe(error)}"
-        finally:
-            self._is_running = False
-            self._context.awaiting_steps.discard(self)
-            request.reply(**result)
+
+class _Attempt:
+    """Waits until the job stands still, between two steps or in a hang, and then has it written."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._steps = context, context.steps
 
     def _place(self) -> tuple[FrameCopy | None, object]:
         threading = imported("threading")
@@ -135,7 +133,7 @@ class Saves:
         top = other_threads().get(thread)
         return top, [(frame.f_code, frame.f_lasti) for frame in outward(top)]
 
-    def _try(self, save: _Save, request: Request) -> Task:
+    def run(self, save: _Save, request: Request) -> Task:
         halt, moments = Halt(), []
         claim = allocate_lock()  # the job's thread takes it as it stops between steps
 

@@ -23,7 +23,7 @@ _COUNTERS = (*_STEP_NAMES, "epoch", "batch_idx", "i")
 
 
 class Saver:
-    """A framework's adapter. Making one may raise NotSaved."""
+    """A framework's adapter. Making one may raise Refusal."""
 
     every: tuple[str, ...] = ()  # the classes of which no instance may be left out
     classes: tuple[str, ...] = ()  # those, and all others that it saves

@@ -9,14 +9,11 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
+from ..core.component import Refusal
 from ..wire import STAGING
 
 MOST_NAME = 100
 PIECE = 2**23
-
-
-class NotSaved(Exception):
-    """Its text is for the user."""
 
 
 class CheckedFile:
@@ -76,7 +73,7 @@ class Staging:
     def _check_is_free(self, name: str) -> None:
         path = os.path.join(self.folder, name)
         if os.path.isdir(path) or (os.path.lexists(path) and not self._overwrite):
-            raise NotSaved(f"{path} exists. Choose another folder, or use --overwrite for a file.")
+            raise Refusal(f"{path} exists. Choose another folder, or use --overwrite for a file.")
 
     def publish(self, last: str) -> None:
         """`last` is the name of the file that says that all the others are there."""

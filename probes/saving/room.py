@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from ..core.component import Refusal
 from ..core.disks import IN_MEMORY, LEAST_FREE, file_system, free_bytes
-from .folder import NotSaved
 
 # A save that nobody has asked for leaves room for this many more of its size.
 SPARE_COPIES = 4
@@ -50,4 +50,4 @@ def choose_folder(folder: str, sizes: Sizes, *, is_precaution: bool) -> str:
         if (reason := _why_unfit(candidate, sizes, is_precaution)) is None:
             return candidate
         reasons.append(reason)
-    raise NotSaved(f"{' '.join(reasons)} Run `mlwatch save` with a folder on another disk.")
+    raise Refusal(f"{' '.join(reasons)} Run `mlwatch save` with a folder on another disk.")

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any, NamedTuple
 
-from ..core.component import Component, describe
-from ..core.context import FIRST_STEP_S, Context, Task
+from ..core.component import Component, Refusal, describe
+from ..core.context import FIRST_STEP_S, NO_STEP, Context, Task
 from ..core.framework import stepping_framework
 from ..core.peers import Request
 from ..core.steps import NO_CLOCK
@@ -35,6 +35,7 @@ class Profiler(Component):
     title = "operators"
     is_running = False
     deadline = float("inf")
+    problem: str | None = None
 
     def refusal(self) -> str | None:
         raise NotImplementedError
@@ -85,69 +86,58 @@ class Profiler(Component):
                 self.remove()
 
     def fail(self, error: Exception) -> None:
+        self.problem = f"The profiler failed: {describe(error)}."
         try:
             self.stop()
         finally:
             super().fail(error)
 
 
-class OperatorTraces:
-    def __init__(self, context: Context) -> None:
-        self._context, self._steps = context, context.steps
-        self.is_running = False
+def trace_operators(context: Context, request: Request) -> Task:
+    steps = context.steps
+    yield from context.await_first_step()
+    framework = stepping_framework(steps.framework, lambda each: each.profiler)
+    if framework is None:
+        raise Refusal("The job has loaded neither PyTorch nor TensorFlow.")
+    if steps.clock == NO_CLOCK:
+        raise Refusal(NO_STEP)
+    profiler: Profiler = framework.load(str(framework.profiler))(context)
+    step_ends: list[float] = []
+    yield from _profile_steps(profiler, step_ends)
+    if len(step_ends) < 2:
+        raise Refusal(profiler.problem or NO_STEP)
+    table: dict[str, Any] = {}
+    yield from _tabulate(profiler.events(), len(step_ends) - 1, table)
+    length_s = step_ends[table["steps"]] - step_ends[0]
+    context.outbox.record("OperatorTrace", t=step_ends[0], length_s=length_s, **table)
 
-    def run(self, request: Request) -> Task:
-        if self.is_running:
-            request.reply(refusal="Another operator trace is running.")
+
+def _profile_steps(profiler: Profiler, ends: list[float]) -> Task:
+    """Adds to `ends` the time at which the profiler started, and the end of each step under it."""
+    steps = profiler.steps
+    wait_s = max(LEAST_WAIT_S, WAIT_STEPS * steps.duration)
+
+    def on_step() -> None:
+        if not profiler.is_safe_moment():
             return
-        self.is_running, result = True, {"refusal": "No step came in time."}
-        self._context.awaiting_steps.add(self)
-        try:
-            yield from self._context.await_first_step()
-            owner = stepping_framework(self._steps.framework, lambda each: each.profiler)
-            if owner is None:
-                result["refusal"] = "The job has loaded neither PyTorch nor TensorFlow."
-            elif self._steps.clock != NO_CLOCK:
-                yield from self._trace(owner.load(str(owner.profiler))(self._context), result)
-        except Exception as error:
-            result["refusal"] = f"The profiler failed: {describe(error)}"
-        finally:
-            self.is_running = False
-            self._context.awaiting_steps.discard(self)
-            request.reply(**result)
-
-    def _trace(self, profiler: Profiler, result: dict[str, Any]) -> Task:
-        ends: list[float] = []
-
-        def on_step() -> None:
-            if not profiler.is_safe_moment():
-                return
-            if not ends and (refusal := profiler.refusal()):
-                result["refusal"] = refusal
+        if not ends:
+            profiler.problem = profiler.refusal()
+            if profiler.problem:
                 profiler.remove()
                 return
-            if not ends:
-                profiler.start(max(wait_s, WAIT_STEPS * self._steps.duration))
-            ends.append(monotonic())
-            if len(ends) > STEPS or ends[-1] - ends[0] > ENOUGH_S:
-                profiler.stop()
+            profiler.start(max(wait_s, WAIT_STEPS * steps.duration))
+        ends.append(monotonic())
+        if len(ends) > STEPS or ends[-1] - ends[0] > ENOUGH_S:
+            profiler.stop()
 
-        wait_s = max(LEAST_WAIT_S, WAIT_STEPS * self._steps.duration)
-        profiler.after_each_step(on_step)
-        # The length of a step is not known until the second one has ended.
-        give_up_at = monotonic() + (wait_s if self._steps.duration else FIRST_STEP_S)
-        while profiler.active:
-            if monotonic() > give_up_at and profiler.deadline == float("inf"):
-                profiler.remove()
-            profiler.check_from_outside()
-            yield 0.05
-        if len(ends) > 1:
-            table: dict[str, Any] = {}
-            yield from _tabulate(profiler.events(), len(ends) - 1, table)
-            table.update(t=ends[0], length_s=ends[table["steps"]] - ends[0])
-            self._context.outbox.record("OperatorTrace", **table)
-            result["refusal"] = None
-            yield 0.4  # so that the trace is sent ahead of the reply
+    profiler.after_each_step(on_step)
+    # The length of a step is not known until the second one has ended.
+    give_up_at = monotonic() + (wait_s if steps.duration else FIRST_STEP_S)
+    while profiler.active:
+        if monotonic() > give_up_at and profiler.deadline == float("inf"):
+            profiler.remove()
+        profiler.check_from_outside()
+        yield 0.02
 
 
 def _tabulate(source: Iterator[Event], steps: int, table: dict[str, Any]) -> Task:

@@ -9,8 +9,8 @@ from ..census.locate import Located
 from ..census.walk import Spot
 from ..core import memory
 from ..core.atomic import Query, ask
-from ..core.component import Component, describe
-from ..core.context import FIRST_STEP_S, Context, Task
+from ..core.component import Component, Refusal, describe
+from ..core.context import FIRST_STEP_S, NO_STEP, Context, Task
 from ..core.frames import Site
 from ..core.framework import stepping_framework
 from ..core.patching import around
@@ -126,76 +126,63 @@ class StepFollower(Component):
                 self.unseen.append("The tensors in large containers are estimated from a sample.")
 
 
-class Peaks:
-    def __init__(self, context: Context) -> None:
-        self._context, self._steps, self._is_running = context, context.steps, False
+def find_peak(context: Context, request: Request) -> Task:
+    yield from context.await_first_step()
+    framework = stepping_framework(context.steps.framework, lambda each: each.step_follower)
+    if framework is None:
+        raise Refusal("The job has loaded neither PyTorch nor TensorFlow.")
+    if context.steps.clock == NO_CLOCK:
+        raise Refusal(NO_STEP)
+    follower: StepFollower = framework.load(str(framework.step_follower))(context)
+    found: dict[str, Any] = {}
+    yield from _follow_step(follower, found)
+    summary = follower.ledger.summary()
+    if summary is None:
+        raise Refusal("The step has no tensors that can be seen.")
+    if not follower.located.is_complete:
+        follower.unseen.append("Some of the job's variables were too large to search.")
+    found.update(summary, unseen=list(dict.fromkeys(follower.unseen)))
+    found.update(framework=framework.package, is_partial=follower.is_partial)
+    found["capacity"] = follower.capacity(summary["device"])
+    found["heap_free"] = (memory.heap() or (0, 0))[1]
+    context.outbox.record("Peak", **found)
 
-    def run(self, request: Request) -> Task:
-        if self._is_running:
-            request.reply(refusal="Another step is being followed.")
-            return
-        self._is_running, result = True, {"refusal": "No step came in time."}
-        self._context.awaiting_steps.add(self)
-        try:
-            yield from self._context.await_first_step()
-            owner = stepping_framework(self._steps.framework, lambda each: each.step_follower)
-            if owner and self._steps.clock != NO_CLOCK:
-                follower = owner.load(str(owner.step_follower))(self._context)
-                yield from self._follow(follower, owner.package, result)
-        except Exception as error:
-            result["refusal"] = f"The step could not be followed: {describe(error)}."
-        finally:
-            self._is_running = False
-            self._context.awaiting_steps.discard(self)
-            request.reply(**result)
 
-    def _follow(self, follower: StepFollower, framework: str, result: dict[str, Any]) -> Task:
-        found: dict[str, Any] = {}
+def _follow_step(follower: StepFollower, found: dict[str, Any]) -> Task:
+    """Adds to `found` when the step began, and the process's memory at that time."""
+    steps = follower.steps
 
-        def begin() -> None:
-            follower.problem = follower.refusal()
-            if follower.problem is None:
-                found.update(t=monotonic(), resident=memory.resident())
-                follower.ledger.begin_moment("other")
-                follower.count_holdings()
-                follower.begin()
+    def begin() -> None:
+        follower.problem = follower.refusal()
+        if follower.problem is None:
+            found.update(t=monotonic(), resident=memory.resident())
+            follower.ledger.begin_moment("other")
+            follower.count_holdings()
+            follower.begin()
 
-        def on_step() -> None:
-            if follower.active and not found:
-                may_update = self._steps.is_training or self._steps.clock.may_hide_updates
-                if has_optimizer and not may_update:
-                    if self._steps.is_settling:
-                        return
-                    follower.unseen.append(NO_UPDATE)
-                follower.guarded(begin)
-                if follower.problem is None:
+    def on_step() -> None:
+        if follower.active and not found:
+            if has_optimizer and not (steps.is_training or steps.clock.may_hide_updates):
+                if steps.is_settling:
                     return
-            self._steps.unsubscribe(on_step)
-            follower.guarded(follower.end)
-            found["is_over"] = follower.active
-            follower.remove()
-
-        yield from follower.prepare()
-        yield from follower.located.search([])
-        has_optimizer = follower.located.has_optimizer()
-        deadline = monotonic() + SETTLING_S + max(FIRST_STEP_S, WAIT_STEPS * self._steps.duration)
-        # Not the follower's own subscription, since only the job's thread can end it.
-        self._steps.subscribe(on_step)
-        while follower.active and monotonic() < deadline:
-            yield 0.05
+                follower.unseen.append(NO_UPDATE)
+            follower.guarded(begin)
+            if follower.problem is None:
+                return
+        steps.unsubscribe(on_step)
+        follower.guarded(follower.end)
+        found["is_over"] = follower.active
         follower.remove()
-        follower.ledger.close()
-        if follower.problem or not found.pop("is_over", False):
-            result["refusal"] = follower.problem or result["refusal"]
-            return
-        summary = follower.ledger.summary()
-        result["refusal"] = None if summary else "The step has no tensors that can be seen."
-        if summary:
-            if not follower.located.is_complete:
-                follower.unseen.append("Some of the job's variables were too large to search.")
-            found.update(summary, unseen=list(dict.fromkeys(follower.unseen)))
-            found.update(framework=framework, is_partial=follower.is_partial)
-            found["capacity"] = follower.capacity(summary["device"])
-            found["heap_free"] = (memory.heap() or (0, 0))[1]
-            self._context.outbox.record("Peak", **found)
-            yield 0.4  # so that it is sent ahead of the reply
+
+    yield from follower.prepare()
+    yield from follower.located.search([])
+    has_optimizer = follower.located.has_optimizer()
+    deadline = monotonic() + SETTLING_S + max(FIRST_STEP_S, WAIT_STEPS * steps.duration)
+    # Not the follower's own subscription, since only the job's thread can end it.
+    steps.subscribe(on_step)
+    while follower.active and monotonic() < deadline:
+        yield 0.02
+    follower.remove()
+    follower.ledger.close()
+    if follower.problem or not found.pop("is_over", False):
+        raise Refusal(follower.problem or NO_STEP)

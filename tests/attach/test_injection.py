@@ -21,7 +21,7 @@ def census_of(link):
     messages = []
     link.on_message = messages.append
     link.ask("watch")
-    link.ask("census")
+    link.ask("memory")
     return next(message for message in messages if message["type"] == "Census")
 
 

@@ -11,8 +11,8 @@ from mlwatch.diagnosis import diagnose
 from mlwatch.recording import names
 from mlwatch.recording.records import End, Launcher, ProbeStatus, Program, RemedyEvent
 from mlwatch.report import build_report
-from mlwatch.session.automation import Automation
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from mlwatch.units import MIB
 from mlwatch.views.events import events_of
 from tests.helpers import alarms_of, line_of, mlwatch, mlwatch_json, script_path, wait_until
@@ -53,7 +53,7 @@ def test_each_python_is_watched_in_turn_and_gets_the_remedy(launch, tmp_path):
     session = launch(
         f"sleep 1.5\n{HELPER}\n{WORK} first\n{HELPER}\n"
         f"echo second | xargs {WORK}\nexec {WORK} third",
-        automation=Automation(apply=("trim",)),
+        options=WatchOptions(apply=("trim",)),
     )
     for name in ("first", "second", "third"):
         part = stepping(session, name)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mlwatch.recording.records import Notice, RemedyEvent
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from tests.generated.program import load_generator
 from tests.helpers import Job, wait_until
 
@@ -77,7 +78,10 @@ class Bench:
     def _attach(self):
         self.close()
         self._session = LocalSession.attach(
-            self._job.pid, self._folder / "session.mlwatch", overwrite=True, investigate=False
+            self._job.pid,
+            self._folder / "session.mlwatch",
+            overwrite=True,
+            options=WatchOptions(investigate=False),
         )
         assert self._session.wait_for_probe() is None
 

@@ -12,6 +12,7 @@ import pytest
 from mlwatch.recording import names
 from mlwatch.recording.records import Gpu
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from tests.helpers import JOB_PYTHON, Job, alarms_of, wait_until
 
 CORES_FOR_A_CHECK = 2
@@ -41,7 +42,9 @@ class Bench(contextlib.ExitStack):
         return job
 
     def watch(self, job, **options):
-        session = self.enter_context(contextlib.closing(LocalSession.attach(job.pid, **options)))
+        session = self.enter_context(
+            contextlib.closing(LocalSession.attach(job.pid, options=WatchOptions(**options)))
+        )
         assert session.wait_for_probe() is None
         return session
 

@@ -36,9 +36,9 @@ def test_a_leak_is_found_and_its_recording_is_kept(bench):
     expected = [("unreleased-tape", line_of("torch_faults", "  # listed_losses"))]
     (alarm,) = wait_for_alarms(session, expected)
     assert (alarm.device, alarm.forecast.limit == "gpu") == (bench.label, bench.is_gpu)
-    session.find_peak(job.pid)
+    session.inspect("peak", job.pid)
     if bench.is_gpu:
-        session.take_segments(job.pid)
+        session.inspect("segments", job.pid)
     session.close()
     copy = write_scrubbed(session.recording.path, bench.folder / KEPT.name)
     kept = next(each for each in diagnose(copy).findings if each.kind == alarm.kind)
@@ -59,9 +59,8 @@ def test_nvml_and_the_framework_describe_one_device(bench):
         for figure in ("allocated", "reserved", "process", "used")
     )
     assert 0 < allocated <= reserved < process <= used
-    assert {gpu.key for gpu in gpus_of(session.recording)} <= {
-        each.uuid for each in nvml.survey().devices
-    }
+    (gpu,) = gpus_of(session.recording)
+    assert gpu.key in {each.uuid for each in nvml.survey().devices}
     assert session.recording.latest(Gpu).label == bench.label
     assert alarms_of(session) == []
     assert not session.recording.records(Notice)
@@ -77,7 +76,7 @@ def test_pace_counters_and_load_are_the_jobs_own_with_no_sync_or_reset(bench):
     job = bench.start("gpu_training")
     session = bench.watch(job)
     wait_until(lambda: session.recording.duration_s > 15)
-    session.take_segments(job.pid)
+    session.inspect("segments", job.pid)
     assert job.process.poll() is None, job.errors
     assert not session.recording.records(Notice)
     step_s, peak, retries = map(float, job.wait_for("own")[-1].split())

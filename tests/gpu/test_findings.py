@@ -58,7 +58,7 @@ def fragmentation(bench):
     session = bench.watch(job)
     alarm = wait_for_alarm(session, "fragmentation")
     assert (alarm.device, alarm.remedy) == (bench.label, "trim")
-    session.take_segments(job.pid)
+    session.inspect("segments", job.pid)
     unused = sum(pool.free_in_unused for pool in session.recording.latest(GpuSegments).pools)
     assert unused > 400 * MIB
     reserved = gpu_series(session, "reserved")

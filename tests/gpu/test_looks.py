@@ -32,7 +32,7 @@ def twins(bench):
 
 def traced(session, job):
     wait_until(lambda: len(session.recording.series(names.STEP)) > 5, "steps")
-    session.trace_operators(job.pid)
+    session.inspect("speed", job.pid)
     assert not session.recording.records(Notice)
     return session.recording.latest(OperatorTrace)
 
@@ -128,7 +128,7 @@ def segments(bench):
     job = check_segments(bench, "backend:native")
     job.ask("history")
     with pytest.raises(InputError, match="its own memory history"):
-        bench.watch(job).take_segments(job.pid)
+        bench.watch(job).inspect("segments", job.pid)
 
 
 @checks.add
@@ -140,7 +140,7 @@ def expandable_segments(bench):
 def no_segments_without_the_caching_allocator(bench):
     job = bench.start("gpu_steps", bench.device, PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
     with pytest.raises(InputError, match="cudaMallocAsync" if bench.is_gpu else "not using"):
-        bench.watch(job).take_segments(job.pid)
+        bench.watch(job).inspect("segments", job.pid)
 
 
 @checks.add
@@ -148,14 +148,14 @@ def tensorflows_peak_operators_and_save(bench):
     label = bench.tensorflow_label()
     job = bench.start("peak_steps", "tensorflow")
     session = bench.watch(job)
-    session.find_peak(job.pid)
+    session.inspect("peak", job.pid)
     found = latest_peak(session.recording)
     assert (found.device, found.parts["parameters"]) == (label, KERAS_WEIGHTS)
     assert any("MatMul" in row.operator for row in operator_rows(traced(session, job)))
-    session.save(job.pid, str(bench.folder))
+    session.inspect("save", job.pid, folder=str(bench.folder))
     assert (bench.folder / "model.weights.h5").exists()
     with pytest.raises(InputError, match="PyTorch"):
-        session.take_segments(job.pid)
+        session.inspect("segments", job.pid)
 
 
 @checks.each

@@ -15,7 +15,7 @@ from mlwatch import load
 from mlwatch.guard import addresses, board, finder
 from mlwatch.guard.finder import Choice, Finder
 from mlwatch.recording import library, names, open_recording
-from mlwatch.session import base
+from mlwatch.session import sampling
 from tests.helpers import MLWATCH, line_of, mlwatch, wait_for_alarms, wait_until
 from tests.webhook import SECRET
 
@@ -113,13 +113,13 @@ def test_the_service_has_the_options_and_not_the_secret(tmp_path, webhook):
 
 @pytest.mark.slow
 def test_a_resting_job_is_sampled_less_until_it_leaks(trainer, watch, monkeypatch):
-    monkeypatch.setattr(base, "CALM_AFTER_S", 0.0)
+    monkeypatch.setattr(sampling, "CALM_AFTER_S", 0.0)
     job = trainer()
     session = watch(job, unattended=True)
-    wait_until(lambda: session.rest > 1)
+    wait_until(lambda: session.sampling.is_resting)
     since, cpu = session.now(), session.recording.series(names.CPU)
     wait_until(lambda: cpu.count(since) >= 3)
-    assert cpu.last[0] - cpu.time_of(len(cpu) - 2) >= base.REST
+    assert cpu.last[0] - cpu.time_of(len(cpu) - 2) >= sampling.RESTING_FACTOR
     job.tell("leak")
     wait_for_alarms(session, [("object-accumulation", line_of("seeming_trainer", "# leak"))])
-    assert session.rest == 1
+    assert not session.sampling.is_resting

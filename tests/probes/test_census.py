@@ -52,7 +52,7 @@ def test_a_census_during_a_line_trace_still_sees_a_functions_variables(start_job
     with contextlib.closing(connect(find_process(job.pid))) as link:
         link.send("trace", what="lines")
         job.wait_for("traced")
-        link.ask("census", 60)
+        link.ask("memory", 60)
         trace = wait_until(lambda: recording.latest(Trace), "the trace")
     assert trace.steps >= 3
     censuses = recording.records(Census)

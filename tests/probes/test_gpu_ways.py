@@ -50,20 +50,20 @@ def test_the_peak_is_the_same_in_whichever_thread_the_backward_pass_runs(start_j
     assert engines["modules"][0] == {"name": "wide.1", "bytes": 512 * 4096 * 4}
 
 
-@pytest.mark.parametrize("look", ["find_peak", "trace_operators"])
+@pytest.mark.parametrize("look", ["peak", "speed"])
 def test_no_close_look_is_taken_at_a_job_that_updates_in_its_backward_pass(start_job, watch, look):
     job = start_job("threaded_steps", "updating_in_backward")
     session = watch(job, investigate=False)
     wait_until(lambda: session.recording.series(names.STEP).last)
     with pytest.raises(InputError, match="within its backward pass"):
-        getattr(session, look)(job.pid)
+        session.inspect(look, job.pid)
     assert job.process.poll() is None
 
 
 def test_another_threads_model_is_left_alone_and_said_to_be_left_out(start_job, watch):
     job = start_job("threaded_steps", "beside_another_model")
     session = watch(job, investigate=False)
-    session.find_peak(job.pid)
+    session.inspect("peak", job.pid)
     assert "Traceback" not in job.errors
     assert "other threads" in " ".join(latest_peak(session.recording).unseen)
 

@@ -56,7 +56,7 @@ def test_a_census_keeps_no_variable_alive(start_job):
     link = connect(find_process(job.pid))
     job.tell("is_freed_after_a_census()")
     job.wait_for("holding")
-    link.ask("census")
+    link.ask("memory")
     assert job.ask("go on") is True
 
 
@@ -76,10 +76,10 @@ def test_censuses_are_safe_beside_threads_that_change_everything(start_job):
     # First with no steps known, and then with the second pass waiting for a quiet moment.
     link.ask("watch", passive=True)
     for _ in range(200):
-        link.ask("census", 60)
+        link.ask("memory", 60)
     connect(find_process(job.pid)).ask("watch")
     wait_until(lambda: any(message.get("steps") for message in messages[-20:]), "steps")
     for _ in range(5):
-        link.ask("census", 60)
+        link.ask("memory", 60)
     assert [message for message in messages if message["type"] == "Notice"] == []
     assert (job.finish(), job.errors) == (0, "")

@@ -23,7 +23,7 @@ def look_closely(job, censuses):
         link.ask("focus", seconds=10)
         for _ in range(censuses):
             assert job.process.poll() is None, job.errors
-            link.ask("census", 60)
+            link.ask("memory", 60)
     assert [message for message in messages if message["type"] == "Notice"] == []
     assert (job.finish(), job.errors) == (0, "")
     return {h["path"]: h.get("bytes") for message in messages for h in message.get("holders", ())}

@@ -47,13 +47,13 @@ def test_a_delicate_job_trains_as_before_under_peak_speed_and_chunk(start_job, w
     job, plain = start_job("delicate_steps", wait=False), start_job("delicate_steps")
     job.wait_for("ready")
     session = watch(job, investigate=False)
-    session.find_peak(job.pid)
-    session.trace_operators(job.pid)
+    session.inspect("peak", job.pid)
+    session.inspect("speed", job.pid)
     assert not session.recording.records(Notice)
     assert session.apply("chunk", Options(budget=2**17)).state == "applied"
     wait_until(lambda: any("recomputes" in each.text for each in session.recording.records(Notice)))
-    session.find_peak(job.pid)
-    session.trace_operators(job.pid)
+    session.inspect("peak", job.pid)
+    session.inspect("speed", job.pid)
     check_same_steps(job, plain)
     assert "chunk" in session.in_force
 
@@ -62,6 +62,6 @@ def test_a_delicate_job_trains_as_before_under_peak_speed_and_chunk(start_job, w
 @pytest.mark.parametrize("case", ["compiling", "inference"])
 def test_a_followed_step_leaves_no_hook_behind(start_job, watch, case):
     job, plain = start_job("delicate_steps", case), start_job("delicate_steps", case)
-    watch(job, investigate=False).find_peak(job.pid)
+    watch(job, investigate=False).inspect("peak", job.pid)
     check_same_steps(job, plain)
     assert job.wait_for("hooked")[-1] == "False"

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.framework
 
 def traced(session, job):
     wait_until(lambda: len(session.recording.series(names.STEP)) > 5)
-    session.trace_operators(job.pid)
+    session.inspect("speed", job.pid)
     rows = operator_rows(session.recording.latest(OperatorTrace))
     assert sum(row.share for row in rows) == pytest.approx(1)
     assert not session.recording.records(Notice)
@@ -33,7 +33,7 @@ def test_pytorch_is_traced_by_module_but_not_beside_its_own_profiler(start_job, 
     assert calls["aten::gelu_backward", "Sequential.1"] == 1
     job.ask("profile")
     with pytest.raises(MlwatchError, match="own profiler is running"):
-        session.trace_operators(job.pid)
+        session.inspect("speed", job.pid)
     assert job.ask("stop")["events"] > 0
     assert traced(session, job)
 

@@ -61,7 +61,7 @@ def test_chunk_goes_on_in_the_step_that_is_followed(start_job):
 def test_a_tensorflow_peak_stays_in_the_recording_and_changes_no_bit(start_job, watch):
     job, plain = start_job("peak_steps", "tensorflow"), start_job("peak_steps", "tensorflow")
     session = watch(job)
-    session.find_peak(job.pid)
+    session.inspect("peak", job.pid)
     session.close()
     report = load(session.recording.path).report
     peak = report.peak
@@ -83,7 +83,7 @@ def test_a_tensorflow_peak_stays_in_the_recording_and_changes_no_bit(start_job, 
 def test_compiled_code_is_said_to_hide_a_part_and_gives_no_estimate(start_job, watch, case, words):
     job, plain = start_job("peak_steps", case), start_job("peak_steps", case)
     session = watch(job)
-    session.find_peak(job.pid)
+    session.inspect("peak", job.pid)
     peak = latest_peak(session.recording)
     assert words in peak.unseen[0]
     assert peak.parts["parameters"] in (TORCH_WEIGHTS, KERAS_WEIGHTS)

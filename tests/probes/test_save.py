@@ -7,7 +7,6 @@ import pytest
 
 from mlwatch import load
 from mlwatch.errors import InputError
-from mlwatch.session.automation import Automation
 from tests.helpers import line_of, mlwatch, mlwatch_json, wait_until
 
 pytestmark = pytest.mark.framework
@@ -37,7 +36,7 @@ def test_nothing_is_replaced_unasked_and_a_failed_write_leaves_no_file(start_job
     session, limits = watch(job), resource.prlimit(job.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(job.pid, resource.RLIMIT_FSIZE, (9000, limits[1]))
     with pytest.raises(InputError, match="File too large"):
-        session.save(job.pid, str(tmp_path), overwrite=True)
+        session.inspect("save", job.pid, folder=str(tmp_path), overwrite=True)
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"optimizer.pt": "mine"}
     resource.prlimit(job.pid, resource.RLIMIT_FSIZE, limits)
     saved = mlwatch_json("save", job.pid, "-o", tmp_path, "--overwrite")
@@ -62,7 +61,7 @@ def test_a_hung_job_is_saved_and_says_whether_it_was_updating(start_job, tmp_pat
 @pytest.mark.slow
 def test_under_auto_an_out_of_memory_error_leaves_the_weights(start_job, watch, tmp_path):
     job = start_job("resumable", "pytorch", cwd=tmp_path)
-    session = watch(job, automation=Automation(auto=True))
+    session = watch(job, auto=True)
     wait_until(lambda: session.diagnosis.checked, "a first diagnosis")
     job.tell("oom")
     assert session.wait(120)

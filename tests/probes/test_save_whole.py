@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mlwatch.probes.core.component import Refusal
 from mlwatch.probes.core.context import Context
 from mlwatch.probes.remedies import disk
 from mlwatch.probes.saving import room
-from mlwatch.probes.saving.folder import NotSaved
 from tests.helpers import mlwatch, mlwatch_json
 
 GIB = 2**30
@@ -98,7 +98,7 @@ def test_a_save_leaves_room_for_the_jobs_checkpoints(
     if fits:
         assert room.choose_folder(folder, sizes, is_precaution=is_precaution) == folder
     else:
-        with pytest.raises(NotSaved, match="for the job's own checkpoints"):
+        with pytest.raises(Refusal, match="for the job's own checkpoints"):
             room.choose_folder(folder, sizes, is_precaution=is_precaution)
 
 

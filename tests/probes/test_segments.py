@@ -90,7 +90,7 @@ def test_each_release_is_asked_in_its_own_way_and_what_could_harm_is_refused(job
     session = watch(job, investigate=False)
     for release, arguments in (("2.1", []), ("2.8", [None])):
         job.ask(json.dumps({"release": release}))
-        session.take_segments(job.pid)
+        session.inspect("segments", job.pid)
         assert job.ask("{}")["calls"] == [arguments]
     for setting, reason in (
         ({"started": False}, "not using PyTorch on a GPU"),
@@ -101,11 +101,11 @@ def test_each_release_is_asked_in_its_own_way_and_what_could_harm_is_refused(job
     ):
         job.ask(json.dumps(setting))
         with pytest.raises(InputError, match=reason):
-            session.take_segments(job.pid)
+            session.inspect("segments", job.pid)
         assert job.ask("{}")["calls"] == []
     job.ask('{"layout": "empty"}')
     with pytest.raises(InputError, match="holds no memory"):
-        session.take_segments(job.pid)
+        session.inspect("segments", job.pid)
     assert len(session.recording.records(GpuSegments)) == 2
 
 
@@ -122,7 +122,7 @@ def test_nothing_is_asked_while_another_thread_may_be_in_the_allocator(start_job
 def test_a_huge_cache_gives_a_bounded_record_with_exact_totals(job, watch, tmp_path):
     free = job.ask('{"layout": "huge"}')["free"]
     session = watch(job, investigate=False)
-    session.take_segments(job.pid)
+    session.inspect("segments", job.pid)
     session.close()
     recording = open_recording(session.recording.path, verify=True)
     snapshot = recording.latest(GpuSegments)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import statistics
 import sys
 
 import pytest
@@ -65,17 +64,15 @@ def test_a_rank_of_fsdp2_is_charged_with_its_own_shards(start_job):
         )
         link.ask("watch")
         wait_until(
-            lambda: link.ask("census", 60) and "gradients" in censuses[-1]["cpu"], seconds=30
+            lambda: link.ask("memory", 60) and "gradients" in censuses[-1]["cpu"], seconds=30
         )
         for _ in range(30):
-            link.ask("census", 60)
-    # One that meets a layer while it is gathered reads high or low.
-    roles = {
-        role: statistics.median(each["cpu"].get(role, 0) for each in censuses[-31:])
-        for role in ("parameters", "gradients", "optimizer")
-    }
-    assert (roles["parameters"], roles["gradients"]) == (MIB, MIB)
-    assert roles["optimizer"] == pytest.approx(2 * MIB, abs=64)
+            link.ask("memory", 60)
+    # Many of them meet a layer while its weights are gathered.
+    assert len(censuses) > 30
+    for roles in (each["cpu"] for each in censuses[-31:]):
+        assert (roles["parameters"], roles["gradients"]) == (MIB, MIB)
+        assert roles["optimizer"] == pytest.approx(2 * MIB, abs=64)
 
 
 @pytest.mark.parametrize(("case", "is_input"), [("slow_copy", False), ("slow_dataset", True)])

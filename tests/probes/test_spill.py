@@ -11,7 +11,6 @@ import pytest
 from mlwatch import load
 from mlwatch.recording.records import RemedyEvent
 from mlwatch.remedies import Options
-from mlwatch.session.automation import Automation
 from mlwatch.units import MIB
 from tests.cgroups import joining
 from tests.helpers import alarms_of, mlwatch_json, wait_until
@@ -88,7 +87,7 @@ def test_auto_sees_a_job_through_four_times_its_limit(start_job, watch, limited,
     doomed = start_job(*arguments, preexec_fn=joining(limited(limit)))
     assert doomed.process.wait(120) == -signal.SIGKILL
     job = start_job(*arguments, preexec_fn=joining(limited(limit)), cwd=tmp_path)
-    session = watch(job, automation=Automation(auto=True))
+    session = watch(job, auto=True)
     assert session.wait(600)
     assert job.wait_for("result") == plain.wait_for("result")
     remedies = load(session.recording.path).report.remedies
@@ -101,7 +100,7 @@ def test_auto_saves_the_weights_of_a_job_that_it_cannot_help(start_job, watch, l
 
     group = joining(limited(700 * MIB))
     job = start_job("filling", "text", 256, 10**5, preexec_fn=group, cwd=tmp_path)
-    session = watch(job, automation=Automation(auto=True))
+    session = watch(job, auto=True)
     assert session.wait(300)
     report = load(session.recording.path).report
     assert report.ended == "out-of-memory"

@@ -17,7 +17,7 @@ def test_comprehensions_and_backlogs_are_seen_and_the_search_for_garbage_keeps_n
         link.on_message = messages.append
         link.ask("watch")
         link.ask("garbage", 60)
-        link.ask("census", 60)
+        link.ask("memory", 60)
     assert [message for message in messages if message["type"] == "Notice"] == []
     items = {h["path"]: h.get("items") for message in messages for h in message.get("holders", ())}
     assert (items["<comprehension>"], items["backlog.<waiting>"]) == (60, 100)

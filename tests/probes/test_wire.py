@@ -48,7 +48,7 @@ def test_the_probe_hangs_up_on_a_bad_frame_and_serves_the_next_monitor(start_job
     assert link.ask("hello")["pid"] == process.pid
 
 
-@pytest.mark.parametrize("command", ["hello", "census", "preview"])
+@pytest.mark.parametrize("command", ["hello", "memory", "preview"])
 def test_the_probe_hangs_up_on_endless_commands(start_job, command):
     job = start_job("plain_python")
     link = connect(process := find_process(job.pid))

@@ -108,7 +108,7 @@ def test_a_crash_is_recorded_and_told_with_no_secret(start_job, watch):
     session = watch(job)
     recording = session.recording
     wait_until(lambda: recording.latest(r.Census))
-    session.take_stacks()
+    session.inspect("stacks")
     job.tell()
     assert session.wait(60)
     alert = News(recording).take(session.diagnosis)[-1]

@@ -10,8 +10,9 @@ import sys
 import pytest
 
 from mlwatch import __version__
+from mlwatch.errors import AttachError
 from mlwatch.recording import library, names, open_recording
-from mlwatch.recording.records import End, Notice
+from mlwatch.recording.records import End
 from tests.helpers import MLWATCH, mlwatch, mlwatch_json, wait_until
 from tests.remote.ssh_server import MLWATCH_THERE
 
@@ -58,7 +59,11 @@ def test_mlwatch_is_found_where_pipx_puts_it(server):
             changed_mlwatch("import mlwatch.cli.commands as c; c.COMMAND_MODULES = ('ps',)"),
             ["an older version", "same version"],
         ),
-        ("gpu1", "echo mlwatch-serve 99 7.0; cat #", ["is 7.0", __version__, "same version"]),
+        (
+            "gpu1",
+            "echo mlwatch-serve 99 7.0; cat #",
+            ["is version 7.0", __version__, "same version"],
+        ),
         ("gpu1", MLWATCH_THERE, ["On gpu1:", "no such process"]),
         ("closed", MLWATCH_THERE, ["Cannot reach closed", "Connection refused"]),
         ("unknown", MLWATCH_THERE, ["key is not known", "`ssh unknown`"]),
@@ -92,10 +97,10 @@ def test_a_missing_ssh_is_named(monkeypatch):
     assert (done.returncode, "Install the OpenSSH client" in done.stderr) == (3, True)
 
 
-def test_another_version_with_the_same_protocol_works_and_is_noted(job, attach):
-    session = attach(job.pid, command=changed_mlwatch("mlwatch.__version__ = '0.0.7'"))
-    assert session.wait_for_probe() is None
-    assert "gpu1 has mlwatch 0.0.7" in session.recording.records(Notice)[0].text
+def test_a_server_of_another_version_is_refused_with_the_upgrade_step(job, attach):
+    with pytest.raises(AttachError, match=r"on gpu1 is version 0\.0\.7") as refusal:
+        attach(job.pid, command=changed_mlwatch("mlwatch.__version__ = '0.0.7'"))
+    assert "pip install ." in refusal.value.hint
 
 
 def test_the_server_needs_no_qt(job, attach):

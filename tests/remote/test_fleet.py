@@ -12,9 +12,10 @@ from mlwatch.errors import AttachError
 from mlwatch.recording import names, open_recording
 from mlwatch.recording.records import Alarm, End, Notice
 from mlwatch.remedies import Options
+from mlwatch.repair.transaction import Transaction
 from mlwatch.report import build_report
-from mlwatch.session.fleet.remedies import JointRemedy
 from mlwatch.session.fleet.session import FleetSession
+from mlwatch.session.options import WatchOptions
 from mlwatch.session.remote.ssh import Route
 from mlwatch.views.status import status_of
 from tests import servers
@@ -45,7 +46,7 @@ def fleet(second):
         def attach(*jobs, **options):
             places = [(Route(f"gpu{n}", MLWATCH_THERE), job.pid) for n, job in enumerate(jobs, 1)]
             session = stack.enter_context(
-                contextlib.closing(FleetSession.attach(places, **options))
+                contextlib.closing(FleetSession.attach(places, options=WatchOptions(**options)))
             )
             assert session.wait_for_probe() is None
             return session
@@ -147,14 +148,14 @@ def test_a_remedy_goes_to_all_machines_or_to_none(ranks, fleet, second, monkeypa
     wait_until(lambda: not session.in_force)
 
     # The line fails after both have agreed.
-    agree = JointRemedy.preview
+    agree = Transaction.preview
 
     def agree_and_fail(*args, **options):
         preview = agree(*args, **options)
         second.line.cut()
         return preview
 
-    monkeypatch.setattr(JointRemedy, "preview", agree_and_fail)
+    monkeypatch.setattr(Transaction, "preview", agree_and_fail)
     event = session.apply("trim", Options(), measure_s=None)
     assert (event.state, event.detail.startswith("On gpu2")) == ("failed", True)
     second.line.is_up = True
@@ -187,6 +188,7 @@ def test_a_loss_that_one_machine_spoils_is_one_alarm_for_all_ranks(ranks, fleet)
     (alarm,) = [f for f in session.diagnosis.findings if f.kind == "non-finite-loss"]
     assert (alarm.ranks, alarm.line) == ([0, 1], line_of("ddp_training", "# backward"))
     session.close()
-    for rank in open_recording(session.recording.path).ranks():
+    first, second = open_recording(session.recording.path).ranks()
+    for rank in (first, second):
         assert 0 < rank.series(names.LOSS).first[1] < 1
         assert rank.series(names.LEARNING_RATE).last[1] == 0.001

@@ -11,8 +11,8 @@ def test_the_snapshot_and_a_refusal_both_come_through(start_job, attach):
     job = start_job("pretend_cache")
     session = attach(job.pid)
     assert session.wait_for_probe() is None
-    session.take_segments(job.pid)
+    session.inspect("segments", job.pid)
     assert len(session.recording.latest(GpuSegments).segments) == 7
     job.ask('{"history": true}')
     with pytest.raises(InputError, match="its own memory history"):
-        session.take_segments(job.pid)
+        session.inspect("segments", job.pid)

@@ -45,10 +45,10 @@ def test_the_recording_here_is_the_one_there_and_leaving_frees_the_job(server, j
     steps_arrive(session)
     session.note("from the laptop")
     assert session.recording.latest(Note).text == "from the laptop"
-    session.take_stacks()
+    session.inspect("stacks")
     assert wait_until(lambda: session.recording.latest(Stacks)).threads[0].site
     before = session.recording.duration_s
-    session.request_census()
+    session.inspect("memory")
     wait_until(lambda: session.recording.records(Census, before), "a census")
     (monitor,) = server.monitors()
     assert monitor.net_connections("inet") == []

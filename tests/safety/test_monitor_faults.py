@@ -78,7 +78,7 @@ def test_a_suspended_monitor_costs_the_job_a_bounded_queue_and_is_told(start_job
                 wait_until(lambda: job.ask("not probe().outbox._messages"), "the probe")
             queued = job.ask(f"len({stalled}.backlog)")
             assert peers.MAX_BACKLOG - 2 * length < queued <= peers.MAX_BACKLOG
-            assert connect(find_process(job.pid)).ask("census") is not None
+            assert connect(find_process(job.pid)).ask("memory") is not None
             monitor.send_signal(signal.SIGCONT)
             wait_until(lambda: job.ask(f"not {stalled}.dropped and not {stalled}.backlog"))
             notices = wait_until(lambda: open_recording(path).records(Notice), "a notice")
@@ -109,7 +109,7 @@ def test_two_hundred_attaches_leave_threads_descriptors_and_memory_flat(start_jo
     for cycle in range(200):
         link = connect(process)
         link.ask("watch")
-        link.ask("census")
+        link.ask("memory")
         assert job.ask("is_hooked()")
         link.close()
         wait_until(lambda: job.ask(f"not {PROBE}.observers._installed"), "the detach")

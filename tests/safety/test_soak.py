@@ -27,7 +27,7 @@ def attach_once(job, chance):
     link, messages = connect(find_process(job.pid)), []
     link.on_message = messages.append
     link.ask("watch", 60)
-    link.ask("census", 60)
+    link.ask("memory", 60)
     (census,) = (message for message in messages if message["type"] == "Census")
     assert any(holder["path"] == "shared['rows']" for holder in census["holders"])
     assert [message for message in messages if message["type"] == "Notice"] == []

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from mlwatch.diagnosis import Forecast
 from mlwatch.recording.records import RemedyEvent
 from mlwatch.remedies import REMEDIES, Options
-from mlwatch.session.automation import Automation
+from mlwatch.session.automation import called_for
 from mlwatch.session.local import LocalSession
+from mlwatch.session.options import WatchOptions
 from tests.helpers import alarms_of, line_of, mlwatch_json, script_path, wait_until
 from tests.views.generated import finding
 
@@ -20,7 +21,7 @@ def measured(session):
 
 @pytest.mark.framework
 def test_auto_repairs_a_leak_and_the_finding_is_then_shown_as_ended(start_job, watch):
-    session = watch(start_job("running_loss"), automation=Automation(auto=True))
+    session = watch(start_job("running_loss"), auto=True)
     event = wait_until(lambda: measured(session), "the measured remedy")
     assert (event.remedy, event.state) == ("release-tapes", "applied")
     assert event.after.growth_per_step < event.before.growth_per_step / 10
@@ -35,7 +36,7 @@ def test_auto_repairs_a_leak_and_the_finding_is_then_shown_as_ended(start_job, w
 
 @pytest.mark.slow
 def test_the_nodes_of_whole_graphs_stay_an_alarm_that_says_why(start_job, watch):
-    session = watch(start_job("validation_loss"), automation=Automation(auto=True))
+    session = watch(start_job("validation_loss"), auto=True)
     event = wait_until(lambda: measured(session), "the measured remedy")
     assert event.after.growth_per_step < event.before.growth_per_step / 3
 
@@ -57,16 +58,16 @@ def test_chunk_ends_a_spike_and_raises_no_alarm_of_its_own(start_job, watch):
 def test_auto_leaves_out_a_remedy_that_is_neither_lossless_nor_checked(monkeypatch):
     soon = Forecast(limit="machine", room_bytes=1, seconds=60, earliest_s=50, latest_s=70)
     findings = [finding(remedy=name, forecast=soon) for name in ("trim", "release-tapes")]
-    assert Automation(auto=True).called_for(findings) == ["trim", "release-tapes"]
+    assert called_for(findings) == ["trim", "release-tapes"]
     words = replace(REMEDIES["trim"].words, safety="unchecked")
     monkeypatch.setitem(REMEDIES, "trim", dataclasses.replace(REMEDIES["trim"], words=words))
-    assert Automation(auto=True).called_for(findings) == ["release-tapes"]
+    assert called_for(findings) == ["release-tapes"]
 
 
 @pytest.mark.framework
 def test_apply_is_in_force_in_a_launched_job():
     command = [sys.executable, str(script_path("running_loss"))]
-    session = LocalSession.launch(command, automation=Automation(apply=("trim",)))
+    session = LocalSession.launch(command, options=WatchOptions(apply=("trim",)))
     try:
         wait_until(lambda: "trim" in session.in_force)
     finally:

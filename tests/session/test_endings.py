@@ -7,7 +7,6 @@ import pytest
 
 from mlwatch.recording import open_recording
 from mlwatch.recording.records import Census, End, Notice, ProbeStatus, Stacks
-from mlwatch.session.automation import Automation
 from tests.helpers import wait_until
 
 
@@ -78,7 +77,7 @@ raise Unprintable
 def test_a_part_of_the_exit_report_that_fails_takes_no_other_with_it(start_job, watch, tmp_path):
     (script := tmp_path / "dying.py").write_text(DYING)
     job = start_job(script, cwd=tmp_path)
-    session = watch(job, automation=Automation(auto=True))
+    session = watch(job, auto=True)
     wait_until(lambda: session.diagnosis.checked, "a first diagnosis")
     job.tell()
     assert session.wait(120)

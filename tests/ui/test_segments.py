@@ -90,7 +90,7 @@ def test_a_recording_from_a_real_gpu_shows_its_fault_peak_and_segments(user):
 def test_a_recording_from_the_stand_in_shows_its_gpu(user, start_job, watch):
     job = start_job("pretend_cache")
     session = watch(job)
-    session.take_segments(job.pid)
+    session.inspect("segments", job.pid)
     user.wait(lambda: session.recording.duration_s > 3)
     session.close()
     check_gpu_recording(user, session.recording.path)

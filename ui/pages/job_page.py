@@ -14,6 +14,7 @@ from mlwatch.ui.job import Job
 from mlwatch.ui.pages.header import ConditionBanner, Header
 from mlwatch.ui.pages.page import Page
 from mlwatch.ui.pages.ranks_table import RanksTable
+from mlwatch.ui.panels.asking_panel import AskingPanel
 from mlwatch.ui.panels.findings_panel import FindingsPanel
 from mlwatch.ui.panels.log_panel import LogPanel
 from mlwatch.ui.panels.memory_panel import MemoryPanel
@@ -196,18 +197,15 @@ class JobPage(Page):
         if text:
             self.step_note.tell(text)
 
-    def take_stacks(self) -> None:
-        self.show_panel("Stacks")
-        self.stacks.take()
-
-    def find_peak(self) -> None:
-        self.show_panel("Peak")
-        self.peak.find_peak()
-
-    def take_segments(self) -> None:
-        if self.segments:
-            self.show_panel(SEGMENTS)
-            self.segments.take()
+    def inspect(self, name: str) -> None:
+        """Shows the page of one of the `INSPECTIONS`, and has it ask the job."""
+        if name == "save":  # it needs a folder first
+            self.ask_to_save_weights()
+        for panel in self.drawer.findChildren(AskingPanel):
+            if panel.inspection == name:
+                self.drawer.show()
+                self.drawer.setCurrentWidget(panel)
+                panel.ask()
 
     def ask_to_save_weights(self) -> None:
         SaveDialog(self.job, self).open()
@@ -215,10 +213,6 @@ class JobPage(Page):
     def offer_remedy(self, name: str) -> None:
         self.show_panel("Remedies")
         self.remedies.offer(name)
-
-    def take_census(self) -> None:
-        self.show_panel("Memory")
-        self.memory.take_census()
 
     def ask_for_note(self) -> None:
         dialog = QInputDialog(self)

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from mlwatch.errors import MlwatchError
-from mlwatch.session.base import Session
 from mlwatch.ui import background
 from mlwatch.ui.job import Job
 from mlwatch.ui.panels.panel import Panel
 
 
 class AskingPanel(Panel):
+    inspection: str  # its name in `INSPECTIONS`
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.is_waiting, self.refusal = False, ""
 
-    def ask(self, request: Callable[[Session], Callable[[int], None]]) -> None:
-        """`request` picks the session's method, which is given the process that is shown."""
+    def ask(self) -> None:
         if self.job.session and self.job.live and not self.is_waiting:
             self.is_waiting, self.refusal = True, ""
-            work = partial(request(self.job.session), self.job.shown.header.pid)
+            work = partial(self.job.session.inspect, self.inspection, self.job.shown.header.pid)
             background.start(self, work, self._answered, self._answered)
             self.refresh()
 

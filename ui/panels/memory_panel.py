@@ -7,8 +7,8 @@ from functools import partial
 
 from mlwatch.recording import Recording
 from mlwatch.ui.job import Job
+from mlwatch.ui.panels.asking_panel import AskingPanel
 from mlwatch.ui.panels.holders_table import HoldersTable, census_caption
-from mlwatch.ui.panels.panel import Panel
 from mlwatch.ui.plots.stack import PointablePlots
 from mlwatch.ui.plots.timeline import Timeline
 from mlwatch.ui.widgets import ElidedLabel, button, column, row, scrolling, splitter, titled
@@ -20,9 +20,10 @@ from mlwatch.views.timeline import Frame
 Result = tuple[Frame, CensusChange | None]
 
 
-class MemoryPanel(Panel):
+class MemoryPanel(AskingPanel):
     """It covers the part of the run that the timeline shows."""
 
+    inspection = "memory"
     least_interval_s = 2.5
 
     def __init__(self, job: Job, timeline: Timeline) -> None:
@@ -32,15 +33,11 @@ class MemoryPanel(Panel):
         self.plots = PointablePlots("Memory breakdown")
         self.caption = ElidedLabel(tone="muted")
         self.census_button = button(
-            "Take a census", self.take_census, "List what the job's variables hold now"
+            "Measure now", self.ask, "List what the job's variables hold now"
         )
         self.holders = HoldersTable("Holders", only_grown=False)
         holders = titled("Holders", row(self.caption, self.census_button), self.holders)
         self.setLayout(column(splitter("memory", (scrolling(self.plots), 48), (holders, 52))))
-
-    def take_census(self) -> None:
-        if self.job.session and self.job.live:
-            self.job.command(self.job.session.request_census)
 
     def query(self) -> Callable[[], Result]:
         return partial(_read, self.job.shown, self._timeline.viewport)
@@ -48,7 +45,7 @@ class MemoryPanel(Panel):
     def present(self, result: Result) -> None:
         frame, change = result
         self.plots.show_frame(frame)
-        self.caption.setText(census_caption(change))
+        self.caption.setText(self.refusal or census_caption(change))
         self.holders.show_change(change)
         self.census_button.setVisible(self.job.live)
         self.census_button.setEnabled(bool(self.job.status and self.job.status.probe == "attached"))

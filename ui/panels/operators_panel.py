@@ -29,13 +29,14 @@ class Result(NamedTuple):
 
 class OperatorsPanel(AskingPanel):
     export_wanted = Signal(object)
+    inspection = "speed"
     least_interval_s = 5.0
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._trace: OperatorTrace | None = None
         self.note = Label(tone="muted", wrap=True)
-        self.trace_button = button("Trace the next steps", self.trace)
+        self.trace_button = button("Trace the next steps", self.ask)
         self.save_button = button("Save for Perfetto…", self._save)
         self.by_operator = Table("By operator", ("Operator", *FIGURES), numeric=(1, 2, 3))
         self.by_module = Table("By module", ("Module", *FIGURES), numeric=(1, 2, 3))
@@ -46,9 +47,6 @@ class OperatorsPanel(AskingPanel):
         )
         layout.setStretch(1, 1)
         self.setLayout(layout)
-
-    def trace(self) -> None:
-        self.ask(lambda session: session.trace_operators)
 
     def _save(self) -> None:
         if trace := self._trace:

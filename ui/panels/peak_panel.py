@@ -41,6 +41,7 @@ class Result(NamedTuple):
 
 
 class PeakPanel(AskingPanel):
+    inspection = "peak"
     least_interval_s = 5.0
 
     def __init__(self, job: Job) -> None:
@@ -50,7 +51,7 @@ class PeakPanel(AskingPanel):
         self.grouping.addItems(["By module", "By line"])
         self.grouping.setAccessibleName("Group the peak")
         self.grouping.currentIndexChanged.connect(self.refresh)
-        self.find_button = button("Find the peak", self.find_peak, COST)
+        self.find_button = button("Find the peak", self.ask, COST)
         self.chart = PeakChart("The peak of a step")
         self.facts = Table("The peak, and what would fit", ("Figure", "Value"), stretch=1)
         tools = row(self.note, self.grouping, self.find_button, margins=(10, 4))
@@ -59,9 +60,6 @@ class PeakPanel(AskingPanel):
         layout = column(tools, parts, spacing=0)
         layout.setStretch(1, 1)
         self.setLayout(layout)
-
-    def find_peak(self) -> None:
-        self.ask(lambda session: session.find_peak)
 
     def query(self) -> Callable[[], Result]:
         return partial(_read, self.job.shown, self.grouping.currentIndex() == 1)

@@ -71,7 +71,8 @@ class SaveDialog(QDialog):
             return
         self.save_button.setEnabled(False)
         self.outcome.say("Waiting for the end of a step…", "muted")
-        work = partial(session.save, self._process.header.pid, folder, self.overwrite.isChecked())
+        pid, overwrite = self._process.header.pid, self.overwrite.isChecked()
+        work = partial(session.inspect, "save", pid, folder=folder, overwrite=overwrite)
         background.start(self, work, self._saved, self._failed)
 
     def _saved(self, _: None) -> None:

@@ -29,6 +29,7 @@ class Result(NamedTuple):
 
 
 class SegmentsPanel(AskingPanel):
+    inspection = "segments"
     export_wanted = Signal(object)
     least_interval_s = 2.0
 
@@ -36,7 +37,7 @@ class SegmentsPanel(AskingPanel):
         super().__init__(job)
         self._result: Result | None = None
         self.note = Label(wrap=True)
-        self.take_button = button("Take a snapshot", self.take, COST)
+        self.take_button = button("Take a snapshot", self.ask, COST)
         self.save_button = button("Save for PyTorch's viewer…", self._save)
         self.map = SegmentMap()
         self.pools = Table("The pools", HEADINGS, numeric=(1, 2, 3, 4))
@@ -46,9 +47,6 @@ class SegmentsPanel(AskingPanel):
         layout = column(tools, parts, spacing=0)
         layout.setStretch(1, 1)
         self.setLayout(layout)
-
-    def take(self) -> None:
-        self.ask(lambda session: session.take_segments)
 
     def _save(self) -> None:
         if self._result:

@@ -8,7 +8,7 @@ from functools import partial
 from PySide6.QtWidgets import QComboBox
 
 from mlwatch.ui.job import Job
-from mlwatch.ui.panels.panel import Panel
+from mlwatch.ui.panels.asking_panel import AskingPanel
 from mlwatch.ui.widgets import ElidedLabel, button, column, row, titled
 from mlwatch.ui.widgets.table import Cell, Row, Table
 from mlwatch.views.stacks import Moment, merged, moments_of
@@ -16,7 +16,9 @@ from mlwatch.views.stacks import Moment, merged, moments_of
 MOST_MOMENTS = 50
 
 
-class StacksPanel(Panel):
+class StacksPanel(AskingPanel):
+    inspection = "stacks"
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._moments: list[Moment] = []
@@ -25,17 +27,13 @@ class StacksPanel(Panel):
         self.when.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.when.activated.connect(self._show_chosen)
         self.caption = ElidedLabel(tone="muted")
-        self.take_button = button("Take them now", self.take, "Of every rank and worker")
+        self.take_button = button("Take them now", self.ask, "Of every rank and worker")
         self.threads = Table(
             "Threads", ("Thread, and its calls from the innermost", "Line"), stretch=1
         )
         tools = row(self.caption, self.when, self.take_button)
         tools.setStretch(0, 1)
         self.setLayout(column(titled("Stacks", tools, self.threads)))
-
-    def take(self) -> None:
-        if self.job.session and self.job.live:
-            self.job.command(self.job.session.take_stacks)
 
     def query(self) -> Callable[[], list[Moment]]:
         return partial(moments_of, self.job.recording)
@@ -59,7 +57,8 @@ class StacksPanel(Panel):
         )
         last = "; ".join(calls)
         self.caption.setText(
-            f"Last collective calls. {last}" if last else "Your frames are marked with ▶"
+            self.refusal
+            or (f"Last collective calls. {last}" if last else "Your frames are marked with ▶")
         )
         rows: list[Row] = []
         for number, (title, frames) in enumerate(merged(moment)):

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from mlwatch.errors import AttachError
-from mlwatch.recording import names
+from mlwatch.recording import Recording, names
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.naming import PID_LIMIT
 from mlwatch.recording.records import (
@@ -22,8 +22,11 @@ from mlwatch.recording.records import (
     Program,
     Rank,
     Record,
+    RemedyEvent,
 )
 from mlwatch.recording.storage.codec import Batch, decode_records
+from mlwatch.remedies import Options, Preview
+from mlwatch.repair.measuring import Applying
 from mlwatch.session.remote.feed import Feed
 from mlwatch.session.remote.session import RemoteSession
 
@@ -32,6 +35,10 @@ ALIGN_S = 300.0
 
 
 class Machine:
+    """Also a part of a remedy's transaction."""
+
+    has_the_fault = True
+
     def __init__(self, session: RemoteSession, journal: Journal, taken: set[int]) -> None:
         """`taken` has the numbers that the job's processes go by, on all its machines."""
         self.session, self.host = session, session.recording.header.host or ""
@@ -42,6 +49,30 @@ class Machine:
         self._is_launcher = False
         self._shift = session.origin() - journal.origin
         self._aligned_at = time.monotonic()
+
+    @property
+    def name(self) -> str:
+        return self.host
+
+    def running_ranks(self) -> list[Recording]:
+        with suppress(AttachError):  # a preview then says so
+            self.session.wait_for_probe()
+        own = self.session.recording
+        return [rank for rank in own.ranks() or [own] if not rank.latest(End)]
+
+    def preview(self, remedy: str, options: Options) -> Preview:
+        return self.session.preview(remedy, options, this_machine=True)
+
+    def apply(self, remedy: str, options: Options, applying: Applying) -> RemedyEvent:
+        how = applying.measure_s, applying.cancel, applying.progress
+        return self.session.apply(remedy, options, *how, this_machine=True)
+
+    def undo(self, remedy: str) -> RemedyEvent:
+        return self.session.undo(remedy)
+
+    def record(self, event: RemedyEvent) -> None:
+        for member in list(self.members.values()):
+            self._journal.writer.add(replace(event, member=member))
 
     def copy(self) -> None:
         if time.monotonic() - self._aligned_at > ALIGN_S:

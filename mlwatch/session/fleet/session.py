@@ -14,15 +14,18 @@ from msgspec.structs import replace
 
 from mlwatch.diagnosis.postmortem import has_failed
 from mlwatch.errors import AttachError
+from mlwatch.inspections import Arguments, Inspection
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Launcher, RemedyEvent
 from mlwatch.remedies import Options, Preview
+from mlwatch.repair.measuring import Applying
 from mlwatch.repair.together import on_each
+from mlwatch.repair.transaction import MACHINES, Transaction
 from mlwatch.session.base import Session
 from mlwatch.session.fleet.machine import Machine
-from mlwatch.session.fleet.remedies import JointRemedy
 from mlwatch.session.local.alarm_log import AlarmLog
 from mlwatch.session.opening import check_output, open_journal
+from mlwatch.session.options import DEFAULTS, WatchOptions
 from mlwatch.session.remote.session import RemoteSession
 from mlwatch.session.remote.ssh import Route
 
@@ -32,8 +35,10 @@ COPY_S = 0.3
 class FleetSession(Session):
     """Its header names no process: every rank is a member."""
 
-    def __init__(self, machines: list[Machine], journal: Journal, scratch: Path) -> None:
-        super().__init__(journal.writer, journal.notice_once)
+    def __init__(
+        self, machines: list[Machine], journal: Journal, scratch: Path, options: WatchOptions
+    ) -> None:
+        super().__init__(journal.writer, journal.notice_once, options)
         self._machines, self._journal, self._scratch = machines, journal, scratch
         self._alarms = AlarmLog(journal)
         self._copying = threading.Lock()
@@ -45,12 +50,7 @@ class FleetSession(Session):
         places: Sequence[tuple[Route, int]],
         output: Path | None = None,
         overwrite: bool = False,
-        *,
-        investigate: bool = True,
-        require_probe: bool = False,
-        user_code: tuple[str, ...] = (),
-        values: bool = True,
-        keep: bool = True,
+        options: WatchOptions = DEFAULTS,
         terminal: Callable[[str], None] | None = None,
     ) -> FleetSession:
         """In turn, since each login may prompt. If one machine fails, the others are left."""
@@ -62,30 +62,19 @@ class FleetSession(Session):
             on_failure.callback(shutil.rmtree, scratch, ignore_errors=True)
             sessions = []
             for number, (route, pid) in enumerate(places):
-                sessions.append(
-                    _Part.attach(
-                        route,
-                        pid,
-                        scratch / f"{number}.mlwatch" if keep else None,
-                        investigate=investigate,
-                        require_probe=require_probe,
-                        user_code=user_code,
-                        values=values,
-                        keep=keep,
-                        terminal=terminal,
-                    )
-                )
+                path = scratch / f"{number}.mlwatch" if options.keep else None
+                sessions.append(_Part.attach(route, pid, path, options=options, terminal=terminal))
                 on_failure.callback(sessions[-1].close)
             names = ", ".join(route.host for route, _ in places)
             header = replace(sessions[0].recording.header, pid=0, host=names, started_at=started_at)
-            journal = open_journal(header, output, overwrite, keep)
+            journal = open_journal(header, output, overwrite, options.keep)
             on_failure.callback(journal.writer.close)
             journal.origin = origin
             journal.add(Launcher(t=0.0))
             taken = {0}
             machines = [Machine(session, journal, taken) for session in sessions]
             on_failure.pop_all()
-        return cls(machines, journal, scratch)
+        return cls(machines, journal, scratch, options)
 
     def _copy(self) -> None:
         with self._copying:
@@ -136,14 +125,6 @@ class FleetSession(Session):
         finally:
             self._copy()
 
-    def _in_process(self, member: int, work: Callable[[RemoteSession, int], None]) -> None:
-        for machine in self._machines:
-            for pid in (pid for pid, each in list(machine.members.items()) if each == member):
-                work(machine.session, pid)
-                self._copy()
-                return
-        raise AttachError(f"Process {member} is not watched.", hint="Choose another rank.")
-
     def wait_for_probe(self) -> AttachError | None:
         errors = on_each(self._machines, lambda machine: machine.session.wait_for_probe())
         self._copy()
@@ -152,29 +133,24 @@ class FleetSession(Session):
     def note(self, text: str) -> None:
         self._everywhere(lambda session: session.note(text))
 
-    def request_census(self) -> None:
-        self._everywhere(RemoteSession.request_census)
+    def _inspect(self, inspection: Inspection, pid: int | None, arguments: Arguments) -> None:
+        if pid is None:
+            self._everywhere(lambda session: session.inspect(inspection.name, None, **arguments))
+            return
+        for machine in self._machines:
+            for pid_there in (own for own, each in list(machine.members.items()) if each == pid):
+                try:
+                    machine.session.inspect(inspection.name, pid_there, **arguments)
+                finally:
+                    self._copy()
+                return
+        raise AttachError(f"Process {pid} is not watched.", hint="Choose another rank.")
 
-    def take_stacks(self) -> None:
-        self._everywhere(RemoteSession.take_stacks)
-
-    def trace_operators(self, pid: int) -> None:
-        self._in_process(pid, RemoteSession.trace_operators)
-
-    def find_peak(self, pid: int) -> None:
-        self._in_process(pid, RemoteSession.find_peak)
-
-    def take_segments(self, pid: int) -> None:
-        self._in_process(pid, RemoteSession.take_segments)
-
-    def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
-        self._in_process(pid, lambda session, own: session.save(own, folder, overwrite))
-
-    def _joint(self, remedy: str) -> JointRemedy:
-        return JointRemedy(self._machines, self._journal, remedy)
+    def _transaction(self, remedy: str, options: Options, these_only: bool = False) -> Transaction:
+        return Transaction(self._machines, MACHINES, self._journal, remedy, options, these_only)
 
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
-        return self._joint(remedy).preview(options, these_only=this_machine)
+        return self._transaction(remedy, options, this_machine).preview()
 
     def apply(
         self,
@@ -186,13 +162,13 @@ class FleetSession(Session):
         *,
         this_machine: bool = False,
     ) -> RemedyEvent:
-        joint, cancel = self._joint(remedy), cancel or threading.Event()
-        event = joint.apply(options, measure_s, cancel, progress, these_only=this_machine)
+        applying = Applying(measure_s, cancel or threading.Event(), progress or (lambda text: None))
+        event = self._transaction(remedy, options, this_machine).apply(applying)
         self._copy()
         return event
 
     def undo(self, remedy: str) -> RemedyEvent:
-        event = self._joint(remedy).undo()
+        event = self._transaction(remedy, Options()).undo()
         self._copy()
         return event
 

@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 from mlwatch.diagnosis import Finding
 from mlwatch.remedies import Options
-from mlwatch.repair.measuring import Pacing
+from mlwatch.repair.measuring import Applying
+from mlwatch.repair.ranks import transaction_over
 from mlwatch.repair.transaction import Transaction
-from mlwatch.session.automation import Automation, last_resorts
+from mlwatch.session import automation
 from mlwatch.session.local.lifeguard import Lifeguard, seconds_left
 from mlwatch.session.local.process import ProbedProcess
+from mlwatch.session.options import WatchOptions
 from mlwatch.views.remedy_text import remedy_for
 
 PULSE_S, GUARD_S = 0.2, 0.5
@@ -22,7 +24,7 @@ Group = list[ProbedProcess]  # those that take a remedy together
 def transaction_of(
     group: Group, remedy: str, options: Options, this_machine: bool = False
 ) -> Transaction:
-    return Transaction([process.repairs for process in group], remedy, options, this_machine)
+    return transaction_over([process.repairs for process in group], remedy, options, this_machine)
 
 
 def _is_untried(group: Group, attempt: str) -> bool:
@@ -35,37 +37,37 @@ class Automatic:
 
     def __init__(
         self,
-        automation: Automation,
+        options: WatchOptions,
         groups: Callable[[], list[Group]],
         findings_of: Callable[[Group], list[Finding]],
     ) -> None:
-        self._automation, self._groups, self._findings_of = automation, groups, findings_of
+        self._options, self._groups, self._findings_of = options, groups, findings_of
         self._lifeguards: dict[ProbedProcess, Lifeguard] = {}
 
     def repair(self) -> float:
         for group in self._groups():
             if all(process.connection.link for process in group):
                 self._apply_from_start(group)
-                if self._automation.auto:
+                if self._options.auto:
                     self._apply_next(group)
         return PULSE_S
 
     def _apply_from_start(self, group: Group) -> None:
-        for name in (name for name in self._automation.apply if _is_untried(group, name)):
+        for name in (name for name in self._options.apply if _is_untried(group, name)):
             # The same command starts the ranks of every machine, so this one's are enough.
             transaction = transaction_of(group, name, Options(), this_machine=True)
             if not transaction.why_incomplete() and all(
                 p.repairs.is_ready_for(name) for p in group
             ):
-                transaction.apply(Pacing(urgent=True))
+                transaction.apply(Applying(urgent=True))
                 for process in group:
                     process.tried_remedies.add(name)
 
     def _attempts(self, group: Group, left_s: float) -> list[tuple[str, str]]:
         """Each with its remedy. One that was refused on a guess is tried again for a finding."""
-        called_for = self._automation.called_for(self._findings_of(group))
-        attempts = [(name, name) for name in called_for if name not in self._automation.apply]
-        for name in last_resorts() if left_s < math.inf else ():
+        called_for = automation.called_for(self._findings_of(group))
+        attempts = [(name, name) for name in called_for if name not in self._options.apply]
+        for name in automation.last_resorts() if left_s < math.inf else ():
             is_lossless = remedy_for(group[0].recording, name, Options()).safety == "lossless"
             if is_lossless and _is_untried(group, name):
                 attempts.append((f"{name}, as a last resort", name))
@@ -76,7 +78,7 @@ class Automatic:
         left_s = seconds_left(group, self._findings_of(group))
         for attempt, name in self._attempts(group, left_s)[:1]:
             measure_s = max(min(MEASURE_S, MEASURE_SHARE * left_s), LEAST_MEASURE_S)
-            transaction_of(group, name, Options()).apply(Pacing(measure_s, urgent=True))
+            transaction_of(group, name, Options()).apply(Applying(measure_s, urgent=True))
             for process in group:
                 process.tried_remedies.add(attempt)
 

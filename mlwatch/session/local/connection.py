@@ -15,7 +15,8 @@ from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import ProbeStatus
 from mlwatch.session.local.intake import Intake
 from mlwatch.session.local.masked_link import MaskedLink
-from mlwatch.session.local.scrutiny import Scrutiny
+from mlwatch.session.options import WatchOptions
+from mlwatch.session.sampling import ERRANDS, SamplingPolicy
 
 RETRY_S = 0.5
 TURN_S = 0.2
@@ -32,14 +33,14 @@ class Connection:
         journal: Journal,
         intake: Intake,
         stop: threading.Event,
-        scrutiny: Scrutiny,
+        options: WatchOptions,
+        sampling: SamplingPolicy,
     ) -> None:
         self.link: Link | None = None
         self.error: AttachError | None = None
-        self.slowness = 1.0  # set by whoever knows the whole job
         self.settled = threading.Event()  # the first attempt is over
         self._process, self._journal, self._intake, self._stop = process, journal, intake, stop
-        self._scrutiny = scrutiny
+        self._options, self._sampling = options, sampling
         self._status = ProbeStatus(t=0.0, state="connecting")
         journal.add(msgspec.structs.replace(self._status, t=journal.now()))
 
@@ -80,12 +81,14 @@ class Connection:
         masker = self._journal.recording.masker
         self._intake.in_force = masker.value(link.in_force)
         self._intake.listen_to(link)
-        link.send("watch", user_code=self._scrutiny.user_code, values=self._scrutiny.values)
+        link.send("watch", **msgspec.to_builtins(self._options))
         self.link = link = MaskedLink(link, masker)
         self.error = None
         self._say(ProbeStatus(t=0.0, state="attached"))
         self.settled.set()
-        while not self._stop.is_set() and not link.closed.wait(TURN_S * self.slowness):
+        while not (
+            self._stop.is_set() or link.closed.wait(self._sampling.interval_s(ERRANDS, TURN_S))
+        ):
             try:
                 turn(link)
             except (LinkClosed, TimeoutError):

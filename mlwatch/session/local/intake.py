@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from mlwatch.attach import Link
+from mlwatch.inspections import INSPECTIONS
 from mlwatch.probes.wire import MAX_METRIC_NAME, MAX_METRICS, Message
-from mlwatch.recording import names
+from mlwatch.recording import names, records
 from mlwatch.recording.calls import CallTree
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.metric_series import decoded_name
@@ -23,18 +27,13 @@ from mlwatch.recording.records import (
     Epoch,
     Garbage,
     Gpu,
-    GpuSegments,
     NonFiniteLoss,
     Note,
     Notice,
-    OperatorTrace,
-    Peak,
     Profile,
     Progress,
     RemedyEvent,
     Runtime,
-    Saved,
-    Stacks,
     Stretch,
     Trace,
 )
@@ -43,9 +42,12 @@ from mlwatch.session.local.ending import Ending, ExitReport
 from mlwatch.system.gpu_identity import CudaDevice
 
 MAX_SERIES = 256
-_Observation = Runtime | Clock | Census | Garbage | Activity | Profile | Trace | NonFiniteLoss
-_Timing = Stretch | Epoch | Progress | Course | Delay | Stacks | OperatorTrace
-_FromProbe = _Observation | _Timing | Peak | GpuSegments | Saved | RemedyEvent | Note | Notice
+_Observation = Runtime | Clock | Garbage | Activity | Profile | Trace | NonFiniteLoss
+_Timing = Stretch | Epoch | Progress | Course | Delay
+_ANSWERS = [getattr(records, each.record) for each in INSPECTIONS.values()]
+_FromProbe: Any = functools.reduce(
+    operator.or_, _ANSWERS, _Observation | _Timing | RemedyEvent | Note | Notice
+)
 
 
 class Intake:

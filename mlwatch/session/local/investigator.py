@@ -17,6 +17,8 @@ from mlwatch.errors import AttachError
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import THREAD_COUNT, Blame, Census, Children, Profile, Site
 from mlwatch.session.local.intake import Intake
+from mlwatch.session.options import WatchOptions
+from mlwatch.session.sampling import SamplingPolicy
 from mlwatch.source import lines_closing, lines_setting_threads, stores_into, with_ends
 
 FIRST_CENSUS_S = 0.7
@@ -36,16 +38,19 @@ SUSPECT_S = 120.0
 
 
 class Investigator:
-    """Runs on one thread. Others only set `leads`, and call `request_census` and `cite`."""
+    """Runs on one thread. Others only set `leads`, and call `cite`."""
 
     def __init__(
-        self, journal: Journal, intake: Intake, sources: Sources, user_code: tuple[str, ...]
+        self,
+        journal: Journal,
+        intake: Intake,
+        sources: Sources,
+        options: WatchOptions,
+        sampling: SamplingPolicy,
     ) -> None:
         self.leads = Leads()
-        self.running_count = 1  # ranks in lockstep, which all wait for each one's census
         self._journal, self._intake, self._sources = journal, intake, sources
-        self._user_code = user_code
-        self._wanted = threading.Event()
+        self._options, self._sampling = options, sampling
         self._census_at: float | None = None
         self._burst_until = self._early_until = self._suspect_until = 0.0
         self._taken = 0
@@ -53,9 +58,6 @@ class Investigator:
         self._blamed: set[tuple[str, str]] = set()
         self._worker: tuple[int, Link] | None = None
         self._refused_workers: set[int] = set()
-
-    def request_census(self) -> None:
-        self._wanted.set()
 
     def close(self) -> None:
         if self._worker:
@@ -78,8 +80,7 @@ class Investigator:
             if self._is_due(f"{what} {device}", now):
                 link.send("trace", what=what, device=device)
         self.cite(link, leads)
-        if now >= self._census_at or self._wanted.is_set():
-            self._wanted.clear()
+        if now >= self._census_at:
             self._take_censuses(link, leads, stop)
 
     def _is_due(self, what: str, now: float, first_repeat_s: float = FIRST_REPEAT_S) -> bool:
@@ -91,12 +92,13 @@ class Investigator:
 
     def _take_censuses(self, link: Link, leads: Leads, stop: threading.Event) -> None:
         started = self._journal.now()
-        link.ask("census", CENSUS_TIMEOUT_S, libraries=leads.unexplained)
+        link.ask("memory", CENSUS_TIMEOUT_S, libraries=leads.unexplained)
         if leads.workers:
             self._census_of_worker(stop)
         cost = sum(census.cpu_s for census in self._journal.recording.records(Census, started))
         self._taken += 1
-        interval = self._interval_s(started, cost * self.running_count, leads)
+        # Ranks step together, so all of them wait for each one's census.
+        interval = self._interval_s(started, cost * self._sampling.processes, leads)
         # An uneven interval cannot lock onto the job's epochs.
         self._census_at = started + interval * random.uniform(0.85, 1.15)
 
@@ -122,7 +124,7 @@ class Investigator:
                 self._enter_worker(max(sizes, key=lambda pid: sizes[pid]), stop)
         if self._worker:
             with contextlib.suppress(LinkClosed, ProbeError, TimeoutError):
-                self._worker[1].ask("census")
+                self._worker[1].ask("memory")
 
     def _enter_worker(self, pid: int, stop: threading.Event) -> None:
         try:
@@ -138,7 +140,7 @@ class Investigator:
             self._journal.notice_once(f"Cannot look inside a worker. {error.message}")
         else:
             self._intake.listen_to(link, worker=pid)
-            link.send("watch", passive=True, user_code=self._user_code)
+            link.send("watch", passive=True, user_code=self._options.user_code)
             self._worker = pid, link
 
     def cite(self, link: Link, leads: Leads) -> None:

@@ -7,7 +7,6 @@ import functools
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 from msgspec.structs import replace
@@ -19,10 +18,12 @@ from mlwatch.errors import AttachError
 from mlwatch.recording import mask_secrets
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import End, Launcher, Program, Rank
+from mlwatch.repair.together import on_each
 from mlwatch.session.local.launching import Launch
-from mlwatch.session.local.process import SLOWEST, ProbedProcess, WatchedProcess
+from mlwatch.session.local.process import ProbedProcess, WatchedProcess
 from mlwatch.session.local.programs import Programs
-from mlwatch.session.local.scrutiny import Scrutiny
+from mlwatch.session.options import WatchOptions
+from mlwatch.session.sampling import SamplingPolicy
 from mlwatch.system.gpu import GpuSampler
 from mlwatch.system.host import children_interval
 from mlwatch.system.launchers import Role, command_of, is_launcher
@@ -32,7 +33,6 @@ from mlwatch.system.tree import JobTree, Ranks
 LOOK_S, EAGER_LOOK_S, TICK_S = 2.0, 0.4, 0.25
 LOOK_CPU_SHARE, EAGER_CPU_SHARE = 0.004, 0.03
 JOIN_S = 2.0
-FEW_PROCESSES, MOST_SLOWNESS = 8, 5.0
 NO_RANKS = "The launcher is running no Python at the moment."
 NO_RANKS_HINT = "Try again once the job is running."
 
@@ -59,12 +59,16 @@ def processes_to_probe(pid: int) -> list[psutil.Process]:
 
 class JobProcesses:
     def __init__(
-        self, root: psutil.Process, journal: Journal, launch: Launch | None, scrutiny: Scrutiny
+        self,
+        root: psutil.Process,
+        journal: Journal,
+        launch: Launch | None,
+        options: WatchOptions,
+        sampling: SamplingPolicy,
     ) -> None:
         self.gpus = GpuSampler()
         self.surveyed = threading.Event()  # the job's processes have been looked for once
-        self.rest = 1  # set by the session
-        self._journal, self._scrutiny = journal, scrutiny
+        self._journal, self._options, self._sampling = journal, options, sampling
         self._child = child = launch.child if launch else None
         self._is_script = bool(launch and launch.is_script)
         self._tree = JobTree(root, launched=launch is not None, is_script=self._is_script)
@@ -82,21 +86,10 @@ class JobProcesses:
         self._is_leaving = False
         if self._tree.root_is_launcher:
             journal.add(Launcher(t=0.0))
-            self._root = WatchedProcess(root, journal, child)
-            self._root.slowness = SLOWEST
+            self._root = WatchedProcess(root, journal, child, sampling)
         else:
             self._root = self._probed(root, journal)
             self.running = (self._root,)
-
-    @property
-    def routine_slowness(self) -> float:
-        """For work that can wait longer still while the job rests."""
-        return max(self.slowness, self.rest)
-
-    @property
-    def slowness(self) -> float:
-        """The factor on the intervals of what is done for every process, several times a second."""
-        return min(max(len(self.running) / FEW_PROCESSES, 1.0), MOST_SLOWNESS)
 
     def groups(self) -> list[list[ProbedProcess]]:
         """Those that take a remedy together: the running ranks in order, and each program alone."""
@@ -163,7 +156,9 @@ class JobProcesses:
     def _probed(
         self, process: psutil.Process, journal: Journal, may_plant: bool = True
     ) -> ProbedProcess:
-        probed = ProbedProcess(process, journal, self._child, self.gpus, self._scrutiny, may_plant)
+        probed = ProbedProcess(
+            process, journal, self._child, self.gpus, self._options, self._sampling, may_plant
+        )
         probed.stacks.find_workers = functools.partial(self._workers_of, process)
         return probed
 
@@ -180,28 +175,19 @@ class JobProcesses:
             root = [] if self._root_end or self._root in running else [self._root]
             ended = [each for each in (*root, *running) if each.has_ended()]
         for probed in running:
-            probed.slowness = len(running) * self.rest
-            probed.investigator.running_count = len(running)
-            probed.connection.slowness = self.routine_slowness
             probed.stacks.is_one_of_several = len(running) > 1
         if ended:
             self._stop_watching(ended, lambda _: Leads())
             if any(has_failed(each.recording.latest(End)) for each in ended):
-                self.take_stacks("failure", of_ranks_only=True)
+                self._take_stacks_at_failure()
             self._look_at = 0.0  # a script goes on to its next program
         # What a script leaves running in the background, such as a server, is not waited for.
         return bool(self._root_end and all(p.recording.is_program for p in self.running))
 
-    def take_stacks(self, why: str, *, of_ranks_only: bool = False) -> None:
-        """All at once, so that they are of about the same instant."""
-
-        def take(probed: ProbedProcess) -> None:
-            with contextlib.suppress(psutil.Error):
-                probed.stacks.take(why)
-
-        chosen = [p for p in self.running if not (of_ranks_only and p.recording.is_program)]
-        with ThreadPoolExecutor(len(chosen) or 1, "mlwatch-stacks") as pool:
-            list(pool.map(take, chosen))
+    def _take_stacks_at_failure(self) -> None:
+        """Of all ranks at once, so that they are of about the same instant."""
+        ranks = [probed for probed in self.running if not probed.recording.is_program]
+        on_each(ranks, lambda probed: probed.stacks.take("failure"))
 
     def leave(self, leads: Callable[[], dict[int, Leads]]) -> None:
         with self._lock:

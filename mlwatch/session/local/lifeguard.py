@@ -11,6 +11,7 @@ from mlwatch.diagnosis.findings import MEMORY_LIMITS
 from mlwatch.diagnosis.pace import typical_step
 from mlwatch.diagnosis.room import outlook
 from mlwatch.errors import MlwatchError
+from mlwatch.inspections import INSPECTIONS
 from mlwatch.recording.records import Census, RemedyEvent
 from mlwatch.session.local.process import ProbedProcess
 
@@ -62,7 +63,9 @@ class Lifeguard:
         if not is_due or time.monotonic() < self._save_at:
             return
         try:
-            self._process.save(self._folder, True, "limit")
+            self._process.inspect(
+                INSPECTIONS["save"], {"folder": self._folder, "overwrite": True, "why": "limit"}
+            )
         except MlwatchError as error:
             self._process.journal.notice_once(f"Memory is about to run out. {error.message}")
         # A job that lingers at its limit must not spend its time on saving.

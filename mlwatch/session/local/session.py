@@ -4,37 +4,44 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
 
+from mlwatch.attach import connect
 from mlwatch.diagnosis import Finding, LiveDiagnosis
 from mlwatch.diagnosis.leads import Leads
 from mlwatch.diagnosis.ranks import process_of
 from mlwatch.diagnosis.spans import is_brief_helper
 from mlwatch.errors import AttachError
+from mlwatch.inspections import Arguments, Inspection
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.naming import process_name
 from mlwatch.recording.records import Note, RemedyEvent
 from mlwatch.remedies import Options, Preview
-from mlwatch.repair.measuring import Pacing, Progress
+from mlwatch.repair.measuring import Applying, Progress
+from mlwatch.repair.together import on_each
 from mlwatch.repair.transaction import Transaction
-from mlwatch.session.automation import NO_AUTOMATION, Automation
 from mlwatch.session.base import Session
 from mlwatch.session.local import launching
 from mlwatch.session.local.alarm_log import AlarmLog
 from mlwatch.session.local.automatic import Automatic, Group, transaction_of
-from mlwatch.session.local.job_processes import NO_RANKS, NO_RANKS_HINT, JobProcesses, find_root
+from mlwatch.session.local.job_processes import (
+    NO_RANKS,
+    NO_RANKS_HINT,
+    JobProcesses,
+    find_root,
+    processes_to_probe,
+)
 from mlwatch.session.local.process import ProbedProcess
-from mlwatch.session.local.scrutiny import Scrutiny
 from mlwatch.session.opening import check_output, header_for, open_journal
+from mlwatch.session.options import DEFAULTS, WatchOptions
+from mlwatch.session.sampling import END_CHECK, ERRANDS, PROCESS_SEARCH
 from mlwatch.views.remedy_text import remedy_for
 
 FLUSH_S = 0.4
 PULSE_S = 0.2
-CALM_LOOK_S = 2.0
 RANKS_WAIT_S = 30.0
 
 
@@ -44,27 +51,22 @@ class LocalSession(Session):
         process: psutil.Process,
         journal: Journal,
         launch: launching.Launch | None = None,
-        automation: Automation = NO_AUTOMATION,
-        investigate: bool = True,
-        user_code: tuple[str, ...] = (),
-        values: bool = True,
-        unattended: bool = False,
+        options: WatchOptions = DEFAULTS,
     ) -> None:
-        super().__init__(journal.writer, journal.notice_once)
+        super().__init__(journal.writer, journal.notice_once, options)
         self.pid, self.child = process.pid, launch.child if launch else None
         self._journal, self._launch = journal, launch
         self._alarms = AlarmLog(journal)
-        self._may_rest = unattended and not automation.auto  # which has only moments to act in
-        scrutiny = Scrutiny(investigate, user_code, values)
-        self._job = job = JobProcesses(process, journal, launch, scrutiny)
-        self._threads.repeat("the job's processes", partial(self._unhurried, job.look_around))
-        self._threads.repeat("child processes", partial(self._unhurried, job.sample_workers))
+        self._job = job = JobProcesses(process, journal, launch, options, self.sampling)
+        paced = self.sampling.paced
+        self._threads.repeat("the job's processes", paced(PROCESS_SEARCH, job.look_around))
+        self._threads.repeat("child processes", paced(PROCESS_SEARCH, job.sample_workers))
         self._threads.repeat("GPUs", job.gpus.sample)
-        self._threads.repeat("the recording", self._flush)
-        automatic = Automatic(automation, job.groups, self._findings_of)
-        if automation:
+        self._threads.repeat("the recording", paced(ERRANDS, self._flush))
+        automatic = Automatic(options, job.groups, self._findings_of)
+        if options.applies_remedies:
             self._threads.repeat("automatic remedies", automatic.repair)
-        if automation.auto:
+        if options.auto:
             self._threads.repeat("the job's last moments", automatic.guard)
         self._start()
 
@@ -74,18 +76,18 @@ class LocalSession(Session):
         pid: int,
         output: Path | None = None,
         overwrite: bool = False,
-        automation: Automation = NO_AUTOMATION,
-        *,
-        investigate: bool = True,
-        user_code: tuple[str, ...] = (),
-        values: bool = True,
-        unattended: bool = False,
-        keep: bool = True,
+        options: WatchOptions = DEFAULTS,
     ) -> LocalSession:
-        """Returns at once, already sampling from outside. The probe connects in the background."""
-        process = find_root(pid)
-        journal = open_journal(header_for(process), output, overwrite, keep)
-        return cls(process, journal, None, automation, investigate, user_code, values, unattended)
+        """Returns at once, already sampling from outside. The probe connects in the background.
+
+        With `require_probe` it is tried first, so that a failure leaves no file and replaces none.
+        """
+        with ExitStack() as links:
+            for process in processes_to_probe(pid) if options.require_probe else ():
+                links.enter_context(closing(connect(process)))
+            root = find_root(pid)
+            journal = open_journal(header_for(root), output, overwrite, options.keep)
+            return cls(root, journal, None, options)
 
     @classmethod
     def launch(
@@ -93,17 +95,14 @@ class LocalSession(Session):
         command: list[str],
         output: Path | None = None,
         overwrite: bool = False,
-        automation: Automation = NO_AUTOMATION,
-        *,
-        user_code: tuple[str, ...] = (),
-        values: bool = True,
+        options: WatchOptions = DEFAULTS,
         on_start: launching.OnStart | None = None,
     ) -> LocalSession:
         if output is not None:
             check_output(output, overwrite)
         launch = launching.start(command, on_start)
         journal = open_journal(header_for(launch.process, command), output, overwrite)
-        return cls(launch.process, journal, launch, automation, user_code=user_code, values=values)
+        return cls(launch.process, journal, launch, options)
 
     @property
     def in_force(self) -> dict[str, str]:
@@ -137,31 +136,16 @@ class LocalSession(Session):
         for journal in dict.fromkeys([self._journal, *(p.journal for p in self._job.running)]):
             journal.add(note)
 
-    def request_census(self) -> None:
-        for process in self._job.running:
-            process.investigator.request_census()
-
-    def take_stacks(self) -> None:
+    def _inspect(self, inspection: Inspection, pid: int | None, arguments: Arguments) -> None:
         self._job.surveyed.wait()
-        self._job.take_stacks("asked")
+        processes = self._job.running if pid is None else [self._probed(pid)]
+        on_each(processes, lambda process: process.inspect(inspection, arguments))
 
     def _probed(self, pid: int) -> ProbedProcess:
         probed = next((each for each in self._job.running if each.pid == pid), None)
         if probed is None:
             raise AttachError(f"Process {pid} is no longer watched.", hint="Choose another rank.")
         return probed
-
-    def trace_operators(self, pid: int) -> None:
-        self._probed(pid).trace_operators()
-
-    def find_peak(self, pid: int) -> None:
-        self._probed(pid).find_peak()
-
-    def take_segments(self, pid: int) -> None:
-        self._probed(pid).take_segments()
-
-    def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
-        self._probed(pid).save(folder, overwrite, "asked")
 
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
         if group := self._group_for(remedy):
@@ -178,9 +162,9 @@ class LocalSession(Session):
         *,
         this_machine: bool = False,
     ) -> RemedyEvent:
-        pacing = Pacing(measure_s, cancel or threading.Event(), progress or (lambda text: None))
+        applying = Applying(measure_s, cancel or threading.Event(), progress or (lambda text: None))
         if group := self._group_for(remedy):
-            return self._transaction(group, remedy, options, this_machine).apply(pacing)
+            return self._transaction(group, remedy, options, this_machine).apply(applying)
         return self._no_ranks(remedy)
 
     def undo(self, remedy: str) -> RemedyEvent:
@@ -210,12 +194,9 @@ class LocalSession(Session):
         self._journal.add(event)
         return event
 
-    def _unhurried(self, work: Callable[[], float]) -> float:
-        return max(work(), CALM_LOOK_S if self.is_calm else 0.0)
-
     def _flush(self) -> float:
         self._writer.flush()
-        return FLUSH_S * self._job.routine_slowness
+        return FLUSH_S
 
     def _update_diagnosis(self) -> None:
         super()._update_diagnosis()
@@ -230,8 +211,9 @@ class LocalSession(Session):
         self._alarms.update(self.diagnosis.findings, is_last=True)
 
     def _follow_job(self) -> None:
-        while not self._job.has_ended() and not self._stop.wait(PULSE_S * self._job.slowness):
-            self._job.rest = self.rest
+        while not self._job.has_ended():
+            if self._stop.wait(self.sampling.interval_s(END_CHECK, PULSE_S)):
+                break
 
     def _leave_job(self) -> None:
         try:

@@ -69,6 +69,10 @@ class StackTaker:
 
     def take(self, why: str) -> None:
         """Any thread may call it. It returns once they are in the recording."""
+        with contextlib.suppress(psutil.Error):  # the process has just ended
+            self._take(why)
+
+    def _take(self, why: str) -> None:
         began, link = self._journal.now(), self._link()
         if not _has_answered(link, why):
             self._from_outside(self._process, why)

@@ -25,8 +25,10 @@ class Unreachable(AttachError):
 class OtherVersion(AttachError):
     def __init__(self, host: str, version: str) -> None:
         super().__init__(
-            f"The mlwatch on {host} is {version}, which cannot work with this one, {__version__}.",
-            hint="Install the same version on both machines.",
+            f"The mlwatch on {host} is {version}, and this one is version {__version__}. "
+            "Both machines need the same version.",
+            hint="On the machine with the older one, run `git pull && pip install .` in its clone "
+            "of mlwatch. Running jobs need no restart.",
         )
 
 

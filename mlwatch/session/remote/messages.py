@@ -1,6 +1,7 @@
 """What the two ends say to each other: a greeting line, then MessagePack, each after its length.
 
-Fields with defaults, and kinds of record, may be added. Any other change needs a new PROTOCOL.
+Both ends must be of the same version. Only the greeting keeps its form, so that any two versions
+can tell the user that they differ.
 """
 
 from __future__ import annotations
@@ -13,16 +14,17 @@ from typing import Literal, TypeVar
 import msgspec
 
 from mlwatch import __version__
+from mlwatch.inspections import Arguments
 from mlwatch.recording.records import Header, RemedyEvent
 from mlwatch.recording.storage.codec import storable
 from mlwatch.remedies import Options, Preview
+from mlwatch.session.options import WatchOptions
 from mlwatch.system.processes import JobInfo
 
 T = TypeVar("T")
 
-PROTOCOL = 1
-GREETING = f"\nmlwatch-serve {PROTOCOL} {__version__}\n".encode()
-ANY_GREETING = re.compile(rb"mlwatch-serve (\d{1,9}) ([\w.+!-]{1,40})\n")
+GREETING = f"\nmlwatch-serve 2 {__version__}\n".encode()
+ANY_GREETING = re.compile(rb"mlwatch-serve \d{1,9} ([\w.+!-]{1,40})\n")
 MAX_BYTES = 64 * 2**20
 PULSE_S = 1.0  # each end speaks at least this often
 
@@ -65,13 +67,7 @@ class Attach(Message, frozen=True, kw_only=True):
 
     pid: int
     grace_s: float
-    apply: tuple[str, ...] = ()
-    auto: bool = False
-    investigate: bool = True
-    require_probe: bool = False
-    user_code: tuple[str, ...] = ()
-    values: bool = True
-    keep: bool = True  # whether the server keeps a recording of its own
+    options: WatchOptions
     earlier: Attached | None = None
     received: int = 0
 
@@ -81,13 +77,28 @@ class Pulse(Message, frozen=True, kw_only=True):
 
 
 class Call(Message, frozen=True, kw_only=True):
+    """A request that gets one `Answer`."""
+
     number: int = 0  # given as it is sent
-    what: Literal["probe", "note", "census", "preview", "apply", "undo"]
-    text: str = ""  # the remedy, the note, or the folder to save to
-    # With `census`, another look in its place. A server that knows none takes the census.
-    look: str | None = None  # `stacks`, `operators`, `peak`, `segments` or `save`
-    pid: int = 0
-    overwrite: bool = False
+
+
+class AwaitProbe(Call, frozen=True, kw_only=True):
+    pass
+
+
+class AddNote(Call, frozen=True, kw_only=True):
+    text: str
+
+
+class Inspect(Call, frozen=True, kw_only=True):
+    name: str
+    pid: int | None
+    arguments: Arguments
+
+
+class RemedyCall(Call, frozen=True, kw_only=True):
+    action: Literal["preview", "apply", "undo"]
+    remedy: str
     options: Options = Options()
     measure_s: float | None = None
     this_machine: bool = False
@@ -125,14 +136,16 @@ class Answer(Counted, frozen=True, kw_only=True):
     preview: Preview | None = None
     event: RemedyEvent | None = None
     refusal: Refusal | None = None
-    t: float | None = None  # of the recording there, as it was sent
+    t: float = 0.0  # of the recording there, as it was sent
 
 
 class Ended(Counted, frozen=True, kw_only=True):
     pass
 
 
-FromClient = ListJobs | Attach | Pulse | Call | Cancel | Leave
+FromClient = (
+    ListJobs | Attach | Pulse | AwaitProbe | AddNote | Inspect | RemedyCall | Cancel | Leave
+)
 FromServer = Jobs | Refusal | Attached | UpToDate | Data | Said | Answer | Ended
 from_client: Callable[[bytes], FromClient] = msgspec.msgpack.Decoder(FromClient).decode
 from_server: Callable[[bytes], FromServer] = msgspec.msgpack.Decoder(FromServer).decode

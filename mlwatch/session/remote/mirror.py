@@ -34,9 +34,8 @@ class Mirror:
     def now(self) -> float:
         return self._heard_t + time.monotonic() - self._heard_at
 
-    def own_time(self, servers: float | None) -> float:
-        """An older server does not tell its time."""
-        return self.now() if servers is None else servers + self._shift
+    def own_time(self, servers: float) -> float:
+        return servers + self._shift if math.isfinite(servers) else self.now()
 
     def follow_new_session(self, header: Header) -> None:
         """Its clock starts anew, so it is placed after a gap."""

@@ -12,8 +12,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from mlwatch.errors import InputError, MlwatchError
-from mlwatch.remedies import REMEDIES
+from mlwatch.errors import MlwatchError
 from mlwatch.session.local import LocalSession
 from mlwatch.session.remote import messages
 from mlwatch.session.remote.feed import Feed, Outbox
@@ -150,44 +149,31 @@ class ServedSession:
         self._outbox.put(replace(answer, t=self._session.now()))
 
     def _perform(self, call: Call) -> Answer:
-        session, number = self._session, call.number
-        if call.what in ("preview", "apply", "undo") and call.text not in REMEDIES:
-            raise InputError(f"This mlwatch has no remedy {call.text}.", hint="Upgrade it.")
+        session = self._session
+        match call:
+            case messages.RemedyCall():
+                return self._perform_remedy(call)
+            case messages.Inspect():
+                session.inspect(call.name, call.pid, **call.arguments)
+            case messages.AddNote():
+                session.note(call.text)
+            case messages.AwaitProbe() if error := session.wait_for_probe():
+                raise error
+        return Answer(number=call.number)
+
+    def _perform_remedy(self, call: messages.RemedyCall) -> Answer:
+        session, number, remedy, options = self._session, call.number, call.remedy, call.options
 
         def say(text: str) -> None:
             self._outbox.put(messages.Said(number=number, text=text))
 
-        match call.what:
-            case "preview":
-                preview = session.preview(call.text, call.options, this_machine=call.this_machine)
-                return Answer(number=number, preview=preview)
-            case "undo":
-                return Answer(number=number, event=session.undo(call.text))
-            case "apply":
-                cancel = self._cancels[number]
-                event = session.apply(
-                    call.text,
-                    call.options,
-                    call.measure_s,
-                    cancel,
-                    say,
-                    this_machine=call.this_machine,
-                )
-                return Answer(number=number, event=event)
-            case "note":
-                session.note(call.text)
-            case "census" if call.look == "stacks":
-                session.take_stacks()
-            case "census" if call.look == "operators":
-                session.trace_operators(call.pid)
-            case "census" if call.look == "peak":
-                session.find_peak(call.pid)
-            case "census" if call.look == "segments":
-                session.take_segments(call.pid)
-            case "census" if call.look == "save":
-                session.save(call.pid, call.text, call.overwrite)
-            case "census":
-                session.request_census()
-            case "probe" if error := session.wait_for_probe():
-                raise error
-        return Answer(number=number)
+        if call.action == "preview":
+            preview = session.preview(remedy, options, this_machine=call.this_machine)
+            return Answer(number=number, preview=preview)
+        if call.action == "undo":
+            return Answer(number=number, event=session.undo(remedy))
+        cancel = self._cancels[number]
+        event = session.apply(
+            remedy, options, call.measure_s, cancel, say, this_machine=call.this_machine
+        )
+        return Answer(number=number, event=event)

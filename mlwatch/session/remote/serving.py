@@ -18,8 +18,6 @@ from functools import partial
 import psutil
 
 from mlwatch.errors import MlwatchError
-from mlwatch.remedies import REMEDIES
-from mlwatch.session.automation import Automation
 from mlwatch.session.local import LocalSession
 from mlwatch.session.remote import messages
 from mlwatch.session.remote.messages import Attach, Attached, GarbledError, Refusal
@@ -64,21 +62,8 @@ def _resume_or_attach(request: Attach, peer: Peer) -> Refusal | None:
             if earlier.path:
                 hint = f"The recording there may say how: {earlier.path}"
             return Refusal(message=message, hint=hint, job_is_gone=True)
-    if unknown := [name for name in request.apply if name not in REMEDIES]:
-        return Refusal(message=f"This mlwatch has no remedy {unknown[0]}.", hint="Upgrade it.")
-    automation = Automation(apply=request.apply, auto=request.auto)
     try:
-        session = LocalSession.attach(
-            request.pid,
-            automation=automation,
-            investigate=request.investigate,
-            user_code=request.user_code,
-            values=request.values,
-            keep=request.keep,
-        )
-        with closing(session):
-            if request.require_probe and (error := session.wait_for_probe()):
-                raise error
+        with closing(LocalSession.attach(request.pid, options=request.options)) as session:
             _serve_session(session, request, peer)
     except MlwatchError as error:
         return refusal_of(error)

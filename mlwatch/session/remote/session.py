@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from collections import deque
@@ -12,27 +11,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mlwatch import __version__
 from mlwatch.errors import AttachError, InputError, MlwatchError
+from mlwatch.inspections import Arguments, Inspection
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import (
     End,
-    GpuSegments,
     Note,
-    OperatorTrace,
-    Peak,
-    Record,
     RemedyEvent,
-    Saved,
-    Stacks,
 )
 from mlwatch.remedies import REMEDIES, Options, Preview
-from mlwatch.session.automation import NO_AUTOMATION, Automation
 from mlwatch.session.base import Session
 from mlwatch.session.opening import check_output, open_journal
+from mlwatch.session.options import DEFAULTS, WatchOptions
 from mlwatch.session.remote import errors, hosts, messages
 from mlwatch.session.remote.calls import Calls
-from mlwatch.session.remote.messages import Answer, Attach, Attached, Call, GarbledError
+from mlwatch.session.remote.messages import Answer, Attach, Attached, GarbledError, RemedyCall
 from mlwatch.session.remote.mirror import Mirror
 from mlwatch.session.remote.ssh import POLL_S, Route, Tunnel, unexpected
 from mlwatch.units import format_seconds
@@ -52,18 +45,14 @@ class RemoteSession(Session):
     ) -> None:
         self._route, self._host = tunnel.route, tunnel.route.host
         self._mirror, self._calls = Mirror(journal, self._host), Calls(self._host)
-        super().__init__(journal.writer, self._mirror.notice)
+        super().__init__(journal.writer, self._mirror.notice, request.options)
         self._in_force: dict[str, str] = {}
         # Remedies that were asked for at the start stay in force, or were undone on purpose.
-        self._request = replace(request, apply=(), require_probe=False)
+        later_options = replace(request.options, apply=(), require_probe=False)
+        self._request = replace(request, options=later_options)
         self._attached, self._received = attached, 0
         self._starts: deque[float] = deque(maxlen=MOST_QUICK_STARTS)
         self._calls.tunnel = tunnel
-        if tunnel.version != __version__:
-            self._mirror.notice(
-                f"{self._host} has mlwatch {tunnel.version}, and this is {__version__}. "
-                "What only the newer one knows of is left out."
-            )
         self._start()
 
     @classmethod
@@ -73,13 +62,8 @@ class RemoteSession(Session):
         pid: int,
         output: Path | None = None,
         overwrite: bool = False,
-        automation: Automation = NO_AUTOMATION,
+        options: WatchOptions = DEFAULTS,
         *,
-        investigate: bool = True,
-        require_probe: bool = False,
-        user_code: tuple[str, ...] = (),
-        values: bool = True,
-        keep: bool = True,
         grace_s: float = GRACE_S,
         terminal: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
@@ -87,24 +71,14 @@ class RemoteSession(Session):
         """Returns once the server is watching. `terminal` is as for `Tunnel`."""
         if output is not None:
             check_output(output, overwrite)
-        request = Attach(
-            pid=pid,
-            grace_s=grace_s,
-            apply=automation.apply,
-            auto=automation.auto,
-            investigate=investigate,
-            require_probe=require_probe,
-            user_code=user_code,
-            values=values,
-            keep=keep,
-        )
+        request = Attach(pid=pid, grace_s=grace_s, options=options)
         tunnel = Tunnel(route, terminal)
         try:
             answer = tunnel.ask(request, cancel)
             if not isinstance(answer, Attached):
                 raise unexpected(route.host, answer)
             header = replace(answer.header, host=route.host)
-            journal = open_journal(header, output, overwrite, keep)
+            journal = open_journal(header, output, overwrite, options.keep)
         except BaseException:
             tunnel.send(messages.Leave())
             tunnel.close(linger_s=1.0 if tunnel.version else 0.0)
@@ -117,7 +91,7 @@ class RemoteSession(Session):
         return self._in_force
 
     def wait_for_probe(self) -> AttachError | None:
-        refusal = self._calls.make(Call(what="probe")).refusal
+        refusal = self._calls.make(messages.AwaitProbe()).refusal
         return unexpected(self._host, refusal) if refusal else None
 
     def origin(self) -> float:
@@ -127,49 +101,24 @@ class RemoteSession(Session):
         """
         origins = []
         for _ in range(CLOCK_QUESTIONS):
-            t = self._calls.make(Call(what="probe")).t
-            is_told = t is not None and math.isfinite(t)
-            origins.append(time.monotonic() - self._mirror.own_time(t if is_told else None))
+            t = self._calls.make(messages.AwaitProbe()).t
+            origins.append(time.monotonic() - self._mirror.own_time(t))
         return min(origins)
 
     def note(self, text: str) -> None:
         try:
-            self._calls.make(Call(what="note", text=text))
+            self._calls.make(messages.AddNote(text=text))
         except errors.Interrupted:
             self._writer.add(Note(t=self._mirror.now(), text=text))
 
-    def request_census(self) -> None:
-        self._calls.make(Call(what="census"))
-
-    def take_stacks(self) -> None:
-        self._look(Call(what="census", look="stacks"), Stacks)
-
-    def trace_operators(self, pid: int) -> None:
-        self._look(Call(what="census", look="operators", pid=pid), OperatorTrace)
-
-    def find_peak(self, pid: int) -> None:
-        self._look(Call(what="census", look="peak", pid=pid), Peak)
-
-    def take_segments(self, pid: int) -> None:
-        self._look(Call(what="census", look="segments", pid=pid), GpuSegments)
-
-    def save(self, pid: int, folder: str, overwrite: bool = False) -> None:
-        call = Call(what="census", look="save", pid=pid, text=folder, overwrite=overwrite)
-        self._look(call, Saved)
-
-    def _look(self, call: Call, result: type[Record]) -> None:
-        def latest() -> list[Record | None]:
-            return [each.latest(result) for each in (self.recording, *self.recording.processes())]
-
-        before = latest()
+    def _inspect(self, inspection: Inspection, pid: int | None, arguments: Arguments) -> None:
+        call = messages.Inspect(name=inspection.name, pid=pid, arguments=arguments)
         if refusal := self._calls.make(call).refusal:
             raise InputError(refusal.message, hint=refusal.hint)
-        if latest() == before:
-            raise InputError(f"mlwatch on {self._host} is too old for that.", hint="Upgrade it.")
 
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview:
         answer = self._calls.make(
-            Call(what="preview", text=remedy, options=options, this_machine=this_machine)
+            RemedyCall(action="preview", remedy=remedy, options=options, this_machine=this_machine)
         )
         if answer.preview is None:
             raise unexpected(self._host, answer.refusal or answer)
@@ -188,9 +137,9 @@ class RemoteSession(Session):
         *,
         this_machine: bool = False,
     ) -> RemedyEvent:
-        call = Call(
-            what="apply",
-            text=remedy,
+        call = RemedyCall(
+            action="apply",
+            remedy=remedy,
             options=options,
             measure_s=measure_s,
             this_machine=this_machine,
@@ -198,7 +147,7 @@ class RemoteSession(Session):
         return self._event(self._calls.make(call, cancel, progress))
 
     def undo(self, remedy: str) -> RemedyEvent:
-        return self._event(self._calls.make(Call(what="undo", text=remedy)))
+        return self._event(self._calls.make(RemedyCall(action="undo", remedy=remedy)))
 
     def _event(self, answer: Answer) -> RemedyEvent:
         if answer.event is None:

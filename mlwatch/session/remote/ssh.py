@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
+from mlwatch import __version__
 from mlwatch.errors import AttachError, InputError
 from mlwatch.session.remote import errors, hosts, messages
 from mlwatch.session.remote.messages import FromServer, GarbledError, Message
@@ -194,9 +195,9 @@ class Tunnel:
                 raise EOFError
             if (room := room - len(line)) < 0:
                 raise GarbledError("there is no greeting in it")
-        if int(match[1]) != messages.PROTOCOL:
-            raise errors.OtherVersion(self.route.host, match[2].decode())
-        self.version = match[2].decode()
+        if (version := match[1].decode()) != __version__:
+            raise errors.OtherVersion(self.route.host, f"version {version}")
+        self.version = version
 
     def _why_closed(self) -> AttachError:
         with suppress(subprocess.TimeoutExpired):

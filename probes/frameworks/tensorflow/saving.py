@@ -6,10 +6,11 @@ import json
 import re
 from typing import Any
 
+from ...core.component import Refusal
 from ...core.frames import imported
 from ...saving.contents import RANDOM_STATE, Saver, note_unnamed
 from ...saving.finding import Holdings
-from ...saving.folder import NotSaved, Staging
+from ...saving.folder import Staging
 from ...saving.room import Sizes
 from .internals import MODELS, OPTIMIZERS, VARIABLE, is_eager, outermost_models
 
@@ -32,7 +33,7 @@ def _is_tensorflows(holder: Any) -> bool:
 def _refuse_other_workers(variable: Any) -> None:
     strategy = type(getattr(variable, "_distribute_strategy", None)).__name__
     if re.search("Collective|MultiWorker|ParameterServer", strategy):
-        raise NotSaved(f"Under {strategy}, only all the workers together can save a model.")
+        raise Refusal(f"Under {strategy}, only all the workers together can save a model.")
 
 
 class TensorFlowSaver(Saver):
@@ -59,7 +60,7 @@ class TensorFlowSaver(Saver):
         for name, holder, _ in (each for names in _OTHERS for each in holdings.of(*names)):
             own = [each for each in _variables(holder) if isinstance(each, tf.Variable)]
             if any(each._in_graph_mode for each in own):
-                raise NotSaved("The job's variables are in a session. Use its own tf.train.Saver.")
+                raise Refusal("The job's variables are in a session. Use its own tf.train.Saver.")
             if not self._saved.keys() >= set(map(id, own)):
                 self._add_variables(own)
                 is_taken = name in self._others
@@ -88,7 +89,7 @@ class TensorFlowSaver(Saver):
 
     def write(self, staging: Staging, random_state: dict[str, Any]) -> None:
         if not is_eager():
-            raise NotSaved("The job is building a graph. Try again once it is stepping.")
+            raise Refusal("The job is building a graph. Try again once it is stepping.")
         random_state["keras"] = {}
         for name, model in self._models:
             model.save_weights(staging.path_for([name], ".weights.h5"))

@@ -7,10 +7,11 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
+from ...core.component import Refusal
 from ...core.frames import imported
 from ...saving.contents import RANDOM_STATE, Saver, note_unnamed
 from ...saving.finding import Found, Holdings
-from ...saving.folder import NotSaved, Staging
+from ...saving.folder import Staging
 from ...saving.room import Sizes
 from . import peft_adapters
 from .cuda import started_cuda
@@ -145,7 +146,7 @@ class TorchSaver(Saver):
         parts += [each.thing for each in self._optimizers]
         names = {name for each in parts for name in _class_names(each)}
         if sharded := min(names & _SHARDED, default=None):
-            raise NotSaved(
+            raise Refusal(
                 f"The job uses {sharded}, so each rank has only a part of its state. Only the "
                 "job's own checkpoint can put the parts together."
             )
@@ -153,7 +154,7 @@ class TorchSaver(Saver):
         shared = {id(parameter) for each in wrappers for parameter in each.parameters()}
         if (rank_and_world_size() or (0, 1))[1] > 1:
             if not shared or not shared.issuperset(map(id, self._trained())):
-                raise NotSaved(
+                raise Refusal(
                     "The job has several ranks, and trains weights that are not under "
                     "DistributedDataParallel, so each rank may have other ones."
                 )

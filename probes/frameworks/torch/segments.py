@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from ...core.atomic import Query, ask, item
-from ...core.component import Component, describe
+from ...core.component import Component, Refusal, describe
 from ...core.context import Context, Task
 from ...core.frames import imported
 from ...core.peers import Request
@@ -115,33 +115,16 @@ class _Taker(Component):
             self.remove()
 
 
-class Segments:
-    def __init__(self, context: Context) -> None:
-        self._context, self._is_running = context, False
-
-    def run(self, request: Request) -> Task:
-        if self._is_running:
-            request.reply(refusal="Another one is being taken.")
-            return
-        self._is_running, taker = True, _Taker(self._context)
-        try:
-            if obstacle := _obstacle():
-                taker.refusal = obstacle
-            else:
-                yield from self._take(taker)
-        except Exception as error:
-            taker.fail(error)
-        finally:
-            taker.remove()
-            self._is_running = False
-            self._context.awaiting_steps.discard(self)
-            request.reply(refusal=taker.refusal)
-
-    def _take(self, taker: _Taker) -> Task:
-        self._context.awaiting_steps.add(self)
+def take_segments(context: Context, request: Request) -> Task:
+    if obstacle := _obstacle():
+        raise Refusal(obstacle)
+    taker = _Taker(context)
+    try:
         yield from taker.run()
-        if taker.refusal is None:
-            fields = yield from pack(taker.segments)
-            fields.update(t=taker.taken_at, is_after_step=taker.is_after_step)
-            self._context.outbox.record("GpuSegments", **fields)
-            yield 0.4  # so that it is sent ahead of the reply
+    finally:
+        taker.remove()
+    if taker.refusal:
+        raise Refusal(taker.refusal)
+    fields = yield from pack(taker.segments)
+    fields.update(t=taker.taken_at, is_after_step=taker.is_after_step)
+    context.outbox.record("GpuSegments", **fields)

@@ -7,23 +7,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mlwatch.cli import targets
-from mlwatch.cli.output import Commands, complain, plain, print_json
+from mlwatch.cli.output import complain, plain, print_json
 from mlwatch.errors import AttachError, ExitCode
 
 if TYPE_CHECKING:
     from mlwatch.views.stacks import Moment
-
-
-def register(_: argparse.ArgumentParser, commands: Commands) -> None:
-    parser = commands.add_parser(
-        "stacks",
-        help="show what every thread of a running job is doing",
-        description="Show every thread of every rank and worker, with like stacks merged. "
-        "Your own frames are marked with >.",
-    )
-    targets.add_target(parser)
-    parser.add_argument("--json", action="store_true")
-    parser.set_defaults(run=run, only_prints=lambda args: True)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -31,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
 
     with targets.asking(args, needs_probe=False) as session:
         error = session.wait_for_probe()
-        session.take_stacks()
+        session.inspect("stacks")
         processes = [each for moment in moments_of(session.recording) for each in moment.processes]
     if not processes:
         raise error or AttachError("The job ended before it could be read.", hint="Check its log.")

@@ -1,0 +1,64 @@
+"""Run what a user asks of the job, and send its record before the reply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+from .core.component import Refusal, describe
+from .core.context import Context, Task
+from .core.framework import load
+from .core.peers import Request
+
+TURN_S = 0.02
+
+
+class Inspection(NamedTuple):
+    # "module.function", loaded when it is first asked for. The function takes the context and the
+    # request, yields pauses, and puts its record into the outbox or raises Refusal. It may return
+    # fields for the reply.
+    work: str
+    needs_steps: bool = True
+
+
+INSPECTIONS = {
+    "memory": Inspection("census.measure_variables", needs_steps=False),
+    "stacks": Inspection("observers.stacks.read_stacks", needs_steps=False),
+    "speed": Inspection("traces.operators.trace_operators"),
+    "peak": Inspection("traces.peak.find_peak"),
+    "segments": Inspection("frameworks.torch.segments.take_segments"),
+    "save": Inspection("saving.save_weights"),
+}
+
+
+class Inspections:
+    def __init__(self, context: Context, send: Callable[[], None]) -> None:
+        self._context, self._send = context, send
+        self._running: set[str] = set()
+
+    def run(self, request: Request) -> Task:
+        """Requests for the same inspection take turns."""
+        name = request.message["type"]
+        while name in self._running:
+            yield TURN_S
+        if not request.peer.connected:
+            return
+        self._running.add(name)
+        try:
+            reply = yield from self._answer(INSPECTIONS[name], request)
+        finally:
+            self._running.discard(name)
+            self._context.awaiting_steps.discard(request)
+        self._send()
+        request.reply(**reply)
+
+    def _answer(self, inspection: Inspection, request: Request) -> Generator[float, None, Any]:
+        if inspection.needs_steps:
+            self._context.awaiting_steps.add(request)
+        try:
+            work = load(inspection.work, __name__.rpartition(".")[0])
+            return (yield from work(self._context, request)) or {}
+        except Refusal as refusal:
+            return {"refusal": str(refusal)}
+        except Exception as error:
+            return {"error": describe(error)}
