@@ -14,7 +14,13 @@ from mlwatch.diagnosis.describe import where
 from mlwatch.diagnosis.evidence import Evidence
 from mlwatch.diagnosis.growers import Grower
 from mlwatch.diagnosis.pools import Pool
-from mlwatch.diagnosis.thresholds import FITS, LAST_MOMENT_S, LEAST_SHARE, STAIRS_LIKENESS
+from mlwatch.diagnosis.thresholds import (
+    FITS,
+    LAST_MOMENT_S,
+    LEAST_SHARE,
+    STAIRS_LIKENESS,
+    SURE_GAINS,
+)
 from mlwatch.recording.records import Epoch
 from mlwatch.units import format_seconds
 
@@ -44,17 +50,45 @@ def _with_the_pass(evidence: Evidence, pool: Pool, rate: float, how: str = "") -
     return _outlook(pool, rate * left, reason)
 
 
-def _gains(evidence: Evidence, pool: Pool, since: float) -> list[tuple[float, float, float]]:
-    """From the start of a cycle to that of a later one: the two times, and the floor's rise."""
+class _Gain(NamedTuple):
+    """How far the floor of memory rose from one moment to the same point of a later cycle."""
+
+    start: float
+    end: float
+    rise: float
+
+
+def _gains_between(pool: Pool, moments: list[float], length: float) -> list[_Gain]:
+    """Each floor is the lowest reading in the `length` seconds after its moment, or the last."""
+    series = pool.growing_series
+    lows = [(t, min(series.buckets(t, t + length, 1).low, default=series.at(t))) for t in moments]
+    floors = [(t, float(low)) for t, low in lows if low is not None]
+    return [_Gain(start, end, after - before) for (start, before), (end, after) in pairwise(floors)]
+
+
+def _gains(evidence: Evidence, pool: Pool, since: float) -> list[_Gain]:
+    """Up to three gains, measured between the starts of cycles."""
     now = evidence.span.end
     turns = [t for t in evidence.span.turns if pool.growth and max(since, pool.growth.start) <= t]
     if len(turns) < 2:
         return []
     length = min(now - turns[-1], turns[1] - turns[0])
     chosen = sorted({turns[(len(turns) - 1) * part // 3] for part in range(4)})
-    lows = [(t, pool.growing_series.buckets(t, t + length, 1).low) for t in chosen]
-    floors = [(t, float(low[0])) for t, low in lows if len(low)]
-    return [(start, end, after - before) for (start, before), (end, after) in pairwise(floors)]
+    return _gains_between(pool, chosen, length)
+
+
+def _latest_gains(evidence: Evidence, pool: Pool) -> list[_Gain]:
+    """The gains of the last three cycles, counted back from now.
+
+    Growth seldom begins as a cycle does, so three cycles' worth holds only two whole ones.
+    """
+    span = evidence.span
+    if len(span.turns) < SURE_GAINS:
+        return []
+    cycle_s = (span.turns[-1] - span.turns[-SURE_GAINS]) / (SURE_GAINS - 1)
+    length = min(cycle_s / 8, span.length - SURE_GAINS * cycle_s)
+    moments = [span.end - length - back * cycle_s for back in range(SURE_GAINS, -1, -1)]
+    return _gains_between(pool, moments, length) if length > 0 else []
 
 
 def _is_kept(pool: Pool, gain: float, expected: float) -> bool:
@@ -63,14 +97,20 @@ def _is_kept(pool: Pool, gain: float, expected: float) -> bool:
 
 def has_survived(evidence: Evidence, pool: Pool, rate: float) -> bool:
     """Whether growth that no holder has goes on from each cycle to the next."""
-    gains = _gains(evidence, pool, evidence.span.start)
-    rates = []
-    for start, end, gain in gains:
-        held = lasting_rise(evidence, pool, start, end)
-        is_kept = _is_kept(pool, gain - held, max(rate * (end - start), 2 * held))
-        rates.append((gain - held) / (end - start) if is_kept else 0.0)
-    # Two may be single jumps, unless they are alike.
-    return len(rates) > 1 and min(rates) > (STAIRS_LIKENESS * max(rates) if len(rates) < 3 else 0)
+
+    def kept_rate(gain: _Gain) -> float:
+        held, length = lasting_rise(evidence, pool, gain.start, gain.end), gain.end - gain.start
+        is_kept = _is_kept(pool, gain.rise - held, max(rate * length, 2 * held))
+        return (gain.rise - held) / length if is_kept else 0.0
+
+    rates = [kept_rate(gain) for gain in _gains(evidence, pool, evidence.span.start)]
+    if not all(rates):
+        return False
+    # Fewer gains may be single jumps, unless they are alike.
+    if len(rates) >= SURE_GAINS or (len(rates) > 1 and min(rates) > STAIRS_LIKENESS * max(rates)):
+        return True
+    latest = _latest_gains(evidence, pool)
+    return len(latest) == SURE_GAINS and all(map(kept_rate, latest))
 
 
 def _outlives_its_cycle(evidence: Evidence, pool: Pool, grower: Grower, rate: float) -> bool:
@@ -86,9 +126,9 @@ def end_of_holder(evidence: Evidence, pool: Pool, grower: Grower, rate: float) -
     bound = holder.capacity or (blame.most_items if blame else None)
     if bound and holder.items and holder.items <= bound and grower.rise("items") > 0:
         to_come = risen / grower.rise("items") * (bound - holder.items)
-        return _outlook(pool, to_come, f"at its bound of {bound:,} items", is_cyclic=False)
+        return _outlook(pool, to_come, f"at its limit of {bound:,} items", is_cyclic=False)
     if blame and blame.trimmed_at and not bound:
-        end = _at_some_time(pool, rate, risen, f"at the bound set by {where(blame.trimmed_at)}")
+        end = _at_some_time(pool, rate, risen, f"at the limit set by {where(blame.trimmed_at)}")
         return end and end._replace(is_cyclic=False)
     if _outlives_its_cycle(evidence, pool, grower, rate):
         return None
@@ -105,7 +145,7 @@ def end_of_holder(evidence: Evidence, pool: Pool, grower: Grower, rate: float) -
         return end or (_at_some_time(pool, rate, risen, reason) if reason else None)
     is_first_pass = not evidence.recording.records(Epoch, grower.start, grower.end)[1:]
     if blame and blame.is_cache and is_first_pass:
-        end = _with_the_pass(evidence, pool, rate, ", if the next has the same keys")
+        end = _with_the_pass(evidence, pool, rate, ", if the next pass uses the same keys")
         return end and end._replace(is_cyclic=False)
     return None
 
@@ -127,14 +167,20 @@ def with_end(candidate: Candidate, end: End | None, subject: str) -> Candidate:
     if end is None:
         return candidate
     if end.outlook == "overflows":
-        said = f"It would end {end.reason}, but there is not the room to get there."
+        said = f"The growth would end {end.reason}, but memory will run out before then."
         return replace(candidate, evidence=[*candidate.evidence, said])
     if end.outlook == "fits":
-        summary, doubt = f"{subject} grows, and fits: that should end {end.reason}.", None
+        summary, doubt = (
+            (f"{subject} is growing, but should fit. The growth should end {end.reason}."),
+            None,
+        )
     else:
-        summary = f"{subject} grows. That should end {end.reason}, at a size that is not known."
-        doubt = f"{subject} is rising; waiting for that to end"
-    fix = f"Nothing, if that is intended. Otherwise: {candidate.fix}"
+        summary = (
+            f"{subject} is growing, and its final size is not known. The growth should end "
+            f"{end.reason}."
+        )
+        doubt = f"{subject} is rising; waiting to see whether it stops"
+    fix = f"No change is needed if this is intended. Otherwise: {candidate.fix}"
     return replace(
         candidate,
         severity="info",

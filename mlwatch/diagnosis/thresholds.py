@@ -25,6 +25,7 @@ LEAST_SLOWDOWN = 1.4  # a machine's own speed drifts by less
 STAIRS_FACTOR = 2  # times the least steady rise, since three points prove less than eight
 STAIRS_LIKENESS = 0.45  # the smallest over the largest. A warm-up's rises shrink faster.
 STAIRS_OVER_NOISE = 4
+SURE_GAINS = 3  # cycles in a row that each keep memory are a leak, however unlike their gains
 LONGEST_PAUSE = 1.5  # times the longest pause from which the growth has gone on before
 # A holder that nothing empties is still a leak after this long, or this many times its growing.
 PAUSE_S, PAUSE_FACTOR = 600.0, 3
@@ -34,7 +35,7 @@ SLOWING = 0.7  # a warm-up's last third has at most this much of its first third
 LEAST_SHARE = 0.12  # a holder with less is a bystander, such as a list of loss values
 MOST_OF = 0.6  # what a second cause must have of the growth, beside one that is known
 NEXT_TO_NOTHING = 0.2  # of the growth
-NEIGHBOURING_LINES = 2  # these fill their holders for one reason
+NEIGHBOURING_LINES = 2  # leaks this few lines apart count as one fault
 TRACE_ERROR = 0.3  # a line's cost must be this close to what a step leaves behind
 LEAST_UNCONFIRMED_RISE = 3 * LEAST_RISE  # below it, the heap's live bytes must agree with RSS
 MOST_LIVE_SHARE = 0.3  # above it, the rise is a leak and not the allocator's doing

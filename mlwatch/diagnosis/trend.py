@@ -273,7 +273,10 @@ def _describe(series: Readable, span: Span, start: float, floors: bool) -> Trend
     slope, error = _fit(buckets.t, y)
     first, last = (float(y.mean() + slope * (t - buckets.t.mean())) for t in (start, span.end))
     trend = Trend(start, span.end, since, slope, error, max(first, 0), last)
-    return replace(trend, is_slowing=_is_slowing(series, since, span.end)) if slope > 0 else None
+    # The shorter window may hold a rise and a fall, which leave no rate that can be trusted.
+    if slope <= error:
+        return None
+    return replace(trend, is_slowing=_is_slowing(series, since, span.end))
 
 
 def _is_slowing(series: Readable, start: float, end: float) -> bool:

@@ -32,11 +32,8 @@ def test_a_leak_is_found_within_three_epochs_and_stays_found(seed, shape, held):
     def said(moment):
         return [(alarm.kind, alarm.holder) for alarm in alarms(day, moment)]
 
-    # With no holder, a one-off jump makes the first rises look like a warm-up that is dying away.
-    is_masked = not held and any(0 < at - day.onset < 3 * day.epoch_s for at in day.jumps_at)
-    epochs = 4 if is_masked else 3
     # After hours of quiet, a rise must last for ten minutes.
-    deadline = day.onset + max(epochs * day.epoch_s + 2 + 3 * day.step_s, 660 if day.onset else 0)
+    deadline = day.onset + max(3 * day.epoch_s + 2 + 3 * day.step_s, 660 if day.onset else 0)
     assert any(said(t) == expected for t in np.linspace(day.onset + day.epoch_s, deadline, 12))
-    for moment in np.geomspace(deadline + 3 * day.epoch_s, 2 * DAY, 5):
-        assert moment > DAY or said(moment) == expected, moment
+    for moment in np.geomspace(min(deadline + 3 * day.epoch_s, DAY), DAY, 5):
+        assert said(moment) == expected, moment
