@@ -54,7 +54,9 @@ class Run:
 
     def series(self, name: str, start: float = -math.inf, end: float = math.inf) -> Columns:
         if name not in self:
-            raise KeyError(f"{name!r} was not recorded. There are: {', '.join(self.names)}")
+            raise KeyError(
+                f"{name!r} was not recorded. The recorded series are: {', '.join(self.names)}"
+            )
         return self._read(name, start, end)
 
     def __getitem__(self, name: str) -> Columns:

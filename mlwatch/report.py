@@ -343,7 +343,9 @@ def _probe(recording: Recording) -> Probe:
     for status in reversed(statuses):
         if status.reason:
             return Probe(state="unavailable", reason=status.reason, hint=status.hint)
-    return Probe(state="unavailable", reason="The recording ended before the probe connected.")
+    return Probe(
+        state="unavailable", reason="The recording ended before mlwatch had connected to the job."
+    )
 
 
 def _steps(recording: Recording, probe: Probe) -> Steps:

@@ -88,9 +88,7 @@ def parse_size(text: str) -> int:
     """Read `256MiB`, `1.5 GB` or `512M`. A bare number is refused: few who type one mean bytes."""
     match = _AMOUNT.fullmatch(text.strip().lower())
     if match and not match[2] and float(match[1]) > 0:
-        raise InputError(
-            f"{text!r} has no unit.", hint=f"Write it with one, such as {match[1]}MiB."
-        )
+        raise InputError(f"{text!r} has no unit.", hint=f"Add one, for example {match[1]}MiB.")
     size = float(match[1]) * _BYTES.get(match[2], 0) if match else 0
     if not 1 <= size < 2**63:
         raise InputError(
@@ -113,6 +111,6 @@ def parse_duration(text: str) -> float:
     if not amounts or not math.isfinite(seconds):
         raise InputError(
             f"{text!r} is not a time.",
-            hint="Write a positive number of seconds, or such as 90s, 15m, 1.5h or 1:30:00.",
+            hint="Write a positive number of seconds, or a time such as 90s, 15m, 1.5h or 1:30:00.",
         )
     return seconds

@@ -52,7 +52,7 @@ class PtraceDenied(_CannotAttach):
     def __init__(self, pid: int, cause: str, *, root_can: bool) -> None:
         command = shlex.join(["sudo", *inject_command(pid)])
         if root_can and not is_root():
-            hint, offered = f"Let the probe in with: {command}", command
+            hint, offered = f"To let mlwatch inspect the job, run: {command}", command
         elif "Yama" in cause or sys.platform != "linux":
             hint, offered = _WITHOUT_PTRACE, None
         else:
@@ -86,7 +86,7 @@ class CannotInject(_CannotAttach):
 class ProbeSilent(AttachError):
     def __init__(self, pid: int) -> None:
         super().__init__(
-            f"The probe in process {pid} does not answer.",
+            f"mlwatch's probe in process {pid} does not answer.",
             hint="The job may be holding the GIL in one long call, or may have no writable /tmp. "
             "Try again once it makes progress.",
         )

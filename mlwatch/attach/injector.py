@@ -149,4 +149,4 @@ def inject(process: psutil.Process, interpreter: Interpreter, source: str) -> fl
         if time.monotonic() > deadline:
             break
         time.sleep(0.002)
-    raise errors.CannotInject(pid, "none of its threads came to a place where that is safe")
+    raise errors.CannotInject(pid, "none of its threads reached a point where attaching is safe")

@@ -73,7 +73,9 @@ def _in_force_throughout(case: Judgement) -> set[str]:
 
 
 def _as_remainder(finding: Finding) -> Finding:
-    said = f"This is what is left since {finding.remedy} was applied. The fix ends it."
+    said = (
+        f"The problem continues with {finding.remedy} applied. Change your code as shown under Fix."
+    )
     return msgspec.structs.replace(finding, evidence=[*finding.evidence, said])
 
 
@@ -240,10 +242,10 @@ def _state_but_for_alarms(recording: Recording, vouched_for: list[_Examined]) ->
         if process.case and (doubt := process.case.doubt or why_not_healthy(process.case.evidence)):
             return "looking", _checking_again(process) or doubt
     if not all(was_probed(case.evidence.recording) for case in cases):
-        verdict = "No growth seen from outside; the probe is not in"
+        unseen = "the job"
         if any(was_probed(case.evidence.recording) for case in cases):
-            verdict += " every process" if recording.programs() else " every rank"
-        return "blind", verdict
+            unseen = "every process" if recording.programs() else "every rank"
+        return "blind", f"No growth seen from outside; mlwatch could not inspect {unseen}"
     return "healthy", "Healthy"
 
 

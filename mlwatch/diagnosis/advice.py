@@ -34,13 +34,14 @@ _KNOWN = (
     _Known(
         r"(?i)log.*\.handlers$",
         None,
-        "Add each handler once, or call removeHandler and handler.close() when it is done with.",
+        "Add each handler once, or call removeHandler and handler.close() when you no longer need "
+        "it.",
     ),
     _Known(
         r"\._work_queue\b",
         None,
-        "Work is submitted faster than it is done. Wait for a future's result() before submitting "
-        "more, or bound them with a semaphore.",
+        "The job submits work faster than it gets done. Wait for a future's result() before "
+        "submitting more, or limit the pending futures with a semaphore.",
     ),
 )
 # Holders that a library's function fills, and is sure to drop soon.

@@ -13,9 +13,9 @@ from mlwatch.units import format_bytes, format_seconds
 
 MOST_NAMED = 3
 _LIMITS = {
-    "machine": "the machine's memory is used up",
-    "cgroup": "the cgroup's limit is used up",
-    "gpu": "the GPU is used up",
+    "machine": "the machine runs out of memory",
+    "cgroup": "the job reaches its cgroup's memory limit",
+    "gpu": "the GPU runs out of memory",
     "descriptors": "no more files can be opened",
     "threads": "no more threads can be started",
     "segments": "no more memory can be mapped",
@@ -27,7 +27,7 @@ def where(site: Site) -> str:
 
 
 def describe_growth(name: str, trend: Trend) -> str:
-    how = ", in steps" if trend.is_stepwise else ""
+    how = ", in jumps" if trend.is_stepwise else ""
     length = format_seconds(trend.end - trend.start)
     return f"{name} rose by {format_bytes(trend.rise)} in {length}{how}."
 

@@ -107,4 +107,4 @@ def set_against(forecast: Forecast, plan: Plan | None) -> str | None:
         return f"{planned}: {runs_out} about {margin} before the end."
     if left < forecast.earliest_s:
         return f"{planned}, before {runs_out}."
-    return f"{planned}: too close to tell whether {runs_out} first."
+    return f"{planned}. It is too close to tell whether {runs_out} first."

@@ -22,7 +22,7 @@ _GIL_WAKES_PER_S = range(100, 220)
 _WAITS = {
     "collective": "is in `{}`",
     "backward": "is in `backward`",
-    "loader": "waits for its loader",
+    "loader": "waits for its data loader",
     "lock": "waits for a lock",
     "queue": "waits in a queue's `{}`",
     "thread": "waits for another thread or process",
@@ -32,16 +32,17 @@ _WAITS = {
     "pipe": "waits in a pipe's `{}`",
     "outside": "waits for input from outside",
     "sleep": "sleeps",
-    None: "stands still in native code",
+    None: "is stuck in native code",
 }
 _FIXES = {
     "collective": "Make every rank reach the same collective calls in the same order. Decide to "
     "skip a batch, stop or save on all ranks together.",
-    "loader": "See where its workers stand. One that is forked while another thread holds a lock "
-    "waits for it for ever: start them once, or with spawn.",
-    "lock": "Take locks in one order everywhere, and give the wait a timeout.",
-    "queue": "The thread that feeds it has ended or is stuck. Pass its error on through the queue, "
-    "and give the wait a timeout.",
+    "loader": "Run `mlwatch stacks PID` to see where the loader's workers are stuck. A worker "
+    "that is forked while another thread holds a lock waits for that lock for ever, so start the "
+    "workers once, or with spawn.",
+    "lock": "Take locks in the same order everywhere, and give the wait a timeout.",
+    "queue": "The thread that feeds the queue has ended or is stuck. Pass its error on through "
+    "the queue, and give the wait a timeout.",
 }
 _ANY_FIX = "Find what this call is waiting for, and give the wait a timeout."
 
@@ -180,7 +181,7 @@ def _who_waits(stuck: list[_Stuck]) -> str:
     for each in stuck:
         lead = each.own.lead
         is_held = each.own.stacks.from_outside and lead.state != "suspended"
-        groups["never lets go of the GIL" if is_held else _doing(lead)].append(each.process)
+        groups["never releases the GIL" if is_held else _doing(lead)].append(each.process)
     if stuck[0].process.rank is None and len(stuck) == 1:
         return f"The job {next(iter(groups))}"
     parts = [
@@ -228,7 +229,7 @@ def check(processes: list[Recording]) -> tuple[Recording, Candidate] | None:
         return None
     length, is_rank = format_seconds(silence.length_s), len(processes) > 1
     usual = f"A step usually takes {format_seconds(silence.step_s)}." if silence.step_s else ""
-    lines = [usual or "It has made none since mlwatch attached."]
+    lines = [usual or "The job has made no step since mlwatch attached."]
     lines += [line for each in stuck[: 2 * MOST_TOLD] for line in _details(each, is_rank=is_rank)]
     if ended := [p.rank or 0 for p in processes if p not in running]:
         lines.append(f"Already ended: {name_ranks(ended)}.")

@@ -27,7 +27,7 @@ def check(process: Recording) -> Candidate | None:
     if (finite and finite[0] > since + POINT_ERROR_S) or not _stays(process, seen, since):
         return None
     what = "NaN" if seen.value == "nan" else "infinite"
-    evidence = [f"None of {seen.readings:,} readings in a row was finite."]
+    evidence = [f"The loss was NaN or infinite in {seen.readings:,} readings in a row."]
     counters = ", ".join(f"{name} = {number}" for name, number in seen.counters.items())
     own = f" When mlwatch first saw it, the job had {counters}." if counters else ""
     if finite:
@@ -35,7 +35,9 @@ def check(process: Recording) -> Candidate | None:
     if (rate := process.series(names.LEARNING_RATE).at(since)) is not None:
         evidence.append(f"The learning rate was last read as {rate:.3g}.")
     if seen.is_one_mean:
-        evidence.append("Keras logs the mean of the epoch so far, which one batch can spoil.")
+        evidence.append(
+            "Keras logs the mean of the epoch so far, which one bad batch can make NaN."
+        )
     when, basis = _dated(process, seen, since)
     return Candidate(
         kind=KIND,
@@ -62,7 +64,7 @@ def _stays(process: Recording, seen: NonFiniteLoss, since: float) -> bool:
 def _dated(process: Recording, seen: NonFiniteLoss, since: float) -> tuple[str, list[str]]:
     """When it began, and what that rests on."""
     if seen.gap_s is None:
-        return "since it was first read", ["It may have been so before mlwatch came."]
+        return "since it was first read", ["The problem may have begun before mlwatch attached."]
     steps, start = process.series(names.STEP), (training_since(process) or 0.0) - TIME_ERROR_S
     if not len(steps):
         return f"since {since:.1f} s into the recording", []
@@ -71,5 +73,8 @@ def _dated(process: Recording, seen: NonFiniteLoss, since: float) -> tuple[str, 
     earliest = round(float(steps.index_at(since - seen.gap_s))) + 2 - steps.count(end=start)
     if earliest >= first:
         return f"since step {first:,} of those watched", []
-    sampled = f"It is sampled, and was last finite {first - earliest + 1:,} steps earlier."
+    sampled = (
+        "mlwatch does not read the loss at every step. It was last seen finite "
+        f"{first - earliest + 1:,} steps earlier."
+    )
     return f"since a step from {earliest:,} to {first:,} of those watched", [sampled]

@@ -34,7 +34,7 @@ def _merge(same: list[Finding], count: int, hosts: dict[int | None, str | None])
     seen += f", of {count} watched." if ranks else "."
     if len(pids) > 1:
         own = f"process {worst.pid}" if worst.rank is None else f"rank {worst.rank}"
-        seen += f" The figures are of {own}."
+        seen += f" The figures are for {own}."
     if host := hosts.get(worst.rank):
         seen += f" Rank {worst.rank} runs on {host}."
     beside = [finding for finding in same if hosts.get(finding.rank) == host]

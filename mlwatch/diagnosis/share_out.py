@@ -15,7 +15,7 @@ from mlwatch.recording.records import Site
 from mlwatch.remedies import remedy_treating
 from mlwatch.units import format_bytes
 
-UNKNOWN_LINE = "The line is not known."
+UNKNOWN_LINE = "mlwatch does not know which line causes this."
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _select(candidates: Iterable[Candidate]) -> list[Candidate]:
             continue
         twin = next((n for n, each in enumerate(standing) if _one_cause(each, candidate)), None)
         if twin is not None:
-            also = [*standing[twin].evidence, f"Beside it, {candidate.summary}"]
+            also = [*standing[twin].evidence, f"Also: {candidate.summary}"]
             standing[twin] = replace(standing[twin], evidence=also)
         else:
             standing.append(candidate)
@@ -123,7 +123,7 @@ def _finding(evidence: Evidence, candidate: Candidate, cost: _Cost, *, slows: bo
     forecasts = filter(None, (cost.forecast, candidate.forecast))
     forecast = min(forecasts, key=lambda each: each.seconds, default=None)
     if forecast and forecast is cost.forecast and cost.is_shared:
-        lines.append("The forecast is for this and the job's other leaks together.")
+        lines.append("The forecast covers this leak and the job's other leaks together.")
     sites = list(dict.fromkeys(filter(None, candidate.sites)))
     site, lost = next(iter(sites), None), candidate.time_lost
     source = evidence.source_of(site) if site else None

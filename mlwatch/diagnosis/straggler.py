@@ -124,18 +124,21 @@ def _blame(lag: _Lag, others: list[Evidence], since: float) -> Candidate | None:
     if len(rank.pools) > 1 and not (by_gpu_load or (has_line and phase == "input")):
         return None
     lines = [
-        f"The other ranks' GPUs are busy {usual:.0%} of the time, their waiting included, and this "
-        f"one's {own:.0%}."
+        f"The other ranks' GPUs are busy {usual:.0%} of the time, including their waits, and this "
+        f"rank's GPU {own:.0%}."
         if by_gpu_load
         else f"The other ranks spend {usual:.0%} of their time in the backward pass or in "
-        f"collective calls, and this one {own:.0%}."
+        f"collective calls, while this rank spends {own:.0%}."
     ]
-    fix = "Check for other load on its cores, and that every rank gets batches of like size."
+    fix = "Check for other load on its cores, and that every rank gets batches of similar size."
     if has_line:
         lines.append(f"It spends {most:.0%} more of its time on this line than they do.")
         fix = "Share this line's work evenly among the ranks, or take it out of the step."
     if has_line and phase == "input":
-        fix = "Give this rank's input the same speed as the others': its shard, disk or workers."
+        fix = (
+            "Make this rank load data as fast as the others. Check its shard, its disk and its "
+            "loader's workers."
+        )
     return Candidate(
         kind=KIND,
         also_explains=frozenset({INPUT} if has_line and phase == "input" else ()),

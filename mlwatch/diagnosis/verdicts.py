@@ -11,6 +11,20 @@ from mlwatch.diagnosis.thresholds import HANG_STEPS, SHORTEST_S
 from mlwatch.units import format_bytes, format_seconds
 
 _ACRONYMS = ("cpu", "gc", "gpu")
+# For the kinds whose names do not read well as a headline.
+_HEADLINES = {
+    "unreleased-tape": "Autograd graphs or gradient tapes kept",
+    "unreturned-memory": "Freed memory not returned",
+    "low-headroom": "Close to the memory limit",
+    "eager-step": "Uncompiled training step",
+    "straggler": "Slowing the other ranks",
+}
+
+
+def _headline(kind: str) -> str:
+    first, *rest = kind.split("-")
+    words = [first.upper() if first in _ACRONYMS else first.title(), *rest]
+    return _HEADLINES.get(kind, " ".join(words))
 
 
 def verdict_on(alarm: Finding, findings: list[Finding]) -> str:
@@ -18,14 +32,13 @@ def verdict_on(alarm: Finding, findings: list[Finding]) -> str:
         place = f" at {alarm.place}" if alarm.place else ""
         return f"Hung for {format_seconds(alarm.until_s - alarm.since_s)}{place}"
     if alarm.kind == non_finite_loss.KIND:
-        return "The loss is not finite"
+        return "The loss is NaN or infinite"
     forecast = alarm.forecast
     if forecast and forecast.limit not in MEMORY_LIMITS:
         return f"Leaking {forecast.limit}, none left in about {format_seconds(forecast.seconds)}"
     if not alarm.bytes_per_hour or alarm.kind == "retracing":
         place = f" at {alarm.place}" if alarm.place else ""
-        first, *rest = alarm.kind.split("-")
-        return " ".join([first.upper() if first in _ACRONYMS else first.title(), *rest]) + place
+        return _headline(alarm.kind) + place
     # The forecast is for all the leaks of that memory, so the rate is too.
     rate = sum(
         each.bytes_per_hour or 0

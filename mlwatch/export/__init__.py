@@ -101,7 +101,7 @@ def _choose(path: Path, name: str | None) -> Format:
     suffixes = ", ".join(known.suffixes[0] for known in ALL_FORMATS.values())
     raise InputError(
         f"Cannot tell the format from the name {path.name!r}.",
-        hint=f"End it in one of {suffixes}, or give --format.",
+        hint=f"End the name in one of {suffixes}, or give --format.",
     )
 
 

@@ -72,7 +72,7 @@ def serving(address: str, port: int) -> Iterator[tuple[JobCollector, int]]:
             f"Cannot serve metrics on {address}, port {port}: {cause}.",
             hint="Choose another port, or 0 for any free one."
             if is_busy
-            else "Give a port above 1023, after an address of this machine if you name one.",
+            else "Give a port above 1023. Any address must be one of this machine's.",
         ) from error
     try:
         yield collector, server.server_port
@@ -110,7 +110,12 @@ def _figures(process: Recording, now: float) -> Iterator[Reading]:
 
     labels, probe = _labels(process.header.pid, process.rank), process.latest(ProbeStatus)
     is_inside = probe is not None and probe.state == "attached"
-    yield "probe_attached", "1 while the probe is inside the job, and answers.", labels, is_inside
+    yield (
+        "probe_attached",
+        "1 while mlwatch's probe is running inside the job and responding.",
+        labels,
+        is_inside,
+    )
     for entry in PROCESS_SERIES:
         if entry.metric:
             value = latest(entry.name, SLOW_STALE_S if entry.is_sparse else STALE_S)
@@ -120,10 +125,20 @@ def _figures(process: Recording, now: float) -> Iterator[Reading]:
     count = len(steps) if len(steps) or is_inside else None
     yield "steps_total", "Steps seen while watching.", labels, count
     typical = typical_step(process, now - STEPS_WINDOW_S)
-    yield "step_seconds", "The last minute's median, or the pace of its GPU.", labels, typical
+    yield (
+        "step_seconds",
+        ("The median step time of the last minute, or the mean if Python runs ahead of the GPU."),
+        labels,
+        typical,
+    )
     for name, rank in (("median", 0.5), ("p99", 0.99)):
         seconds = steps.quantile(rank, now - STEPS_WINDOW_S)
-        yield f"step_{name}_seconds", "Of the steps that ended in the last minute.", labels, seconds
+        yield (
+            f"step_{name}_seconds",
+            "The rate of steps that ended in the last minute.",
+            labels,
+            seconds,
+        )
     for gpu in gpus_of(process)[:MOST_GPUS]:
         own = labels | {"gpu": gpu.key[:100]}
         yield "gpu_total_bytes", "The device's memory.", own, gpu.total
@@ -137,7 +152,12 @@ def _figures(process: Recording, now: float) -> Iterator[Reading]:
 
 def _findings(diagnosis: Diagnosis) -> Iterator[Reading]:
     for state in _STATES:
-        yield "state", "1 for the verdict's state.", {"state": state}, diagnosis.state == state
+        yield (
+            "state",
+            "1 for the job's current state, such as healthy or alarm.",
+            {"state": state},
+            diagnosis.state == state,
+        )
     for finding in diagnosis.findings:
         # By rank alone, since a finding's PID may be that of a short-lived worker.
         for rank in dict.fromkeys([finding.rank, *finding.ranks]):
@@ -146,7 +166,12 @@ def _findings(diagnosis: Diagnosis) -> Iterator[Reading]:
             yield "finding", "1 for each kind of fault that is found.", labels, 1
             if rank == finding.rank and finding.is_alarm:
                 rate, forecast = finding.bytes_per_hour, finding.forecast
-                yield "leak_bytes_per_second", "A finding's growth.", labels, rate and rate / 3600
+                yield (
+                    "leak_bytes_per_second",
+                    "How fast memory grows because of this finding.",
+                    labels,
+                    rate and rate / 3600,
+                )
                 meaning = "The forecast time until memory runs out."
                 if forecast and forecast.limit in MEMORY_LIMITS:
                     yield "out_of_memory_seconds", meaning, labels, forecast.seconds

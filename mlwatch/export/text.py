@@ -26,7 +26,7 @@ def render_text(report: Report, width: int = 100) -> str:
     sections += [list(_finding(finding, width)) for finding in report.findings]
     remedies = [(event.t, event_of(event).text) for event in report.remedies]
     sections += [
-        _section("Largest holders", wording.largest_holders(report), width),
+        _section("Largest variables", wording.largest_holders(report), width),
         [render_peak(report.peak, width)] if report.peak else [],
         _events("Saved weights", [(s.t, event_of(s).text) for s in report.saves], width),
         _latest("Earlier alarms", wording.earlier_alarms(report), width),
@@ -46,7 +46,7 @@ def render_peak(peak: PeakReport, width: int = 100) -> str:
             *_section("Activations, by module", module_facts(peak, MOST_PARTS), width),
             *_section("Made during the step, by line", line_facts(peak, MOST_PARTS), width),
             *_section("What would fit", fit_facts(peak), width),
-            *_section("What it cannot see", [("", text) for text in peak.unseen], width),
+            *_section("Not included", [("", text) for text in peak.unseen], width),
         ]
     )
 

@@ -66,7 +66,7 @@ def write(selection: Selection, file: BinaryIO) -> None:
     if last is None:
         where = "The recording" if selection.is_whole else "That range"
         raise InputError(
-            f"{where} has no snapshot of a GPU's segments.",
+            f"{where} has no snapshot of a GPU's memory segments.",
             hint="Take one while a PyTorch job is being recorded: mlwatch segments PID",
         )
     write_snapshot(last, file)

@@ -60,7 +60,7 @@ def read() -> Saved:
     problem = None
     if bad_lines:
         problem = InputError(
-            f"Line {bad_lines[0]} of {_path()} has text that is no address for alerts.",
+            f"Line {bad_lines[0]} of {_path()} has text that is not an address for alerts.",
             hint=f"{HINT} Begin a comment with #.",
         )
     return Saved(list(dict.fromkeys(urls)), problem)

@@ -63,10 +63,10 @@ class _Courier:
         while alert := self._next():
             is_sent = self._send(alert)
             if not (is_sent or self._may_retry):
-                self._say(f"{self._name} did not take an alert for all of its recipients.")
+                self._say(f"{self._name} did not deliver an alert to all of its recipients.")
                 is_sent = True
             if not (is_sent or pause_s):
-                self._say(f"{self._name} did not take an alert. It will be tried again.")
+                self._say(f"{self._name} did not accept an alert. mlwatch will try again.")
             pause_s = 0.0 if is_sent else min(2 * pause_s or FIRST_RETRY_S, LONGEST_RETRY_S)
             with self._changed:
                 if is_sent and self._waiting and self._waiting[0] is alert:
@@ -93,7 +93,7 @@ class _Courier:
             self._has_left = True
             self._changed.notify_all()
             if lost := self._dropped + len(self._waiting):
-                self._say(f"{self._name} never took {lost} of the alerts.")
+                self._say(f"{self._name} never accepted {lost} of the alerts.")
 
 
 class Alerts:

@@ -53,7 +53,7 @@ def install(arguments: Sequence[str], say: Callable[[str], None]) -> Path:
 
 def start() -> None:
     """Now, with its new settings, and at each login."""
-    hint = f"The service is written. Where systemd runs, start it with: {START}"
+    hint = f"The service file is written. On a machine that runs systemd, start it with: {START}"
     if not shutil.which("systemctl"):
         raise InputError("There is no systemctl.", hint=hint)
     for action in (["daemon-reload"], ["enable", NAME], ["restart", NAME]):

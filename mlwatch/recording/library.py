@@ -74,7 +74,10 @@ def cap() -> int:
 def settings_problem() -> str | None:
     if _stored_cap():
         return None
-    return f"{_settings_path()} cannot be read, so nothing is pruned until the cap is set again."
+    return (
+        f"{_settings_path()} cannot be read, so no recording is deleted until the size cap is set "
+        "again."
+    )
 
 
 def set_cap(size: int) -> None:

@@ -42,7 +42,7 @@ AUTOGRAD_NODES = "autograd_nodes"
 MODELS = "models"
 COUNTS = {
     GRAPH_OPS: "Graph ops",
-    TAPES: "Tapes kept since attach",
+    TAPES: "Gradient tapes kept since attach",
     AUTOGRAD_NODES: "Autograd nodes",
     MODELS: "Live models",
     DESCRIPTORS: "Open descriptors",

@@ -130,6 +130,6 @@ class _Salvage:
         self._gaps += 1
         if self._gaps <= MOST_GAPS_LISTED:
             self._recording.damage.append(
-                f"The file is damaged at byte {gap.offset:,}: what {_size(gap)} held from between "
+                f"The file is damaged at byte {gap.offset:,}: {_size(gap)} of data from between "
                 f"{since:.1f} s and {self._recording.duration_s:.1f} s is lost."
             )

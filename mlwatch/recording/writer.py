@@ -135,7 +135,7 @@ class RecordingWriter:
     def _append(self) -> None:
         lost_since, self._losing_since = self._losing_since, None
         if lost_since is not None:
-            self._notice(f"For lack of room, samples were lost after {lost_since:.1f} s.")
+            self._notice(f"The disk had no space, so samples were lost after {lost_since:.1f} s.")
         with self._adding:
             records, self._records = self._records, []
             wanted = lost_since is not None or self._appender.wants_snapshot
@@ -153,7 +153,7 @@ class RecordingWriter:
                 self.problem = error.strerror or str(error)
                 self._notice(
                     f"Cannot write the recording: {self.problem}. Watching goes on, and writing "
-                    "resumes when there is room. Free some space, or save a copy elsewhere."
+                    "resumes when there is disk space. Free some space, or save a copy elsewhere."
                 )
         else:
             if self.problem:
@@ -163,7 +163,7 @@ class RecordingWriter:
     def _shed(self) -> None:
         if self._losing_since is None:
             self._losing_since = self.recording.duration_s
-            self._notice("The recording has waited too long for room, and is losing samples.")
+            self._notice("The recording has waited too long for disk space, and is losing samples.")
         with self._adding:
             del self._records[:-BACKLOG_RECORDS]  # a snapshot will stand in for the others
         for name in self.recording.names():

@@ -23,8 +23,8 @@ def find_holders(process: Inspected, options: Options) -> list[Holder]:
 
 def plan(process: Inspected, holders: list[Holder], options: Options) -> Plan:
     if not holders:
-        what = f"named {options.target} holds" if options.target else "is gathering"
-        return Plan(refusal=f"No container of the job's {what} tensors or arrays.")
+        what = f"named {options.target} holds" if options.target else "is accumulating"
+        return Plan(refusal=f"No container in the job {what} tensors or arrays.")
     largest = max(reversed(holders), key=lambda holder: holder.items or 0)
     site = next(iter(stores_into(process.read_source(), largest, Counter())), None)
     return Plan(holders, site=site)

@@ -9,11 +9,11 @@ SPEC = Spec(
         change="Computes large Jacobians and batched products in pieces, and recomputes "
         "large activations during the backward pass.",
         safety="checked",
-        rests_on="It checks its work as it runs. Recomputation replays the recorded "
+        rests_on="mlwatch checks the results as the job runs. Recomputation replays the recorded "
         "operators, and never runs the job's Python again.",
         risk="Steps can take longer. Jacobians and products are summed in another order, so "
         "they agree to rounding rather than bit for bit.",
-        edit="Have the line that makes the peak work on a part of the batch at a time.",
+        edit="Change the line that causes the peak to process a part of the batch at a time.",
         options=("target", "budget"),
     ),
     treats=("whole-jacobian", "expanded-product", "low-headroom"),
@@ -29,10 +29,11 @@ SPEC = Spec(
         "tensorflow": Variant(
             change="Computes large eager Jacobians a few columns at a time.",
             safety="lossless",
-            rests_on="Each piece is a gradient from the job's own tape, and none of its Python "
-            "runs again.",
+            rests_on="Each piece is a gradient from the job's own GradientTape, and none of the "
+            "job's Python code runs again.",
             risk="Steps can take longer. Jacobians agree to rounding rather than bit for bit.",
-            edit="Make the tape persistent, and pass parallel_iterations to its Jacobian.",
+            edit="Make the GradientTape persistent, and pass parallel_iterations to its "
+            "jacobian().",
         ),
     },
     option_help={"budget": "working memory"},

@@ -11,13 +11,13 @@ SPEC = Spec(
         safety="lossless",
         rests_on="It resets nothing, so seeds, random kernels, layer names and the dtype "
         "policy carry on as they were.",
-        risk="Each clearing pauses the job for one garbage collection. Models that the job "
-        "still refers to are not freed.",
+        risk="Each cleanup pauses the job for one garbage collection. Models that the job still "
+        "refers to are not freed.",
         edit="Call keras.backend.clear_session() before building each model.",
         options=("once",),
     ),
     treats=("dropped-models",),
-    option_help={"once": "do not repeat"},
+    option_help={"once": "run once, and do not repeat"},
     activity="model",
     needs_steps=False,
     repeats_between="models",

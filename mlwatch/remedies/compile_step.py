@@ -8,8 +8,8 @@ SPEC = Spec(
         title="Compile step",
         change="Runs the job's eager TensorFlow step under tf.function.",
         safety="checked",
-        rests_on="As it runs, it is compared with the eager step, and with the Python state "
-        "that the step can reach.",
+        rests_on="mlwatch compares the compiled step with the eager one as the job runs, and "
+        "watches the Python state that the step can reach for changes.",
         risk="The first steps of each input shape are slower, while they are traced and "
         "checked. Results agree to rounding.",
         edit="Put @tf.function above the step's def.",

@@ -16,12 +16,13 @@ SPEC = Spec(
     words=Remedy(
         name="fit-threads",
         title="Fit threads to cores",
-        change="Sets PyTorch's thread count to the cores that the job may use. It is taken back "
-        "unless steps get a tenth faster.",
+        change="Sets PyTorch's thread count to the cores that the job may use. mlwatch undoes "
+        "this unless steps get 10% faster.",
         safety="checked",
-        rests_on="The same ops run on the same data, and their effect on the pace is measured.",
+        rests_on="The same ops run on the same data, and mlwatch measures the effect on step time.",
         risk="Sums are split among fewer threads, so results agree to rounding, not bit for bit.",
-        edit="Call torch.set_num_threads(len(os.sched_getaffinity(0))), or less under a quota.",
+        edit="Call torch.set_num_threads(len(os.sched_getaffinity(0))), or use fewer threads "
+        "under a CPU quota.",
     ),
     treats=("too-many-torch-threads",),
     facts=_cores,

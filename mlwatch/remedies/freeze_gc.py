@@ -6,13 +6,13 @@ SPEC = Spec(
     words=Remedy(
         name="freeze-gc",
         title="Hold back full garbage collections",
-        change="Makes the full collections that Python starts by itself wait 5 to 60 s, unless "
-        "memory or open files grow. It is taken back unless steps get a tenth faster.",
+        change="Delays Python's automatic full garbage collections by 5 to 60 s, unless memory or "
+        "the number of open files grows. mlwatch undoes this unless steps get 10% faster.",
         safety="lossless",
         rests_on="No object is hidden from the collector, so gc.collect() and the collection at "
         "exit free what they would have freed.",
-        risk="A long-lived object that is dropped within a reference cycle is freed, and its "
-        "finalizer runs, up to 60 s later, unless the job calls gc.collect().",
+        risk="A long-lived object in a reference cycle may be freed up to 60 s late, and its "
+        "finalizer runs that much later too, unless the job calls gc.collect().",
         edit="Call gc.freeze() once the data has been loaded, and before you build anything that "
         "must be freed later, such as a model or a trainer.",
     ),

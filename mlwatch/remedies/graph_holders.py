@@ -22,8 +22,8 @@ def find_holders(process: Inspected, options: Options) -> list[Holder]:
 
 def plan(process: Inspected, holders: list[Holder], options: Options) -> Plan:
     if not holders:
-        what = f"named {options.target} holds" if options.target else "is gathering"
-        return Plan(refusal=f"No variable of the job's {what} tapes or autograd graphs.")
+        what = f"named {options.target} holds" if options.target else "is accumulating"
+        return Plan(refusal=f"No variable in the job {what} autograd graphs or gradient tapes.")
     program = process.read_source()
     # A PyTorch graph loses nothing, so only a tape needs the source to show that it is dead.
     doubts = {
@@ -35,8 +35,9 @@ def plan(process: Inspected, holders: list[Holder], options: Options) -> Plan:
     if not chosen:
         first = holders[0]
         return Plan(
-            refusal=f"The tapes in {first.path} may still be needed: {doubts[first.key]}. "
-            "Use --force only if you know that no gradient is ever taken from them."
+            refusal=f"The gradient tapes in {first.path} may still be needed: "
+            f"{doubts[first.key]}. Use --force only if you know that no gradient is ever taken "
+            "from them."
         )
     site = next(iter(stores_into(program, chosen[0], Counter())), None)
     return Plan(chosen, [holder for holder in chosen if holder.key in doubts], site)

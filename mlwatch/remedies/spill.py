@@ -7,18 +7,21 @@ SPEC = Spec(
     words=Remedy(
         name="spill",
         title="Spill to disk",
-        change="Between steps, moves a holder's older tensors and arrays to private files on disk. "
-        "The job reads and changes them as before.",
+        change="Between steps, moves the older tensors and arrays in a growing container to "
+        "private files on disk. The job reads and changes them as before.",
         safety="lossless",
-        rests_on="Each keeps its address and its bytes, and the system brings a page back when the "
-        "job touches it.",
+        rests_on="Each array keeps its address and its contents, and the system reads it back "
+        "from disk when the job uses it.",
         risk="It takes disk space, up to the budget: by default half of what is free. A full disk "
-        "stops the remedy, never the job. What has moved is slower to read, also after an undo.",
+        "stops the remedy, never the job. Data on disk is slower to read, also after an undo.",
         edit="Keep only what is read again, or write it to a memory-mapped file.",
         options=("target", "budget", "folder"),
     ),
     treats=("kept-arrays",),
     last_resort=2,
-    option_help={"budget": "disk", "folder": "on a local disk of the job's machine"},
+    option_help={
+        "budget": "disk",
+        "folder": "the folder for the files, on a local disk of the job's machine",
+    },
     planner=array_holders,
 )

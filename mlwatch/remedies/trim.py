@@ -6,11 +6,11 @@ SPEC = Spec(
     words=Remedy(
         name="trim",
         title="Trim allocators",
-        change="Gives memory that the job has freed, and that its allocators keep, back to "
-        "the system.",
+        change="Returns memory to the system that the job has freed but its allocators still keep.",
         safety="lossless",
         rests_on="It touches only memory that the job has already freed.",
-        risk="Memory that is needed again must be fetched again, which slows some steps.",
+        risk="If the job needs that memory later, it must be allocated again, which slows some "
+        "steps.",
         edit='Call ctypes.CDLL("libc.so.6").malloc_trim(0) now and then.',
         options=("once",),
     ),
@@ -18,12 +18,12 @@ SPEC = Spec(
     last_resort=1,
     by_framework={
         "torch": Variant(
-            change="Gives memory that the job has freed back to the system: malloc_trim on the "
-            "host, and PyTorch's CUDA cache.",
+            change="Returns memory that the job has freed to the system. It calls malloc_trim on "
+            "the host, and empties PyTorch's CUDA cache.",
             edit='Call ctypes.CDLL("libc.so.6").malloc_trim(0) now and then, and on a GPU '
             "torch.cuda.empty_cache().",
         ),
     },
-    option_help={"once": "do not repeat"},
+    option_help={"once": "run once, and do not repeat"},
     needs_steps=False,
 )

@@ -104,7 +104,7 @@ class _Flow:
         target = target.value if isinstance(target, ast.Starred) else target
         chain, place = chain_of(target), self._program.places[target]
         if chain is None:
-            raise _Doubt(target, "it is stored where it cannot be followed")
+            raise _Doubt(target, "it is stored where mlwatch cannot follow it")
         # Storing into a variable's contents also stores into whatever that is an alias of.
         aliases = [(chain, place)] if _is_rebinding(target) else self._program.aliases(chain, place)
         for alias, where in aliases:
@@ -154,7 +154,7 @@ class _Flow:
             case ast.Lambda() if self._is_sort_key(parent):
                 pass
             case ast.Call() | ast.Lambda() | ast.Match() | ast.arguments():
-                raise _Doubt(node, "it is used in a way that cannot be followed")
+                raise _Doubt(node, "it is used in a way that mlwatch cannot follow")
             case ast.expr():
                 self.waiting.append(parent)
 
@@ -214,7 +214,7 @@ class _Flow:
             "train_step",
             "compute_loss",
         ):
-            raise _Doubt(statement, f"{name} returns it to a caller that cannot be seen")
+            raise _Doubt(statement, f"{name} returns it to a caller that mlwatch cannot see")
         else:
             self.waiting += calls
             self._doubt_if_passed_around(name, statement)

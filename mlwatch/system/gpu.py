@@ -118,7 +118,7 @@ class ProcessGpus:
         return self._pid in device.processes and not has_host_pids(device)
 
     def _explain_silence(self, gpu: Gpu, survey: Survey) -> None:
-        unmatched = "It is not known which of NVML's devices this is"
+        unmatched = "mlwatch cannot tell which of NVML's devices this GPU is"
         reason = survey.problem or ("NVML no longer lists it" if gpu.key in self._measured else "")
         if gpu.key in self._of_amd:
             reason = "This is an AMD GPU, and mlwatch reads only NVIDIA's driver"
@@ -140,7 +140,7 @@ class ProcessGpus:
 
     def _own_entry(self, device: Device) -> tuple[int | None, str]:
         """The job's number in the device's list, and the reason to give if it has no size."""
-        untold = "The driver does not tell each process's memory"
+        untold = "The driver does not report each process's memory"
         if self._is_listed(device):
             return self._pid, untold
         if not has_host_pids(device):

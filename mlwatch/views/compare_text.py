@@ -22,7 +22,7 @@ def sections_of(comparison: Comparison) -> list[Section]:
     sections = (
         Section("Command line", [_text(each) for each in comparison.command]),
         Section("Versions", [_text(each) for each in comparison.versions]),
-        Section("Holders at the last census", [_holder(each) for each in comparison.holders]),
+        Section("Variables at the last scan", [_holder(each) for each in comparison.holders]),
         Section("Hot lines", [_line(each) for each in comparison.hot_lines]),
     )
     return [section for section in sections if section.rows]

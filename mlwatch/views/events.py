@@ -42,7 +42,7 @@ def event_of(record: Record) -> Event:
             why = " ".join(filter(None, (record.reason, record.hint)))
             return Event(record.t, "probe", f"{record.state}: {why}" if why else record.state)
         case Clock():
-            return Event(record.t, "steps", f"Counted by: {record.name}")
+            return Event(record.t, "steps", f"Steps are counted by: {record.name}")
         case Epoch():
             return Event(record.t, "epoch", epoch_label(record))
         case Note():

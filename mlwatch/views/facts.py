@@ -12,7 +12,7 @@ from mlwatch.views.gpus import by_reason
 from mlwatch.views.verdict import ENDINGS, describe_end
 from mlwatch.views.wording import Facts, command, size
 
-_UNFINISHED = "Unfinished: still being written, cut short, or the monitor was stopped abruptly"
+_UNFINISHED = "Unfinished: still being written, cut short, or mlwatch was stopped abruptly"
 
 
 def run_facts(report: Report) -> Facts:
@@ -43,7 +43,7 @@ def run_facts(report: Report) -> Facts:
         ("Machine", ", ".join(filter(None, hardware))),
         ("Recorded", f"{format_seconds(report.duration_s)} from {_started(report)}"),
         ("Ended", _ending(report)),
-        ("No probe", " ".join(filter(None, [report.probe.reason, report.probe.hint]))),
+        ("Not inspected", " ".join(filter(None, [report.probe.reason, report.probe.hint]))),
         ("Cost", "" if cost is None else f"mlwatch took {cost:.2%} of a core in the job"),
         ("Steps", _steps(report)),
         ("Cycles", _cycles(report)),
@@ -54,7 +54,10 @@ def run_facts(report: Report) -> Facts:
             if memory.rss_start is not None
             else "unknown",
         ),
-        ("Children", f"{len(report.children)}, with {size(children)} private" if children else ""),
+        (
+            "Children",
+            f"{len(report.children)}, with {size(children)} of private memory" if children else "",
+        ),
         *(("GPU", _gpu(gpu)) for gpu in report.gpus),
         ("No GPU", report.no_gpu_reason or ""),
         *(("Process" if r.rank is None else f"Rank {r.rank}", _rank(r)) for r in report.ranks),
@@ -82,10 +85,13 @@ def _steps(report: Report) -> str:
     steps = report.steps
     if steps.median_s is None or steps.p99_s is None:
         return "unknown" if steps.count is None else "none seen"
-    clock = f" (clock: {steps.clock})" if steps.clock else ""
+    clock = f" (counted by {steps.clock})" if steps.clock else ""
     evened = ""
     if steps.typical_s not in (None, steps.median_s):
-        evened = f"{format_seconds(steps.typical_s or 0)} on average; as Python sees them, "
+        evened = (
+            f"{format_seconds(steps.typical_s or 0)} on average; as timed in Python, which runs "
+            "ahead of the GPU, "
+        )
     return (
         f"{steps.count:,}, {evened}median {format_seconds(steps.median_s)}, "
         f"99th percentile {format_seconds(steps.p99_s)}{clock}"
@@ -117,7 +123,7 @@ def _program(program: ProgramUse) -> str:
     watched = format_seconds(program.end_s - program.start_s)
     parts = [f"PID {program.pid}", f"watched for {watched}", *_rss(program.memory)]
     if program.probe.state != "attached":
-        parts.append("no probe")
+        parts.append("not inspected")
     if not program.judged:
         parts.append("too short to judge")
     if program.ended in ("crashed", "killed", "out-of-memory"):
@@ -145,7 +151,7 @@ def _rank(rank: RankUse) -> str:
     if rank.sync_share is not None:
         parts.append(f"{rank.sync_share:.0%} in backward or collective calls")
     if rank.probe.state != "attached":
-        parts.append("no probe")
+        parts.append("not inspected")
     if rank.ended not in ("detached", "unfinished"):
         parts.append(rank.ended)
     return ", ".join(parts)

@@ -70,7 +70,7 @@ def finding_markdown(recording: Recording, finding: Finding) -> str:
     facts = {
         "Where": finding.file and _code(f"{finding.file}:{finding.line}"),
         "Cell": finding.cell and _prose(finding.cell),
-        "Holder": finding.holder and _code(finding.holder),
+        "Variable": finding.holder and _code(finding.holder),
         "Device": _prose(finding.device),
         "Since": f"{format_clock(finding.since_s)} into the recording",
         "Remedy": finding.remedy and remedy_title(finding.remedy),

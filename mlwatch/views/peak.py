@@ -13,7 +13,7 @@ from mlwatch.units import format_bytes
 from mlwatch.views.wording import Facts
 
 ROLE_NAMES = {"optimizer": "Optimizer state", "other": "The rest"}
-COST = "It follows one step, which then takes a few times as long. Results stay the same."
+COST = "mlwatch traces one step, which then takes a few times as long. Results stay the same."
 LEAST_SHARE = 0.001
 _PHASES = {
     "forward": "in the forward pass",
@@ -64,14 +64,16 @@ def part_facts(peak: PeakReport) -> Facts:
 def fit_facts(peak: PeakReport) -> Facts:
     facts: Facts = []
     if twice := peak.peak_at_twice_the_batch:
-        facts.append(("Batch", f"{peak.batch:,}, by the first dimension of the model's input"))
+        facts.append(
+            ("Batch", f"{peak.batch:,}, going by the first dimension of the model's input")
+        )
         facts.append(("Twice the batch", f"a peak of {_about(twice, format_bytes)}"))
     if peak.largest_batch and peak.room:
         largest = _about(peak.largest_batch, "{:,}".format)
-        facts.append(("Largest batch", f"{largest}, in {format_bytes(peak.room)} of room"))
+        facts.append(("Largest batch", f"{largest}, with {format_bytes(peak.room)} available"))
     if saves := peak.chunk_saves:
         said = _about(saves, format_bytes) if saves.high else "nothing at this peak"
-        facts.append(("Chunk would save", said))
+        facts.append(("The chunk remedy would save", said))
     return facts
 
 

@@ -24,7 +24,11 @@ COLUMNS: tuple[tuple[str, Unit], ...] = (
     ("Step", "seconds"),
     ("Sync", "percent"),
 )
-_NOT_IN = {"connecting": "connecting", "unresponsive": "silent", "unavailable": "no probe"}
+_NOT_IN = {
+    "connecting": "connecting",
+    "unresponsive": "not answering",
+    "unavailable": "not inspected",
+}
 
 
 @dataclass(frozen=True)

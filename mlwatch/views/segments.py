@@ -12,7 +12,7 @@ from mlwatch.recording.records import FREE, CachePool, GpuSegments, Segment
 from mlwatch.units import format_bytes, format_clock
 from mlwatch.views.wording import Facts
 
-COST = "The job stands still while PyTorch lists its blocks. The GPU is not waited for."
+COST = "The job pauses while PyTorch lists its memory blocks. mlwatch does not synchronise the GPU."
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
@@ -109,12 +109,12 @@ def omissions(snapshot: GpuSegments) -> list[str]:
     """What the map and the exported file lack."""
     notes = []
     if snapshot.is_merged:
-        notes.append("There were so many blocks that neighbours in use were joined into one.")
+        notes.append("There were so many blocks that adjacent allocated ones are shown as one.")
     count = sum(pool.segments for pool in snapshot.pools)
     if count > len(snapshot.segments):
         notes.append(
-            f"Only {len(snapshot.segments):,} of the {count:,} segments are listed. "
-            "The totals are of all."
+            f"Only {len(snapshot.segments):,} of the {count:,} segments are listed. The totals "
+            "cover all of them."
         )
     return notes
 
@@ -127,7 +127,9 @@ def report_of(snapshot: GpuSegments) -> SegmentsReport:
         devices.append(DeviceUse(device=f"cuda:{index}", pools=pools, **usage))
     notes = omissions(snapshot)
     if any(segment.is_expandable for segment in snapshot.segments):
-        notes.append("Expandable segments can also give back the whole pages within their gaps.")
+        notes.append(
+            "With expandable segments, PyTorch can also release any whole page inside a free gap."
+        )
     return SegmentsReport(
         t=snapshot.t, is_after_step=snapshot.is_after_step, devices=devices, notes=notes
     )
@@ -136,7 +138,7 @@ def report_of(snapshot: GpuSegments) -> SegmentsReport:
 def headline(device: DeviceUse) -> str:
     return (
         f"{device.device} reserves {format_bytes(device.reserved)}, of which "
-        f"{format_bytes(device.free_in_split)} is free within split segments. "
+        f"{format_bytes(device.free_in_split)} is free inside segments that are partly in use. "
         f"The largest free gap is {format_bytes(device.largest_gap)}."
     )
 

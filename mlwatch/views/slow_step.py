@@ -20,7 +20,7 @@ _SEEN = {
     "checkpoint": "a checkpoint",
     "compiling": "a compilation",
     "evaluation": "an evaluation",
-    "loader": "a loader's restart",
+    "loader": "a data loader's restart",
     "input": "a wait for input",
 }
 
@@ -53,7 +53,7 @@ def _causes(process: Recording, start: float, end: float, added_s: float) -> Ite
         if what != "input" or "loader" not in seen:
             yield _SEEN[what] + (f" at {where(delay.site)}" if delay.site else "")
     # Each reading is of the second before it.
-    for name, wanted in ((names.CPU_WAIT, "a core"), (names.CPU_THROTTLED, "its quota")):
+    for name, wanted in ((names.CPU_WAIT, "a core"), (names.CPU_THROTTLED, "its CPU quota")):
         around = process.series(name).buckets(start, end + 1, 1)
         waited_s = float(around.mean[0]) / 100 * (end + 1 - start) if len(around) else 0.0
         usual = (process.series(name).quantile(0.5, start - USUAL_S, end + USUAL_S) or 0) / 100
@@ -71,10 +71,14 @@ def explain_step(process: Recording, span: Span) -> str | None:
     usual = steps.quantile(0.5, end - length - USUAL_S, end + USUAL_S) or length
     took = f"The step that ended at {format_clock(end, 0.1)} took {format_seconds(length)}"
     if length < SLOW * usual:
-        return f"{took}, which is about as usual."
+        return f"{took}, which is about normal."
     took += f", against a usual {format_seconds(usual)}."
     if causes := list(_causes(process, end - length, end, length - usual)):
-        return f"{took} In it: {'; '.join(causes)}."
+        return f"{took} It included: {'; '.join(causes)}."
     delays = process.records(Delay, end - length, end)
     lines = list(dict.fromkeys(where(each.site) for each in delays if each.site))[:MOST_LINES]
-    return f"{took} It was seen at {', '.join(lines)}." if lines else f"{took} No sample shows why."
+    return (
+        f"{took} During it, the job was at {', '.join(lines)}."
+        if lines
+        else (f"{took} No stack sample shows why.")
+    )

@@ -14,14 +14,14 @@ _WHY = {"asked": "on request", "silence": "while steps had stopped", "failure": 
 _WAITS = {
     "collective": "in a collective call",
     "backward": "in the backward pass",
-    "loader": "in a loader",
+    "loader": "in a data loader",
     "lock": "waiting for a lock",
     "queue": "waiting for a queue",
     "thread": "waiting for another thread",
     "event": "waiting for an event",
     "reply": "waiting for a server",
     "child": "waiting for a child process",
-    "pipe": "waiting at a pipe",
+    "pipe": "waiting on a pipe",
     "outside": "waiting for input",
     "sleep": "asleep",
 }

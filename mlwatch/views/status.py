@@ -117,7 +117,7 @@ def _condition(recording: Recording) -> Condition | None:
         if found := _probe_condition(process.latest(ProbeStatus)):
             return replace(found, text=_whose(recording, process) + found.text)
     if recording.is_launcher and not running:
-        return Condition("info", "Waiting for the launcher to start a Python.")
+        return Condition("info", "Waiting for the launcher to start a Python process.")
     return None
 
 

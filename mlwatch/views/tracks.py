@@ -195,7 +195,7 @@ def _steps(process: Recording, track: Track) -> Track:
 def _why_no_steps(process: Recording) -> str:
     probe = process.latest(ProbeStatus)
     if probe is None or probe.state in ("connecting", "unavailable"):
-        return "Steps are timed by the probe, which is not inside the job."
+        return "Step times are unknown, because mlwatch is measuring this job only from outside."
     return "No step seen. For an unusual loop, call mlwatch.step() in it."
 
 

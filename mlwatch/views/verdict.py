@@ -38,7 +38,7 @@ def verdict_of_report(report: Report) -> Verdict:
     verdict = _sum_up(report, report.post_mortem, live=False, is_silent=False)
     # mlwatch may have been killed together with the job, as a whole container is.
     if verdict.tone == "healthy" and report.ended == "unfinished":
-        return Verdict("Healthy as far as recorded; what came after is not known", "muted")
+        return Verdict("Healthy until the recording stops; what came after is not known", "muted")
     return verdict
 
 

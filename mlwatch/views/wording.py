@@ -71,7 +71,7 @@ def describe_holder(holder: LargeHolder) -> str:
     parts += [f"{format_bytes(holder.gpu_bytes)} on the GPU"] if holder.gpu_bytes else []
     unsized = {
         "autograd nodes": holder.graph_nodes,
-        "tapes": holder.tapes,
+        "gradient tapes": holder.tapes,
         "graph ops": holder.graph_ops,
     }
     parts += [f"plus {count:,} {what}" for what, count in unsized.items() if count]
@@ -85,7 +85,7 @@ def stack_heading(death: PostMortem) -> str:
 
 
 def holders_heading(death: PostMortem) -> str:
-    return f"Largest holders, at {moment(death.holders_at_s or 0)}"
+    return f"Largest variables, at {moment(death.holders_at_s or 0)}"
 
 
 def checked(report: Report) -> str:
@@ -100,7 +100,7 @@ def finding_facts(finding: Finding) -> Facts:
     """The cost and the forecast are left out, as the evidence states them."""
     facts = [
         ("In", ranks_of(finding)),
-        ("Holder", finding.holder or ""),
+        ("Variable", finding.holder or ""),
         ("Since", moment(finding.since_s)),
         ("Device", "" if finding.device == "cpu" else finding.device),
         ("Fix", finding.fix),

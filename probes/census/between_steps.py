@@ -21,7 +21,7 @@ def step_timeout_s(step_s: float) -> float:
 
 
 class BetweenSteps(Component):
-    title = "tensors closely"
+    title = "the details of tensors"
 
     def __init__(self, context: Context, work: Iterator[None]) -> None:
         super().__init__(context)

@@ -199,8 +199,8 @@ class Values:
         elif not self._is_full:
             self._is_full = True
             self._outbox.notice(
-                f"The job logs more than {MAX_METRICS} names. Only the first are recorded, with "
-                "the loss and the learning rate."
+                f"The job logs more than {MAX_METRICS} metrics. mlwatch records only the first "
+                "ones, along with the loss and the learning rate."
             )
 
     def take(self) -> list[Message]:

@@ -60,9 +60,11 @@ class Remedies:
         remedy = self._make(request)
         earlier = self._applied.get(remedy.name)
         if any(other.name == remedy.name for other in self._preparing):
-            self._answer(request, remedy.name, "refused", "It is already being applied.")
+            self._answer(request, remedy.name, "refused", "This remedy is already being applied.")
         elif earlier and earlier.active and earlier.options == remedy.options:
-            self._answer(request, remedy.name, "applied", f"Already in force. {earlier.detail}")
+            self._answer(
+                request, remedy.name, "applied", f"This remedy is already active. {earlier.detail}"
+            )
         else:
             self._spawn(self._run(remedy, request, dry=False))
 
@@ -78,10 +80,10 @@ class Remedies:
         name = request.text("remedy")
         remedy = self._applied.pop(name, None)
         if remedy is None or not remedy.active:
-            self._answer(request, name, "undone", "It was not in force, so nothing changed.")
+            self._answer(request, name, "undone", "This remedy was not active, so nothing changed.")
         else:
             remedy.remove()
-            self._answer(request, name, "undone", "The job is back on its original path.")
+            self._answer(request, name, "undone", "The job runs its original code again.")
 
     def _answer(
         self, request: Request, name: str, state: str, detail: str, took_s: float | None = None

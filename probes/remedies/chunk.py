@@ -48,7 +48,7 @@ class Chunk(Remedy):
         budget = f"{self.budget(False) / 2**20:,.4g} MiB"
         if self.options.budget is None:
             budget += f" ({GPU_BUDGET // 2**20} MiB on a GPU)"
-        self.detail = f"Armed for {' and '.join(covered)}, with a budget of {budget}."
+        self.detail = f"Active for {' and '.join(covered)}, with a budget of {budget}."
 
     def announce(self, text: str) -> None:
         """Tell the user, once, of something that the remedy has begun to do."""

@@ -15,15 +15,18 @@ _REMOTE = ("nfs", "nfs4", "cifs", "smb3", "lustre", "gpfs", "ceph", "9p", "fuse"
 
 class DiskFull(Refusal):
     def __init__(self, why: str) -> None:
-        super().__init__(f"{why} It has stopped, and what it has moved can still be read.")
+        super().__init__(
+            f"{why} The remedy has stopped. The job can still read the data that is already on "
+            "disk."
+        )
 
 
 def _why_unfit(folder: str) -> str | None:
     if not (hasattr(os, "preadv") and os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        return "is no folder that the job can write to"
+        return "is not a folder that the job can write to"
     kind = file_system(folder)
     if kind in IN_MEMORY:
-        return f"is itself in memory ({kind}), so that nothing would be freed"
+        return f"is stored in memory ({kind}), so moving data there would free nothing"
     if kind in _REMOTE:
         return f"is not on a local disk ({kind}), and may report a failed write too late"
     return (
@@ -60,7 +63,8 @@ class Disk:
         # A job writes its next checkpoint before it deletes the last.
         if free_bytes(self.folder) - size < LEAST_FREE + 2 * self._context.checkpoint_bytes:
             raise DiskFull(
-                f"The disk of {self.folder} is nearly full, and checkpoints need the rest."
+                f"The disk of {self.folder} is nearly full, and the remaining space is kept for "
+                "the job's checkpoints."
             )
 
     def new_file(self) -> OwnFile:

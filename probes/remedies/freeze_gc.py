@@ -73,7 +73,7 @@ class FreezeGc(PaceRemedy):
 
     def prepare(self) -> None:
         if not gc.isenabled():
-            raise Refusal("The job has switched the collector off.")
+            raise Refusal("The job has switched the garbage collector off.")
         if _host_levels() is None:
             raise Refusal("The job's memory cannot be read, so garbage could pile up unnoticed.")
         self._own = gc.get_threshold()[2]

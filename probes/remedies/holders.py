@@ -40,7 +40,7 @@ class HolderRemedy(Remedy):
         self.ways: dict[HolderKey, list[Query]] = {}
         self.look_up()
         if not self.ways and not self.options.standby:
-            raise Refusal("The holder is no longer there.")
+            raise Refusal("The variable no longer exists.")
 
     def look_up(self) -> None:
         """In a rank that stands by, a holder may appear at any census."""
@@ -52,7 +52,7 @@ class HolderRemedy(Remedy):
     def follow_steps(self, action: Callable[[], None]) -> None:
         # The holders fill in other ranks only, so there is no first result to wait for.
         if self.options.standby:
-            self.detail = f"Standing by: nothing piles up in {self.target} in this rank."
+            self.detail = f"Standing by: {self.target} is not growing in this rank."
         else:
             self.waiting_for = "the end of a step"
         self.after_each_step(action)

@@ -59,7 +59,7 @@ class PaceRemedy(Remedy):
                 self.needs_steps = False
                 self.stop_following_steps()
         else:
-            self.finish("failed", f"It did not help, and was taken back: {change}.")
+            self.finish("failed", f"The remedy did not help, so mlwatch undid it: {change}.")
 
     def remove(self) -> None:
         super().remove()

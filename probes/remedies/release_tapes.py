@@ -111,7 +111,9 @@ class ReleaseTapes(HolderRemedy):
             return
         self.look_up()
         if not all(each.is_thread_safe for each in releasers) and not users_threads_wait():
-            self.obstacle = "Another of the job's threads is always at work, and may be using it."
+            self.obstacle = (
+                "Another thread of the job is always running, and may be using the data."
+            )
         else:
             slice_s = max(SHORTEST_SLICE_S, SHARE_OF_STEP * self.steps.duration)
             self.deadline = monotonic() + slice_s / 2
@@ -127,15 +129,19 @@ class ReleaseTapes(HolderRemedy):
         if progress := next(filter(None, (each.progress() for each in releasers)), None):
             self.detail = progress
         elif self.has_discarded:
-            self.detail = f"Releasing what {self.target} holds for good, after each step."
+            self.detail = (
+                f"Permanently releasing the graphs or tapes in {self.target}, after each step."
+            )
         elif any(each.is_searching() for each in releasers):
             if monotonic() < self._answer_by:
                 return
-            self.detail = f"Going through the long graphs in {self.target}, a part at each step."
+            self.detail = f"Working through the long graphs in {self.target}, a part at each step."
         else:
             self._idle_steps += 1
             if self._idle_steps > PATIENCE_STEPS:
-                why = self.obstacle or "What its graphs have saved is tiny or in use elsewhere."
+                why = self.obstacle or (
+                    "The tensors that its graphs have saved are tiny, or in use elsewhere."
+                )
                 raise Refusal(
                     f"Nothing in {self.target} can be released safely. {why} Use --force only if "
                     "you know that no gradient is ever taken through it."

@@ -33,7 +33,7 @@ TRIM_EVERY = 16 * 2**20  # bytes moved
 _CLOSED = {name for f in FRAMEWORKS for name in (*f.model_classes, *f.optimizer_classes)}
 _CLOSED |= {name for framework in FRAMEWORKS for name in framework.opaque_classes}
 _CODE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
-_IN_USE = "Another of the job's threads is at work, and may be using it."
+_IN_USE = "Another thread of the job is running, and may be using the data."
 _FOREIGN = "Its memory is shared, pinned, or not from glibc's malloc."
 _ATOMS = {id(kind) for kind in (int, float, str, bytes, bool, type(None))}
 
@@ -91,7 +91,7 @@ class Spill(HolderRemedy):
         self._give_back_gaps(mover)
         self._swept_at, self._has_swept = monotonic(), True
         if self.waiting_for and mover.moved:
-            self.detail = f"Moving what has gone cold in {self.target} to {mover.disk.folder}."
+            self.detail = f"Moving the older data in {self.target} to {mover.disk.folder}."
             self.waiting_for = None
         elif self.waiting_for and monotonic() > self._answer_by:
             why = next(filter(None, (self._obstacle, *(a.obstacle for a in self._adapters))), None)

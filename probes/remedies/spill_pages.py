@@ -37,7 +37,7 @@ Guard = Callable[[Query], Any]
 class PageMover:
     def __init__(self, disk: Disk) -> None:
         if not os.access("/proc/self/pagemap", os.R_OK):
-            raise Refusal("This system does not tell which pages of a process are in memory.")
+            raise Refusal("This system does not report which pages of a process are in memory.")
         self.disk, self.moved = disk, 0
         # PyDLL keeps the GIL, so that no Python code runs between the write and the mapping.
         libc = ctypes.PyDLL(None, use_errno=True)
@@ -143,6 +143,6 @@ class PageMover:
         self._mappings_left = min(int(most * (1 - SPARE_MAPPINGS)) - len(lines), RECOUNT_EVERY)
         if self._mappings_left <= 0:
             raise DiskFull(
-                f"Each array takes two of the {most:,} mappings that a process may have, and they "
-                "are running short. Raise vm.max_map_count with sysctl, and apply it again."
+                f"The job is close to its limit of {most:,} memory mappings, and each array on "
+                "disk takes two. Raise vm.max_map_count with sysctl, and apply it again."
             )

@@ -57,5 +57,7 @@ class Trim(Remedy):
             self.detail = f"Gave back {returned / 2**20:.0f} MiB of host memory{gpu}."
             for framework in FRAMEWORKS:
                 if framework.host_pool():
-                    self.detail += f" What {framework.host_pool_title} keeps is out of reach."
+                    self.detail += (
+                        f" trim cannot free the memory that {framework.host_pool_title} keeps."
+                    )
             self.done_once("It repeats between steps.")

@@ -48,7 +48,10 @@ def test_every_headline_gives_the_gpus_pace_and_the_median_is_still_told():
     recording, pace = run(queued(KERNELS_S)), pytest.approx(KERNELS_S, rel=0.1)
     report = build_report(recording)
     assert (report.steps.typical_s, report.steps.median_s) == (pace, pytest.approx(QUEUEING_S))
-    assert "on average; as Python sees them, median 2" in dict(run_facts(report))["Steps"]
+    assert (
+        "on average; as timed in Python, which runs ahead of the GPU, median 2"
+        in dict(run_facts(report))["Steps"]
+    )
     assert effect.measure(recording, 100, 110).step_s == pace
     assert samples(recording)["step_seconds", "4242"] == pace
     steps_track = timeline_frame(recording, [], Viewport()).tracks[-1]

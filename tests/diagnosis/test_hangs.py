@@ -15,7 +15,7 @@ from tests.trees import torchrun
 HUNG = {
     "crossed_locks": ("waits for a lock", "logger waits for a lock"),
     "dead_feeder": ("waits in a queue's `get`", "No other thread of yours is alive"),
-    "stuck_before_attaching": ("waits for a lock", "none since mlwatch attached"),
+    "stuck_before_attaching": ("waits for a lock", "no step since mlwatch attached"),
     "resuming": ("waits for a lock", "A step usually takes"),
 }
 NOT_HUNG = ("idle_server", "at_a_prompt", "long_rollout", "polling_for_data")
@@ -48,7 +48,7 @@ def test_a_hang_says_who_waits_for_what(watched, case):
 def test_a_job_that_keeps_the_gil_is_judged_from_outside_and_trips_the_gate(watched):
     session = watched["held_gil"][1]
     (alarm,) = wait_for_alarms(session, [("hang", None)])
-    assert "never lets go of the GIL" in alarm.summary
+    assert "never releases the GIL" in alarm.summary
     assert "It uses no CPU" in " ".join(alarm.evidence)
     session.close()
     assert mlwatch("report", session.recording.path, "--fail-on", "critical").returncode == 1
@@ -114,7 +114,7 @@ def test_ranks_that_wait_in_different_calls_are_each_named(watch, tmp_path):
 def test_a_loader_worker_that_is_stuck_is_traced_to_its_line(start_job, watch):
     job = start_job("slow_torch", "stuck_worker")
     (alarm,) = wait_for_alarms(watch(job), [("hang", line_of("slow_torch", "# stuck_worker"))])
-    assert "waits for its loader" in alarm.summary
+    assert "waits for its data loader" in alarm.summary
     roles = [each["role"] for each in mlwatch_json("stacks", job.pid)["processes"]]
     assert roles == ["main", "worker"]
 

@@ -57,7 +57,7 @@ def test_a_remedy_that_cannot_help_is_refused_or_takes_itself_back(start_job, wa
     assert "no more threads than" in session.apply("fit-threads", Options()).detail
     session.apply("freeze-gc", Options())
     wait_until(lambda: session.recording.latest(RemedyEvent).state == "failed")
-    assert "taken back" in session.recording.latest(RemedyEvent).detail
+    assert "mlwatch undid it" in session.recording.latest(RemedyEvent).detail
     assert (job.ask("state"), session.in_force) == (own, {})
 
 

@@ -23,7 +23,7 @@ FAULTS = [
     case("kept_batches", "handle-leak", "indices", ".clone()", marks=()),
     case("backlog", "tensor-accumulation", "writer._work_queue.<waiting>", "faster than"),
     case("comprehension", "tensor-accumulation", "maps", "Keep only"),
-    case("retained_state", "unreleased-tape", "state", "drop retain_graph"),
+    case("retained_state", "unreleased-tape", "state", "remove retain_graph"),
     case("second_order", "unreleased-tape", None, "autograd.grad"),
     case("search_trees", "cyclic-garbage", None, "weakref"),
     case("vast_replay", "object-accumulation", "]", "smaller"),

@@ -114,7 +114,7 @@ def test_one_bad_recipient_neither_repeats_nor_blocks_the_others_alerts(monkeypa
             wait_until(lambda: server.refusals > 3 and len(server.subjects) > 1)
         server.shutdown()
     assert server.subjects == [b"Subject: a", b"Subject: b"]
-    assert said[-1] == "Recipient 2 of address 1 never took 2 of the alerts."
+    assert said[-1] == "Recipient 2 of address 1 never accepted 2 of the alerts."
 
 
 def test_alerts_that_found_no_room_are_counted_as_lost(webhook, monkeypatch):
@@ -123,7 +123,7 @@ def test_alerts_that_found_no_room_are_counted_as_lost(webhook, monkeypatch):
     with contextlib.closing(Alerts([webhook.url], said.append)) as sender:
         for _ in range(alerts.MOST_WAITING + 7):
             sender.send(Alert("a", "text", True))
-    assert f"Address 1 never took {alerts.MOST_WAITING + 7} of the alerts." in said
+    assert f"Address 1 never accepted {alerts.MOST_WAITING + 7} of the alerts." in said
 
 
 def test_a_job_that_run_starts_does_not_inherit_the_addresses():

@@ -65,7 +65,7 @@ def test_a_receiver_that_is_down_delays_no_other_and_is_retried(webhook, monkeyp
         wait_until(lambda: down.calls > 2)
         down.is_up = True
     assert [[each["title"] for each in r.received] for r in (down, webhook)] == [["a", "b"]] * 2
-    assert said == ["Address 1 did not take an alert. It will be tried again."]
+    assert said == ["Address 1 did not accept an alert. mlwatch will try again."]
 
 
 def test_the_jobs_text_mentions_nobody_and_links_nowhere(webhook):

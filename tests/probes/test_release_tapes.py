@@ -67,7 +67,7 @@ def test_a_graph_that_backward_has_used_up_is_dropped_and_still_raises(start_job
 
 def test_force_drops_a_graph_for_good(start_job, watch):
     job = start_job("kept_graphs", "live", 20)
-    assert "for good" in release(watch(job), target="total", force=True).detail
+    assert "Permanently" in release(watch(job), target="total", force=True).detail
     assert job.ask("[nodes() < 10, spilled()]") == [True, 0]
 
 

@@ -118,5 +118,5 @@ def test_what_a_remedy_moves_to_disk_leaves_room_for_two_checkpoints(monkeypatch
     context.checkpoint_bytes = 12 * GIB
     place = disk.Disk(context, None, str(tmp_path))
     place.check_room(0, 5 * GIB)
-    with pytest.raises(disk.DiskFull, match="checkpoints need the rest"):
+    with pytest.raises(disk.DiskFull, match="kept for the job's checkpoints"):
         place.check_room(0, 6 * GIB)

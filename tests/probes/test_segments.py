@@ -131,7 +131,7 @@ def test_a_huge_cache_gives_a_bounded_record_with_exact_totals(job, watch, tmp_p
     report = report_of(snapshot)
     (device,) = report.devices
     assert (device.segments, device.free_in_split + device.free_in_unused) == (12_000, free)
-    assert "joined" in report.notes[0] and "of the 12,000 segments" in report.notes[1]
+    assert "shown as one" in report.notes[0] and "of the 12,000 segments" in report.notes[1]
     mlwatch("export", recording.path, "-o", tmp_path / "huge.pickle")
     assert f"segments: {len(snapshot.segments)}\n" in read_by_pytorch(tmp_path / "huge.pickle")
 
@@ -139,7 +139,10 @@ def test_a_huge_cache_gives_a_bounded_record_with_exact_totals(job, watch, tmp_p
 @slow
 def test_the_text_names_each_pool_and_no_file_is_replaced_unasked(job, tmp_path):
     said = mlwatch("segments", job.pid).stdout
-    assert "cuda:0 reserves 468 MiB, of which 150 MiB is free within split segments." in said
+    assert (
+        "cuda:0 reserves 468 MiB, of which 150 MiB is free inside segments that are partly in use."
+        in said
+    )
     assert "stream 0x55d0c0de" in said
     (taken := tmp_path / "a.pickle").write_text("mine")
     assert mlwatch("segments", job.pid, "-o", taken).returncode == 2

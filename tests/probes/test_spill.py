@@ -61,8 +61,8 @@ def test_it_refuses_memory_and_stops_at_its_budget_or_a_failed_write(start_job, 
     def last_event():
         return session.recording.latest(RemedyEvent)
 
-    assert "is itself in memory" in session.apply("spill", Options(folder="/dev/shm")).detail
-    assert "is no folder" in session.apply("spill", Options(folder=str(tmp_path / "no"))).detail
+    assert "is stored in memory" in session.apply("spill", Options(folder="/dev/shm")).detail
+    assert "is not a folder" in session.apply("spill", Options(folder=str(tmp_path / "no"))).detail
     session.apply("spill", Options(folder=str(tmp_path), budget=40 * MIB))
     wait_until(lambda: "budget of 40 MiB is used up" in last_event().detail)
     assert 30 * MIB < on_disk(job, tmp_path) <= 40 * MIB

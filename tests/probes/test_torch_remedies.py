@@ -46,7 +46,9 @@ def test_recomputed_blocks_train_exactly_as_before(job, case):
 def test_products_without_the_expansion_agree_to_rounding(job, case, rounding):
     with Trial(job, case, "chunk") as trial:
         assert trial.apply(budget=2**16).state == "applied"
-        wait_until(lambda: "without its expansion" in trial.notices(), "a rewrite", 30)
+        wait_until(
+            lambda: "without building the expanded tensor" in trial.notices(), "a rewrite", 30
+        )
         trial.check_results(rounding)
 
 
@@ -56,10 +58,10 @@ def test_trim_outlives_the_monitor_and_can_be_applied_twice_and_undone(job):
         first = mlwatch_json("apply", job.pid, "trim")
         assert (first["state"], first["after"]) == ("applied", None)
         assert first["before"]["rss"] > 0
-        assert mlwatch_json("apply", job.pid, "trim")["detail"].startswith("Already in force")
+        assert mlwatch_json("apply", job.pid, "trim")["detail"].startswith("already active")
         trial.check_results(rounding=0)
-        assert "original path" in mlwatch_json("apply", job.pid, "trim", "--undo")["detail"]
-        assert "not in force" in mlwatch_json("apply", job.pid, "trim", "--undo")["detail"]
+        assert "original code" in mlwatch_json("apply", job.pid, "trim", "--undo")["detail"]
+        assert "not active" in mlwatch_json("apply", job.pid, "trim", "--undo")["detail"]
 
 
 @pytest.mark.parametrize("remedy", ["clear-session", "reuse-ops", "compile-step"])

@@ -53,7 +53,7 @@ def test_an_unreadable_cap_deletes_nothing_and_is_reported(tmp_path):
     library.set_cap(1)
     next(tmp_path.rglob("storage.json")).write_text("{")
     assert library.prune() == []
-    assert "nothing is pruned" in mlwatch("storage").stderr
+    assert "no recording is deleted" in mlwatch("storage").stderr
     assert all(path.exists() for path in paths)
 
 

@@ -43,7 +43,7 @@ def test_the_nodes_of_whole_graphs_stay_an_alarm_that_says_why(start_job, watch)
     def evidence():
         return " ".join(line for alarm in alarms_of(session) for line in alarm.evidence)
 
-    wait_until(lambda: "what is left since release-tapes" in evidence(), "what is left of the leak")
+    wait_until(lambda: "continues with release-tapes" in evidence(), "what is left of the leak")
 
 
 @pytest.mark.slow
@@ -82,7 +82,7 @@ def test_a_preview_names_the_line_and_changes_nothing(start_job):
     assert (preview["target"], preview["refusal"]) == ("trainer.running_loss", None)
     assert preview["site"]["line"] == line_of("running_loss", "+=")
     assert preview["remedy"]["safety"] == "lossless"
-    assert "not in force" in mlwatch_json("apply", job.pid, "release-tapes", "--undo")["detail"]
+    assert "not active" in mlwatch_json("apply", job.pid, "release-tapes", "--undo")["detail"]
 
 
 @pytest.mark.framework

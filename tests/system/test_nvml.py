@@ -146,7 +146,7 @@ def test_a_figure_that_fails_is_unknown_with_its_reason(record):
     (gpu,) = build_report(recording).gpus
     assert (gpu.name, gpu.process_end, gpu.power_peak_w, gpu.throttled_share) == (None,) * 4
     assert gpu.unavailable == {
-        "process": "The driver does not tell each process's memory",
+        "process": "The driver does not report each process's memory",
         "utilisation": "Not Supported",
         "power": "Insufficient Permissions",
         "throttled": "Unknown Error",

@@ -30,7 +30,7 @@ def test_a_recorded_snapshot_is_drawn_to_scale_and_saved(user, tmp_path):
     user.press("Ctrl+G")
     panel = page.segments
     (ribbon,) = user.wait(lambda: panel.map.ribbons)
-    assert "40.0 MiB is free within split segments" in panel.note.text()
+    assert "40.0 MiB is free inside segments that are partly in use" in panel.note.text()
     assert shown_rows(panel.pools) == [["cuda:0", "100 MiB", *["40.0 MiB"] * 3]]
     assert not panel.take_button.isVisible()
     image = panel.map.grab().toImage()

@@ -154,7 +154,7 @@ def test_a_comparison_tells_what_else_differs():
         "--amp given –",
         "Versions",
         "torch 2.1 2.2",
-        "Holders at the last census",
+        "Variables at the last scan",
         "trainer.history 100 MiB 0 B -100 MiB",
         "Hot lines",
         "train.py:12 step() 40% 90% +50 points",

@@ -68,13 +68,16 @@ def test_the_breakdown_adds_up_and_claims_nothing_before_the_first_census():
     host, gpu = breakdown_frame(recording, Viewport()).tracks
     layers = {line.label: line.mean for line in host.lines}
     assert sum(layers.values())[-1] == recording.series(names.RSS).last[1]
-    assert (layers["parameters"][-1], layers["held by the allocator"][-1]) == (90 * MIB, 30 * MIB)
+    assert (layers["parameters"][-1], layers["freed, but kept by the allocator"][-1]) == (
+        90 * MIB,
+        30 * MIB,
+    )
     assert layers["other live memory"][0] == layers["not broken down"][-1] == 0
     assert layers["not broken down"][0] > 0
     assert {line.label: line.mean[-1] / GIB for line in gpu.lines} == {
         "parameters": 1,
         "other allocated": 2,
-        "held by the allocator": 1,
+        "freed, but kept by the allocator": 1,
         "outside the allocator": 1,
     }
 

@@ -43,12 +43,18 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
 def _advice(lead: Grower) -> tuple[str, str, str]:
     """The kind, what piles up, and the fix."""
     if lead.rise("tensor_bytes") < lead.rise("bytes") / 2:
-        fix = "Keep only what is read again: bound it with deque(maxlen=…), or write it to disk."
+        fix = (
+            "Keep only what you read again: limit the container with deque(maxlen=…), or write it "
+            "to disk."
+        )
         return "object-accumulation", "objects", fix
     if lead.rise("viewed_bytes") > lead.rise("tensor_bytes") / 2:
         fix = "Copy each slice into one preallocated tensor, or at least keep its .clone()."
-        return "tensor-accumulation", "small views, each of which pins a whole tensor", fix
-    fix = "Keep only the numbers that you need, bound the container, or write the tensors to disk."
+        return "tensor-accumulation", "small views, each of which keeps a whole tensor alive", fix
+    fix = (
+        "Keep only the numbers that you need, limit the container's size, or write the tensors to "
+        "disk."
+    )
     return "tensor-accumulation", "tensors", fix
 
 
@@ -67,14 +73,16 @@ def piling_up(evidence: Evidence, pool: Pool, group: list[Grower], rate: float |
     lines = describe_rise(group, "bytes", "Memory") if "bytes" in lead.growing else []
     lines += describe_rise(group[:1], "items", "Items") if "items" in lead.growing else []
     if holder.shape is not None:
-        lines.append(f"The largest is {holder.dtype} {holder.shape}, on {holder.device}.")
+        lines.append(
+            f"The largest tensor or array is {holder.dtype} {holder.shape}, on {holder.device}."
+        )
     return Candidate(
         kind=kind,
         cause="kept-arrays" if _can_spill(holder) else None,
         since=lead.start,
-        summary=f"{holder.path} keeps gathering {what}.",
+        summary=f"{holder.path} keeps accumulating {what}.",
         evidence=lines,
-        fix="Lower its bound." if holder.capacity else library_fix(holder) or fix,
+        fix="Lower its maximum size." if holder.capacity else library_fix(holder) or fix,
         holder=holder.path,
         sites=lines_of(evidence, group),
         leak=Leak(pool, rate),

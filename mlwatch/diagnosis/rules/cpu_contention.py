@@ -28,11 +28,13 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
     found = Candidate(
         kind="cpu-contention",
         since=since,
-        summary=f"The job waits for a core {waiting or 0:.0%} of the time, for other processes.",
+        summary=f"The job waits for a CPU core {waiting or 0:.0%} of the time, because other "
+        "processes are using the cores.",
         evidence=[
             f"It may use {_plural(cores.allowed, 'core')}, and wanted {threads:.1f} on average."
         ],
-        fix="Nothing in its code. Give it cores of its own, or move the other work.",
+        fix="Your code needs no change. Give the job cores of its own, or move the other work "
+        "elsewhere.",
         time_lost=waiting,
         also_explains=frozenset({SLOWDOWN, INPUT}),
     )
@@ -40,22 +42,27 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
     own = replace(
         found,
         since=evidence.recent_start,
-        fix="Use no more threads than there are cores: len(os.sched_getaffinity(0)), or the quota.",
+        fix="Use no more threads than the job has cores. That is len(os.sched_getaffinity(0)), or "
+        "the CPU quota if it is lower.",
         sites=evidence.lines_for(THREAD_COUNT),
         cause="too-many-torch-threads" if is_torch else None,
         time_lost=None,  # threads that wait for each other lose far more than their share
     )
     if throttled and cores.quota and cores.quota < cores.allowed:
         summary = (
-            f"The job is held to its cgroup's quota of {_plural(round(cores.quota, 2), 'core')}."
+            "The job is slowed by its cgroup's CPU quota of "
+            f"{_plural(round(cores.quota, 2), 'core')}."
         )
-        lines = [f"It was stopped in {throttled:.0%} of the quota's periods.", *found.evidence]
+        lines = [
+            f"The kernel paused it in {throttled:.0%} of the quota's periods.",
+            *found.evidence,
+        ]
         fits = threads <= max(cores.quota, 1) * thresholds.LEAST_SLOWDOWN
-        own = replace(own, fix="Raise the quota.", sites=(), cause=None) if fits else own
+        own = replace(own, fix="Raise the CPU quota.", sites=(), cause=None) if fits else own
         yield replace(own, summary=summary, evidence=lines)
     elif waiting and threads >= thresholds.CROWDED * cores.allowed + 1:
         wanting = f"{threads:.0f} of the job's own threads"
-        yield replace(own, summary=f"{wanting} take turns on {_plural(cores.allowed, 'core')}.")
+        yield replace(own, summary=f"{wanting} compete for {_plural(cores.allowed, 'core')}.")
     elif waiting:
         yield _for_others(evidence, found, waiting, since)
 

@@ -31,7 +31,7 @@ _WORDS = {
     ),
     "instance": (
         "Dropped {} objects",
-        "Make the way back a weakref, or set it to None when the object is done with.",
+        "Make the back-reference a weakref, or set it to None when you no longer need the object.",
     ),
     "library": (
         "Dropped {} objects",
@@ -60,13 +60,18 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
     lines = [f"{cycle.count:,} such cycles held at least {format_bytes(cycle.bytes)}."]
     if cycle.graph_tensors:
         lines.append(
-            f"{cycle.graph_tensors:,} of their tensors need gradients, and may keep graphs."
+            f"{cycle.graph_tensors:,} of their tensors need gradients, and may keep autograd "
+            "graphs alive."
         )
     yield Candidate(
         kind="cyclic-garbage",
         since=searches[0].t,
-        summary=f"{what.format(cycle.name)} wait in reference cycles, with their tensors.",
-        evidence=[*lines, "Python collects by the number of objects, and takes no note of bytes."],
+        summary=f"{what.format(cycle.name)} are caught in reference cycles, so their tensors are "
+        "not freed until the garbage collector runs.",
+        evidence=[
+            *lines,
+            "Python decides when to collect garbage by the number of objects, whatever their size.",
+        ],
         fix=fix,
         sites=evidence.blamed(cycle) or [cycle.site],
         leak=Leak(pool) if is_cause else None,

@@ -25,9 +25,10 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         kind="eager-step",
         severity="warning" if dominates else "info",
         since=evidence.recent_start,
-        summary="The training step runs op by op, and spends most of its time on dispatch."
+        summary="The training step runs eagerly, and spends most of its time launching ops one by "
+        "one."
         if dominates
-        else "The training step runs op by op, but dispatch does not dominate it.",
+        else "The training step runs eagerly, but launching ops does not take most of its time.",
         evidence=[
             f"{share:.0%} of {evidence.samples:,} stack samples were in TensorFlow's Python code, "
             "or in ops shorter than a millisecond."

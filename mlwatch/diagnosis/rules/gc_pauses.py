@@ -31,14 +31,17 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
     largest = max(holders, key=lambda holder: holder.items or 0, default=None)
     if largest and (largest.items or 0) >= MANY_OBJECTS:
         lines.append(
-            f"Each full one goes through {largest.path}, with its {largest.items:,} items."
+            f"Each full collection scans {largest.path}, with its {largest.items:,} items."
         )
     setting_off: Counter[Site | None] = Counter()
     for row in evidence.rows:
         setting_off[row.site] += row.collecting
     sites = [site for site, count in setting_off.most_common(1) if count]
     if any(site and _EXPLICIT.search(evidence.text_at(site) or "") for site in sites):
-        cause, why = "explicit-collections", "This line asks for a collection each time it runs."
+        cause, why = (
+            "explicit-collections",
+            ("This line calls the garbage collector each time it runs."),
+        )
         fix = f"Call gc.collect() less often. Or call {_FREEZE}."
     else:
         cause, why = None, "The collections start while this line runs."

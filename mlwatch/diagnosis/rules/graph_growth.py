@@ -34,8 +34,8 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         ],
         sites=[each.site for each in builders if each.count >= LEAST_SHARE * builders[0].count],
         holder=holders[0].last.path.replace("._graph", ".graph") if holders else None,
-        fix="Build these ops once, before the loop, and only run them inside it. "
-        "graph.finalize() turns any that remain into an error.",
+        fix="Build these ops once, before the loop, and only run them inside it. graph.finalize() "
+        "turns any later addition into an error.",
         leak=Leak(evidence.host),
         also_explains=of_holders(holders) | of_pool(evidence.host, "growth", "rest"),
     )

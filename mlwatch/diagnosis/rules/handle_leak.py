@@ -19,11 +19,13 @@ from mlwatch.recording.records import Site
 from mlwatch.units import format_seconds
 
 _FIXES = {
-    names.DESCRIPTORS: "Close each file or socket when it is done with, best by a with block.",
+    names.DESCRIPTORS: "Close each file or socket after use, ideally in a with block.",
     names.THREADS: "Let each thread end, and join it. Or start one pool, before the loop.",
     names.SEGMENTS: "Close each block of shared memory, or keep a copy of what you need from it.",
 }
-_SHARED_TENSORS = "Keep a .clone() of it: each tensor from a loader's worker pins shared memory."
+_SHARED_TENSORS = (
+    "Store a .clone() instead. Each tensor from a DataLoader worker keeps its shared memory open."
+)
 
 
 def _seconds_left(pool: Pool) -> float:
@@ -101,10 +103,10 @@ def _describe(pool: Pool) -> str:
     growth = pool.growth
     assert growth
     now = pool.held.at(growth.end) or growth.last
-    limit = f", of at most {now + pool.room.amount:,.0f}" if pool.room else ""
+    limit = f", against a limit of {now + pool.room.amount:,.0f}" if pool.room else ""
     length = format_seconds(growth.end - growth.start)
     return f"{pool.name} rose by {growth.rise:,.0f} in {length}, to {now:,.0f}{limit}."
 
 
 def _describe_holder(group: list[Grower]) -> list[str]:
-    return describe_rise(group, "handles", "Those") if group else []
+    return describe_rise(group, "handles", "Open handles") if group else []

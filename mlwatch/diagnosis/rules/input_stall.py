@@ -33,7 +33,7 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         lost: float | None = share
     elif busy >= thresholds.LEAST_FEEDING_SHARE:
         summary = (
-            f"The code that feeds the steps is busy {busy:.0%} of the time, and sets their pace."
+            f"The input pipeline is busy {busy:.0%} of the time, and limits how fast the steps run."
         )
         lost = None
     else:
@@ -50,8 +50,8 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
             *(f"{gpu.label or 'The GPU'} was busy {load:.0f}% of the time." for gpu, load in loads),
         ],
         sites=[site],
-        fix="Do this work once, ahead of the loop, or beside it: more loader workers in PyTorch, "
-        "num_parallel_calls and prefetch in tf.data.",
+        fix="Do this work once before the loop, or in parallel with it: raise the DataLoader's "
+        "num_workers in PyTorch, or use num_parallel_calls and prefetch in tf.data.",
         time_lost=lost,
         symptoms=frozenset({INPUT}),
     )

@@ -55,12 +55,17 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         if figures is None or figures[0] < (1 - thresholds.LEAST_SPARE) * figures[1]:
             continue
         peak, limit = figures
-        lines = [f"The peak is {format_bytes(peak)}, of {format_bytes(limit)} open to this job."]
+        lines = [
+            f"The peak is {format_bytes(peak)}, of {format_bytes(limit)} available to this job."
+        ]
         inputs = evidence.activity("input", evidence.span.start)
         largest = max(inputs, key=lambda each: each.highest("size"), default=None)
         lines += [f"The largest model input seen has shape {largest.detail}."] if largest else []
         neighbours = sorted(pool.gpu.neighbours.items(), key=lambda n: -n[1]) if pool.gpu else []
-        lines += [f"{name} holds {format_bytes(size)} of the GPU." for name, size in neighbours[:3]]
+        lines += [
+            f"{name} holds {format_bytes(size)} of the GPU's memory."
+            for name, size in neighbours[:3]
+        ]
         spare = format_bytes(max(limit - peak, 0))
         place = pool.device if pool.gpu else "the host"
         yield Candidate(

@@ -22,8 +22,8 @@ from mlwatch.recording.records import Site
 from mlwatch.units import format_bytes
 
 _ONEDNN = (
-    "With oneDNN on, TensorFlow never gives a peak back, and trim cannot reach it. "
-    "TF_ENABLE_ONEDNN_OPTS=0 avoids that."
+    "With oneDNN on, TensorFlow keeps the memory of its highest peak, and the trim remedy cannot "
+    "free it. TF_ENABLE_ONEDNN_OPTS=0 avoids that."
 )
 
 
@@ -105,8 +105,8 @@ def _jacobians(evidence: Evidence, found: list[Peak]) -> Iterator[_Spike]:
                 [f"Its inputs and result take only {format_bytes(size)}."],
                 summary="One Jacobian needs {}, because all its columns are computed at once.",
                 device=call.subject,
-                fix="Compute it in pieces: make the tape persistent and pass parallel_iterations, "
-                "or split the batch.",
+                fix="Compute it in pieces: make the GradientTape persistent and pass "
+                "parallel_iterations, or split the batch.",
                 cause="whole-jacobian",
             )
 
@@ -147,9 +147,12 @@ def _backward(evidence: Evidence, found: list[Peak]) -> Iterator[_Spike]:
             seen.site,
             seen.since,
             seen.rise,
-            ["The forward pass needs far less. Which op's gradient takes it is not known."],
+            [
+                "The forward pass needs far less. It is not known which op's gradient takes the "
+                "memory."
+            ],
             summary="The gradients taken on this line briefly need {}.",
-            fix="Take them for a part of the batch, or of the outputs, at a time.",
+            fix="Compute the gradients for a part of the batch, or of the outputs, at a time.",
         )
 
 
@@ -185,7 +188,7 @@ def _forward(evidence: Evidence, found: list[Peak]) -> Iterator[_Spike]:
                 peak.site,
                 peak.since,
                 peak.rise,
-                [f"Memory rose and fell again here in {peak.times} separate spells of sampling."],
+                [f"Memory rose and fell again here in {peak.times} separate sampling periods."],
                 summary="This line briefly needs {} for intermediate results.",
                 fix="Work on a part of the rows at a time, or use an op that avoids the "
                 "broadcast, such as cdist, einsum or scaled_dot_product_attention.",

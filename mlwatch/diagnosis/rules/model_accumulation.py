@@ -51,7 +51,9 @@ def _unheld(evidence: Evidence, pool: Pool, builder: Repeated) -> Iterator[Candi
     alive, swing = int(builder.highest("alive")), evidence.swing(pool)
     # A model that a variable holds may have another inside.
     lingering = alive >= 2 * held + LEAST_REPEATS // 2 and swing >= SURE_RISE
-    lines = [f"{builder.count} models were built here, and variables held at most {held}."]
+    lines = [
+        f"{builder.count} models were built here, and your variables held at most {held} of them."
+    ]
     if lingering:
         lines.append(f"Up to {alive} were alive at once, waiting for a full garbage collection.")
     found = Candidate(
@@ -59,8 +61,8 @@ def _unheld(evidence: Evidence, pool: Pool, builder: Repeated) -> Iterator[Candi
         since=builder.records[0].t,
         summary="Each model that the loop builds leaves memory behind.",
         evidence=lines,
-        fix="Call keras.backend.clear_session() before each model, or run each in a process "
-        "of its own.",
+        fix="Call keras.backend.clear_session() before each model, or train each model in a "
+        "process of its own.",
         sites=[builder.site],
         cause="dropped-models",
         symptoms=of_pool(pool, "rest"),

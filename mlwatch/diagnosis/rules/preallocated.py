@@ -34,9 +34,9 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         kind="host-growth",
         severity="info",
         since=host.growth.since,
-        summary="RSS rises as memory that was allocated earlier is first written.",
-        evidence=["The job is asking the system for no more, so this rise has an end."],
-        fix="Nothing, if a preallocated buffer is filling and its full size fits.",
+        summary="RSS is rising because the job is filling memory that it allocated earlier.",
+        evidence=["The job is not allocating more memory, so the rise will stop."],
+        fix="No change is needed if a preallocated buffer is filling and its full size fits.",
         leak=Leak(host),
         symptoms=of_pool(host, "growth", "rest"),
     )
@@ -51,7 +51,7 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
                 found,
                 kind="tensor-accumulation" if holder.tensor_bytes else "object-accumulation",
                 severity="warning",
-                summary=f"{holder.path} is being filled, and is larger than there is room for.",
+                summary=f"{holder.path} is being filled, and its full size will not fit in memory.",
                 evidence=[
                     f"{size} the job's arrays have at least {format_bytes(to_come)} that are not "
                     f"written yet. There is room for {format_bytes(host.room.amount)}."

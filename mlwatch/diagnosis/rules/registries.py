@@ -43,7 +43,7 @@ def _hooks(evidence: Evidence) -> Iterator[Candidate]:
         since=trend.since if trend else group[0].start,
         summary=f"{what} pile up in {holder.path}, and every call runs all of them.",
         evidence=lines + describe_rise(group, "items", what),
-        fix=library_fix(holder) or "Register each once.",
+        fix=library_fix(holder) or "Register each of them only once.",
         holder=holder.path,
         sites=lines_of(evidence, group),
         time_lost=1 - trend.first / trend.last if trend else None,
@@ -68,7 +68,8 @@ def _python_functions(evidence: Evidence) -> Iterator[Candidate]:
             yield Candidate(
                 kind="object-accumulation",
                 since=made.records[0].t,
-                summary="Each dataset or graph that this line builds stays long after its use.",
+                summary="Each dataset or graph that this line builds stays in memory long after "
+                "it was used.",
                 evidence=lines,
                 fix="Call from_generator or py_function once, and let the generator go through "
                 "all the data.",

@@ -66,7 +66,7 @@ def _check_torch(evidence: Evidence) -> Iterator[Candidate]:
         lines = [f"It was compiled {repeated.count} times while watched."]
         lines += [f"The last guard to fail: {repeated.detail}"] if repeated.detail else []
         if at_limit:
-            lines.append("It has reached the limit, beyond which new cases run uncompiled.")
+            lines.append("It has reached the recompile limit, so new cases run uncompiled.")
         yield Candidate(
             kind="retracing",
             leak=Leak(evidence.host),

@@ -65,7 +65,7 @@ def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candid
         if "items" in grower.growing and line.site in evidence.blamed(grower.last):
             holder = piling_up(evidence, pool, [grower], None)
             return replace(holder, symptoms=holder.symptoms | found.symptoms)
-    said = f"This line leaves {format_bytes(line.bytes / steps)} behind each step."
+    said = f"This line leaks {format_bytes(line.bytes / steps)} in each step."
     return replace(found, sites=[line.site], evidence=[said], looks=frozenset())
 
 
@@ -116,8 +116,8 @@ def _may_end_by_itself(
     if forecast and forecast.seconds < thresholds.LAST_MOMENT_S:
         return None
     if _awaits_collector(evidence, pool, growth):
-        return "waiting for Python's collector"
-    return "that is slowing down" if growth.is_slowing and not is_proven else None
+        return "waiting for Python's garbage collector"
+    return "the rise is slowing down" if growth.is_slowing and not is_proven else None
 
 
 def _since_collected(pool: Pool, growth: Trend, searches: list[Garbage]) -> list[Garbage]:
@@ -158,8 +158,9 @@ def _candidate(evidence: Evidence, pool: Pool, growth: Trend) -> Candidate:
         fix = "Look for a native buffer or handle that is made each step and never freed or closed."
     else:
         summary = (
-            f"{pool.name} keeps growing. The cause is unknown: the job's variables were not seen."
+            f"{pool.name} keeps growing. The cause is unknown, because mlwatch could not inspect "
+            "the job's variables."
         )
-        fix = "Let the probe in, to find the variable and the line."
+        fix = "Run `mlwatch doctor PID` to see why mlwatch cannot inspect this job."
     kind = "gpu-growth" if pool.gpu else "host-growth"
     return Candidate(kind=kind, since=growth.since, summary=summary, fix=fix, leak=Leak(pool))

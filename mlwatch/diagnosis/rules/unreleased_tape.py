@@ -28,7 +28,7 @@ class _Form(NamedTuple):
 _FORMS = (
     _Form(
         "tapes",
-        "Live tapes",
+        "Live gradient tapes",
         "{} keeps the gradient tapes of past steps, with all that they recorded.",
         "Keep the gradients or the numbers that you need, and not the tape.",
     ),
@@ -42,7 +42,7 @@ _FORMS = (
         "graph_nodes",
         "Autograd nodes (a lower bound)",
         "{} chains each step's autograd graph onto the last, so none is ever freed.",
-        "Use .item() or .detach() on what is added in, or do it under torch.no_grad().",
+        "Call .item() or .detach() on the value that you add, or update it under torch.no_grad().",
     ),
 )
 FIGURES = frozenset(form.figure for form in _FORMS)
@@ -76,8 +76,14 @@ def _held(evidence: Evidence, pool: Pool, group: list[Grower]) -> Candidate:
     lines, fix = describe_rise(group, form.figure, form.name), form.fix
     retaining = [each.site for each in evidence.activity("retain-graph", lead.start) if each.site]
     if retaining and form.figure == "graph_nodes":
-        lines.append(f"retain_graph=True at {where(retaining[0])} keeps all that they have saved.")
-        fix = "Carry the state on with .detach(), and then drop retain_graph=True."
+        lines.append(
+            f"retain_graph=True at {where(retaining[0])} keeps every tensor that those graphs "
+            "saved for backward."
+        )
+        fix = (
+            "Call .detach() on the state that you carry to the next step, and then remove "
+            "retain_graph=True."
+        )
     found = Candidate(
         kind="unreleased-tape",
         since=lead.start,
@@ -94,7 +100,7 @@ def _held(evidence: Evidence, pool: Pool, group: list[Grower]) -> Candidate:
     end = end_of_holder(evidence, pool, lead, attribution.unheld_rate(evidence, pool))
     # A graph that is kept until its epoch ends is of use to nobody, whether it fits or not.
     if end and end.is_cyclic and end.outlook != "overflows":
-        lines = [*lines, f"It should end {end.reason}."]
+        lines = [*lines, f"The growth should end {end.reason}."]
         return replace(found, evidence=lines, leak=Leak(pool, fits=end.outlook == "fits"))
     return with_end(found, end, lead.last.path)
 
@@ -126,8 +132,9 @@ def _unheld(evidence: Evidence, pool: Pool) -> Iterator[Candidate]:
     for tied in evidence.activity("create-graph", since)[:1] if is_unheld else ():
         found = leak(
             tied.records[0].t,
-            "backward(create_graph=True) ties weights to their gradients' graph, in a cycle.",
-            "No variable grows, and no collection can free such a cycle.",
+            "backward(create_graph=True) creates a reference cycle between the weights and their "
+            "gradients.",
+            "None of your variables grows, and the garbage collector cannot free such a cycle.",
             "Use torch.autograd.grad, or set each of those weights' .grad to None afterwards.",
         )
         if tied.count > 1:
@@ -137,7 +144,7 @@ def _unheld(evidence: Evidence, pool: Pool) -> Iterator[Candidate]:
     if trend and not any(grower.last.tapes for grower in evidence.growers):
         yield leak(
             trend.since,
-            "Gradient tapes pile up, in a holder that was not found.",
-            f"Live tapes went from {trend.first:,.0f} to {trend.last:,.0f}.",
+            "Gradient tapes pile up, but mlwatch did not find the variable that holds them.",
+            f"Live gradient tapes went from {trend.first:,.0f} to {trend.last:,.0f}.",
             "Look for whatever keeps a persistent tape, or one whose gradient is never taken.",
         )

@@ -20,7 +20,7 @@ from mlwatch.diagnosis.trend import Trend, rate_of
 from mlwatch.recording import names
 from mlwatch.units import format_bytes
 
-_PINNED = "The small tensors kept in {} leave freed memory unusable."
+_PINNED = "The small tensors kept in {} fragment the heap, so freed memory cannot be reused."
 _PREALLOCATE = "Write the results into one preallocated tensor, or keep plain numbers."
 
 
@@ -69,8 +69,8 @@ def _check_bursts(evidence: Evidence) -> Iterator[Candidate]:
             since=evidence.recent_start,
             summary=_PINNED.format(group[0].last.path),
             evidence=[
-                f"RSS rose by {format_bytes(held)}, in bursts, and the free memory that malloc "
-                f"keeps by {format_bytes(kept)}.",
+                f"RSS rose by {format_bytes(held)}, in bursts, and the freed memory that malloc "
+                f"keeps rose by {format_bytes(kept)}.",
                 *describe_rise(group, "items", "Items"),
             ],
             fix=_PREALLOCATE,
@@ -81,7 +81,10 @@ def _check_bursts(evidence: Evidence) -> Iterator[Candidate]:
 
 
 def _growing(evidence: Evidence, pool: Pool, growth: Trend) -> Candidate:
-    lines = [f"Live memory changes by only {format_bytes((pool.live_rate or 0) * 3600)} an hour."]
+    lines = [
+        f"Memory in actual use changes by only {format_bytes((pool.live_rate or 0) * 3600)} an "
+        "hour."
+    ]
     group = _pins(evidence, pool)
     if pool.gpu:
         summary = (
@@ -132,7 +135,8 @@ def _check_retries(evidence: Evidence, pool: Pool) -> Iterator[Candidate]:
             since=start,
             device=pool.device,
             also_explains=of_pool(pool, "headroom"),
-            summary=f"The cache on {pool.device} is too fragmented for requests that would fit.",
+            summary=f"The allocator's cache on {pool.device} is so fragmented that it cannot "
+            "serve requests that would otherwise fit.",
             evidence=[
                 f"It reserved {format_bytes(held)} for a peak of {format_bytes(needed)}.",
                 f"It had to be emptied {count} times, each of which stalls the GPU.",
@@ -154,7 +158,8 @@ def _check_onednn(evidence: Evidence) -> Iterator[Candidate]:
             summary=f"TensorFlow keeps {format_bytes(peak)} of host memory from its highest peak.",
             evidence=[
                 f"At most {format_bytes(live)} of it was seen in use.",
-                "With oneDNN on, it never gives a peak back, and trim cannot reach it.",
+                "With oneDNN on, TensorFlow never returns that memory, and the trim remedy cannot "
+                "free it.",
             ],
             fix="Avoid the peak, or start the job with TF_ENABLE_ONEDNN_OPTS=0.",
             cause="onednn-peak",

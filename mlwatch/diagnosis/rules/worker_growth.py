@@ -48,7 +48,8 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
     found = Candidate(
         kind="worker-growth",
         since=trend.since,
-        summary="The job's child processes keep growing, and no holder was found in them.",
+        summary="The job's child processes keep growing, and no Python variable in them was found "
+        "to hold the memory.",
         evidence=[rose],
         fix="Look for native buffers or handles that the dataset opens and never closes.",
         leak=Leak(evidence.host, trend.rate, trend),
@@ -60,8 +61,8 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
             severity="info" if group[0].last.capacity else "warning",
             summary=f"Each worker fills its own copy of {group[0].last.path}.",
             evidence=[*describe_rise(group, "bytes", "In one worker, memory"), rose],
-            fix="Return each sample without storing it, or bound the cache, or fill it before "
-            "forking.",
+            fix="Return each sample without storing it, limit the cache's size, or fill the cache "
+            "before the workers start.",
             holder=group[0].last.path,
             sites=attribution.lines_of(evidence, group),
             pid=group[0].worker,
@@ -71,8 +72,9 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
         yield replace(
             found,
             summary=f"Each worker is likely copying {shared.path} from its parent, by reading it.",
-            evidence=[rose, f"No variable grows in them, but {shared.path} has {size}."],
-            fix="Keep it in a NumPy array or a tensor: reading a Python object writes to its page.",
+            evidence=[rose, f"No variable grows in the workers, but {shared.path} has {size}."],
+            fix="Keep the data in a NumPy array or a tensor. Reading a Python object changes its "
+            "reference count, which makes the worker copy that page of memory.",
             holder=shared.path,
         )
     elif evidence.stretch and trend.is_within_gap:

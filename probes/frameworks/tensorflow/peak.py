@@ -97,7 +97,7 @@ class TensorFlowFollower(StepFollower):
 
     def refusal(self) -> str | None:
         if not is_eager() or self.steps.clock.name == "Session.run":
-            return "The job runs a graph, whose tensors cannot be followed."
+            return "The job runs a graph, and mlwatch cannot trace the tensors inside a graph."
         return None
 
     def begin(self) -> None:

@@ -94,8 +94,9 @@ class TorchGpu(Observer):
         self._missed += 1
         if self._missed > MOST_MISSED and self._missed * self.interval_s > 3 * self.steps.duration:
             self.outbox.notice(
-                "PyTorch's GPU memory counters have gaps. The job has a pluggable allocator, which "
-                "keeps no counters, or can be asked only while all of the job's threads wait."
+                "PyTorch's GPU memory counters have gaps. The job uses a pluggable allocator, "
+                "which either keeps no counters or can be read only while all of the job's "
+                "threads are waiting."
             )
         self.after_next_step(self._read)
         if not self.temporary_patches:

@@ -188,7 +188,7 @@ class _Registration:
 
     def __init__(self) -> None:
         self._libraries: list[Any] = []
-        self.problem: str | None = f"mlwatch cannot follow PyTorch {torch.__version__}'s operators."
+        self.problem: str | None = f"mlwatch cannot trace PyTorch {torch.__version__}'s operators."
         self.work = self._register()
 
     def _register(self) -> Iterator[None]:

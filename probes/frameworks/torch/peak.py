@@ -19,8 +19,9 @@ torch = imported("torch")
 OTHER_THREADS = "Models also ran in other threads, as under DataParallel. Those calls are left out."
 COMPILED = "The job uses torch.compile."
 NO_OPERATORS = (
-    "Only what is saved for the backward pass and what that pass returns can be seen, with no "
-    "module, and no temporary of the forward pass or of the optimizer. The real peak is higher."
+    "mlwatch sees only the tensors saved for the backward pass and the gradients that it returns. "
+    "It cannot name their modules, or see temporary tensors of the forward pass or the optimizer. "
+    "The real peak is higher."
 )
 
 
@@ -222,7 +223,9 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
 
     def _on_replay(self, inputs: Any, result: Any) -> None:
         if self.active and self.in_backward:
-            self.unseen.append("chunk's own working space is left out, so the peak may be higher.")
+            self.unseen.append(
+                "The chunk remedy's own working memory is left out, so the peak may be higher."
+            )
             running = self.modules
             running.append("(recomputed)")
             self.quietly(self._on_operator, inputs, result)

@@ -51,7 +51,7 @@ class ClearSession(Remedy):
         self.waiting_for = "a moment when no model is in fit"
         if not self.options.once:
             self.armed_at = monotonic() + FIRST_CLEARING_S
-            self.detail = "No model has finished yet. It clears after each one that does."
+            self.detail = "No model has finished yet. mlwatch will free each one that does."
         self.after(model, "__init__", self._built)
         # By then the job's variable has let go of the model before.
         for name in _LOOPS:
@@ -74,5 +74,5 @@ class ClearSession(Remedy):
         self._due = started + (monotonic() - started) / MOST_TIME_SHARE
         if self.pending:
             freed = max((before or 0) - (memory.host_level() or 0), 0)
-            self.detail = f"Cleared, which freed {freed / 2**20:.0f} MiB."
+            self.detail = f"Cleared the finished models, which freed {freed / 2**20:.0f} MiB."
             self.done_once("It repeats after each new model.")

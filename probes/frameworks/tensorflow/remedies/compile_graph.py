@@ -62,7 +62,7 @@ def _check_ops(graph: Any) -> None:
     for kind in sorted(kinds):
         is_stateful = getattr(registry.get(kind), "is_stateful", False) or "PyFunc" in kind
         if is_stateful and not kind.startswith((*_ON_VARIABLES, *_CHANGING_NOTHING)):
-            raise Unfit(f"it runs {kind}, which could be neither tried out nor undone")
+            raise Unfit(f"it runs {kind}, which mlwatch can neither test safely nor undo")
 
 
 class Graph:

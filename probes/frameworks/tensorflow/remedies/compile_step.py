@@ -52,8 +52,8 @@ class CompileStep(Remedy):
         yield from self.watch_for(
             lambda: self._function and self._gradients > 2,
             LOOK_S,
-            "No eager step with a function of its own was seen. It may be compiled already, "
-            "or written directly in the loop.",
+            "mlwatch saw no eager training step that is a function of its own. The step may be "
+            "compiled already, or written directly in the loop.",
         )
         self.patches.remove()
         code = self._function.__code__

@@ -35,4 +35,6 @@ class TapeReleaser(Releaser):
             thing._tape = _EmptiedTape(thing._tape.watched_variables())
             self.remedy.has_discarded = True
         else:
-            self.remedy.obstacle = "Its tapes, or what they are in, have a second name."
+            self.remedy.obstacle = (
+                "Something else also refers to its gradient tapes, or to their container."
+            )

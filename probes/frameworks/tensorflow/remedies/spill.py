@@ -13,7 +13,9 @@ class TensorFlowBlocks(Blocks):
     def block_of(self, slot: Query) -> Block | None:
         tensor = read(slot)
         if "CPU" not in tensor.backing_device:
-            self.obstacle = "Its tensors are on a GPU, which they cannot leave unnoticed."
+            self.obstacle = (
+                "Its tensors are on a GPU, and moving them off it would change how the job behaves."
+            )
             return None
         is_plain = tensor.dtype.is_numeric or tensor.dtype.is_bool
         if not is_plain or started_context().is_async():

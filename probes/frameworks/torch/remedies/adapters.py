@@ -16,8 +16,8 @@ def _require_recent_torch(otherwise: str) -> None:
     torch = imported("torch")
     if not hasattr(torch.UntypedStorage, "resizable"):
         raise Refusal(
-            f"PyTorch {torch.__version__} does not tell which tensors share memory with NumPy, so "
-            f"this cannot be done safely. {otherwise}"
+            f"PyTorch {torch.__version__} does not report which tensors share memory with NumPy, "
+            f"so this cannot be done safely. {otherwise}"
         )
 
 
@@ -64,7 +64,7 @@ def releaser(remedy: ReleaseTapes) -> Releaser:
     # A job that keeps tapes may have imported PyTorch for its data alone.
     if remedy.options.force or not remedy.has_unchecked_holders:
         return _Detacher(remedy, imported("torch").Tensor, is_thread_safe=False)
-    _require_recent_torch("--force drops the graphs for good instead.")
+    _require_recent_torch("--force drops the graphs permanently instead.")
     from .release_graphs import Graphs
 
     return Graphs(remedy)

@@ -171,7 +171,8 @@ class Recorder(OperatorHook):
     def _offer(self, stretch: Stretch, buffers: dict[int, Buffer]) -> None:
         if not self._trials.passes(stretch, {n: each.storage() for n, each in buffers.items()}):
             self._remedy.announce(
-                f"chunk keeps a part of {self._model} that does not replay exactly."
+                f"chunk keeps the activations of a part of {self._model}, because recomputing "
+                "them does not give exactly the same values."
             )
             return
         recomputation = Recomputation(stretch, functools.partial(_after_replay, self._remedy))
@@ -207,7 +208,7 @@ def _after_replay(remedy: Chunk, is_exact: bool) -> None:
     if not is_exact and remedy.active:
         reason = (
             "A recomputation differed from its forward pass, as it does when the job changes its "
-            "number of threads in between. That one gradient used it; the job is back on its "
-            "original path."
+            "number of threads in between. One gradient was computed from the differing values. "
+            "chunk is now off, and the job runs its original code."
         )
         remedy.fail(Refusal(reason))

@@ -80,7 +80,9 @@ class Models:
     def _begin(self, model: Any, hooks: contextlib.ExitStack) -> Any:
         """Returns what is to be done with the model's result."""
         if dynamo.has_compiled():
-            raise Refusal("The job has begun to use torch.compile, so chunk has stood down.")
+            raise Refusal(
+                "The job has begun to use torch.compile, so chunk has switched itself off."
+            )
         if not _is_ordinary_pass():
             return None
         if len(self._plans) > MAX_MODELS:

@@ -173,7 +173,9 @@ class _Deferring(OperatorHook):
         is_large = math.prod(shape) * left.element_size() > self._remedy.budget(left.is_cuda)
         if not is_large or math.prod(shape) < left.numel() + right.numel():
             return None
-        self._remedy.announce("chunk sums an expanded operand's gradient without its expansion.")
+        self._remedy.announce(
+            "chunk sums an expanded operand's gradient without building the expanded tensor."
+        )
         product = _Product(left.clone(), right.clone(), left.dtype)
         return _Deferred(product, torch.empty(shape, device="meta"))
 
@@ -258,7 +260,9 @@ class Broadcasts(OperatorHook):
         # checkpoint repeats the job's own call, which must save what this one does.
         if left.shape[-1] == 1 or _has_saved_tensor_hooks():
             return None
-        self._remedy.announce("chunk multiplies by a broadcast operand without its expansion.")
+        self._remedy.announce(
+            "chunk multiplies by a broadcast operand without building the expanded tensor."
+        )
         result = torch.einsum("...ij,...jk->...ik", left, right)
         # A fresh tensor, as the job's own call gives, which it may view or change in place.
         return result.clone(memory_format=torch.contiguous_format)

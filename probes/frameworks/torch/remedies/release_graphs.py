@@ -103,8 +103,8 @@ class Graphs(Releaser):
         where = f"the graphs in {self.remedy.target}"
         if self._moved_bytes:
             return (
-                f"Moving what {where} have saved to {self._files.folder}, "
-                f"up to {self._files.budget / 2**20:,.0f} MiB. The graphs stay whole."
+                f"Moving the saved tensors of {where} to {self._files.folder}, up to "
+                f"{self._files.budget / 2**20:,.0f} MiB. backward() still works on them."
             )
         return f"Dropping {where} that backward has used up." if self._dropped else None
 

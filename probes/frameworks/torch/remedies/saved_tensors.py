@@ -182,7 +182,7 @@ _UNREACHABLE = _references_of_example([torch.empty(2, device="cpu")])
 _UNREACHABLE |= _references_of_example([torch.empty(2, device="cpu")[1:]])
 _named = torch.empty(2, device="cpu")
 if _references_of_example([_named.detach()]) <= _UNREACHABLE:
-    raise RuntimeError("this PyTorch does not tell what refers to a tensor")
+    raise RuntimeError("this PyTorch does not report what refers to a tensor")
 
 
 @functools.lru_cache(maxsize=2048)

@@ -27,7 +27,9 @@ class TorchBlocks(Blocks):
         if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided:
             return None
         if not tensor.is_cpu:
-            self.obstacle = "Its tensors are on a GPU, which they cannot leave unnoticed."
+            self.obstacle = (
+                "Its tensors are on a GPU, and moving them off it would change how the job behaves."
+            )
             return None
         is_odd = torch._is_functional_tensor(tensor) or tensor._is_zerotensor()
         # With a second user, native code has it, as a collective that is still under way does.
@@ -37,7 +39,7 @@ class TorchBlocks(Blocks):
         counts = [references(slot), ask(torch.Tensor._use_count, slot)]
         storage = while_untouched(ask(torch.Tensor.untyped_storage, slot), counts, [ONE_NAME, 1])
         if storage is None:
-            self.obstacle = "Another of the job's threads is at work, and may be using it."
+            self.obstacle = "Another thread of the job is running, and may be using the data."
             return None
         with torch._C._DisableTorchDispatch():
             if started_cuda() and read(slot).is_pinned():
