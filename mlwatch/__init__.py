@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["__version__", "listen", "load", "log", "note", "step"]
 __version__ = "0.2.0"
 
-_PROBE_MODULE = "_mlwatch_probe.probe"
+_PROBE_MODULE = "_mlwatch_probe.probe"  # the newest probe in this process, of whichever release
 
 
 def listen() -> None:
@@ -32,8 +32,9 @@ def listen() -> None:
         # Not a warning, which would end a job that runs with `-W error`.
         with contextlib.suppress(AttributeError, OSError, ValueError):
             sys.stderr.write(
-                f"mlwatch: the probe is not started, as it is not safe in {python}. This job can "
-                f"be measured only from outside. For more, run it under {bootstrap.SUPPORTED}.\n"
+                f"mlwatch: cannot inspect this job, because that is not safe in {python}. It can "
+                "be measured only from outside. To see its steps and variables, run it under "
+                f"{bootstrap.SUPPORTED}.\n"
             )
         return
     bootstrap.start(bootstrap.read_sources(os.path.dirname(bootstrap.__file__)))
@@ -62,10 +63,9 @@ def log(name: str, value: object) -> None:
     is_compiling = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", None)
     if is_compiling is not None and is_compiling():
         return
-    # The job may hold the probe of an earlier release.
-    log_value = getattr(_probe(), "log", None)
-    if log_value:
-        log_value(name, value)
+    probe = _probe()
+    if probe:
+        probe.log(name, value)
 
 
 def _probe() -> Any:

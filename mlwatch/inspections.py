@@ -32,9 +32,9 @@ _ALL = (
         summary="show which variables hold the most memory",
         description="List the variables of a running job that hold the most memory, on the host "
         "and on the GPU. With several ranks, it shows the first.",
-        menu_text="Measure the &variables",
+        menu_text="Scan the &variables",
         key="C",
-        failure="The job's variables were not measured.",
+        failure="The job's variables were not scanned.",
         asks_every_rank=True,
     ),
     Inspection(
@@ -62,8 +62,8 @@ _ALL = (
         name="peak",
         record="Peak",
         summary="show what is in memory at a step's peak, and what would fit",
-        description="Follow one step of a running job, and show the tensors at its peak by role, "
-        "module and line. With several ranks, it follows the first.",
+        description="Trace one step of a running job, and show the tensors at its peak by role, "
+        "module and line. With several ranks, it traces the first.",
         menu_text="Find the &peak",
         key="P",
         failure="The peak was not found.",

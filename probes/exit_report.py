@@ -87,7 +87,7 @@ class PostMortem:
         self._attempt("The stacks at the job's failure could not be read", part)
 
     def record_memory(self) -> None:
-        failure = "What the job's variables held at its failure could not be read"
+        failure = "The job's variables could not be scanned when it failed"
         self._attempt(failure, lambda: list(censuses_of(self._context).take(self._frames)))
 
     def save_weights(self, folder: str) -> None:

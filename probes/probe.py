@@ -7,11 +7,13 @@ import contextlib
 import math
 import os
 import signal
+import sys
 from collections.abc import Callable
 from time import monotonic, thread_time
 from typing import Any
 
 from . import exit_report, wire
+from .bootstrap import PACKAGE
 from .census import find_garbage
 from .core import framework, patching, sources
 from .core.budget import PERIOD_S
@@ -44,6 +46,10 @@ EXIT_WAIT_S = 2.0
 MAX_NOTE = 2000
 MAX_TASKS = 64
 WITH_VALUES = ("values", "NonFiniteLoss")  # messages that only those get who asked
+# `mlwatch.step`, `note` and `log` of every release call `current()` of the module with this name.
+# The newest probe takes the name, and passes those calls on to the probe that had it before.
+ENTRY = f"{PACKAGE}.probe"
+_earlier_entry: Any = None
 _loader: Any = __spec__.loader
 _fork_guard = _loader.fork_guard
 framework.register(*SUPPORTED)
@@ -64,7 +70,7 @@ def _start_without_signals(work: Callable[[], None]) -> None:
 
 class Probe:
     def __init__(self) -> None:
-        self.server = Server()
+        self.server = Server(_loader.mark)
         self._context = context = Context()
         self.outbox, self.steps = context.outbox, context.steps
         self.observers = Observers(context, self._forget_steps)
@@ -103,20 +109,26 @@ class Probe:
 
     def _spawn(self, task: Task) -> None:
         if len(self._tasks) >= MAX_TASKS:
-            raise RuntimeError("the probe has too much to do")
+            raise RuntimeError("too many requests are already waiting in the job")
         self._tasks[task] = 0.0
 
     def mark_step(self) -> None:
         if self.listeners or self.steps.after_step:
             self.steps.tick(MARKER)
+        if earlier := _earlier_probe():
+            earlier.mark_step()
 
     def note(self, text: str) -> None:
         if self.listeners:
             self.outbox.record("Note", text=text[:MAX_NOTE])
+        if earlier := _earlier_probe():
+            earlier.note(text)
 
     def log(self, name: Any, value: Any) -> None:
         try:
             self._context.values.log(name, value, GIVEN)
+            if earlier := _earlier_probe():
+                earlier.log(name, value)
         except Exception as error:
             if raised_by_signal_handler(error):
                 raise
@@ -183,7 +195,7 @@ class Probe:
 
     def _hello(self, request: Request) -> None:
         in_force = self.remedies.in_force()
-        request.reply(version=wire.VERSION, pid=os.getpid(), now=monotonic(), in_force=in_force)
+        request.reply(pid=os.getpid(), now=monotonic(), in_force=in_force)
 
     def _watch(self, request: Request) -> None:
         self._user_code.name([str(each) for each in request.message.get("user_code", ())])
@@ -296,8 +308,8 @@ class Probe:
         # Once a job is stepping, it has loaded what it runs.
         for each in self._user_code.take_unmatched() if self._clock is not NO_CLOCK else ():
             self.outbox.notice(
-                f"--user-code {each} matches nothing that can count as yours. Give a package or "
-                "folder that the job has imported, other than NumPy or its framework."
+                f"--user-code {each} matches no code that mlwatch can treat as yours. Give a "
+                "package or folder that the job has imported, other than NumPy or its framework."
             )
 
     def _forget_steps(self) -> None:
@@ -352,19 +364,29 @@ _probe: Probe | None = None
 _starting = allocate_lock()
 
 
-def current() -> Probe | None:
+def _own_probe() -> Probe | None:
     return _probe if _probe and not _probe.stopped else None
+
+
+def _earlier_probe() -> Any:
+    # Its module may still be loading.
+    find = _earlier_entry and getattr(_earlier_entry, "current", None)
+    return find and find()
+
+
+def current() -> Any:
+    return _own_probe() or _earlier_probe()
 
 
 def listening_probe() -> Probe:
     global _probe
     with _starting:
-        _probe = current() or Probe()
+        _probe = _own_probe() or Probe()
         return _probe
 
 
 def _at_exit() -> None:
-    probe = current()
+    probe = _own_probe()
     if probe:
         with contextlib.suppress(Exception):
             probe.shut_down()
@@ -373,7 +395,7 @@ def _at_exit() -> None:
 
 def _after_fork() -> None:
     global _probe, _starting
-    probe, _probe, _starting = current(), None, allocate_lock()
+    probe, _probe, _starting = _own_probe(), None, allocate_lock()
     patching.reset_after_fork()
     if probe:
         probe.stopped = True
@@ -381,6 +403,7 @@ def _after_fork() -> None:
         probe.remove_all()
 
 
+_earlier_entry, sys.modules[ENTRY] = sys.modules.get(ENTRY), sys.modules[__name__]
 atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

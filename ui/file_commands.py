@@ -162,6 +162,8 @@ def _export(
 
 def _write_picture(path: Path, picture: bytes) -> None:
     if path.suffix.lower() not in (".png", ".svg"):
-        raise InputError(f"Cannot save the plots as {path.name}.", hint="End it in .png or .svg.")
+        raise InputError(
+            f"Cannot save the plots as {path.name}.", hint="End the name in .png or .svg."
+        )
     with files.new_file(path, overwrite=True) as file:
         file.write(picture)

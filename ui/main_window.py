@@ -137,7 +137,7 @@ class MainWindow(QMainWindow):
         index = self.tabs.addTab(page, "")
         close = QToolButton()
         close.setText("×")
-        close.setToolTip("Close (Ctrl+W). The job runs on.")
+        close.setToolTip("Close (Ctrl+W). The job keeps running.")
         close.setObjectName("close")
         close.setAccessibleName("Close the tab")
         close.clicked.connect(self._close_clicked)

@@ -23,7 +23,7 @@ from mlwatch.ui.widgets.table import Row, Table
 Needs = Literal["window", "plots", "recording", "live", "death", "segments", "metrics", "live GPU"]
 PANEL_KEYS = "123457890"  # 6 is the post-mortem's
 GESTURES = (
-    ("Click on the step plot", "Tell what ran in the longest step there"),
+    ("Click on the step plot", "Show what ran in the longest step there"),
     ("Drag", "Select a range; drag an edge to adjust it"),
     ("Drag the border below a plot", "Resize it"),
     ("Drag a value axis", "Move its track up or down"),

@@ -8,6 +8,7 @@ import time
 from typing import TYPE_CHECKING
 
 from mlwatch.cli import targets
+from mlwatch.cli.help import listing
 from mlwatch.cli.options import positive_seconds
 from mlwatch.cli.output import Commands, plain, print_json, progress
 from mlwatch.errors import ExitCode, InputError
@@ -24,14 +25,28 @@ FIND_LINE_S = 3.0
 def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser = commands.add_parser(
         "apply",
-        help="repair a running job",
-        description="Put a remedy in force. It stays so after this command ends, until --undo.",
+        help="stop a leak or a slowdown without restarting the job, or undo that",
+        description="Apply a remedy to a running job, with no restart. It stays active after this "
+        "command ends, until you run the command again with --undo.",
+        epilog=listing("remedies", {name: spec.words.change for name, spec in REMEDIES.items()}),
     )
     targets.add_target(parser)
-    parser.add_argument("remedy", choices=REMEDIES, metavar="REMEDY", help=", ".join(REMEDIES))
-    parser.add_argument("--undo", action="store_true", help="restore the job's own behaviour")
-    parser.add_argument("--target", metavar="NAME", help="the function, module class or variable")
-    parser.add_argument("--budget", metavar="SIZE", help=f"such as 256MiB; {_help('budget')}")
+    parser.add_argument(
+        "remedy", choices=REMEDIES, metavar="REMEDY", help="one of the remedies below"
+    )
+    parser.add_argument(
+        "--undo",
+        action="store_true",
+        help="switch the remedy off, and restore the job's own behaviour",
+    )
+    parser.add_argument(
+        "--target",
+        metavar="NAME",
+        help="the function, module class or variable to act on (default: mlwatch finds it)",
+    )
+    parser.add_argument(
+        "--budget", metavar="SIZE", help=f"a size such as 256MiB. For {_help('budget')}"
+    )
     parser.add_argument("--folder", metavar="DIR", help=_help("folder"))
     parser.add_argument("--once", action="store_true", help=_help("once"))
     parser.add_argument("--force", action="store_true", help=_help("force"))
@@ -39,13 +54,17 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
         "--measure",
         type=positive_seconds,
         metavar="TIME",
-        help="measure before and after for this long, such as 10s, or longer where steps are slow",
+        help="how long to measure the job before and after, such as 10s; slow steps extend it",
     )
     parser.add_argument(
-        "--this-machine", action="store_true", help="act although other machines have ranks too"
+        "--this-machine",
+        action="store_true",
+        help="apply it to this machine's ranks only, although the job has ranks elsewhere",
     )
-    parser.add_argument("--preview", action="store_true", help="say what would change, and stop")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--preview", action="store_true", help="say what would change, without changing anything"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, in bytes and seconds")
     parser.set_defaults(run=run)
 
 
@@ -61,7 +80,9 @@ def _options_of(args: argparse.Namespace) -> Options:
             takers = ", ".join(
                 name for name, each in REMEDIES.items() if flag in each.words.options
             )
-            raise InputError(f"{remedy.name} takes no --{flag}.", hint=f"It is for: {takers}.")
+            raise InputError(
+                f"{remedy.name} takes no --{flag}.", hint=f"That option is for: {takers}."
+            )
     budget = None if args.budget is None else parse_size(args.budget)
     folder = None if args.folder is None else targets.folder_at(args, args.folder)
     return Options(

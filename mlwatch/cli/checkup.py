@@ -46,8 +46,10 @@ def _attaching() -> Check:
         except AttachError as error:
             cause = error.message.partition(": ")[2] or error.message
             hint = error.hint.replace(str(pid), "PID")
-            return Check("attaching", "broken", f"A trial failed: {cause}", hint)
-    return Check("attaching", "ok", "The probe got into a trial process.")
+            return Check(
+                "attaching", "broken", f"Attaching to a test process failed: {cause}", hint
+            )
+    return Check("attaching", "ok", "mlwatch attached to a test process.")
 
 
 def _gpus() -> Check:
@@ -91,7 +93,7 @@ def _way_in(process: psutil.Process) -> str:
     target.check_running(process)
     if connection := dial(process):
         connection.close()
-        return "The probe is already listening."
+        return "mlwatch's probe is already running in it."
     if not can_use_ptrace():
         raise errors.CannotInject(process.pid, "ptrace is used on x86-64 Linux only")
     target.check_untraced(process)
@@ -125,4 +127,7 @@ def of_process(pid: int) -> list[Check]:
     if frameworks := sorted({name for each in processes for name in frameworks_of(each.pid)}):
         return [*ways_in, Check("frameworks", "ok", ", ".join(frameworks))]
     hint = "Steps are found once it imports one, or calls mlwatch.step()."
-    return [*ways_in, Check("frameworks", "limited", "It has loaded neither framework.", hint)]
+    return [
+        *ways_in,
+        Check("frameworks", "limited", "It has loaded neither PyTorch nor TensorFlow.", hint),
+    ]

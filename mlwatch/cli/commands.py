@@ -8,6 +8,7 @@ import os
 
 from mlwatch import __version__
 from mlwatch.cli import streams
+from mlwatch.cli.help import add_help
 from mlwatch.cli.output import complain
 from mlwatch.errors import ExitCode, MlwatchError
 
@@ -32,14 +33,17 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mlwatch",
         description="Watch, diagnose and repair a running TensorFlow or PyTorch job. "
-        "With no command, opens the window with a picker of running jobs.",
+        "With no command, it opens the window, which lists the running jobs.",
     )
     parser.add_argument("--version", action="version", version=f"mlwatch {__version__}")
     # Tells from the arguments whether the command has no outcome but what it prints.
     parser.set_defaults(only_prints=lambda args: False)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    commands = parser.add_subparsers(
+        metavar="COMMAND", help="one of those below; `mlwatch COMMAND --help` explains it"
+    )
     for name in COMMAND_MODULES:
         importlib.import_module(f"mlwatch.cli.{name}").register(parser, commands)
+    add_help(parser, commands)
     return parser
 
 

@@ -19,7 +19,11 @@ _DEMOS = (
     ("growing-graph", "tensorflow", "a loop adds ops to its graph (TensorFlow)"),
     ("kept-tapes", "tensorflow", "a log keeps every gradient tape (TensorFlow)"),
     ("model-sweep", "tensorflow", "each model of a sweep leaves memory behind (Keras)"),
-    ("jacobian-peak", "tensorflow", "a Jacobian needs far more than its result (TensorFlow)"),
+    (
+        "jacobian-peak",
+        "tensorflow",
+        "a Jacobian needs far more memory than its result (TensorFlow)",
+    ),
 )
 DEMOS = {name: description for name, _, description in _DEMOS}
 

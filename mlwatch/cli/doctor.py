@@ -11,8 +11,10 @@ _MARKS = {"ok": "ok  ", "limited": "note", "broken": "FAIL"}
 
 
 def register(_: argparse.ArgumentParser, commands: Commands) -> None:
-    parser = commands.add_parser("doctor", help="check this machine, or one process")
-    parser.add_argument("pid", type=int, nargs="?", metavar="PID")
+    parser = commands.add_parser(
+        "doctor", help="check this machine, or whether mlwatch can attach to a process"
+    )
+    parser.add_argument("pid", type=int, nargs="?", metavar="PID", help="also check this process")
     parser.set_defaults(run=run)
 
 

@@ -27,9 +27,17 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     command.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT", help="the file to write"
     )
-    command.add_argument("--format", choices=ALL_FORMATS, help="by default, it follows from OUT")
-    command.add_argument("--start", type=seconds, metavar="TIME", help="leave out what is earlier")
-    command.add_argument("--end", type=seconds, metavar="TIME", help="leave out what is later")
+    command.add_argument(
+        "--format",
+        choices=ALL_FORMATS,
+        help="the format to write (default: chosen by OUT's extension)",
+    )
+    command.add_argument(
+        "--start", type=seconds, metavar="TIME", help="leave out everything before this time"
+    )
+    command.add_argument(
+        "--end", type=seconds, metavar="TIME", help="leave out everything after this time"
+    )
     command.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
     command.set_defaults(run=run)
 

@@ -9,8 +9,10 @@ from mlwatch.errors import ExitCode
 
 
 def register(_: argparse.ArgumentParser, commands: Commands) -> None:
-    parser = commands.add_parser("inject", help="plant the probe and exit: the one command to sudo")
-    parser.add_argument("pid", type=int, metavar="PID")
+    parser = commands.add_parser(
+        "inject", help="prepare a job for attaching; the only command to run with sudo"
+    )
+    parser.add_argument("pid", type=int, metavar="PID", help="the job's process ID")
     parser.set_defaults(run=run)
 
 
@@ -24,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
         connect(process).close()
     pids = ", ".join(str(process.pid) for process in processes)
     where = f"processes {pids}" if processes[1:] else f"process {pids}"
-    print(f"The probe is listening in {where}. {user} can now attach without sudo.")
+    print(f"mlwatch's probe is now running in {where}. {user} can now attach without sudo.")
     return ExitCode.DONE

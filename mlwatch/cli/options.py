@@ -37,7 +37,7 @@ seconds = argument_type(parse_duration)
 def positive_seconds(text: str) -> float:
     if duration := seconds(text):
         return duration
-    raise argparse.ArgumentTypeError(f"{text!r} is no time at all. Write such as 90s or 5m.")
+    raise argparse.ArgumentTypeError("The duration must be above zero, for example 90s or 5m.")
 
 
 def add_notify(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +46,8 @@ def add_notify(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="URL",
-        help="send each alarm and failure to this webhook or Apprise address; "
-        f"{NOTIFY_VARIABLE} keeps it off the command line",
+        help="send each alarm and failure to this webhook or Apprise address; to keep the address "
+        f"off the command line, set {NOTIFY_VARIABLE} instead",
     )
 
 
@@ -70,15 +70,15 @@ _WATCH_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
             "action": "append",
             "choices": REMEDIES,
             "metavar": "REMEDY",
-            "help": f"put a remedy in force from the start: {', '.join(REMEDIES)}",
+            "help": f"apply this remedy from the start; one of: {', '.join(REMEDIES)}",
         },
     ),
     "auto": (
         "--auto",
         {
             "action": "store_true",
-            "help": "apply a finding's remedy, if it is lossless or checked, when memory is "
-            "forecast to run out within a week",
+            "help": "when memory is forecast to run out within a week, apply the finding's remedy "
+            "automatically, if that remedy is lossless or checks its results",
         },
     ),
     "user_code": (
@@ -87,14 +87,15 @@ _WATCH_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
             "action": "append",
             "type": _package_or_path,
             "metavar": "PACKAGE_OR_PATH",
-            "help": "installed code to count as yours, beside the package that started the job",
+            "help": "treat this installed package or folder as your own code, so that findings "
+            "can name its lines; the package that started the job always counts",
         },
     ),
     "values": (
         "--no-values",
         {
             "action": "store_false",
-            "help": "leave out the loss, the learning rate and the metrics that the job logs",
+            "help": "do not record the loss, the learning rate or the metrics that the job logs",
         },
     ),
 }
@@ -142,9 +143,14 @@ def anchored(user_code: Sequence[str]) -> tuple[str, ...]:
 
 
 def add_job_command(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--python", metavar="P", help="runs SCRIPT (default: `python` on PATH)")
     parser.add_argument(
-        "command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS] | -- CMD...", help="the job"
+        "--python", metavar="P", help="the Python that runs SCRIPT (default: `python` on PATH)"
+    )
+    parser.add_argument(
+        "command",
+        nargs=argparse.REMAINDER,
+        metavar="SCRIPT [ARGS] | -- CMD...",
+        help="a Python script and its arguments, or -- and a whole command",
     )
 
 

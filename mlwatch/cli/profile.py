@@ -28,15 +28,21 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
         "includes the library code that they call. A TIME counts from the start of the recording.",
     )
     parser.add_argument("file", type=Path, metavar="FILE", help="a .mlwatch recording")
-    parser.add_argument("--start", type=seconds, metavar="TIME")
-    parser.add_argument("--end", type=seconds, metavar="TIME")
-    parser.add_argument("--rank", type=int, metavar="N", help="by default, the first")
+    parser.add_argument("--start", type=seconds, metavar="TIME", help="where the range begins")
+    parser.add_argument("--end", type=seconds, metavar="TIME", help="where the range ends")
+    parser.add_argument(
+        "--rank", type=int, metavar="N", help="the rank to show (default: the first)"
+    )
     other = parser.add_argument_group("show the change from another recording, range or rank")
-    other.add_argument("--against", type=Path, metavar="FILE")
-    other.add_argument("--against-start", type=seconds, metavar="TIME")
-    other.add_argument("--against-end", type=seconds, metavar="TIME")
-    other.add_argument("--against-rank", type=int, metavar="N")
-    parser.add_argument("--json", action="store_true")
+    other.add_argument("--against", type=Path, metavar="FILE", help="the other recording")
+    other.add_argument(
+        "--against-start", type=seconds, metavar="TIME", help="where the other range begins"
+    )
+    other.add_argument(
+        "--against-end", type=seconds, metavar="TIME", help="where the other range ends"
+    )
+    other.add_argument("--against-rank", type=int, metavar="N", help="the other rank")
+    parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=run, only_prints=lambda args: True)
 
 
@@ -54,7 +60,11 @@ def _read(
     ranks = {process.rank: process for process in job.ranks() or [job]}
     if rank is not None and rank not in ranks:
         known = ", ".join(str(each) for each in ranks if each is not None)
-        hint = f"It has {known}." if known else "It is of one process. Leave the rank out."
+        hint = (
+            f"It has {known}."
+            if known
+            else ("The recording has only one process, so do not give a rank.")
+        )
         raise InputError(f"{file} has no rank {rank}.", hint=hint)
     process = job.main if rank is None else ranks[rank]
     return process, profile_of(process, start or 0.0, math.inf if end is None else end)
@@ -73,7 +83,9 @@ def run(args: argparse.Namespace) -> int:
     elif profile.seconds:
         print(plain("\n".join(_as_text(process, profile, baseline))))
     else:
-        print("No stack was sampled there. That needs the probe to be in the job.")
+        print(
+            "That range has no stack samples. mlwatch takes them only while it can inspect the job."
+        )
     return ExitCode.DONE
 
 
@@ -86,7 +98,9 @@ def _as_text(
 ) -> Iterator[str]:
     from mlwatch.views.profile import flame_of, hot_functions, hot_lines
 
-    yield f"{profile.samples:,} samples" + (", with each change in points" if baseline else "")
+    yield f"{profile.samples:,} samples" + (
+        ", with each change in percentage points" if baseline else ""
+    )
     yield "\nLines"
     for line in hot_lines(process, profile, baseline)[:MOST_ROWS]:
         place = f"{PurePath(line.file).name}:{line.line}"

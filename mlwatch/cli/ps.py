@@ -13,7 +13,7 @@ from mlwatch.units import format_bytes, format_seconds
 def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser = commands.add_parser("ps", help="list running TensorFlow and PyTorch processes")
     targets.add_host(parser)
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print JSON, in bytes and seconds")
     parser.set_defaults(run=run, only_prints=lambda args: True)
 
 

@@ -24,26 +24,44 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     parser = commands.add_parser(
         "record",
         help="record a job, with no window",
-        description="Record a running job (--pid), or start one (-- CMD) and exit as it does.",
+        description="Record a running job (--pid), or start one (-- CMD) and exit with its exit "
+        "code.",
     )
     targets.add_target(parser, "--pid")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.mlwatch")
     parser.add_argument(
-        "--duration", type=options.positive_seconds, metavar="TIME", help="such as 90s or 5m"
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE.mlwatch",
+        help="the recording to write",
     )
     parser.add_argument(
-        "--require-probe", action="store_true", help="exit 3 if the probe cannot get in"
+        "--duration",
+        type=options.positive_seconds,
+        metavar="TIME",
+        help="stop recording after this long, such as 90s or 5m",
+    )
+    parser.add_argument(
+        "--require-probe",
+        action="store_true",
+        help="exit with code 3 if mlwatch cannot inspect the job from inside",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an existing file")
     parser.add_argument(
         "--prometheus",
         type=_endpoint,
         metavar="[ADDRESS:]PORT",
-        help="serve the figures and findings, on 127.0.0.1 unless an address is given",
+        help="serve metrics and findings for Prometheus, on 127.0.0.1 unless an address is given",
     )
     options.add_watch_options(parser)
     options.add_notify(parser)
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
+    parser.add_argument(
+        "command",
+        nargs=argparse.REMAINDER,
+        metavar="-- CMD...",
+        help="the command that starts the job",
+    )
     parser.set_defaults(run=run)
 
 
@@ -140,7 +158,7 @@ def _watch(session: Session, args: argparse.Namespace, *, quiet: bool) -> None:
     finally:
         session.close()
     if session.write_problem:
-        progress(f"mlwatch: {args.output} lacks its end: {session.write_problem}.")
+        progress(f"mlwatch: {args.output} is incomplete: {session.write_problem}.")
     else:
         verdict = verdict_of(session.recording, session.diagnosis).text
         progress(f"mlwatch: {verdict}. Recorded to {args.output}.")

@@ -25,8 +25,8 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     command.add_argument(
         "--fail-on",
         choices=("warning", "critical"),
-        help="exit 1 on a finding at least this severe; otherwise exit 3 if the probe never got "
-        "in, and 2 if the file is damaged",
+        help="exit with code 1 if a finding is at least this severe; otherwise with 3 if mlwatch "
+        "could not inspect the job, and with 2 if the file is damaged",
     )
     command.set_defaults(run=run, only_prints=lambda args: not args.fail_on)
 
@@ -61,12 +61,13 @@ def _gate(report: Report, least: str) -> ExitCode:
         return ExitCode.GATE_TRIPPED
     if report.probe.state != "attached":
         raise AttachError(
-            f"The gate cannot pass, as the probe never got into the job. {report.probe.reason}",
+            "--fail-on cannot pass this recording, because mlwatch could not inspect the job. "
+            f"{report.probe.reason}",
             hint=report.probe.hint or "Record with `mlwatch record -o FILE -- python SCRIPT`.",
         )
     if report.damage:
         raise InputError(
-            "The gate cannot pass, as part of the recording is lost.",
+            "--fail-on cannot pass this recording, because part of it is lost.",
             hint="Copy the file again, or record again.",
         )
     if not report.checked:

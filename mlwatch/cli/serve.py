@@ -10,7 +10,9 @@ from mlwatch.errors import ExitCode, InputError
 
 
 def register(_: argparse.ArgumentParser, commands: Commands) -> None:
-    parser = commands.add_parser("serve", help="what ssh runs on another machine; not for typing")
+    parser = commands.add_parser(
+        "serve", help="used by mlwatch itself over ssh; you do not need to run it"
+    )
     parser.set_defaults(run=run)
 
 

@@ -16,7 +16,11 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
         description="Every watched session is recorded. Over the cap, the oldest automatic "
         "recordings are deleted; files that you saved or renamed never are.",
     )
-    command.add_argument("--cap", metavar="SIZE", help="set the cap, such as 5GiB, and prune to it")
+    command.add_argument(
+        "--cap",
+        metavar="SIZE",
+        help="set the size cap, such as 5GiB, and delete the oldest recordings above it",
+    )
     command.add_argument("--json", action="store_true", help="print JSON, in bytes")
     command.set_defaults(run=run, only_prints=lambda args: args.cap is None)
 

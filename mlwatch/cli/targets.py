@@ -36,14 +36,18 @@ def _add_remote_command(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--remote-command",
         metavar="CMD",
-        help="how HOST starts mlwatch, such as '~/venv/bin/mlwatch'; it is remembered",
+        help="the command that runs mlwatch on HOST, such as '~/venv/bin/mlwatch'; it is "
+        "remembered for that host",
     )
 
 
 def add_target(
     parser: argparse.ArgumentParser, name: str = "pid", *, several: bool = False
 ) -> None:
-    meaning = "the running job; HOST is as for ssh. For several machines: a:1,b:2 or slurm:JOBID"
+    meaning = (
+        "the job's process ID, with an ssh host before it if it runs elsewhere. For a job on "
+        "several machines: gpu1:4242,gpu2:977 or slurm:JOBID"
+    )
     parser.add_argument(name, type=_TARGETS, metavar="[HOST:]PID", help=meaning)
     parser.set_defaults(others=[])
     if several:
@@ -53,7 +57,9 @@ def add_target(
 
 
 def add_host(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("host", nargs="?", metavar="HOST", help="another machine, as for ssh")
+    parser.add_argument(
+        "host", nargs="?", metavar="HOST", help="an ssh host (default: this machine)"
+    )
     _add_remote_command(parser)
 
 
@@ -73,7 +79,7 @@ def folder_at(args: argparse.Namespace, folder: str) -> str:
     if not folder.startswith("/"):
         raise InputError(
             f"{folder!r} does not say where the folder is on the job's machine.",
-            hint="Give its whole path, from /.",
+            hint="Give its absolute path.",
         )
     return folder
 
@@ -97,7 +103,8 @@ def attach_to(
         if options.applies_remedies:
             raise InputError(
                 "--apply and --auto act on one machine, and this job has several.",
-                hint="Use `mlwatch apply` or the window, which go to all machines or to none.",
+                hint="Use `mlwatch apply` or the window, which apply a remedy on all machines or "
+                "on none.",
             )
         return FleetSession.attach(places, output, overwrite, options, terminal)
     if places:
@@ -127,9 +134,9 @@ def _places(named: list[Target], command: str | None) -> list[tuple[Route, int]]
     hosts = [target.host for target in named]
     if None in hosts or len(set(hosts)) < len(hosts):
         raise InputError(
-            "A job on several machines needs each of them named, once.",
-            hint="Write gpu1:4242 gpu2:977, with localhost for this one. "
-            "Any one rank stands for all on its machine.",
+            "For a job on several machines, name each machine exactly once.",
+            hint="Write gpu1:4242 gpu2:977, with localhost for this one. Give the PID of any one "
+            "rank on each machine.",
         )
     if named[1:] or not slurm.names_a_job(named[0]):
         return [(Route.to(host, command), pid) for host, pid, _ in named if host]
@@ -143,7 +150,7 @@ def _places(named: list[Target], command: str | None) -> list[tuple[Route, int]]
             hint="If it has only just started, try again in a moment.",
         )
     for route in (route for route, pid in found.items() if pid is None):
-        progress(f"mlwatch: {route.host} runs no rank of it, and is left out.")
+        progress(f"mlwatch: {route.host} runs none of the job's ranks, and is left out.")
     return [(route, pid) for route, pid in found.items() if pid]
 
 

@@ -30,8 +30,8 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
     )
     launcher.set_defaults(run=_install)
     for parser in (watch, launcher):
-        for flag, meaning in (("--match", "only jobs"), ("--skip", "no job")):
-            meaning += " whose command line has this regular expression"
+        for flag, meaning in (("--match", "watch only jobs"), ("--skip", "ignore jobs")):
+            meaning += " whose command line matches this regular expression"
             parser.add_argument(
                 flag, action="append", default=[], type=_pattern, metavar="PATTERN", help=meaning
             )
@@ -43,8 +43,11 @@ def _pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
     except (re.error, RecursionError, OverflowError) as error:
-        advice = "Write .* for any text, and a backslash before a sign that stands for itself."
-        message = f"{text!r} is no regular expression: {error}. {advice}"
+        advice = (
+            "Write .* for any text, and put a backslash before a special character to match it "
+            "literally."
+        )
+        message = f"{text!r} is not a valid regular expression: {error}. {advice}"
         raise argparse.ArgumentTypeError(message) from None
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlwatch.cli.demo import DEMOS, running_demo
+from mlwatch.cli.help import listing
 from mlwatch.cli.options import (
     NOTIFY_VARIABLE,
     add_job_command,
@@ -37,32 +38,37 @@ def register(parser: argparse.ArgumentParser, commands: Commands) -> None:
     add_target(attach, several=True)
     attach.set_defaults(run=_attach)
 
-    run = commands.add_parser("run", help="start a job with the probe inside, and watch it")
+    run = commands.add_parser("run", help="start a job, and watch it from the start")
     run.set_defaults(run=_run)
 
     demo = commands.add_parser(
         "demo",
         help="start a faulty job, and attach to it",
-        epilog="demos:\n" + "\n".join(f"  {name:<16}{text}" for name, text in DEMOS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog=listing("demos", DEMOS),
     )
-    demo.add_argument("name", nargs="?", choices=list(DEMOS), metavar="NAME")
+    demo.add_argument(
+        "name", nargs="?", choices=list(DEMOS), metavar="NAME", help="one of the demos below"
+    )
     demo.set_defaults(run=_demo)
 
     for watcher in (attach, run, demo):
-        watcher.add_argument("--terminal", action="store_true", help="watch here, with no window")
+        watcher.add_argument(
+            "--terminal", action="store_true", help="watch in this terminal, with no window"
+        )
     for watcher in (attach, run):
         add_watch_options(watcher)
     add_job_command(run)
 
     opener = commands.add_parser("open", help="show recordings in the window")
-    opener.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    opener.add_argument("files", nargs="*", type=Path, metavar="FILE", help="a .mlwatch recording")
     opener.set_defaults(run=_open)
 
     compare = commands.add_parser("compare", help="show two recordings side by side")
-    compare.add_argument("a", type=Path, metavar="A")
-    compare.add_argument("b", type=Path, metavar="B")
-    compare.add_argument("--json", action="store_true", help="print the figures, with no window")
+    compare.add_argument("a", type=Path, metavar="A", help="the recording to compare against")
+    compare.add_argument("b", type=Path, metavar="B", help="the recording whose changes are shown")
+    compare.add_argument(
+        "--json", action="store_true", help="print the comparison as JSON, with no window"
+    )
     compare.set_defaults(run=_compare, only_prints=lambda args: True)
 
 
@@ -115,7 +121,7 @@ def _watch(session: Session, args: argparse.Namespace, relay: Relay | None = Non
             from mlwatch.cli.live import watch
 
             watch(session, quiet=relay is not None)
-    lack = f", which lacks its end: {session.write_problem}" if session.write_problem else ""
+    lack = f", which is incomplete: {session.write_problem}" if session.write_problem else ""
     verdict = verdict_of(session.recording, session.diagnosis)
     progress(f"mlwatch: {verdict.text}. Recorded to {session.recording.path}{lack}")
 
@@ -142,7 +148,7 @@ def _run(args: argparse.Namespace) -> int:
             relay.wait_for_end(session.recording)
     code = session.exit_code
     if code is None:
-        progress(f"mlwatch: the job runs on as process {session.pid}.")
+        progress(f"mlwatch: the job is still running, as process {session.pid}.")
         return ExitCode.DONE
     return code
 

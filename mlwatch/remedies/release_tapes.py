@@ -53,7 +53,7 @@ SPEC = Spec(
         "error, or silently be wrong.",
     ),
     option_help={
-        "budget": "disk",
+        "budget": "disk space",
         "force": "drop autograd graphs and gradient tapes permanently, without checking that they "
         "are unused",
     },

@@ -20,7 +20,7 @@ SPEC = Spec(
     treats=("kept-arrays",),
     last_resort=2,
     option_help={
-        "budget": "disk",
+        "budget": "disk space",
         "folder": "the folder for the files, on a local disk of the job's machine",
     },
     planner=array_holders,

@@ -142,7 +142,7 @@ def _why_too_few(before: Measurement, after: Measurement) -> str | None:
     if min(earlier, later) >= ENOUGH:
         return None
     return (
-        f"Too few whole {unit} to tell the effect: {earlier:,} before and {later:,} after, "
+        f"Too few whole {unit} to measure the effect: {earlier:,} before and {later:,} after, "
         f"where each side needs {ENOUGH}. If they are slow, measure for longer."
     )
 

@@ -64,7 +64,11 @@ class Measuring:
 
         if applying.measure_s and not applying.urgent:
             self._await(
-                find, unit, applying, since + applying.measure_s, "Measuring the job as it is"
+                find,
+                unit,
+                applying,
+                since + applying.measure_s,
+                "Measuring the job before the remedy",
             )
         elif not applying.urgent:
             applying.cancel.wait(self._watched_since + SHORTEST_BEFORE_S - self._now())
@@ -81,7 +85,7 @@ class Measuring:
             return cycles.after_change(series, unit, changed_at, self._now())
 
         not_before = changed_at + SETTLE_S + (applying.measure_s or 0)
-        self._await(find, unit, applying, not_before, "In force. Measuring the effect", has_ended)
+        self._await(find, unit, applying, not_before, "Applied. Measuring the effect", has_ended)
         return self._measure(find(), unit)
 
     def _changes(self) -> list[float]:

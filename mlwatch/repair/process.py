@@ -78,7 +78,9 @@ class ProcessRepairs:
         if self._over.is_set():
             raise _Stopped("failed", "The job is no longer watched.")
         status = self.recording.latest(ProbeStatus)
-        raise _Stopped("failed", (status and status.reason) or "The probe is not connected yet.")
+        raise _Stopped(
+            "failed", (status and status.reason) or "mlwatch has not connected to the job yet."
+        )
 
     def _wait(self, seconds: float, cancel: threading.Event) -> bool:
         """False if it was cut short."""
@@ -157,7 +159,7 @@ class ProcessRepairs:
         except (LinkClosed, TimeoutError):
             raise _Stopped("failed", "The job stopped answering before it confirmed.") from None
         except ProbeError as error:
-            raise _Stopped("failed", f"The probe failed: {error}") from None
+            raise _Stopped("failed", f"mlwatch failed inside the job: {error}") from None
 
     def preview(self, name: str, options: Options, standby: list[Holder] | None = None) -> Preview:
         try:

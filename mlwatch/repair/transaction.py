@@ -83,8 +83,8 @@ class Transaction:
         world = max(filter(None, sizes), default=0)
         if count < world and not self.may_leave_out_machines:
             return (
-                f"mlwatch reaches only {count} of the job's {world} ranks, and a remedy goes to "
-                f"all or to none. {self.words.how_to_reach_all}"
+                f"mlwatch reaches only {count} of the job's {world} ranks, and a remedy must be "
+                f"applied to all ranks or to none. {self.words.how_to_reach_all}"
             )
         return None
 
@@ -157,9 +157,11 @@ class Transaction:
         if all(event.state == "refused" for event in events.values()):
             return "No rank was changed."
         if self.options.once:
-            return f"Other {self.words.plural} may have run it once, which cannot be taken back."
+            return f"Other {self.words.plural} may have run it once, which cannot be undone."
         undone = self.undo()
-        return "It is now in force nowhere." if undone.state == "undone" else undone.detail
+        return (
+            "The remedy is not active anywhere now." if undone.state == "undone" else undone.detail
+        )
 
     def undo(self) -> RemedyEvent:
         """Tries every part, even if one fails."""
@@ -171,7 +173,7 @@ class Transaction:
         lead = f"{self._everywhere.capitalize()}."
         if stuck:
             where = f"{self.words.preposition} {', '.join(part.name for part in stuck)}"
-            lead = f"{remedy_title(self.remedy)} may still be in force {where}."
+            lead = f"{remedy_title(self.remedy)} may still be active {where}."
         return replace(event, detail=f"{lead} {event.detail}")
 
     @property

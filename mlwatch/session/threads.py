@@ -22,7 +22,7 @@ class Threads:
             except psutil.NoSuchProcess:
                 pass
             except Exception as error:
-                self._notice(f"Stopped following {what}: {error!r}")
+                self._notice(f"Stopped watching {what}: {error!r}")
 
         thread = threading.Thread(target=run, name=f"mlwatch {what}", daemon=True)
         thread.start()

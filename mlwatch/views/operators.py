@@ -63,7 +63,10 @@ def operator_table(trace: OperatorTrace) -> Iterator[str]:
     """For the terminal."""
     cut = "" if trace.is_whole else " Only the first operators were kept, so the figures are low."
     steps = "1 step" if trace.steps == 1 else f"{trace.steps} steps"
-    yield f"Traced {steps}. Times and calls are for one step, as slowed by the profiler.{cut}"
+    yield (
+        f"Traced {steps}. Times and calls are per step, and the times include the profiler's "
+        f"overhead.{cut}"
+    )
     rows = operator_rows(trace)
     for heading, by_module in (("Operator", False), ("Module", True)):
         yield f"\n{'Share':>6}  {'Time':>9}  {'Calls':>7}  {heading}"

@@ -84,7 +84,7 @@ class Remedy(Component):
         if isinstance(error, Refusal):
             self.finish("refused" if self.pending else "failed", str(error))
         else:
-            self.finish("failed", f"{describe(error)}. The job went back to its original path.")
+            self.finish("failed", f"{describe(error)}. The job runs its original code again.")
 
     def done_once(self, and_then: str) -> None:
         """Call after the first run, which ends the remedy if it has the `once` option."""

@@ -29,8 +29,8 @@ from .room import Sizes, choose_folder
 STILL_S, SILENT_S, WAIT_STEPS = 6.0, 60.0, 3
 MOST_TRIES = 3
 NEVER_STILL = (
-    "The job never stood still for long enough. It went on by itself, or one of its signal "
-    "handlers raised an error, each time that the weights were being written."
+    "The job did not pause for long enough. Each time that the weights were being written, it "
+    "resumed by itself or one of its signal handlers raised an error."
 )
 
 
@@ -114,7 +114,8 @@ def save_weights(context: Context, request: Request) -> Generator[float, None, M
             missing = ", ".join(save.missing)
             return {
                 "shortfall": f"The save is not complete. These could not be written: {missing}.",
-                "hint": f"All the rest is in {request.text('folder')}, with None in their places.",
+                "hint": f"Everything else is in {request.text('folder')}, with None in their "
+                "places.",
             }
         if save.has_ended or not request.peer.connected:
             return {}

@@ -59,7 +59,11 @@ class Saver:
 
 def note_unnamed(names: list[str]) -> list[str]:
     listed = ", ".join(sorted(set(names)))
-    return [f"No variable was found for these, which go by their class: {listed}."] if names else []
+    return (
+        [f"No variable was found for these objects, so they are named after their class: {listed}."]
+        if names
+        else []
+    )
 
 
 def _plain(state: Any) -> Any:

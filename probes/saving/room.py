@@ -26,7 +26,7 @@ def _why_unfit(folder: str, sizes: Sizes, is_precaution: bool) -> str | None:
     while not os.path.exists(existing):
         existing = os.path.dirname(existing)
     if is_precaution and file_system(existing) in IN_MEMORY:
-        return f"{existing} is in memory, which the job is running out of."
+        return f"{existing} is stored in memory, and the job is running out of memory."
     free = free_bytes(existing)
     spare = max(SPARE_COPIES * sizes.written, LEAST_FREE) if is_precaution else sizes.written
     spare = max(spare, sizes.whole if free >= sizes.whole else 0)

@@ -174,7 +174,7 @@ def _parts(blocks: list[Block]) -> list[dict[str, Any]]:
     for block in blocks:
         sizes[block.role, block.module, block.what, block.site] += block.size
     for key, _ in sizes.most_common()[MAX_PARTS:]:
-        sizes[key[0], "", "many small ones", None] += sizes.pop(key)
+        sizes[key[0], "", "many small tensors", None] += sizes.pop(key)
     return [
         {"role": role, "module": module, "what": what, "site": site_json(site), "bytes": size}
         for (role, module, what, site), size in sizes.most_common()

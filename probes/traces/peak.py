@@ -20,7 +20,9 @@ from .ledger import Block, Ledger
 
 WAIT_STEPS = 10
 IN_FLIGHT = "gradients in flight"
-NO_UPDATE = "The job was making no updates, so this is a call of its model, not a training step."
+NO_UPDATE = (
+    "The job was not updating its weights, so this is a call of its model, not a training step."
+)
 
 
 class StepFollower(Component):
@@ -85,7 +87,7 @@ class StepFollower(Component):
         return None
 
     def fail(self, error: Exception) -> None:
-        self.problem = f"The step could not be followed: {describe(error)}."
+        self.problem = f"The step could not be traced: {describe(error)}."
         self.active = False
 
     def begin_moment(self, *, is_forward: bool) -> None:
@@ -138,7 +140,7 @@ def find_peak(context: Context, request: Request) -> Task:
     yield from _follow_step(follower, found)
     summary = follower.ledger.summary()
     if summary is None:
-        raise Refusal("The step has no tensors that can be seen.")
+        raise Refusal("mlwatch saw no tensors in the step.")
     if not follower.located.is_complete:
         follower.unseen.append("Some of the job's variables were too large to search.")
     found.update(summary, unseen=list(dict.fromkeys(follower.unseen)))

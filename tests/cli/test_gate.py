@@ -91,4 +91,4 @@ def test_a_command_that_the_probe_cannot_enter_never_passes(path):
     assert mlwatch("record", "-o", path, "--", "sh", "-c", "exit 0").returncode == 0
     result = mlwatch("report", path, "--fail-on", "warning")
     assert result.returncode == 3
-    assert "probe never got into the job" in result.stderr
+    assert "could not inspect the job" in result.stderr

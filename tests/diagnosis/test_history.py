@@ -106,7 +106,7 @@ def test_two_holders_end_apart_and_a_guess_gives_way_to_its_cause(watched):
     masks = finding(holder="masks", since_s=2)
     watched.run(4, findings=[guess]).run(14, findings=[rows, masks]).run(14, findings=[rows])
     first, second, third = watched.run(14, findings=[]).history()
-    assert first.ended_because == f"It gave way to {rows.kind}: rows grows."
+    assert first.ended_because == f"It was replaced by {rows.kind}: rows grows."
     assert (second.holder, third.holder) == ("rows", "masks")
     assert first.until_s < third.until_s < second.until_s
 

@@ -103,7 +103,7 @@ def test_a_name_that_matches_nothing_is_pointed_out(start, tmp_path):
     )
     recording = open_recording(output)
     (notice,) = recording.records(Notice)
-    assert notice.text.startswith("--user-code feedz matches nothing")
+    assert notice.text.startswith("--user-code feedz matches no code")
     assert globals_seen(recording) == {"table", "shards"}
 
 

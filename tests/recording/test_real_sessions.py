@@ -106,7 +106,7 @@ def test_a_full_disk_is_told_of_and_harms_nothing(job, record, small_disk, tmp_p
         assert report["damage"] == []
         assert "No space left" in report["notices"][0]["text"]
     else:
-        assert "lacks its end" in log.read_text()
+        assert "is incomplete" in log.read_text()
     assert job.finish() == 0
 
 

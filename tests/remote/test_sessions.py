@@ -69,7 +69,7 @@ def test_a_remedy_is_previewed_applied_cancelled_in_its_measuring_and_undone(job
 
     def progress(text):
         said.append(text)
-        if text.startswith("In force"):
+        if text.startswith("Applied."):
             cancel.set()
 
     wait_until(lambda: session.recording.duration_s > 3, "something to measure")
@@ -108,7 +108,7 @@ def test_a_line_that_goes_silent_is_noticed_and_what_was_sent_into_it_comes_agai
     steps_arrive(session)
     monkeypatch.setattr(session_module, "SILENT_S", 4.0)
     server.line.go_dead()
-    with ThreadPoolExecutor() as pool, pytest.raises(AttachError, match="not known whether"):
+    with ThreadPoolExecutor() as pool, pytest.raises(AttachError, match="does not know whether"):
         pool.submit(session.apply, "trim", Options()).result(60)
     steps_arrive(session)
     session.close()
@@ -146,7 +146,7 @@ def test_the_server_leaves_after_its_grace_and_a_late_client_starts_anew(
         assert "ended while the connection was down" in shown(session)
     else:
         steps_arrive(session, 600)
-        assert "after a gap" in str(session.recording.records(Notice))
+        assert "has a gap" in str(session.recording.records(Notice))
         times = points(session.recording, "rss")[0]
         gap = np.diff(times).argmax()
         assert times[gap] < session.recording.latest(Note).t < times[gap + 1]
@@ -173,7 +173,7 @@ def test_a_server_side_that_keeps_dying_is_started_only_a_few_times(server, job,
         monitor.kill()
         wait_until(lambda: shown(session), "the warning")
     assert session.wait(60)
-    assert "keeps ending" in session.failure.message
+    assert "keeps exiting" in session.failure.message
     assert (server.monitors(), job.finish()) == ([], 0)
 
 

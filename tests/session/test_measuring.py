@@ -20,7 +20,7 @@ def test_steps_longer_than_the_measurement_give_a_true_answer(start_job, watch):
     assert event.effect.startswith("It helped: peak RSS fell"), event.effect
     assert event.before.rss_peak - event.after.rss_peak > 100 * MIB
     assert min(event.before.steps, event.after.steps) >= 3
-    assert "In force. Measuring the effect: 2 of 3 whole steps so far" in said
+    assert "Applied. Measuring the effect: 2 of 3 whole steps so far" in said
 
 
 def test_a_peak_that_stays_is_not_missed_between_two_steps(start_job, watch):
@@ -44,7 +44,7 @@ def test_cancelling_the_wait_for_steps_leaves_the_remedy_in_force(start_job, wat
     session, cancel = watch(start_job("slow_steps", 0.5)), threading.Event()
 
     def on_progress(text):
-        if text.startswith("In force") and "so far" in text:
+        if text.startswith("Applied.") and "so far" in text:
             cancel.set()
 
     event = session.apply("trim", Options(), 0.1, cancel, on_progress)

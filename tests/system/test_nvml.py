@@ -92,7 +92,7 @@ def record(drivers, job, tmp_path):
                 _, errors = monitor.communicate()
         assert monitor.returncode == 0, errors
         recording = open_recording(path)
-        assert not [each for each in recording.records(Notice) if "Stopped following" in each.text]
+        assert not [each for each in recording.records(Notice) if "Stopped watching" in each.text]
         return recording
 
     return run

@@ -90,7 +90,7 @@ def test_pytorch_from_the_picker_to_a_measured_remedy(user, start_job, program):
     user.wait(
         lambda: remedies.effect.rows and "–" not in shown_rows(remedies.effect)[0], PATIENCE_S
     )
-    assert ["Release graphs and tapes", "◆ in force"] in shown_rows(remedies.table)
+    assert ["Release graphs and tapes", "◆ active"] in shown_rows(remedies.table)
     assert [mark.label for mark in page.timeline.frame.marks] == [
         "Release graphs and tapes applied"
     ]

@@ -59,7 +59,7 @@ def test_the_flame_graph_is_searched_zoomed_and_compared_and_a_spike_explained(u
 def test_an_old_recording_is_compared_with_a_rank_and_a_file(user):
     page = user.show(open_recording(CASES["straggler"].path))
     user.press("Ctrl+7")
-    user.wait(lambda: "lines only" in page.time.caption.text())
+    user.wait(lambda: "no call stacks" in page.time.caption.text())
     choose(page.time.comparison, "Rank 0")
     user.wait(lambda: float(shown_rows(page.time.lines)[0][1]) > 20)
     choose(page.time.comparison, A_RECORDING)

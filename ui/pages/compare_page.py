@@ -19,7 +19,7 @@ from mlwatch.views.compare_text import sections_of
 from mlwatch.views.timeline import FrameSource
 
 WIDEST_VALUE = 220
-NO_DIFFERENCE = "No difference was seen in the command line, versions, holders or hot lines."
+NO_DIFFERENCE = "No difference was seen in the command line, versions, variables or hot lines."
 
 
 class ComparePage(Page):

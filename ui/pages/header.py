@@ -50,7 +50,7 @@ class Header(QFrame):
             made.setObjectName(name)
             layout.addWidget(made)
         self.save_button = button(
-            "Save weights…", self.save_wanted.emit, "Also of a job that hangs"
+            "Save weights…", self.save_wanted.emit, "This also works on a job that hangs"
         )
         layout.addWidget(self.save_button)
         self.setLayout(layout)
@@ -92,7 +92,7 @@ class ConditionBanner(QWidget):
         self._job = job
         self.command = QLineEdit(readOnly=True)
         self.command.setFont(fixed_font())
-        self.command.setAccessibleName("The command that lets the probe in")
+        self.command.setAccessibleName("The command that lets mlwatch inspect the job")
         self.copy_button = button("Copy", self._copy)
         self.authorise_button = button(
             "Authorise…", self._authorise, "Run this command through pkexec", primary=True
@@ -143,6 +143,6 @@ def _inject_as_root(pid: int) -> None:
     )
     if done.returncode not in (0, PKEXEC_DISMISSED):
         raise AttachError(
-            f"The probe was not planted. {done.stderr.strip()}",
+            f"mlwatch still cannot inspect the job. {done.stderr.strip()}",
             hint="Copy the command, and run it in a terminal.",
         )

@@ -27,9 +27,11 @@ class HostField(QWidget):
         self.host = QLineEdit(placeholderText="This machine, or user@host", clearButtonEnabled=True)
         self.host.setAccessibleName("Host")
         self.host.setCompleter(QCompleter(self._names, self))
-        self.command = QLineEdit(placeholderText="Its command, if not mlwatch")
+        self.command = QLineEdit(placeholderText="Path to mlwatch on that host (optional)")
         self.command.setAccessibleName("The command that starts mlwatch on the host")
-        self.command.setToolTip("How that machine starts mlwatch, such as ~/venv/bin/mlwatch")
+        self.command.setToolTip(
+            "The command that runs mlwatch on that host, such as ~/venv/bin/mlwatch"
+        )
         self.connect_button = button("Connect", self._choose)
         for field in (self.host, self.command):
             field.setFixedWidth(field.fontMetrics().averageCharWidth() * 34)

@@ -115,7 +115,7 @@ class FindingsPanel(Panel):
     def _explain_absence(self) -> None:
         job = self.job
         checked = job.diagnosis.checked
-        later = "Findings appear here once a trend is sure."
+        later = "Findings appear here once mlwatch has seen enough to be sure."
         if not job.live:
             why = "ends before a cause was found" if checked else "is too short to judge"
             later = f"This recording {why}. Record the job for longer."
@@ -123,8 +123,8 @@ class FindingsPanel(Panel):
             "healthy": ("Nothing found", ""),
             "blind": (
                 "Nothing seen from outside",
-                "The probe was not inside the job, so most faults could not be checked. "
-                "Start the job with `mlwatch run`, or let the probe in.",
+                "mlwatch could not inspect the job, so it could not check for most faults. Start "
+                "the job with `mlwatch run`, or run `mlwatch doctor PID` to see why.",
             ),
         }.get(job.diagnosis.state, ("Still looking" if job.live else "No verdict", later))
         self.empty_title.setText(title if job.status else "Reading…")

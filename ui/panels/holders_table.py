@@ -9,7 +9,7 @@ from mlwatch.ui.widgets.table import Cell, Row, Table, figure_cell
 from mlwatch.units import UNKNOWN, format_clock, format_figure
 from mlwatch.views.holders import CensusChange, HolderChange
 
-HEADINGS = ("Holder", "Size", "Growth", "GPU", "Contents", "Largest tensor")
+HEADINGS = ("Variable", "Size", "Growth", "GPU", "Contents", "Largest tensor")
 CONTENTS = {
     "graph_nodes": "autograd nodes",
     "tapes": "tapes",
@@ -18,8 +18,13 @@ CONTENTS = {
     "tensors": "tensors",
     "items": "items",
 }
-NOT_WEIGHED = "Autograd nodes, tapes and graph ops can be counted, but not weighed."
-NO_CENSUS = "No census yet. The probe takes one when memory grows, or when you ask for one."
+NOT_WEIGHED = (
+    "mlwatch can count autograd nodes, gradient tapes and graph ops, but cannot measure their size."
+)
+NO_CENSUS = (
+    "The job's variables have not been scanned yet. mlwatch scans them when memory grows, or when "
+    "you ask."
+)
 
 
 class HoldersTable(Table):
@@ -56,15 +61,18 @@ class HoldersTable(Table):
                 rows.append(Row(entry.holder.key, _cells(entry, compared), parent, expanded))
         self.setColumnHidden(3, not any(entry.holder.gpu_bytes for entry in change.changes))
         needs_two = self._only_grown and not compared
-        self.fill(rows, "This needs a second census." if needs_two else "No holder grew.")
+        self.fill(
+            rows,
+            "Growth needs a second scan of the variables." if needs_two else "No variable grew.",
+        )
 
 
 def census_caption(change: CensusChange | None) -> str:
     if change is None:
         return ""
-    caption = f"Census at {format_clock(change.later_s)}"
+    caption = f"Scanned at {format_clock(change.later_s)}"
     if change.earlier_s is not None:
-        caption += f", against {format_clock(change.earlier_s)}"
+        caption += f", compared with {format_clock(change.earlier_s)}"
     return caption + ("" if change.complete else " (incomplete)")
 
 
@@ -85,7 +93,7 @@ def _growth(entry: HolderChange) -> Cell:
     if not entry.was_sought:
         return figure_cell(None, "bytes")
     if entry.earlier is None:
-        return Cell(f"new, {_size(entry).text}", rank, tip="The earlier census does not list it.")
+        return Cell(f"new, {_size(entry).text}", rank, tip="The earlier scan does not list it.")
     if not entry.unweighed_change:
         return figure_cell(weighed, "bytes", signed=True)
     at_least = weighed > 0 and entry.unweighed_change > 0

@@ -32,11 +32,9 @@ class MemoryPanel(AskingPanel):
         timeline.moved.connect(self.refresh)
         self.plots = PointablePlots("Memory breakdown")
         self.caption = ElidedLabel(tone="muted")
-        self.census_button = button(
-            "Measure now", self.ask, "List what the job's variables hold now"
-        )
-        self.holders = HoldersTable("Holders", only_grown=False)
-        holders = titled("Holders", row(self.caption, self.census_button), self.holders)
+        self.census_button = button("Scan now", self.ask, "List what the job's variables hold now")
+        self.holders = HoldersTable("Variables", only_grown=False)
+        holders = titled("Variables", row(self.caption, self.census_button), self.holders)
         self.setLayout(column(splitter("memory", (scrolling(self.plots), 48), (holders, 52))))
 
     def query(self) -> Callable[[], Result]:

@@ -18,7 +18,7 @@ from mlwatch.units import format_clock
 from mlwatch.views.axis import Span
 from mlwatch.views.operators import OperatorRow, cost_of_tracing, grouped, operator_rows
 
-FIGURES = ("Share", "A step", "Calls")
+FIGURES = ("Share", "Per step", "Calls")
 
 
 class Result(NamedTuple):

@@ -66,7 +66,7 @@ class PeakPanel(AskingPanel):
 
     def present(self, result: Result) -> None:
         peak = result.peak
-        said = [self.refusal, "Following a step…" if self.is_waiting else ""]
+        said = [self.refusal, "Tracing a step…" if self.is_waiting else ""]
         if peak:
             said += [headline(peak), f"The step began at {format_clock(peak.t)}.", *peak.unseen]
         self.note.setText(" ".join(filter(None, said)))
@@ -76,7 +76,7 @@ class PeakPanel(AskingPanel):
         self.grouping.setVisible(peak is not None)
         self.facts.setVisible(peak is not None)
         none = f"Find the peak to see what is in it. {COST}"
-        self.chart.show_boxes(result.slices, none if self.job.live else "No step was followed.")
+        self.chart.show_boxes(result.slices, none if self.job.live else "No step was traced.")
         facts = fit_facts(peak) + part_facts(peak) if peak else []
         self.facts.fill([Row(fact[0], fact) for fact in facts])
 

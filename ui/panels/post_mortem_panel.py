@@ -30,12 +30,12 @@ class PostMortemPanel(Panel):
         super().__init__(job)
         self.facts = Label(wrap=True)
         self.stack = Table("Last stack", ("Line", "Function"), stretch=1)
-        self.holders = Table("Largest holders", ("Size", "Holder"), stretch=1, numeric=(0,))
+        self.holders = Table("Largest variables", ("Size", "Variable"), stretch=1, numeric=(0,))
         self.stack_date, self.holders_date = ElidedLabel(tone="muted"), ElidedLabel(tone="muted")
         parts = (
             (scrolling(sheet(column(self.facts, STRETCH, margins=(12, 8)))), 33),
             (titled("Stack", self.stack_date, self.stack), 30),
-            (titled("Largest holders", self.holders_date, self.holders), 37),
+            (titled("Largest variables", self.holders_date, self.holders), 37),
         )
         self.setLayout(column(splitter("post-mortem", *parts)))
 
@@ -53,14 +53,14 @@ class PostMortemPanel(Panel):
         )
         if result.stack_at_s is not None:
             seen = f"Last seen at {format_clock(result.stack_at_s)}"
-            when = seen if result.stack_sampled else "Of the error"
+            when = seen if result.stack_sampled else "At the error"
             self.stack_date.setText(f"{when}, innermost first")
         self.holders.fill(
             [Row(n, _holder_cells(holder)) for n, holder in enumerate(result.holders)],
-            "No census was taken.",
+            "The job's variables were not scanned.",
         )
         if result.holders_at_s is not None:
-            self.holders_date.setText(f"Census at {format_clock(result.holders_at_s)}")
+            self.holders_date.setText(f"Scanned at {format_clock(result.holders_at_s)}")
 
 
 def _site_cells(site: Site) -> tuple[Cell | str, ...]:

@@ -84,7 +84,7 @@ class RemediesPanel(Panel):
 
     def _state(self, name: str) -> Cell:
         if self.job.live and name in self.job.in_force:
-            return Cell("◆ in force", tone="healthy", tip=self.job.in_force[name])
+            return Cell("◆ active", tone="healthy", tip=self.job.in_force[name])
         event = self._events.get(name)
         if event is None:
             suggested = any(finding.remedy == name for finding in self.job.diagnosis.findings)

@@ -41,13 +41,15 @@ class RemedyDialog(QDialog):
         self.change, self.safety, self.risk = Label(wrap=True), Label(wrap=True), Label(wrap=True)
         self.place, self.edit = Label(tone="muted", wrap=True), Label(wrap=True)
         self.source = SourceView("Your line")
-        self.target = QLineEdit(placeholderText="Found by the probe")
+        self.target = QLineEdit(placeholderText="Automatic: mlwatch finds it")
         self.budget = QLineEdit(placeholderText="Automatic, or a size such as 256MiB")
         self.folder = QLineEdit(placeholderText="Automatic, or a folder on a local disk")
         self.once = QCheckBox("Only &once, and not repeatedly")
         self.force = QCheckBox("&Force it, even where that may change the job's results")
         self.measure = DurationBox(DEFAULT_MEASURE_S)
-        self.measure.setToolTip("Such as 10s or 2m. With slow steps, it waits for whole ones.")
+        self.measure.setToolTip(
+            "Such as 10s or 2m. If steps are slow, mlwatch measures for longer."
+        )
         self.measure.setSpecialValueText("Do not measure")
         form = QFormLayout()
         form.setVerticalSpacing(8)

@@ -67,7 +67,7 @@ class SaveDialog(QDialog):
         typed, session = self.folder.text().strip(), self._job.session
         folder = typed if self._host else os.path.expanduser(typed)
         if not folder.startswith("/") or session is None:
-            self.outcome.say(f"{SYMBOLS['warning']} Give the folder's whole path.", "warning")
+            self.outcome.say(f"{SYMBOLS['warning']} Give the folder's absolute path.", "warning")
             return
         self.save_button.setEnabled(False)
         self.outcome.say("Waiting for the end of a step…", "muted")

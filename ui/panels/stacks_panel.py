@@ -27,7 +27,9 @@ class StacksPanel(AskingPanel):
         self.when.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.when.activated.connect(self._show_chosen)
         self.caption = ElidedLabel(tone="muted")
-        self.take_button = button("Take them now", self.ask, "Of every rank and worker")
+        self.take_button = button(
+            "Read the stacks now", self.ask, "Read the stacks of every rank and worker"
+        )
         self.threads = Table(
             "Threads", ("Thread, and its calls from the innermost", "Line"), stretch=1
         )
@@ -71,5 +73,8 @@ class StacksPanel(AskingPanel):
                     Cell(f"{frame.file}:{frame.line}", tone=tone),
                 )
                 rows.append(Row((moment.t, number, depth), cells, parent))
-        none = "None were taken. They are when steps stop, at a failure, and when you ask."
+        none = (
+            "No stacks have been read. mlwatch reads them when steps stop, when the job fails, "
+            "and when you ask."
+        )
         self.threads.fill(rows, none)

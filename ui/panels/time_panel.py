@@ -23,8 +23,14 @@ from mlwatch.units import format_clock
 from mlwatch.views.axis import Span, convert
 from mlwatch.views.profile import Box, LineShare, flame_of, hot_lines, matching_share, profile_of
 
-NO_COMPARISON, THIS_RANGE, A_RECORDING = "Compare with…", "This range, from now on", "A recording…"
-NO_SAMPLES = "No stack was sampled here. That needs the probe to be in the job."
+NO_COMPARISON, THIS_RANGE, A_RECORDING = (
+    "Compare with…",
+    "This range, as a baseline",
+    "A recording…",
+)
+NO_SAMPLES = (
+    "This range has no stack samples. mlwatch takes them only while it can inspect the job."
+)
 MOST_LINES = 100
 CHANGE = 1  # its column
 
@@ -68,7 +74,7 @@ class TimePanel(Panel):
         tools = row(self.caption, self.search, self.comparison)
         tools.setStretch(0, 1)
         about = ElidedLabel(tone="muted")
-        about.setText("Each with the library code that it calls")
+        about.setText("Each line's time includes the library code that it calls")
         parts = (
             (titled("Calls", tools, scrolling(self.flame)), 60),
             (titled("Hot lines", about, self.lines), 40),
@@ -137,8 +143,8 @@ def _read(process: Recording, selection: Span | None, other: Baseline | None) ->
     extent = f"{format_clock(span.start)} to {format_clock(span.end)}" if selection else "Whole run"
     caption = f"{extent}: {profile.samples:,} samples"
     if profile.seconds and not profile.has_stacks:
-        caption += ". This recording has lines only"
-    caption += ". Purple has gained, blue has lost" if baseline else ""
+        caption += ". This recording has lines, but no call stacks"
+    caption += ". Purple takes a larger share, blue a smaller one" if baseline else ""
     lines = hot_lines(process, profile, baseline)[:MOST_LINES]
     return Result(caption, flame_of(profile, baseline), lines)
 

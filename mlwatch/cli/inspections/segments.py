@@ -11,7 +11,7 @@ from mlwatch.errors import ExitCode
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    meaning = "also write it for PyTorch's viewer"
+    meaning = "also write the snapshot for PyTorch's memory viewer"
     parser.add_argument("-o", "--output", type=Path, metavar="FILE.pickle", help=meaning)
     parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
     parser.set_defaults(only_prints=lambda args: args.output is None)

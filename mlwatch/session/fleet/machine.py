@@ -126,7 +126,7 @@ class Machine:
         self.members[pid] = member
         if member != pid:
             text = (
-                f"Another machine has that PID too, so {pid} on {self.host} is shown as {member}."
+                f"Another machine uses the same PID, so {pid} on {self.host} is shown as {member}."
             )
             self._journal.notice_once(text)
         # A rank that is alone on its machine has no such record there.

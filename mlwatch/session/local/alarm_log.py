@@ -103,7 +103,7 @@ def _why_ended(recording: Recording, standing: _Standing, findings: list[Finding
     process = process_of(recording, last)
     if last.kind == hang.KIND:
         has_resumed = process.series(names.STEP).count(last.until_s) > 0
-        return "Steps have resumed." if has_resumed else "The job is at work again."
+        return "Steps have resumed." if has_resumed else "The job is running again."
     # A finding from before a remedy stands, cut off at that moment, until there is enough since.
     for event in process.records(RemedyEvent, last.until_s, standing.seen_at + ABSENT_S):
         if event.state in ("applied", "undone"):
@@ -115,7 +115,7 @@ def _why_ended(recording: Recording, standing: _Standing, findings: list[Finding
             and successor.device == last.device
             and process_of(recording, successor) is process
         ):
-            return f"It gave way to {successor.kind}: {successor.summary}"
+            return f"It was replaced by {successor.kind}: {successor.summary}"
     if last.bytes_per_hour and (freed := _freed(process, last)):
         return f"The memory was freed: at least {format_bytes(freed)} came back."
     for finding in findings:

@@ -94,7 +94,7 @@ class Connection:
             except (LinkClosed, TimeoutError):
                 continue
             except ProbeError as error:
-                self._journal.notice_once(f"The probe could not take a closer look: {error}")
+                self._journal.notice_once(f"mlwatch could not investigate further: {error}")
         self.link = None
 
     def check_pulse(self) -> None:

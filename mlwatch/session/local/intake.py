@@ -72,7 +72,9 @@ class Intake:
                 if worker is None or message["type"] in ("Census", "Stacks"):
                     self._take(message, shift, worker)
             except (msgspec.ValidationError, LookupError, TypeError, ValueError, OverflowError):
-                self._journal.notice_once("The probe sent a message that could not be read.")
+                self._journal.notice_once(
+                    "A message from mlwatch's probe in the job could not be read."
+                )
 
         link.on_message = on_message
 

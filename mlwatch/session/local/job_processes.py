@@ -33,7 +33,7 @@ from mlwatch.system.tree import JobTree, Ranks
 LOOK_S, EAGER_LOOK_S, TICK_S = 2.0, 0.4, 0.25
 LOOK_CPU_SHARE, EAGER_CPU_SHARE = 0.004, 0.03
 JOIN_S = 2.0
-NO_RANKS = "The launcher is running no Python at the moment."
+NO_RANKS = "The launcher is running no Python process at the moment."
 NO_RANKS_HINT = "Try again once the job is running."
 
 

@@ -78,7 +78,7 @@ class WatchedProcess:
         try:
             if self.is_over:
                 return self._ending.describe(now)
-            return End(t=now, how="detached", detail="mlwatch left, and the job ran on.")
+            return End(t=now, how="detached", detail="mlwatch detached, and the job kept running.")
         finally:
             self._ending.close()
 

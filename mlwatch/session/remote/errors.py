@@ -6,8 +6,8 @@ from mlwatch import __version__
 from mlwatch.errors import AttachError
 
 _INSTALL = (
-    "Install it there, or say how it is started: --remote-command '~/venv/bin/mlwatch', "
-    "or the command field of the picker."
+    "Install it there, or say how it is started: --remote-command '~/venv/bin/mlwatch', or the "
+    "path field on the window's start page."
 )
 _SSH_ITSELF_FAILED = 255
 
@@ -43,10 +43,14 @@ class Garbled(AttachError):
 
 class Interrupted(AttachError):
     def __init__(self, host: str, *, was_sent: bool) -> None:
-        outcome = "It is not known whether that was done." if was_sent else "Nothing was changed."
+        outcome = (
+            "mlwatch does not know whether the request was carried out."
+            if was_sent
+            else "Nothing was changed."
+        )
         super().__init__(
             f"The connection to {host} is down. {outcome}",
-            hint="Once it is back, check which remedies are in force, and try again.",
+            hint="Once it is back, check which remedies are active, and try again.",
         )
 
 

@@ -49,7 +49,7 @@ class Mirror:
         except UNREADABLE as error:
             raise GarbledError("a record has no type") from error
         if invalid:
-            self.notice(f"Records from {self._host} that make no sense were left out.")
+            self.notice(f"Invalid records from {self._host} were left out.")
         for record in records:
             if not isinstance(record, Header) and self._has_room(record.member):
                 self._writer.add(self._made_local(record))

@@ -51,7 +51,8 @@ def _resume_or_attach(request: Attach, peer: Peer) -> Refusal | None:
     if earlier := request.earlier:
         if earlier.machine != socket.gethostname():
             return Refusal(
-                message=f"The name now leads to {socket.gethostname()}, not to {earlier.machine}.",
+                message=f"That host name now leads to {socket.gethostname()}, not to "
+                f"{earlier.machine}.",
                 hint="Attach again, and name the job's own machine.",
             )
         if _hand_over(earlier.socket, peer, request.received):
@@ -60,7 +61,7 @@ def _resume_or_attach(request: Attach, peer: Peer) -> Refusal | None:
             message = f"Process {request.pid} ended while the connection was down."
             hint = "Check its log."
             if earlier.path:
-                hint = f"The recording there may say how: {earlier.path}"
+                hint = f"The recording on that machine may show how it ended: {earlier.path}"
             return Refusal(message=message, hint=hint, job_is_gone=True)
     try:
         with closing(LocalSession.attach(request.pid, options=request.options)) as session:

@@ -197,7 +197,7 @@ class RemoteSession(Session):
             linger_s = 1.0
             raise
         except AttachError as error:
-            return error.cause if isinstance(error, errors.Unreachable) else "mlwatch ended there"
+            return error.cause if isinstance(error, errors.Unreachable) else "mlwatch exited there"
         finally:
             self._calls.tunnel = None
             tunnel.close(linger_s)
@@ -223,7 +223,7 @@ class RemoteSession(Session):
         if len(self._starts) == MOST_QUICK_STARTS and time.monotonic() - self._starts[0] < QUICK_S:
             # The job must not be attached to over and over.
             raise AttachError(
-                f"The mlwatch on {self._host} keeps ending.",
+                f"mlwatch keeps exiting on {self._host}.",
                 hint="Run `mlwatch record --pid PID -o FILE` there, to see why.",
             )
         pause_s = FIRST_RETRY_S
@@ -248,14 +248,14 @@ class RemoteSession(Session):
             if answer is not None:
                 raise unexpected(self._host, answer)
         kept = f" Its recording is {path}." if (path := self._attached.path) else ""
-        raise AttachError(reason, hint=f"The mlwatch there leaves within {grace}.{kept}")
+        raise AttachError(reason, hint=f"mlwatch on that machine will detach within {grace}.{kept}")
 
     def _resume(self, attached: Attached) -> None:
         if attached != self._attached:
             path = self._attached.path
             self._mirror.notice(
-                f"The session on {self._host} had ended, so mlwatch attached anew after a gap."
-                + (f" Part of the gap may be in {path} there." if path else "")
+                f"The session on {self._host} had ended, so mlwatch attached again. The recording "
+                "has a gap." + (f" Part of the gap may be in {path} there." if path else "")
             )
             self._starts.append(time.monotonic())
             self._mirror.follow_new_session(attached.header)

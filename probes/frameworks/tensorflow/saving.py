@@ -89,7 +89,7 @@ class TensorFlowSaver(Saver):
 
     def write(self, staging: Staging, random_state: dict[str, Any]) -> None:
         if not is_eager():
-            raise Refusal("The job is building a graph. Try again once it is stepping.")
+            raise Refusal("The job is building a graph. Try again once it is training.")
         random_state["keras"] = {}
         for name, model in self._models:
             model.save_weights(staging.path_for([name], ".weights.h5"))
@@ -104,6 +104,8 @@ class TensorFlowSaver(Saver):
         generator = imported("tensorflow.python.ops.stateful_random_ops").global_generator
         if generator is not None:
             random_state["tensorflow"] = generator.state.numpy().tolist()
-        self.notes.append("TensorFlow does not tell the state of ops such as tf.random.normal.")
+        self.notes.append(
+            "TensorFlow does not expose the random state of ops such as tf.random.normal."
+        )
         with open(staging.path_for([RANDOM_STATE], ".json"), "w", encoding="utf-8") as file:
             json.dump(random_state, file)

@@ -156,9 +156,12 @@ class TorchSaver(Saver):
             if not shared or not shared.issuperset(map(id, self._trained())):
                 raise Refusal(
                     "The job has several ranks, and trains weights that are not under "
-                    "DistributedDataParallel, so each rank may have other ones."
+                    "DistributedDataParallel, so each rank may have different weights."
                 )
-            self.notes.append("The weights are every rank's. Buffers and random state are one's.")
+            self.notes.append(
+                "The weights are the same on every rank. The buffers and the random state come "
+                "from one rank only."
+            )
 
     def _trained(self) -> list[Any]:
         groups = (group for each in self._optimizers for group in each.thing.param_groups)

@@ -22,8 +22,8 @@ LONGEST_WAIT_S, WAIT_STEPS = 60.0, 10
 MOST_MISSED, LEAST_WAIT_S = 200, 5.0
 POLL_S = 0.05
 NO_MOMENT = (
-    "The job has a pluggable allocator, so PyTorch could deadlock unless all of the job's other "
-    "threads wait. No such moment came."
+    "The job uses a pluggable allocator, so a snapshot could deadlock unless all of its other "
+    "threads are waiting. That did not happen in time."
 )
 # Even with its traces left out, a snapshot resolves each block's stack, and enters the history.
 OWN_HISTORY = (
@@ -35,12 +35,15 @@ OWN_HISTORY = (
 def _obstacle() -> str | None:
     torch = imported("torch")
     if torch is None:
-        return "The job does not use PyTorch, and only PyTorch's allocator tells its segments."
+        return (
+            "The job does not use PyTorch, and only PyTorch's allocator reports its memory "
+            "segments."
+        )
     if started_cuda() is None:
         return "The job is not using PyTorch on a GPU."
     backend = torch._C._cuda_getAllocatorBackend()
     if backend != "native":
-        return f"The job uses the {backend} allocator, of which PyTorch keeps no segments."
+        return f"The job uses the {backend} allocator, for which PyTorch records no segments."
     return None
 
 
@@ -73,7 +76,7 @@ class _Taker(Component):
         self._missed, self._began = 0, monotonic()
 
     def fail(self, error: Exception) -> None:
-        self._refuse(f"PyTorch did not give one: {describe(error)}.")
+        self._refuse(f"PyTorch did not return a snapshot: {describe(error)}.")
 
     def _refuse(self, reason: str) -> None:
         self.refusal = reason
