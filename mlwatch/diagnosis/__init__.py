@@ -245,7 +245,7 @@ def _state_but_for_alarms(recording: Recording, vouched_for: list[_Examined]) ->
         unseen = "the job"
         if any(was_probed(case.evidence.recording) for case in cases):
             unseen = "every process" if recording.programs() else "every rank"
-        return "blind", f"No growth seen from outside; mlwatch could not inspect {unseen}"
+        return "blind", f"No growth seen from outside; could not inspect {unseen}"
     return "healthy", "Healthy"
 
 

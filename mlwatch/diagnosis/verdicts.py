@@ -13,7 +13,7 @@ from mlwatch.units import format_bytes, format_seconds
 _ACRONYMS = ("cpu", "gc", "gpu")
 # For the kinds whose names do not read well as a headline.
 _HEADLINES = {
-    "unreleased-tape": "Autograd graphs or gradient tapes kept",
+    "unreleased-tape": "Autograd graphs or tapes kept",
     "unreturned-memory": "Freed memory not returned",
     "low-headroom": "Close to the memory limit",
     "eager-step": "Uncompiled training step",

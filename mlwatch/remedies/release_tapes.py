@@ -6,7 +6,7 @@ from mlwatch.remedies.spec import Remedy, Spec, Variant
 SPEC = Spec(
     words=Remedy(
         name="release-tapes",
-        title="Release graphs and tapes",
+        title="Release graphs",
         change="After each step, frees the memory behind the autograd graphs or gradient tapes "
         "that a variable holds. The tensors keep their values.",
         safety="checked",

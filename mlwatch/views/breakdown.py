@@ -85,7 +85,7 @@ def _host(columns: Columns, censuses: list[Census]) -> Track:
     free = stack.read(names.HEAP_FREE)
     held = stack.take(free)
     stack.add_rest("other live memory", free is not None and counted & ~np.isnan(free))
-    stack.add("freed, but kept by the allocator", "held", held)
+    stack.add("cached by allocator", "held", held)
     stack.add("mapped files", "files", files)
     if (children := stack.read(names.CHILDREN)) is not None:
         stack.add("child processes", "children", np.nan_to_num(children))
@@ -100,7 +100,7 @@ def _gpu(columns: Columns, censuses: list[Census], gpu: Gpu) -> Iterator[Track]:
     held = stack.all_but(allocated)
     stack.tensors(censuses, gpu.label)
     stack.add_rest("other allocated", bool(len(columns.recording.series(allocated))))
-    stack.add("freed, but kept by the allocator", "held", held)
+    stack.add("cached by allocator", "held", held)
     stack.add("outside the allocator", "files", context)
     if stack.layers:
         yield Track(gpu.key, gpu.label or "GPU", "bytes", tuple(stack.layers), stacked=True)

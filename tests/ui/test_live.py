@@ -90,12 +90,10 @@ def test_pytorch_from_the_picker_to_a_measured_remedy(user, start_job, program):
     user.wait(
         lambda: remedies.effect.rows and "–" not in shown_rows(remedies.effect)[0], PATIENCE_S
     )
-    assert ["Release graphs and tapes", "◆ active"] in shown_rows(remedies.table)
-    assert [mark.label for mark in page.timeline.frame.marks] == [
-        "Release graphs and tapes applied"
-    ]
+    assert ["Release graphs", "◆ active"] in shown_rows(remedies.table)
+    assert [mark.label for mark in page.timeline.frame.marks] == ["Release graphs applied"]
     user.click(remedies.undo_button)
-    user.wait(lambda: ["Release graphs and tapes", "undone"] in shown_rows(remedies.table))
+    user.wait(lambda: ["Release graphs", "undone"] in shown_rows(remedies.table))
     close_and_check_that_the_job_runs_on(user, page, job)
 
 

@@ -106,9 +106,7 @@ def test_memory_is_stacked_and_its_holders_sort(user, show):
     panel = show().memory
     user.press("Ctrl+3")
     user.wait(lambda: panel.holders.rows)
-    assert "freed, but kept by the allocator" in [
-        line.label for line in panel.plots.frame.tracks[0].lines
-    ]
+    assert "cached by allocator" in [line.label for line in panel.plots.frame.tracks[0].lines]
     assert [row[:2] for row in shown_rows(panel.holders)] == [
         ["trainer", "117 MiB"],
         ["model", "90.0 MiB"],

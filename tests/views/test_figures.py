@@ -68,7 +68,7 @@ def test_the_breakdown_adds_up_and_claims_nothing_before_the_first_census():
     host, gpu = breakdown_frame(recording, Viewport()).tracks
     layers = {line.label: line.mean for line in host.lines}
     assert sum(layers.values())[-1] == recording.series(names.RSS).last[1]
-    assert (layers["parameters"][-1], layers["freed, but kept by the allocator"][-1]) == (
+    assert (layers["parameters"][-1], layers["cached by allocator"][-1]) == (
         90 * MIB,
         30 * MIB,
     )
@@ -77,7 +77,7 @@ def test_the_breakdown_adds_up_and_claims_nothing_before_the_first_census():
     assert {line.label: line.mean[-1] / GIB for line in gpu.lines} == {
         "parameters": 1,
         "other allocated": 2,
-        "freed, but kept by the allocator": 1,
+        "cached by allocator": 1,
         "outside the allocator": 1,
     }
 

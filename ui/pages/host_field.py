@@ -34,7 +34,9 @@ class HostField(QWidget):
         )
         self.connect_button = button("Connect", self._choose)
         for field in (self.host, self.command):
-            field.setFixedWidth(field.fontMetrics().averageCharWidth() * 34)
+            metrics = field.fontMetrics()
+            hint_width = metrics.horizontalAdvance(f"{field.placeholderText()}MM")
+            field.setFixedWidth(max(metrics.averageCharWidth() * 34, hint_width))
             field.returnPressed.connect(self._choose)
         self.host.textChanged.connect(self._edited)
         label = Label("Host", tone="muted")

@@ -3,7 +3,12 @@
 from mlwatch.remedies import Options
 from tests.generated.program import Program
 
-REMEDY, IMPORTS, QUICK, ACTED = "chunk", ["torch", "torch._dynamo"], 8, "without its expansion"
+REMEDY, IMPORTS, QUICK, ACTED = (
+    "chunk",
+    ["torch", "torch._dynamo"],
+    8,
+    "without building the expanded tensor",
+)
 # `wide` is (batch, 16, 16), and `rows` is (batch, 16, 2).
 EXPANSIONS = [
     "weight.expand(len(rows), 16, 16)",
