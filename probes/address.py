@@ -17,8 +17,14 @@ def folder_name(uid: int) -> str:
     return f"mlwatch-{uid}"
 
 
-def socket_name(pid: int) -> str:
-    return f"{pid}.sock"
+def socket_name(pid: int, mark: str) -> str:
+    """With the mark of the probe's source, so that a monitor finds only its own release's probe."""
+    return f"{pid}-{mark}.sock"
+
+
+def pid_in(name: str) -> int:
+    """The process that a socket is named after. Raises ValueError."""
+    return int(name.removesuffix(".sock").partition("-")[0])
 
 
 def private_folder() -> str:

@@ -1,14 +1,18 @@
-"""Load the probe from source text, under a private name, once per process.
+"""Load the probe from text, once per process, as a package that is named after its source.
+
+So the probes of two releases share no module, and can run side by side.
 
 This file runs on its own, before the package exists. Loading from text means that the job
 needs no access to mlwatch's files. It imports only what every interpreter has built in.
 """
 
 import _thread
+import marshal
 import os
 import sys
 import time
 from _frozen_importlib import ModuleSpec
+from _frozen_importlib_external import MAGIC_NUMBER
 from _functools import partial  # type: ignore[import-not-found]
 from itertools import tee
 
@@ -21,11 +25,13 @@ if TYPE_CHECKING:
 # The probe reads frames and bytecode, which change with each release of Python.
 OLDEST, NEWEST = (3, 9), (3, 15)
 SUPPORTED = f"a standard build of CPython {OLDEST[0]}.{OLDEST[1]} to {NEWEST[0]}.{NEWEST[1]}"
+# Every release keeps these two names. By them, a probe tells other probes' code from the job's.
 PACKAGE = "_mlwatch_probe"
 FILE_PREFIX = "<mlwatch>/"
 FORK_WAIT_S = 1.0
 SLICE_S, PAUSE_S = 0.001, 0.0002
 STACK_BYTES = 8 * 2**20  # what glibc usually gives a thread
+_LARGE_PRIME = 0xC96C5795D7870F2B
 
 
 def original(module: "ModuleType", name: str) -> "Any":
@@ -44,6 +50,16 @@ def read_sources(folder: str) -> dict[str, str]:
                 with open(path, encoding="utf-8") as file:
                     sources[os.path.relpath(path, folder).replace(os.sep, "/")] = file.read()
     return sources
+
+
+def mark_of(sources: dict[str, str]) -> str:
+    """A checksum that is the same in every Python. `hashlib` would load OpenSSL into the job."""
+    text = "\0".join(f"{file}\0{source}" for file, source in sorted(sources.items()))
+    return f"{int.from_bytes(text.encode(), 'big') % _LARGE_PRIME:016x}"
+
+
+def compile_file(file: str, source: str) -> "CodeType":
+    return compile(source, FILE_PREFIX + file, "exec", dont_inherit=True, optimize=0)
 
 
 class ForkGuard:
@@ -71,8 +87,9 @@ class ForkGuard:
 
 
 class TextImporter:
-    def __init__(self, sources: dict[str, str]) -> None:
-        self._sources = sources
+    def __init__(self, sources: dict[str, str], package: str, mark: str, is_compiled: bool) -> None:
+        self.package, self.mark = package, mark
+        self._sources, self._is_compiled = sources, is_compiled
         self._paused_at = 0.0
         self.loaded: list[CodeType] = []
         self.fork_guard = ForkGuard()
@@ -80,8 +97,8 @@ class TextImporter:
     def find_spec(
         self, name: str, path: object = None, target: object = None
     ) -> "ModuleSpec | None":
-        top, *parts = name.split(".")
-        if top == PACKAGE:
+        if f"{name}.".startswith(f"{self.package}."):
+            parts = name.split(".")[2:]
             for file in ("/".join([*parts, "__init__.py"]), "/".join(parts) + ".py"):
                 if file in self._sources:
                     loader: Any = self
@@ -99,7 +116,12 @@ class TextImporter:
             original(time, "sleep")(PAUSE_S)
             self._paused_at = time.monotonic()
         file = module.__spec__.loader_state
-        code = compile(self._sources[file], FILE_PREFIX + file, "exec", dont_inherit=True)
+        if self._is_compiled:
+            from binascii import a2b_base64
+
+            code = marshal.loads(a2b_base64(self._sources[file]))
+        else:
+            code = compile_file(file, self._sources[file])
         self.loaded.append(code)
         exec(code, module.__dict__)
 
@@ -132,8 +154,8 @@ def _with_room_on_the_stack(start_thread: "Callable[[], Any]") -> "Any":
             stack_size(meanwhile)
 
 
-def _listening_probe() -> "Any":
-    module = __import__(PACKAGE + ".probe", fromlist=["listening_probe"])
+def _listening_probe(package: str) -> "Any":
+    module = __import__(package + ".probe", fromlist=["listening_probe"])
     return _with_room_on_the_stack(module.listening_probe)
 
 
@@ -149,13 +171,23 @@ def unsupported_python() -> "str | None":
     return None
 
 
-def start(sources: dict[str, str]) -> "Any":
-    """Return the process's one probe, listening. One of another release is left to serve."""
+def start(sources: dict[str, str], mark: str = "", compiled_for: "bytes | None" = None) -> "Any":
+    """Return this release's probe, listening.
+
+    With `compiled_for`, the magic number of a bytecode, `sources` holds marshalled code in base64.
+    """
     if unsupported_python():
         raise RuntimeError(f"mlwatch's probe is not safe in {unsupported_python()}")
-    if PACKAGE in sys.modules:
-        return _listening_probe()
-    importer = TextImporter(sources)
+    if compiled_for not in (None, MAGIC_NUMBER):
+        raise RuntimeError("mlwatch's probe was compiled for another Python")
+    mark = mark or mark_of(sources)
+    package = f"{PACKAGE}.release_{mark}"
+    if package in sys.modules:
+        return _listening_probe(package)
+    importer = TextImporter(sources, package, mark, compiled_for is not None)
+    parent = type(sys)(PACKAGE)
+    parent.__path__, parent.__spec__ = [], ModuleSpec(PACKAGE, None, is_package=True)
     with importer.fork_guard:
+        sys.modules.setdefault(PACKAGE, parent)
         sys.meta_path.append(importer)
-        return _listening_probe()
+        return _listening_probe(package)

@@ -19,9 +19,9 @@ def is_needed() -> bool:
     return not hasattr(socket, "AF_UNIX")
 
 
-def path_for(pid: int) -> str:
+def path_for(pid: int, mark: str) -> str:
     profile = os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
-    return os.path.join(profile, "mlwatch-probes", f"{pid}.port")
+    return os.path.join(profile, "mlwatch-probes", f"{pid}-{mark}.port")
 
 
 def matches(given: bytes, secret: bytes) -> bool:
@@ -46,9 +46,9 @@ def listen(path: str, secrets: tuple[bytes, bytes]) -> socket.socket:
     return listener
 
 
-def dial(pid: int, timeout_s: float) -> socket.socket | None:
+def dial(pid: int, mark: str, timeout_s: float) -> socket.socket | None:
     try:
-        with open(path_for(pid), "rb") as file:
+        with open(path_for(pid, mark), "rb") as file:
             port, ours, theirs = _FILE.unpack(file.read(_FILE.size))
         connection = socket.create_connection((HOST, port), timeout_s)
     except (OSError, struct.error):

@@ -209,6 +209,11 @@ class Probe:
             self.listeners.append(request.peer)
             for message in list(self.outbox.standing.values()):
                 request.peer.send(wire.encode({**message, "t": monotonic()}))
+            if _earlier_probe() and not request.peer.passive:
+                self.outbox.notice(
+                    "Another release of mlwatch has been in this job. Any remedy that it applied "
+                    "stays in force, is not listed here, and can be undone only with that release."
+                )
         request.reply()
 
     def _focus(self, request: Request) -> None:

@@ -7,7 +7,6 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, Union
 
-VERSION = 2
 MAX_COMMAND = 64 * 2**10
 # Nesting costs C stack, of which a job that has raised its recursion limit could run out.
 MAX_COMMAND_PARTS = 500

@@ -20,7 +20,8 @@ class HookTimer:
         self.total, self.hooked, self._coin = 0, True, random.Random(0)
         self.depth = 0
         mlwatch.listen()
-        patching, timer = sys.modules["_mlwatch_probe.core.patching"], self
+        package = sys.modules["_mlwatch_probe.probe"].__package__
+        patching, timer = sys.modules[f"{package}.core.patching"], self
 
         class TimedSlot(patching._Slot):
             def __init__(self, owner, name):

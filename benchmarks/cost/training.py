@@ -107,7 +107,8 @@ class Job:
 
     def count_lent_time(self):
         """A part of each census runs in this thread, where the kernel cannot tell it apart."""
-        kind = importlib.import_module("_mlwatch_probe.census.between_steps").BetweenSteps
+        package = sys.modules["_mlwatch_probe.probe"].__package__
+        kind = importlib.import_module(".census.between_steps", package).BetweenSteps
         original = kind._on_step
 
         def timed(part):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 import threading
 import time
+from concurrent.futures import wait
 
 import msgspec
 import psutil
@@ -14,7 +15,6 @@ from mlwatch.attach.errors import inject_command
 from mlwatch.attach.link import Link, LinkClosed, ProbeError, dial, sweep_sockets
 from mlwatch.attach.planting import plant
 from mlwatch.attach.target import find_process
-from mlwatch.probes import wire
 from mlwatch.system import procfs
 
 __all__ = ["Link", "LinkClosed", "ProbeError", "connect", "find_process", "inject_command"]
@@ -26,7 +26,6 @@ _SAME_CLOCK_S = 1.0
 
 
 class _Greeting(msgspec.Struct):
-    version: int
     now: float
     in_force: dict[str, str]
 
@@ -78,20 +77,13 @@ def await_probe(
 
 def _greet(pid: int, link: Link, stop: threading.Event) -> Link:
     answer, deadline = link.send("hello")[1], time.monotonic() + ANSWER_S
-    while not answer.done() and time.monotonic() < deadline and not stop.wait(0.002):
-        pass
+    while not answer.done() and time.monotonic() < deadline and not stop.is_set():
+        wait([answer], 0.02)
     try:
-        hello = answer.result(0)
-    except (LinkClosed, ProbeError, TimeoutError):
+        greeting = msgspec.convert(answer.result(0), _Greeting)
+    except (LinkClosed, ProbeError, TimeoutError, msgspec.ValidationError):
         link.close()
         raise errors.ProbeSilent(pid) from None
-    try:
-        greeting = msgspec.convert(hello, _Greeting)
-    except msgspec.ValidationError:
-        greeting = None
-    if greeting is None or greeting.version != wire.VERSION:
-        link.close()
-        raise errors.OtherRelease(pid)
     offset = link.heard_at - greeting.now
     link.clock_offset = offset if abs(offset) > _SAME_CLOCK_S else 0.0
     link.in_force = greeting.in_force

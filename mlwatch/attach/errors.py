@@ -11,7 +11,10 @@ from mlwatch.errors import AttachError
 from mlwatch.probes.bootstrap import SUPPORTED
 
 _LIST_JOBS = "Run `mlwatch ps` to list the running jobs."
-_WITHOUT_PTRACE = "Start the job with `mlwatch run`, or add `import mlwatch; mlwatch.listen()`."
+_WITHOUT_PTRACE = (
+    "Start the job with `mlwatch run`, or add `import mlwatch; mlwatch.listen()` with this release "
+    "of mlwatch installed in the job's Python."
+)
 
 
 def is_root() -> bool:
@@ -89,13 +92,4 @@ class ProbeSilent(AttachError):
             f"mlwatch's probe in process {pid} does not answer.",
             hint="The job may be holding the GIL in one long call, or may have no writable /tmp. "
             "Try again once it makes progress.",
-        )
-
-
-class OtherRelease(AttachError):
-    def __init__(self, pid: int) -> None:
-        super().__init__(
-            f"Process {pid} already holds the probe of an mlwatch release that this one cannot "
-            "talk to.",
-            hint="Attach with the release that planted it.",
         )

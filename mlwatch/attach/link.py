@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from mlwatch.attach.payload import probe_mark
 from mlwatch.probes import address, loopback, wire
 from mlwatch.system import procfs
 
@@ -35,16 +36,16 @@ class ProbeError(Exception):
 def _candidates(process: psutil.Process) -> list[str]:
     # In a container, the job knows itself by another number and sees another /tmp.
     inner_pid = int(procfs.status(process.pid).get("NSpid", str(process.pid)).split()[-1])
-    name = address.socket_name(inner_pid)
+    name = address.socket_name(inner_pid, probe_mark())
     roots = (f"/proc/{process.pid}/root", "")
     patterns = (f"{root}{base}/mlwatch-*/{name}" for root in roots for base in address.BASES)
     return [path for pattern in patterns for path in glob.glob(pattern)]
 
 
 def dial(process: psutil.Process) -> socket.socket | None:
-    """Connect to a probe that is listening in this very process, if there is one."""
+    """Connect to this release's probe, if one is listening in this very process."""
     if loopback.is_needed():
-        return loopback.dial(process.pid, DIAL_S) if process.is_running() else None
+        return loopback.dial(process.pid, probe_mark(), DIAL_S) if process.is_running() else None
     for path in _candidates(process):
         connection = socket.socket(socket.AF_UNIX)
         connection.settimeout(DIAL_S)
@@ -76,7 +77,7 @@ def sweep_sockets() -> None:
                 trial.setblocking(False)
                 is_ours = path.parent.lstat().st_uid == os.geteuid()
                 # A job in a container that shares the folder goes by another number here.
-                is_orphan = is_ours and not psutil.pid_exists(int(path.stem))
+                is_orphan = is_ours and not psutil.pid_exists(address.pid_in(path.name))
                 if is_orphan and trial.connect_ex(str(path)) == errno.ECONNREFUSED:
                     path.unlink()
 

@@ -37,7 +37,8 @@ def _with_ptrace(process: psutil.Process) -> float:
     while True:
         try:
             interpreter = symbols.find_interpreter(pid)
-            return injector.inject(process, interpreter, payload())
+            source = payload(interpreter.version if interpreter.is_final else None)
+            return injector.inject(process, interpreter, source)
         except symbols.StillStarting:
             target.find_process(pid)
             if time.monotonic() > deadline:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from elftools.common.exceptions import ELFError
-from elftools.common.utils import struct_parse
-from elftools.elf.elffile import ELFFile
+import msgspec
 
-from mlwatch.attach import errors
+from mlwatch import __version__
+from mlwatch.attach import cache, errors
 from mlwatch.probes.bootstrap import NEWEST, OLDEST
 from mlwatch.system import procfs
 from mlwatch.system.procfs import Mapping
@@ -25,6 +26,10 @@ PYTHON_FUNCTIONS = (
     *("Py_IsInitialized", "PyGILState_Ensure"),
     *("PyRun_SimpleStringFlags", "PyGILState_Release"),
 )
+# These tell which Python or libc a file is.
+_SIGNS = ("Py_Version", "PyIter_Send", "PyFrame_GetBack", "_Py_DecRefShared", "_dlstart")
+_NAMES = (*LIBC_FUNCTIONS, *PYTHON_FUNCTIONS, *_SIGNS)
+_FINAL_RELEASE = 0xF0
 _LIBC = re.compile(r"(libc|libpthread)[.-]|ld-musl")
 SIGRETURN = bytes.fromhex("48c7c00f0000000f05")  # mov rax, 15; syscall
 _VERSION_IN_NAME = re.compile(r"python(\d)\.(\d+)")
@@ -40,6 +45,7 @@ class Interpreter:
     addresses: dict[str, int]
     sigreturn: int
     is_on_musl: bool
+    is_final: bool  # known not to be a pre-release, whose bytecode may differ
 
     def is_in(self, memory: int) -> bool:
         """Whether the open memory of a process is still that of this program."""
@@ -49,44 +55,35 @@ class Interpreter:
             return False
 
 
-class _Binary:
-    def __init__(self, file: BinaryIO, mapped: list[Mapping]) -> None:
-        self._file, self._mapped = file, mapped
-        elf: Any = ELFFile(file)
-        segments = self._headers(elf.structs.Elf_Phdr, elf["e_phoff"], elf.num_segments())
-        self._segments = [each for each in segments if each["p_type"] == "PT_LOAD"]
-        self._base = mapped[0].start - (self._segments[0]["p_vaddr"] & ~0xFFF)
-        # Looking names up by hash is far quicker than reading every symbol.
-        sections = self._headers(elf.structs.Elf_Shdr, elf["e_shoff"], elf.num_sections())
-        numbers = {each["sh_type"]: number for number, each in enumerate(sections)}
-        hashes = numbers.get("SHT_GNU_HASH") or numbers.get("SHT_HASH")
-        self._table: Any = elf.get_section(hashes) if hashes else None
+class _Binary(msgspec.Struct):
+    """What is needed of one file. Places are counted from the start of its first mapping."""
 
-    def _headers(self, layout: Any, offset: int, count: int) -> list[Any]:
-        """Bare, since pyelftools takes four times as long to build an object for each."""
-        self._file.seek(offset)
-        return [struct_parse(layout, self._file) for _ in range(count)]
+    places: dict[str, int] = {}
+    sigreturn: int | None = None
+    hexversion: int | None = None  # from Python 3.11
 
-    def address(self, name: str) -> int | None:
-        symbol = self._table.get_symbol(name) if self._table else None
-        if symbol is None or symbol["st_shndx"] == "SHN_UNDEF":
-            return None
-        return int(self._base + symbol["st_value"])
 
-    def read(self, address: int, size: int) -> bytes:
-        place = address - self._base
-        segment = [each for each in self._segments if each["p_vaddr"] <= place][-1]
-        self._file.seek(place - segment["p_vaddr"] + segment["p_offset"])
-        return self._file.read(size)
+def _examine(file: BinaryIO, is_libc: bool) -> bytes:
+    from mlwatch.attach.elf import ElfFile, NotElf
 
-    def find_code(self, code: bytes) -> int | None:
-        for mapping in self._mapped:
-            if "x" in mapping.permissions:
-                self._file.seek(mapping.offset)
-                index = self._file.read(mapping.end - mapping.start).find(code)
-                if index >= 0:
-                    return mapping.start + index
-        return None
+    try:
+        elf = ElfFile(file)
+    except NotElf:
+        return msgspec.json.encode(_Binary())
+    binary = _Binary({name: place for name in _NAMES if (place := elf.place_of(name))})
+    if is_libc:
+        binary.sigreturn = elf.find_code(SIGRETURN)
+    if place := binary.places.get("Py_Version"):
+        binary.hexversion = int.from_bytes(elf.read(place, 4), "little")
+    return msgspec.json.encode(binary)
+
+
+def _binary_in(file: BinaryIO, is_libc: bool) -> _Binary:
+    """Cached by the file's whole content, since a wrong address would crash the job."""
+    content = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    key = f"symbols {content} {is_libc} {_NAMES} {__version__}"
+    examine = functools.partial(_examine, file, is_libc)
+    return msgspec.json.decode(cache.fetch(key, examine) or examine(), type=_Binary)
 
 
 def _open(pid: int, mapping: Mapping, program: str) -> BinaryIO:
@@ -99,12 +96,10 @@ def _open(pid: int, mapping: Mapping, program: str) -> BinaryIO:
 
 
 def _version(binary: _Binary, names: Iterable[str]) -> tuple[int, int] | None:
-    address = binary.address("Py_Version")  # from 3.11
-    if address is not None:
-        _, _, minor, major = binary.read(address, 4)
-        return major, minor
+    if binary.hexversion is not None:
+        return binary.hexversion >> 24, binary.hexversion >> 16 & 0xFF
     for name, version in (("PyIter_Send", (3, 10)), ("PyFrame_GetBack", (3, 9))):
-        if binary.address(name):
+        if name in binary.places:
             return version
     match = next(filter(None, map(_VERSION_IN_NAME.search, names)), None)
     return (int(match[1]), int(match[2])) if match else None
@@ -120,28 +115,31 @@ def find_interpreter(pid: int) -> Interpreter:
         raise errors.UnsupportedPython(pid, "PyPy")
     addresses: dict[str, int] = {}
     version = sigreturn = None
-    is_on_musl = False
+    is_on_musl = is_final = False
     # The program first: a static interpreter may also have loaded a libpython that it never ran.
     for parts in sorted(files.values(), key=lambda parts: parts[0].path != program):
+        is_libc, start = bool(_LIBC.match(parts[0].name)), parts[0].start
         with _open(pid, parts[0], program) as file:
-            try:
-                binary = _Binary(file, parts)
-            except (ELFError, IndexError):
-                continue
-            is_libc = _LIBC.match(parts[0].name)
-            wanted = LIBC_FUNCTIONS if is_libc else PYTHON_FUNCTIONS
-            found = {name: address for name in wanted if (address := binary.address(name))}
-            if is_libc:
-                sigreturn = sigreturn or binary.find_code(SIGRETURN)
-                # Its file may have any name. Only musl's holds the loader's entry, `_dlstart`.
-                is_on_musl = is_on_musl or binary.address("_dlstart") is not None
-            elif found and not addresses.keys() & found.keys():
-                version = _version(binary, (parts[0].name, program))
-                _check_supported(pid, version, binary)
-            addresses = found | addresses
+            binary = _binary_in(file, is_libc)
+        wanted = LIBC_FUNCTIONS if is_libc else PYTHON_FUNCTIONS
+        found = {name: start + binary.places[name] for name in wanted if name in binary.places}
+        if is_libc:
+            if binary.sigreturn and _is_code(start + binary.sigreturn, parts):
+                sigreturn = sigreturn or start + binary.sigreturn
+            # Its file may have any name. Only musl's holds the loader's entry, `_dlstart`.
+            is_on_musl = is_on_musl or "_dlstart" in binary.places
+        elif found and not addresses.keys() & found.keys():
+            version = _version(binary, (parts[0].name, program))
+            is_final = (binary.hexversion or 0) & 0xFF == _FINAL_RELEASE
+            _check_supported(pid, version, binary)
+        addresses = found | addresses
     if not (version and sigreturn and addresses.keys() == {*LIBC_FUNCTIONS, *PYTHON_FUNCTIONS}):
         raise StillStarting
-    return Interpreter(version, addresses, sigreturn, is_on_musl)
+    return Interpreter(version, addresses, sigreturn, is_on_musl, is_final)
+
+
+def _is_code(address: int, mapped: list[Mapping]) -> bool:
+    return any(each.start <= address < each.end and "x" in each.permissions for each in mapped)
 
 
 def _check_supported(pid: int, version: tuple[int, int] | None, binary: _Binary) -> None:
@@ -151,5 +149,5 @@ def _check_supported(pid: int, version: tuple[int, int] | None, binary: _Binary)
     if not OLDEST <= version <= NEWEST:
         raise errors.UnsupportedPython(pid, name)
     # The probe counts on the GIL to read the job's objects safely.
-    if binary.address("_Py_DecRefShared"):
+    if "_Py_DecRefShared" in binary.places:
         raise errors.UnsupportedPython(pid, f"a free-threaded build of {name}")

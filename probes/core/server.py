@@ -50,9 +50,9 @@ def _readable(woken_by: Any) -> list[int]:
 
 
 class Server:
-    def __init__(self) -> None:
+    def __init__(self, mark: str) -> None:
         self.peers: list[Peer] = []
-        self._path = ""
+        self._mark, self._path = mark, ""
         self._sockets: dict[socket.socket, object] = {}
         self._secrets: tuple[bytes, bytes] | None = None
         self._listener = self._listen()
@@ -74,10 +74,10 @@ class Server:
 
     def _listen(self) -> socket.socket:
         if loopback.is_needed():
-            self._path = loopback.path_for(os.getpid())
+            self._path = loopback.path_for(os.getpid(), self._mark)
             self._secrets = os.urandom(loopback.SECRET_BYTES), os.urandom(loopback.SECRET_BYTES)
             return self._own(loopback.listen(self._path, self._secrets))
-        path = os.path.join(address.private_folder(), address.socket_name(os.getpid()))
+        path = os.path.join(address.private_folder(), address.socket_name(os.getpid(), self._mark))
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         listener = unpatched.Socket(socket.AF_UNIX)

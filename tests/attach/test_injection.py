@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from mlwatch.attach import await_probe, connect, find_process, remote_exec
-from mlwatch.attach.payload import payload
+from mlwatch.attach.payload import payload, probe_mark
 from mlwatch.system import procfs
 from tests.helpers import wait_until
 from tests.pythons import every_build
@@ -115,7 +115,7 @@ def test_the_probe_listens_again_when_its_socket_is_removed(start_job):
     job = start_job("plain_python")
     process = find_process(job.pid)
     connect(process).close()
-    os.unlink(f"/tmp/mlwatch-{os.geteuid()}/{job.pid}.sock")
+    os.unlink(f"/tmp/mlwatch-{os.geteuid()}/{job.pid}-{probe_mark()}.sock")
     await_probe(process, 30, threading.Event()).close()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from mlwatch.attach.payload import probe_mark
 from mlwatch.probes import loopback, wire
 from mlwatch.recording import names
 from mlwatch.recording.records import Census, Notice
@@ -20,7 +21,7 @@ def job(start_job, monkeypatch, tmp_path):
 
 
 def test_a_job_that_listens_is_watched(job, watch):
-    recording, path = watch(job).recording, Path(loopback.path_for(job.pid))
+    recording, path = watch(job).recording, Path(loopback.path_for(job.pid, probe_mark()))
     wait_until(lambda: job.ask("mark_steps(3)") and len(recording.series(names.STEP)), "steps")
     wait_until(lambda: recording.records(Census), "a census")
     assert path.stat().st_mode & 0o777 == 0o600
@@ -37,7 +38,7 @@ def test_whoever_lacks_the_secret_is_told_nothing(job, said):
 
 
 def test_a_listener_that_lacks_the_answer_is_not_taken_for_the_probe(job):
-    path = Path(loopback.path_for(job.pid))
-    loopback.dial(job.pid, 30).close()
+    path = Path(loopback.path_for(job.pid, probe_mark()))
+    loopback.dial(job.pid, probe_mark(), 30).close()
     path.write_bytes(path.read_bytes()[: -loopback.SECRET_BYTES] + os.urandom(32))
-    assert loopback.dial(job.pid, 30) is None
+    assert loopback.dial(job.pid, probe_mark(), 30) is None

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from mlwatch.attach import connect, find_process
+from mlwatch.attach.payload import probe_mark
 from mlwatch.recording import names, open_recording
 from mlwatch.recording.records import Census, ProbeStatus
 from tests.helpers import MLWATCH, script_path, wait_until
@@ -74,13 +75,13 @@ def test_inject_under_sudo_lets_a_waiting_monitor_in(job, home):
             monitor.terminate()
         assert offered in monitor.stderr.read()
     assert monitor.returncode == 0
-    assert os.stat(f"/tmp/mlwatch-{OWNER}/{job.pid}.sock").st_uid == OWNER
+    assert os.stat(f"/tmp/mlwatch-{OWNER}/{job.pid}-{probe_mark()}.sock").st_uid == OWNER
     assert job.finish() == 0
 
 
 def test_the_probe_hangs_up_on_another_user_even_if_its_folder_is_opened(job):
     connect(find_process(job.pid)).close()
-    path = Path(f"/tmp/mlwatch-{OWNER}/{job.pid}.sock")
+    path = Path(f"/tmp/mlwatch-{OWNER}/{job.pid}-{probe_mark()}.sock")
     dial = (
         f"import socket; s = socket.socket(socket.AF_UNIX); s.connect('{path}'); print(s.recv(1))"
     )
@@ -111,7 +112,12 @@ def test_another_users_socket_in_the_jobs_place_is_told_nothing(start_job, watch
     folder = Path(f"/tmp/mlwatch-{victim}")
     job = start_job("as_user", victim, sys.executable, script_path("plain_python"))
     impostor = start_job(
-        "as_user", STRANGER, sys.executable, "-c", IMPOSTOR, folder / f"{job.pid}.sock"
+        "as_user",
+        STRANGER,
+        sys.executable,
+        "-c",
+        IMPOSTOR,
+        folder / f"{job.pid}-{probe_mark()}.sock",
     )
     try:
         session = watch(job)  # as root

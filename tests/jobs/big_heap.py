@@ -38,7 +38,7 @@ def free_every_other():
 
 
 def heap():
-    return sys.modules["_mlwatch_probe.core.memory"].heap()
+    return sys.modules[sys.modules["_mlwatch_probe.probe"].__package__ + ".core.memory"].heap()
 
 
 def step():

@@ -2,11 +2,13 @@
 
 import contextlib
 import json
+import sys
 
 import mlwatch
 
 mlwatch.listen()
-course = __import__("_mlwatch_probe.observers.course", fromlist=["Course"])
+package = sys.modules["_mlwatch_probe.probe"].__package__
+course = __import__(f"{package}.observers.course", fromlist=["Course"])
 seen = {}
 
 

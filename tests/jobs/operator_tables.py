@@ -29,7 +29,7 @@ mlwatch.listen()
 
 
 def probe(name):
-    return importlib.import_module(f"_mlwatch_probe.{name}")
+    return importlib.import_module(f".{name}", sys.modules["_mlwatch_probe.probe"].__package__)
 
 
 hooks, peak = probe("frameworks.torch.operator_hooks"), probe("frameworks.torch.peak")

@@ -11,7 +11,7 @@ import psutil
 
 from mlwatch.attach import connect, errors, find_process, injector, symbols
 from mlwatch.attach.link import dial
-from mlwatch.attach.payload import payload
+from mlwatch.attach.payload import payload, probe_mark
 from mlwatch.probes import address
 from mlwatch.recording.records import End
 from mlwatch.session.local import LocalSession
@@ -71,7 +71,10 @@ def impostor():
     folder = Path(address.BASES[0], f"{address.folder_name(STRANGER)}-reused")
     folder.mkdir(exist_ok=True)
     folder.chmod(0o777)
-    path, listener = folder / address.socket_name(NUMBER), socket.socket(socket.AF_UNIX)
+    path, listener = (
+        folder / address.socket_name(NUMBER, probe_mark()),
+        socket.socket(socket.AF_UNIX),
+    )
     choose_next_pid()
     if os.fork() == 0:
         os.setuid(STRANGER)

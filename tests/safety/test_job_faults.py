@@ -159,7 +159,8 @@ def test_the_sockets_folder_is_made_again(start_job, watch):
     session, process = watch(job), find_process(job.pid)
     # A folder of its own, since other tests use the usual one.
     name = f"mlwatch-removed-{job.pid}"
-    job.ask(f"setattr(sys.modules['_mlwatch_probe.address'], 'folder_name', lambda _: {name!r})")
+    address = "sys.modules[sys.modules['_mlwatch_probe.probe'].__package__ + '.address']"
+    job.ask(f"setattr({address}, 'folder_name', lambda _: {name!r})")
     os.unlink(job.ask("probe().server._path"))
     folder = Path("/tmp", name)
     for _ in range(2):

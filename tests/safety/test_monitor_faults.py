@@ -1,4 +1,4 @@
-"""The monitor dies, freezes, comes back again and again, or meets another release's probe."""
+"""The monitor dies, freezes, or comes back again and again."""
 
 import signal
 import subprocess
@@ -6,13 +6,10 @@ import subprocess
 import psutil
 import pytest
 
-from mlwatch.attach import connect, find_process, payload
-from mlwatch.probes import wire
+from mlwatch.attach import connect, find_process
 from mlwatch.probes.core import outbox, peers
-from mlwatch.recording import names, open_recording
+from mlwatch.recording import open_recording
 from mlwatch.recording.records import Census, Notice
-from mlwatch.remedies import Options
-from mlwatch.session.local import LocalSession
 from tests.helpers import MLWATCH, mlwatch, wait_until
 
 PROBE = "sys.modules['_mlwatch_probe.probe'].current()"
@@ -121,38 +118,3 @@ def test_two_hundred_attaches_leave_threads_descriptors_and_memory_flat(start_jo
     assert last[:2] == (threads, descriptors)
     assert last[2] - blocks < 150  # less than one object an attach
     assert last[3].rss - memory.rss < 2**20
-
-
-def plant_altered(job, monkeypatch, file, old, new):
-    sources = payload.probe_sources()
-    assert old in sources[file]
-    with monkeypatch.context() as patch:
-        altered = sources | {file: sources[file].replace(old, new)}
-        patch.setattr(payload, "probe_sources", lambda: altered)
-        patch.setattr("mlwatch.attach.planting.payload", payload.payload.__wrapped__)
-        session = LocalSession.attach(job.pid)
-        session.wait_for_probe()
-        session.close()
-
-
-def test_an_older_probe_is_reused_for_what_it_can_do(start_job, watch, monkeypatch):
-    job = start_job("plain_python")
-    plant_altered(job, monkeypatch, "probe.py", '"apply":', '"not yet":')
-    session = watch(job)
-    wait_until(lambda: job.ask("mark_steps(3)") and len(session.recording.series(names.STEP)))
-    wait_until(lambda: session.recording.records(Census), "a census")
-    event = session.apply("trim", Options())
-    assert event.state == "failed"
-    assert "does not know that command" in event.detail
-    wait_until(lambda: psutil.Process(job.pid).num_threads() == 3, "one probe thread")
-
-
-def test_a_probe_of_another_protocol_is_left_alone(start_job, monkeypatch, tmp_path):
-    job, path = start_job("plain_python"), tmp_path / "outside.mlwatch"
-    plant_altered(job, monkeypatch, "wire.py", f"VERSION = {wire.VERSION}", "VERSION = 0")
-    done = mlwatch("record", "--pid", job.pid, "--duration", 1, "-o", path)
-    assert done.returncode == 0
-    assert "release that this one cannot talk to" in done.stderr
-    assert open_recording(path).series(names.RSS).last[1] > 0
-    assert psutil.Process(job.pid).num_threads() == 3
-    assert (job.finish(), job.errors) == (0, "")

@@ -65,7 +65,7 @@ print("ready", flush=True)
 while not select.select([sys.stdin], [], [], 0.02)[0]:
     optimizer.step()
 # As if that part of mlwatch had not been installed.
-sys.modules["_mlwatch_probe.saving"] = None
+sys.modules[sys.modules["_mlwatch_probe.probe"].__package__ + ".saving"] = None
 
 
 kept = bytearray(2**24)

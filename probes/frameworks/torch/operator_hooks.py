@@ -15,9 +15,11 @@ import atexit
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ...bootstrap import PACKAGE
 from ...census import in_slices
 from ...core.context import Task
 from ...core.frames import imported
@@ -41,7 +43,6 @@ _CASTS = {"aten::to.dtype", "aten::to.dtype_layout", "aten::to.other"}
 # Other composite operators are seen as their parts only. A hook may replace these as a whole.
 _SEEN_WHOLE = {"aten::matmul"}
 _NUMBERS = (bool, int, float, complex)
-_HAS_KEY_SETS = "with_keyset" in _C._DispatchModule.impl.__doc__  # from PyTorch 2.4
 
 _hooks: list[OperatorHook] = []
 # `chunk` replays operators past every hook. These are told of each one's inputs and outputs.
@@ -107,28 +108,28 @@ class _Kernel:
             _C._dispatch_tls_set_dispatch_key_included(_KEY, False)
         # In `x + 2`, PyTorch has wrapped the 2 as a tensor, and gives Python the number again.
         has_number = any(type(args[place]) in _NUMBERS for place in self._tensor_places)
-        keys = None if keys is None or has_number else keys.remove(_KEY)
-        if keys is not None and "Autocast" in str(keys.highestPriorityTypeId()):
+        keys = keys.remove(_KEY)
+        if not has_number and "Autocast" in str(keys.highestPriorityTypeId()):
             return operator.redispatch(keys, *args, **kwargs)  # which casts, and calls it again
         for hook in hooks:
             if (result := hook.replace(operator, args)) is not None:
                 return result
-        if keys is not None and self._is_composite:
+        if self._is_composite:
             return operator.redispatch(keys, *args, **kwargs)
         with unseen():
             for hook in hooks:
                 hook.before_operator(operator, args, kwargs)
-            if keys is not None:
-                result = operator.redispatch(keys, *args, **kwargs)
+            if has_number:
+                result = self._call_with_number(args, kwargs)
             else:
-                result = self._call_anew(has_number, args, kwargs)
+                result = operator.redispatch(keys, *args, **kwargs)
             for hook in hooks:
                 hook.after_operator(operator, args, kwargs, result)
         return result
 
-    def _call_anew(self, has_number: bool, args: Any, kwargs: Any) -> Any:
+    def _call_with_number(self, args: Any, kwargs: Any) -> Any:
         """A few operators wrap a number again. The others have an overload that takes one."""
-        is_fit = not has_number or _C._should_allow_numbers_as_tensors(self._name)
+        is_fit = _C._should_allow_numbers_as_tensors(self._name)
         with _C.DisableTorchFunction():
             result = (self._operator if is_fit else self._operator.overloadpacket)(*args, **kwargs)
             if type(result) in _NUMBERS:  # a cast of a number to its own type
@@ -138,9 +139,7 @@ class _Kernel:
 
 def _is_hooked(name: str, schema: Any) -> bool:
     """Operators that compute something. Views only rename memory, and others are made of these."""
-    if name in _SEEN_WHOLE:
-        return _HAS_KEY_SETS
-    if name in _CASTS:
+    if name in _SEEN_WHOLE or name in _CASTS:
         return True
     is_composite = _C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
     is_view = any(each.alias_info and not each.alias_info.is_write for each in schema.returns)
@@ -192,24 +191,32 @@ class _Registration:
         self.work = self._register()
 
     def _register(self) -> Iterator[None]:
+        if "with_keyset" not in _C._DispatchModule.impl.__doc__:
+            self.problem = "mlwatch needs PyTorch 2.4 or later to follow a job's operators."
+            return
         if _C._dispatch_has_backend_fallback(_KEY):
-            self.problem = "A package such as torchdistx already intercepts the job's operators."
+            self.problem = (
+                "A package such as torchdistx, or another release of mlwatch, already intercepts "
+                "the job's operators."
+            )
             return
         others, aten = (_C._dispatch_library("IMPL", space, _KEY_NAME) for space in ("_", "aten"))
         self._libraries += others, aten
         others.fallback_fallthrough()
         for name, schema in hooked_operators():
-            kernel = _Kernel(schema).run
-            if _HAS_KEY_SETS:
-                aten.impl(name, _KEY, kernel, True)
-            else:
-                aten.impl(name, _KEY, functools.partial(kernel, None))
+            aten.impl(name, _KEY, _Kernel(schema).run, with_keyset=True)
             yield None
         if _works():
             self.problem = None
 
 
-_registration = _Registration()
+# A process can register the key only once, so the probes of all releases share the first one's
+# kernels. A release that changes how kernels call hooks must change this name.
+_SHARED_NAME = "operator_hooks_1"
+_registration: _Registration
+_registration, _hooks, replay_watchers = vars(sys.modules[PACKAGE]).setdefault(
+    _SHARED_NAME, (_Registration(), _hooks, replay_watchers)
+)
 
 
 def prepare() -> Task:
