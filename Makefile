@@ -45,12 +45,16 @@ test-slow: $(VENV)/.libraries
 	@scripts/old-pynvml.sh $(BIN)/pip
 	$(BIN)/pytest -m slow
 
-# Keras 2 has no gradient accumulation. PyTorch 2.1 cannot swap tensors, and is refused two remedies.
+# Keras 2 has no gradient accumulation. PyTorch 2.1 cannot swap tensors, has no GradScaler for the
+# CPU, and is refused `peak` and two remedies. Python 3.10 is not traced to the top of its loop.
 test-older: $(VENV)/.dev
 	scripts/older-frameworks.sh
 	JOB_PYTHON=$(CURDIR)/.pythons/older/bin/python $(PYTEST) tests/probes tests/diagnosis/test_live.py \
 		-k 'not (compiled_step and gradient_accumulation or swapped or recomputed or products)' \
-		--deselect tests/probes/test_release_tapes.py
+		--deselect tests/probes/test_release_tapes.py --deselect tests/probes/test_peak.py \
+		--deselect tests/probes/test_neutrality.py --deselect tests/probes/test_loss_scales.py \
+		$(addprefix --deselect tests/probes/test_,save.py::test_a_resumed save.py::test_nothing_is \
+		save_whole.py::test_what_a_signal gpu_counters.py::test_a_gpus_peak gpu_counters.py::test_a_line)
 
 # The monitor has the lowest versions that pyproject.toml admits. The jobs run as ever.
 test-lowest: export JOB_PYTHON := $(CURDIR)/$(BIN)/python

@@ -34,6 +34,12 @@ def _tensors(value: Any, depth: int = 0) -> Iterator[Any]:
             yield from _tensors(each, depth + 1)
 
 
+def _storage_key(tensor: Any) -> int:
+    if hasattr(torch._C, "_storage_address"):
+        return int(torch._C._storage_address(tensor))
+    return int(tensor.untyped_storage()._cdata)  # older CPU builds lack that function
+
+
 def _allocated(device: str) -> dict[str, int] | None:
     """Bytes: `current`, the `peak` of the job's life, and the sum of all that was `allocated`."""
     stats = cuda_stats(int(device.rpartition(":")[2]))
@@ -65,7 +71,7 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
         if not (is_dense and torch._C._has_storage(tensor)):
             self.unseen += [] if tensor.is_meta else ["Sparse and nested tensors are left out."]
             return None
-        key, shape = torch._C._storage_address(tensor), tuple(tensor.shape)
+        key, shape = _storage_key(tensor), tuple(tensor.shape)
         if self.in_backward and not (torch.is_grad_enabled() or self.modules or self._is_storing):
             # Autograd adds gradients in place only while Python has no object for their storage.
             owner, size = tensor, span_bytes(tensor)
@@ -140,6 +146,9 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
         self.ledger.fixed_shapes |= {tuple(parameter.shape), tuple(parameter.shape)[::-1]}
 
     def refusal(self) -> str | None:
+        # Before 2.2, Python's object for a storage does not live as long as the storage does.
+        if not hasattr(torch.UntypedStorage, "resizable"):
+            return f"PyTorch {torch.__version__} does not tell when a tensor's memory is freed."
         if is_within_backward():  # autograd would take our hook off again, after this node
             return "The job updates its weights within its backward pass."
         return None
