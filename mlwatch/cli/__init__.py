@@ -39,8 +39,8 @@ def _run(argv: "Sequence[str] | None") -> int:
     gc.set_threshold(COLLECT_AFTER)
     from mlwatch.cli import commands
 
-    commands.load_numpy()
-    args = commands.build_parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    args = commands.parser_for(words[0] if words else "").parse_args(words)
     if takes_ctrl_c:
         _signal.signal(_signal.SIGINT, on_ctrl_c)
     return commands.run(args)

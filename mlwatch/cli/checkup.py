@@ -16,7 +16,7 @@ from mlwatch.attach.link import dial
 from mlwatch.attach.planting import can_use_ptrace
 from mlwatch.errors import AttachError
 from mlwatch.recording import library
-from mlwatch.session.local import processes_to_probe
+from mlwatch.session.finding import processes_to_probe
 from mlwatch.system import nvml
 from mlwatch.system.processes import frameworks_of
 from mlwatch.ui.qt_libraries import install_hint, missing_libraries

@@ -11,6 +11,7 @@ from mlwatch.cli import streams
 from mlwatch.cli.help import add_help
 from mlwatch.cli.output import complain
 from mlwatch.errors import ExitCode, MlwatchError
+from mlwatch.inspections import INSPECTIONS
 
 COMMAND_MODULES: tuple[str, ...] = (
     "window",
@@ -27,9 +28,22 @@ COMMAND_MODULES: tuple[str, ...] = (
     "storage",
     "serve",
 )
+_WITH_SEVERAL = ("window", "inspections")  # modules that are not named after a command
+# These commands start without NumPy, which would take most of their time.
+WITHOUT_NUMPY = ("stacks", "inject", "ps")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parser_for(first_word: str) -> argparse.ArgumentParser:
+    """Loads only that command's module, if the word is a command that has one."""
+    if first_word not in WITHOUT_NUMPY:
+        load_numpy()
+    if first_word in INSPECTIONS:
+        return build_parser(("inspections",))
+    is_named_after_it = first_word in COMMAND_MODULES and first_word not in _WITH_SEVERAL
+    return build_parser((first_word,) if is_named_after_it else None)
+
+
+def build_parser(modules: tuple[str, ...] | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mlwatch",
         description="Watch, diagnose and repair a running TensorFlow or PyTorch job. "
@@ -41,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(
         metavar="COMMAND", help="one of those below; `mlwatch COMMAND --help` explains it"
     )
-    for name in COMMAND_MODULES:
+    for name in modules or COMMAND_MODULES:
         importlib.import_module(f"mlwatch.cli.{name}").register(parser, commands)
     add_help(parser, commands)
     return parser

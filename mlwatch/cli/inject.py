@@ -18,7 +18,7 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mlwatch.attach import connect
-    from mlwatch.session.local import processes_to_probe
+    from mlwatch.session.finding import processes_to_probe
 
     processes = processes_to_probe(args.pid)
     user = processes[0].username()

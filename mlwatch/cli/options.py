@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+from mlwatch.cli.output import argument_type
 from mlwatch.errors import InputError
 from mlwatch.remedies import REMEDIES
 from mlwatch.units import parse_duration
@@ -16,19 +17,8 @@ if TYPE_CHECKING:
     from mlwatch.session.options import WatchOptions
 
 
-T = TypeVar("T")
 LONGEST_PATH = 1024
 NOTIFY_VARIABLE = "MLWATCH_NOTIFY"
-
-
-def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
-    def convert(text: str) -> T:
-        try:
-            return parse(text)
-        except InputError as error:
-            raise argparse.ArgumentTypeError(f"{error.message} {error.hint}") from None
-
-    return convert
 
 
 seconds = argument_type(parse_duration)

@@ -11,8 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mlwatch.cli.options import argument_type, watch_options_of
-from mlwatch.cli.output import progress
+from mlwatch.cli.output import argument_type, progress
 from mlwatch.errors import AttachError, InputError
 from mlwatch.session.remote.hosts import Target, parse_target
 
@@ -71,6 +70,13 @@ def check_host_is_named(args: argparse.Namespace, host: str | None) -> None:
         )
 
 
+def local_pid(args: argparse.Namespace) -> int | None:
+    """The job's PID, if the command names one process, on this machine."""
+    (host, pid, _), *others = dict.fromkeys(args.pid)
+    check_host_is_named(args, host)
+    return None if host or others or args.others else pid
+
+
 def folder_at(args: argparse.Namespace, folder: str) -> str:
     """A folder that the job is to write to, whose working folder is not this command's."""
     host = args.pid[0].host
@@ -91,6 +97,8 @@ def attach_to(
     options: WatchOptions | None = None,
 ) -> Session:
     """With no `options`, it takes those on the command line."""
+    from mlwatch.cli.options import watch_options_of
+
     named = list(dict.fromkeys([*args.pid, *(each for more in args.others for each in more)]))
     host, pid, _ = named[0]
     check_host_is_named(args, host)

@@ -6,15 +6,16 @@ import contextlib
 import os
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import psutil
 
 from mlwatch.recording import names
-from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Cores, Stacks, ThreadStack
 from mlwatch.system import cgroup, procfs
 
+if TYPE_CHECKING:
+    from mlwatch.recording.journal import Journal
 SAMPLE_S = 1.0
 MOST_CPU_SHARE = 0.004
 _STATES = {"R": "running", "S": "asleep", "D": "waiting for a disk", "T": "suspended"}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from mlwatch.recording import Recording
 from mlwatch.recording.records import StackFrame, Stacks, ThreadStack
 from mlwatch.units import format_clock
 
+if TYPE_CHECKING:
+    from mlwatch.recording import Recording
 SAME_MOMENT_S = 3.0
 MOST_NAMED = 4
 _WHY = {"asked": "on request", "silence": "while steps had stopped", "failure": "at a failure"}
@@ -73,7 +74,11 @@ def moments_of(job: Recording) -> list[Moment]:
             last.append(each)
         else:
             groups.append([each])
-    return [Moment(group[0].stacks.t, sorted(group, key=_place)) for group in groups]
+    return [moment_of(group) for group in groups]
+
+
+def moment_of(processes: list[ProcessStacks]) -> Moment:
+    return Moment(processes[0].stacks.t, sorted(processes, key=_place))
 
 
 def _role(job: Recording, process: Recording, stacks: Stacks) -> str:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dis
 import functools
 import time
+from collections.abc import Generator
 from itertools import takewhile
 from types import CodeType
 from typing import Any
 
 from ..core.atomic import MOVED_ON, ask, instance_field, read
-from ..core.context import Context, Task
+from ..core.context import Context
 from ..core.frames import (
     FrameCopy,
     globals_of,
@@ -23,6 +24,7 @@ from ..core.frames import (
 )
 from ..core.framework import frameworks_in_use
 from ..core.peers import Request
+from ..wire import Message
 from .phases import read_library_frame, read_stack
 
 MAX_THREADS, MAX_DEPTH = 400, 120
@@ -144,6 +146,9 @@ def record_stacks(context: Context, why: str, *extra: dict[str, Any]) -> None:
     )
 
 
-def read_stacks(context: Context, request: Request) -> Task:
+def read_stacks(context: Context, request: Request) -> Generator[float, None, Message]:
+    """The reply has the rank that the framework gives this process, if there is one."""
     record_stacks(context, request.text("why")[:20])
-    return iter(())
+    yield from ()
+    groups = (framework.rank_and_world_size() for framework in frameworks_in_use())
+    return {"rank": next((group[0] for group in groups if group), None)}

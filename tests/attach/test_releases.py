@@ -83,15 +83,14 @@ def test_the_jobs_calls_reach_each_probe(start_job, watch, other_release, tmp_pa
     assert not list(Path(address.private_folder()).glob(f"{job.pid}-*"))
 
 
-def test_the_other_releases_remedy_stays(start_job, watch, other_release):
-    job = start_job("plain_python")
+def test_the_other_releases_remedy_stays(start_job, watch, other_release, tmp_path):
+    job = start_script(start_job, tmp_path, MARKING)
     other_release("apply", job.pid, "trim", "--measure=0.2s")
-    earlier = "sys.modules['_mlwatch_probe.probe']._earlier_probe()"
     session = watch(job)
     wait_until(lambda: any("Another release" in n.text for n in session.recording.records(Notice)))
     session.close()
-    assert job.ask(f"list({earlier}.remedies.in_force())") == ["trim"]
-    assert (job.finish(), job.errors) == (0, "")
+    other_release("apply", job.pid, "trim", "--undo")  # which fails if it is not in force
+    assert job.finish() == 7
 
 
 @pytest.mark.framework

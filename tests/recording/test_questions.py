@@ -41,6 +41,17 @@ def test_a_question_leaves_no_file_and_prunes_none(
     assert (set(library.folder().iterdir()), list(tmp_path.iterdir())) == (full_store, [])
 
 
+def test_stacks_starts_no_session_and_masks_secrets(start_job):
+    job, secret = start_job("plain_python"), "hf_" + "aB3dE6gH9j" * 4
+    job.ask(f"setattr(__import__('threading').main_thread(), 'name', 'upload {secret}')")
+    done = mlwatch("stacks", job.pid, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "upload ***" in done.stdout
+    assert "aB3dE6gH9j" not in done.stdout
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "psutil" in imported
+    assert not imported & {"numpy", "mlwatch.session.base"}
+
+
 def test_recording_to_a_named_file_prunes_nothing(start_job, full_store, tmp_path):
     job = start_job(JOB, "--listen")
     done = mlwatch("record", "--pid", job.pid, "--duration", 0.5, "-o", tmp_path / "run.mlwatch")

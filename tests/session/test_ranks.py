@@ -16,7 +16,7 @@ from mlwatch.errors import AttachError
 from mlwatch.recording import names
 from mlwatch.recording.records import End, RemedyEvent
 from mlwatch.remedies import Options
-from mlwatch.session.local import processes_to_probe
+from mlwatch.session.finding import processes_to_probe
 from mlwatch.system.launchers import Role, is_launcher, role_in
 from tests.helpers import mlwatch, mlwatch_json, wait_until
 from tests.trees import LIGHT_RANK, LIGHT_RANKS, has_probe, launched, light_pids

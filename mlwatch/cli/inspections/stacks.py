@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mlwatch.cli import targets
+from mlwatch.cli.commands import load_numpy
 from mlwatch.cli.output import complain, plain, print_json
 from mlwatch.errors import AttachError, ExitCode
 
 if TYPE_CHECKING:
-    from mlwatch.views.stacks import Moment
+    from mlwatch.views.stacks import Moment, ProcessStacks
 
 
 def run(args: argparse.Namespace) -> int:
-    from mlwatch.views.stacks import Moment, moments_of
+    from mlwatch.session.stacks import stacks_of_job
+    from mlwatch.views.stacks import Moment
 
-    with targets.asking(args, needs_probe=False) as session:
-        error = session.wait_for_probe()
-        session.inspect("stacks")
-        processes = [each for moment in moments_of(session.recording) for each in moment.processes]
+    pid = targets.local_pid(args)
+    processes, error = _from_other_machines(args) if pid is None else stacks_of_job(pid)
     if not processes:
         raise error or AttachError("The job ended before it could be read.", hint="Check its log.")
     moment = Moment(0.0, processes)
@@ -28,6 +28,19 @@ def run(args: argparse.Namespace) -> int:
     if error:  # what the kernel tells has been shown all the same
         complain(error)
     return error.exit_code if error else ExitCode.DONE
+
+
+def _from_other_machines(
+    args: argparse.Namespace,
+) -> tuple[list[ProcessStacks], AttachError | None]:
+    from mlwatch.views.stacks import moments_of
+
+    load_numpy()
+    with targets.asking(args, needs_probe=False) as session:
+        error = session.wait_for_probe()
+        session.inspect("stacks")
+        moments = moments_of(session.recording)
+    return [each for moment in moments for each in moment.processes], error
 
 
 def _as_json(moment: Moment) -> object:

@@ -69,7 +69,7 @@ class Intake:
 
         def on_message(message: Message) -> None:
             try:
-                if worker is None or message["type"] in ("Census", "Stacks"):
+                if worker is None or message["type"] == "Census":
                     self._take(message, shift, worker)
             except (msgspec.ValidationError, LookupError, TypeError, ValueError, OverflowError):
                 self._journal.notice_once(

@@ -11,10 +11,8 @@ from collections.abc import Callable
 import psutil
 from msgspec.structs import replace
 
-from mlwatch.attach import find_process
 from mlwatch.diagnosis.leads import Leads
 from mlwatch.diagnosis.postmortem import has_failed
-from mlwatch.errors import AttachError
 from mlwatch.recording import mask_secrets
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import End, Launcher, Program, Rank
@@ -26,35 +24,13 @@ from mlwatch.session.options import WatchOptions
 from mlwatch.session.sampling import SamplingPolicy
 from mlwatch.system.gpu import GpuSampler
 from mlwatch.system.host import children_interval
-from mlwatch.system.launchers import Role, command_of, is_launcher
+from mlwatch.system.launchers import Role, command_of
 from mlwatch.system.processes import readable
 from mlwatch.system.tree import JobTree, Ranks
 
 LOOK_S, EAGER_LOOK_S, TICK_S = 2.0, 0.4, 0.25
 LOOK_CPU_SHARE, EAGER_CPU_SHARE = 0.004, 0.03
 JOIN_S = 2.0
-NO_RANKS = "The launcher is running no Python process at the moment."
-NO_RANKS_HINT = "Try again once the job is running."
-
-
-def find_root(pid: int) -> psutil.Process:
-    """The process for the recording's header. Raises AttachError."""
-    with contextlib.suppress(psutil.Error, ValueError, OverflowError):
-        process = psutil.Process(pid)
-        if is_launcher(command_of(process)) and (ranks := JobTree(process).ranks()):
-            (first, role), *others = ranks.items()
-            return process if others or role.rank is not None else first
-    return find_process(pid)
-
-
-def processes_to_probe(pid: int) -> list[psutil.Process]:
-    """Those that take a probe, in the job that `pid` is part of. Raises AttachError."""
-    root = find_root(pid)
-    tree = JobTree(root)
-    found = list(dict.fromkeys([*([] if tree.root_is_launcher else [root]), *tree.ranks()]))
-    if not found:
-        raise AttachError(NO_RANKS, hint=NO_RANKS_HINT)
-    return found
 
 
 class JobProcesses:

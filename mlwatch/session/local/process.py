@@ -119,9 +119,7 @@ class ProbedProcess(WatchedProcess):
             ("CPU use", CpuSampler(process, journal).sample),
         ):
             self._threads.repeat(what, sampling.paced(GAUGES, sampler))
-        self.stacks = StackTaker(
-            process, journal, self.intake, sources, lambda: connection.link, stop
-        )
+        self.stacks = StackTaker(process, journal, sources, lambda: connection.link, stop)
         if options.investigate:
             self._threads.repeat("the job's stacks", self.stacks.turn)
 

@@ -24,16 +24,17 @@ from mlwatch.repair.measuring import Applying, Progress
 from mlwatch.repair.together import on_each
 from mlwatch.repair.transaction import Transaction
 from mlwatch.session.base import Session
-from mlwatch.session.local import launching
-from mlwatch.session.local.alarm_log import AlarmLog
-from mlwatch.session.local.automatic import Automatic, Group, transaction_of
-from mlwatch.session.local.job_processes import (
+from mlwatch.session.finding import (
     NO_RANKS,
     NO_RANKS_HINT,
-    JobProcesses,
+    RANKS_WAIT_S,
     find_root,
     processes_to_probe,
 )
+from mlwatch.session.local import launching
+from mlwatch.session.local.alarm_log import AlarmLog
+from mlwatch.session.local.automatic import Automatic, Group, transaction_of
+from mlwatch.session.local.job_processes import JobProcesses
 from mlwatch.session.local.process import ProbedProcess
 from mlwatch.session.opening import check_output, header_for, open_journal
 from mlwatch.session.options import DEFAULTS, WatchOptions
@@ -42,7 +43,6 @@ from mlwatch.views.remedy_text import remedy_for
 
 FLUSH_S = 0.4
 PULSE_S = 0.2
-RANKS_WAIT_S = 30.0
 
 
 class LocalSession(Session):

@@ -9,24 +9,21 @@ from collections.abc import Callable
 import psutil
 from msgspec.structs import replace
 
-from mlwatch.attach import Link, LinkClosed, ProbeError, connect
+from mlwatch.attach import Link
 from mlwatch.attach.sources import Sources
 from mlwatch.diagnosis.hang import Silence, may_be_stuck, silence_of
 from mlwatch.diagnosis.thresholds import HANG_S
-from mlwatch.errors import AttachError
 from mlwatch.recording import names
 from mlwatch.recording.journal import Journal
 from mlwatch.recording.records import Site, Stacks
-from mlwatch.session.local.intake import Intake
+from mlwatch.session.stacks import ANSWER_S, MOST_WORKERS, NO_ANSWER, stacks_of_worker
 from mlwatch.system.cpu import stacks_from_outside
 
-TURN_S, ANSWER_S = 0.5, 2.0
+TURN_S = 0.5
 # Of the time after which a job counts as hung: when its stacks are first taken, and again.
 FIRST_LOOK, SECOND_LOOK = 0.55, 0.9
 LONGEST_GAP_S = 600.0
-MOST_WORKERS = 64
 _WAITS_FOR_OTHERS = ("loader", "queue", "thread", "event", "pipe")
-_NO_ANSWER = (LinkClosed, ProbeError, TimeoutError)
 
 
 class StackTaker:
@@ -34,13 +31,12 @@ class StackTaker:
         self,
         process: psutil.Process,
         journal: Journal,
-        intake: Intake,
         sources: Sources,
         link: Callable[[], Link | None],
         stop: threading.Event,
     ) -> None:
         self._process, self._journal, self._recording = process, journal, journal.recording
-        self._intake, self._sources, self._link, self._stop = intake, sources, link, stop
+        self._sources, self._link, self._stop = sources, link, stop
         self._closed_workers: set[psutil.Process] = set()
         self._looks: list[float] = []
         # Set by whoever knows the whole job.
@@ -75,39 +71,27 @@ class StackTaker:
     def _take(self, why: str) -> None:
         began, link = self._journal.now(), self._link()
         if not _has_answered(link, why):
-            self._from_outside(self._process, why)
+            self._journal.add(stacks_from_outside(self._process, why, self._journal.now()))
         own = self._recording.records(Stacks, began)
         leads = (thread for stacks in own for thread in stacks.threads if thread.leads)
         if why == "asked" or any(thread.waits in _WAITS_FOR_OTHERS for thread in leads):
             for worker in self.find_workers()[:MOST_WORKERS]:
                 self._take_of_worker(worker, why)
-        with contextlib.suppress(*_NO_ANSWER):
+        with contextlib.suppress(*NO_ANSWER):
             if link and not any(stacks.from_outside for stacks in own):
                 self._sources.keep(link, _lines_of(self._recording.records(Stacks, began)))
 
     def _take_of_worker(self, worker: psutil.Process, why: str) -> None:
         with contextlib.suppress(psutil.Error):
-            if worker not in self._closed_workers and worker.exe() == self._process.exe():
-                with (
-                    contextlib.suppress(AttachError),
-                    contextlib.closing(connect(worker, stop=self._stop)) as link,
-                ):
-                    self._intake.listen_to(link, worker=worker.pid)
-                    link.send("watch", passive=True)
-                    if _has_answered(link, why):
-                        return
-            self._closed_workers.add(worker)
-            self._from_outside(worker, why)
-
-    def _from_outside(self, process: psutil.Process, why: str) -> None:
-        stacks = stacks_from_outside(process, why, self._journal.now())
-        self._journal.add(
-            stacks if process is self._process else replace(stacks, worker=process.pid)
-        )
+            may_probe = worker not in self._closed_workers
+            stacks = stacks_of_worker(self._process, worker, why, self._stop, may_probe)
+            if stacks.from_outside:
+                self._closed_workers.add(worker)
+            self._journal.add(replace(stacks, t=self._journal.now()))
 
 
 def _has_answered(link: Link | None, why: str) -> bool:
-    with contextlib.suppress(*_NO_ANSWER):
+    with contextlib.suppress(*NO_ANSWER):
         return link is not None and link.ask("stacks", ANSWER_S, why=why) is not None
     return False
 
