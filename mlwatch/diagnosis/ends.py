@@ -104,10 +104,9 @@ def has_survived(evidence: Evidence, pool: Pool, rate: float) -> bool:
         return (gain.rise - held) / length if is_kept else 0.0
 
     rates = [kept_rate(gain) for gain in _gains(evidence, pool, evidence.span.start)]
-    if not all(rates):
-        return False
     # Fewer gains may be single jumps, unless they are alike.
-    if len(rates) >= SURE_GAINS or (len(rates) > 1 and min(rates) > STAIRS_LIKENESS * max(rates)):
+    likeness = STAIRS_LIKENESS if len(rates) < SURE_GAINS else 0
+    if len(rates) > 1 and min(rates) > likeness * max(rates):
         return True
     latest = _latest_gains(evidence, pool)
     return len(latest) == SURE_GAINS and all(map(kept_rate, latest))

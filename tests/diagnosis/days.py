@@ -40,7 +40,8 @@ class Day:
         self.saving_s = (self.epoch_s - self.train_s) * 0.15
         self.head_start = rng.uniform(0, self.train_s)
         self.knows_length = rng.random() < 0.7
-        self.holders, self.unheld, self.onset, self.filling_rate = {}, [], 0.0, 0.0
+        self.holders, self.unheld, self.onset = {}, [], 0.0
+        self.filling_rate = self.full_at = 0.0
         self._add_healthy_habits()
         if leak:
             self._add_leak(leak, held)
@@ -80,6 +81,7 @@ class Day:
         if maybe():
             full, rate = self.between(10, DAY), self.between(0.01, 5) * MIB
             bound, self.filling_rate = min(full * rate, 20 * GIB), rate
+            self.full_at = bound / rate
             self.holders["replay"] = (lambda t: np.minimum(t * rate, bound), None, bound)
         if maybe() and self.knows_length:
             self.unheld.append(
@@ -119,10 +121,11 @@ class Day:
             max(self.between(60, 2000) * MIB, self.epoch_s * MIB / 30),
             self.epoch_s * 2.5 * MIB + 60 * MIB,
         )
-        # A leak with no holder shows only once it outgrows a buffer that is filling beside it.
-        each = max(each, 20 * self.noise, 0 if held else 3 * self.filling_rate * self.epoch_s)
         if shape == "late":
             self.onset = self.rng.uniform(0.3, 0.6) * DAY
+        # A documented limit: a leak with no holder must outgrow a buffer that fills beside it.
+        is_hidden = not held and self.full_at > self.onset + self.epoch_s
+        each = max(each, 20 * self.noise, 3 * self.filling_rate * self.epoch_s if is_hidden else 0)
 
         def grown(t):
             if shape in ("steady", "late"):
