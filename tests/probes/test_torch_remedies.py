@@ -58,7 +58,9 @@ def test_trim_outlives_the_monitor_and_can_be_applied_twice_and_undone(job):
         first = mlwatch_json("apply", job.pid, "trim")
         assert (first["state"], first["after"]) == ("applied", None)
         assert first["before"]["rss"] > 0
-        assert mlwatch_json("apply", job.pid, "trim")["detail"].startswith("already active")
+        assert mlwatch_json("apply", job.pid, "trim")["detail"].startswith(
+            "This remedy is already active"
+        )
         trial.check_results(rounding=0)
         assert "original code" in mlwatch_json("apply", job.pid, "trim", "--undo")["detail"]
         assert "not active" in mlwatch_json("apply", job.pid, "trim", "--undo")["detail"]
