@@ -86,12 +86,15 @@ lint: $(VENV)/.dev $(LINKS)
 	$(BIN)/mypy -p mlwatch
 	$(BIN)/lint-imports
 
-cost: $(VENV)/.peers
+cost: $(VENV)/.peers $(VENV)/.libraries
 	$(BIN)/python benchmarks/cost
 
-benchmarks: cost $(VENV)/.libraries
-	for each in census remedies hessians recording time_shares peaks seeing_through window processes watching; do \
-		$(BIN)/python benchmarks/$$each.py || exit; done
+# Each one runs, whatever the earlier ones gave.
+benchmarks: $(VENV)/.peers $(VENV)/.libraries
+	@failed=; for each in cost census.py remedies.py hessians.py recording.py time_shares.py peaks.py \
+			seeing_through.py window.py processes.py watching.py; do \
+		echo "== $$each"; $(BIN)/python benchmarks/$$each || failed="$$failed $$each"; done; \
+	[ -z "$$failed" ] || { echo "These benchmarks failed:$$failed"; exit 1; }
 
 # Pins what is installed. To move on, upgrade in .venv, run the tests, and then this.
 constraints:

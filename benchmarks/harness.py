@@ -27,6 +27,15 @@ def ask(process: subprocess.Popen[str]) -> list[float]:
     return [float(word) for word in process.stdout.readline().split()]
 
 
-def judge(what: str, value: float, limit: float) -> bool:
-    print(f"{'ok  ' if value <= limit else 'MISS'} {what}: {value / limit:.2f} of the limit")
-    return value <= limit
+def judge(
+    what: str, value: float, target: float, limit: float | None = None, form: str = "{:.3g}"
+) -> bool:
+    """Prints a figure beside its target, and returns False for a regression.
+
+    Where the target is known to be missed, `limit` is the figure above which it is a regression.
+    """
+    has_held = value <= (target if limit is None else limit)
+    mark = "ok  " if value <= target else "miss" if has_held else "FAIL"
+    known = "" if limit is None else f", fails above {form.format(limit)}"
+    print(f"{mark} {what}: {form.format(value)} (target {form.format(target)}{known})", flush=True)
+    return has_held

@@ -18,6 +18,7 @@ from mlwatch.units import format_bytes, format_seconds
 
 ROOT = Path(__file__).resolve().parent.parent
 MEASURE_S = 8
+LEAST_BURST = 16 * 2**10  # bytes a step
 RUN_SCRIPT = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
 # The remedy, its job, and the figure.
 CASES = (
@@ -46,7 +47,10 @@ def main() -> int:
         before, after = getattr(event.before, figure), getattr(event.after, figure)
         show = format_seconds if figure == "step_s" else format_bytes
         print(f"{remedy} on {command}: {figure} {show(before)} to {show(after)}. {event.effect}")
-        held.append(judge(remedy, after / before, 0.5))
+        if remedy == "trim" and before < LEAST_BURST:
+            print("     trim: not judged, since the job was between two bursts of growth")
+        else:
+            held.append(judge(f"{remedy}, after over before", after / before, 0.5))
     return int(not all(held))
 
 

@@ -67,7 +67,7 @@ def main() -> int:
         code, helped = run(folder, is_limited=True, auto=True)
     print(f"By itself it ends with {alone}, and under --auto with {code}.")
     if alone != -signal.SIGKILL or code or helped[1] != free[1]:
-        print("MISS it must die by itself, and finish under --auto with the same results")
+        print("FAIL it must die by itself, and finish under --auto with the same results")
         return 1
     ratio = float(helped[0]) / float(free[0])
     print(

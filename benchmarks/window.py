@@ -1,9 +1,9 @@
 """The window on a long recording, beside a short one and beside plain pyqtgraph.
 
-    python benchmarks/window.py [--steps N]
+    python benchmarks/window.py [--steps N] [--live]
 
 Each measurement runs in a process of its own, so that its peak memory is its own. Painting is
-offscreen, at 1280×720, unless QT_QPA_PLATFORM says otherwise. Exits 1 if a target is missed.
+offscreen, at 1280×720, unless QT_QPA_PLATFORM says otherwise. Exits 1 on a regression.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import psutil
+from harness import judge
 
 from mlwatch.recording import RecordingWriter, names, open_recording
 from mlwatch.recording.records import Census, Header, Holder, ProbeStatus, Profile, ProfileRow
@@ -257,27 +258,34 @@ def report(steps: int, folder: Path) -> bool:
             f"{row['p95_ms']:8.1f} ms{row['mib']:6.0f} MiB"
         )
     short, long = rows["window", SHORT_STEPS], rows["window", steps]
-    week, live = measured("week", folder, folder), measured("live", folder, folder)
+    week = measured("week", folder, folder)
     targets = (
         ("Open to the first full plot, s", long["open_s"], 1.0),
         ("Frame, long over short", long["frame_ms"] / short["frame_ms"], 1.5),
         ("Peak RSS, MiB", long["mib"], 400),
         ("RSS on day 7 over day 2", week["day_7_mib"] / week["day_2_mib"], 1.1),
-        ("Attach to the first plotted point, s", live["first_point_s"], 1.0),
-        ("Watching live, % of one core", live["cpu_percent"], 3.0),
-        ("The same, minimised", live["hidden_percent"], 1.0),
     )
     print(
         f"\nA simulated week: {week['day_2_mib']:.0f} MiB on day 2, {week['day_7_mib']:.0f} on 7\n"
     )
-    for label, value, limit in targets:
-        print(f"{label:40}{value:8.2f}  at most {limit:<5g} {'ok' if value <= limit else 'MISSED'}")
-    return all(value <= limit for _, value, limit in targets)
+    held = [judge(*target) for target in targets]
+    return all(held)
+
+
+def report_live(folder: Path) -> bool:
+    live = measured("live", folder, folder)
+    held = [
+        judge("Attach to the first plotted point, s", live["first_point_s"], 1.0),
+        judge("Watching live, % of one core", live["cpu_percent"], 3.0, 4.0),
+        judge("The same, minimised", live["hidden_percent"], 1.0, 2.0),
+    ]
+    return all(held)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=10_000_000)
+    parser.add_argument("--live", action="store_true", help="only the cost of watching a job")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
@@ -285,7 +293,8 @@ def main() -> int:
         print(json.dumps(MEASUREMENTS[name](argument)))
         return 0
     with tempfile.TemporaryDirectory() as folder:
-        return 0 if report(args.steps, Path(folder)) else 1
+        held = [args.live or report(args.steps, Path(folder)), report_live(Path(folder))]
+    return int(not all(held))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
 """What watching costs the job, beside py-spy, memray and TraceML.
 
-python benchmarks/cost [attaching] [hooks] [probe] [memory] [slowdown] [tracing]
+python benchmarks/cost [PART ...]
+
+It runs every part that is named, or all of `PARTS`, and exits 1 if any of them has regressed.
 """
 
 import compileall
 import sys
+import traceback
+from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))
@@ -18,8 +22,11 @@ import mlwatch.probes
 
 PARTS = {
     "attaching": attaching.attaching,
+    "stacks": attaching.stacks,
     "hooks": inside.hooks,
-    "probe": inside.probe,
+    "probe-torch": partial(inside.probe, "torch"),
+    "probe-tensorflow": partial(inside.probe, "tensorflow"),
+    "trainer": inside.trainer,
     "memory": inside.memory,
     "slowdown": slowdown.end_to_end,
     "tracing": slowdown.tracing,
@@ -31,5 +38,13 @@ sys.stdout.reconfigure(line_buffering=True)
 # As pip does when it installs, and has done for the other tools.
 for package in (mlwatch, mlwatch.probes):
     compileall.compile_dir(package.__path__[0], quiet=1)
-verdicts = [verdict for name in sys.argv[1:] or PARTS for verdict in PARTS[name]()]
-sys.exit(not all(verdicts))
+failed = []
+for name in sys.argv[1:] or PARTS:
+    try:
+        verdicts = list(PARTS[name]())
+    except Exception:
+        traceback.print_exc()
+        verdicts = [False]
+    if not all(verdicts):
+        failed.append(name)
+sys.exit(f"These parts failed: {', '.join(failed)}" if failed else 0)

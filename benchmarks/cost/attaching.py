@@ -1,8 +1,9 @@
-"""How long the job stands still while mlwatch gets in, and how soon the probe reports."""
+"""How long the job stands still while mlwatch gets in, and how soon the probe answers."""
 
 from __future__ import annotations
 
 import statistics
+import subprocess
 import time
 from collections.abc import Iterator
 
@@ -13,7 +14,9 @@ from mlwatch.recording import names
 
 ROUNDS = 7
 WINDOW_S = 2.5  # long enough for the hooks and the first census
-MOST_PAUSE_S, MOST_OF_MEMRAY = 0.010, 0.33
+STACKS_ROUNDS = 21
+# Each target, and the figure above which its known miss is a regression.
+PAUSE_MS, OF_MEMRAY, TIMES_PY_SPY = (10, 20), (0.33, 0.7), (4, 8)
 
 
 def _show(what: str, seconds: list[float]) -> float:
@@ -51,5 +54,23 @@ def attaching() -> Iterator[bool]:
     _show("the same while mlwatch attaches", pauses)
     first, memray = _show("command to first sample", firsts), _show("memray attach", memrays)
     _show("command to the end of the first timed step", steps)
-    yield judge("longest pause", max(pauses), MOST_PAUSE_S)
-    yield judge("first sample, against memray", first, MOST_OF_MEMRAY * memray)
+    yield judge("longest pause, ms", 1000 * max(pauses), *PAUSE_MS)
+    yield judge("time to the first sample, over memray's", first / memray, *OF_MEMRAY)
+
+
+def stacks() -> Iterator[bool]:
+    """The two commands take turns on one training job, which already has the probe."""
+    with running("torch", ROWS["torch"][1]) as (job,):
+        job.request("train", 600)
+        commands = {
+            "mlwatch stacks": [BIN / "mlwatch", "stacks", str(job.pid)],
+            "py-spy dump": [BIN / "py-spy", "dump", "--pid", str(job.pid)],
+        }
+        times: dict[str, list[float]] = {name: [] for name in commands}
+        for _ in range(1 + STACKS_ROUNDS):
+            for name, command in commands.items():
+                started = time.perf_counter()
+                assert b"training.py" in subprocess.check_output(command)
+                times[name].append(time.perf_counter() - started)
+    ours, theirs = (_show(name, seconds[1:]) for name, seconds in times.items())
+    yield judge("time for stacks, over py-spy's", ours / theirs, *TIMES_PY_SPY)

@@ -65,7 +65,8 @@ class Running:
         try:
             link = self._stack.enter_context(self._listener.accept()[0])
         except TimeoutError:
-            sys.exit(f"The job did not start: {(self.folder / 'output.txt').read_text()[-2000:]}")
+            output = (self.folder / "output.txt").read_text()[-2000:]
+            raise RuntimeError(f"The job did not start: {output}") from None
         self._lines = self._stack.enter_context(link.makefile("rw"))
         self.pid: int = self.answer()
 

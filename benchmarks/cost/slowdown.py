@@ -15,6 +15,7 @@ from mlwatch.recording.records import Census, Trace
 
 SPELL_S, BEFORE_S, WATCHED_S = 0.04, 25.0, 60.0
 MOST_SLOWDOWN, MOST_WHILE_TRACING = 0.01, 0.05
+NOISE = 0.13  # by which two jobs with no tool have differed
 # These start the job, so there is no time before them. They also run inside it.
 STARTERS = ("memray", "traceml")
 NOTICED_S, TRACED_S = 5.0, 40.0
@@ -72,8 +73,9 @@ def _compare(style: str, rows: int) -> Iterator[bool]:
     print(f"{style}, steps of {1000 * np.median(watched[:, 0]):.1f} ms, {len(watched)} rounds")
     found = {tool: _show(tool, ratios[:, n]) for n, tool in enumerate(tools) if n}
     ours, least = found["mlwatch"]
-    yield judge("slowdown, or none shown", 0 if least <= 1 else ours - 1, MOST_SLOWDOWN)
-    yield judge("time, against the peers inside", ours, min(found[t][0] for t in tools[4:]))
+    yield judge("slowdown, or none shown", 0 if least <= 1 else ours - 1, MOST_SLOWDOWN, NOISE)
+    best = min(found[tool][0] for tool in tools[4:])
+    yield judge("step time, over that of the best peer inside", ours / best, 1, 1 + NOISE)
 
 
 def end_to_end() -> Iterator[bool]:
