@@ -41,14 +41,14 @@ def original(module: "ModuleType", name: str) -> "Any":
     return saved.get(name) or getattr(pristine, name, None)
 
 
-def read_sources(folder: str) -> dict[str, str]:
+def read_sources(folder: str, prefix: str = "") -> dict[str, str]:
     sources = {}
-    for parent, _, files in os.walk(folder):
-        for name in files:
-            if name.endswith(".py"):
-                path = os.path.join(parent, name)
-                with open(path, encoding="utf-8") as file:
-                    sources[os.path.relpath(path, folder).replace(os.sep, "/")] = file.read()
+    for entry in list(os.scandir(folder)):
+        if entry.name.endswith(".py"):
+            with open(entry, "rb", buffering=0) as file:
+                sources[prefix + entry.name] = file.read().decode()
+        elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
+            sources.update(read_sources(entry.path, f"{prefix}{entry.name}/"))
     return sources
 
 

@@ -16,7 +16,7 @@ from . import exit_report, wire
 from .bootstrap import PACKAGE
 from .census import find_garbage
 from .core import framework, patching, sources
-from .core.budget import PERIOD_S
+from .core.budget import PERIOD_S, REPORTS, ROUTINE
 from .core.collector import Deferral
 from .core.component import describe
 from .core.context import Context, Task
@@ -38,7 +38,7 @@ IDLE_S = 2.0
 # Reports ride along with a stack sample, if one comes within the slack.
 SEND_S, SEND_SLACK_S = 0.15, 0.35
 # With nothing amiss there is less to hurry for, and most wakes only glance at the stacks.
-YOUNG_SEND_S, QUIET_SEND_S, LONGEST_SEND_S = 0.3, 0.6, 1.2
+YOUNG_SEND_S, QUIET_SEND_S = 0.3, 0.6
 HURRY_S, MAX_HURRY_S = 0.01, 0.3
 MAX_FOCUS_S, MAX_SUSPECT_S = 10.0, 3600.0
 ACTIVITY_S = 1.0
@@ -223,7 +223,8 @@ class Probe:
 
     def _suspect(self, request: Request) -> None:
         seconds = min(float(request.message["seconds"]), MAX_SUSPECT_S)
-        self._context.suspect_until, self._context.budget.slack = monotonic() + seconds, 1.0
+        self._context.suspect_until = monotonic() + seconds
+        self._context.budget.return_to_full_rate()
         request.reply()
 
     def _arm_rescue(self, request: Request) -> None:
@@ -250,7 +251,8 @@ class Probe:
             self._address_at = now + IDLE_S
             self.server.restore_address()
         send_at = self._send_at if self.listeners else math.inf
-        self._turn_by = min(tasks_due, send_at + SEND_SLACK_S * self._context.budget.slack)
+        send_by = send_at + self._context.budget.interval_s(ROUTINE, SEND_SLACK_S)
+        self._turn_by = min(tasks_due, send_by)
         return observers_due
 
     def _needs_steps(self) -> bool:
@@ -264,7 +266,7 @@ class Probe:
             return SEND_S
         if context.budget.is_young(now):
             return YOUNG_SEND_S
-        return min(QUIET_SEND_S * context.budget.slack, LONGEST_SEND_S)
+        return context.budget.interval_s(REPORTS, QUIET_SEND_S)
 
     def _advance_tasks(self, now: float) -> float:
         for task, due in list(self._tasks.items()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from time import monotonic, thread_time
+from typing import NamedTuple
 
 from .outbox import Outbox
 
@@ -14,23 +15,40 @@ QUIET_SHARE, SUSPICIOUS_SHARE = 0.0015, 0.01
 MOST_SLACK = 3.0
 
 
+class Work(NamedTuple):
+    most_factor: float = MOST_SLACK  # on its usual interval
+
+
+ROUTINE = Work()
+# A minute must give samples enough to know each share of time within 5 points.
+EARLY_SAMPLES = Work(most_factor=2.0)
+REPORTS = Work(most_factor=2.0)  # or a live view would lag
+
+
 class Budget:
     """For the probe's thread alone, but for `lent_s`."""
 
     def __init__(self, outbox: Outbox) -> None:
-        self.slack = 1.0  # the factor on the intervals of routine work
+        self._slack = 1.0  # the factor on the intervals of routine work
         self.lent_s = 0.0  # of the job's own threads, between steps
         self.requested_s = 0.0  # of this thread, on work that is paced by the monitor
         self._outbox = outbox
         self._began: float | None = None
         self._since = self._cpu_at = 0.0
 
+    def interval_s(self, work: Work, usual_s: float) -> float:
+        """The usual interval, lengthened while the probe is over its budget."""
+        return usual_s * min(self._slack, work.most_factor)
+
+    def return_to_full_rate(self) -> None:
+        self._slack = 1.0
+
     def is_young(self, now: float) -> bool:
         return self._began is None or now - self._began < GRACE_S
 
     def review(self, now: float, *, is_watched: bool, is_suspect: bool, is_focused: bool) -> None:
         if not is_watched:
-            self._began, self.slack = None, 1.0
+            self._began, self._slack = None, 1.0
         elif self._began is None:
             self._began = now
             self._restart()
@@ -40,7 +58,7 @@ class Budget:
             routine = max(own_s - self.requested_s, 0.0) / seconds
             excess = routine / (SUSPICIOUS_SHARE if is_suspect else QUIET_SHARE)
             if not (self.is_young(self._since) or is_focused):
-                self.slack = min(max(self.slack * excess, 1.0), MOST_SLACK)
+                self._slack = min(max(self._slack * excess, 1.0), MOST_SLACK)
             self._restart()
 
     def _restart(self) -> None:

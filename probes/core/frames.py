@@ -80,6 +80,11 @@ def is_user_file(file: str) -> bool:
     return known
 
 
+def is_surely_library(file: str) -> bool:
+    """A quick first test for `is_user_file`, for use on every module that the job has imported."""
+    return not OWN_CODE and INSTALLED[0] in file
+
+
 def is_probe_file(file: str) -> bool:
     return file.startswith(FILE_PREFIX)
 

@@ -8,25 +8,35 @@ import tokenize
 from collections.abc import Iterator
 from typing import Any
 
-from .frames import OWN_CODE, imported, is_user_file, module_file, namespace, other_threads, outward
+from .frames import (
+    OWN_CODE,
+    imported,
+    is_surely_library,
+    is_user_file,
+    namespace,
+    other_threads,
+    outward,
+)
 
 MAX_FILES = 400
-MODULES_AT_ONCE = 1000
+MODULES_AT_ONCE, MODULES_IN_A_TURN = 1000, 20  # to sum up, and to classify
 MAX_SOURCE = 2**19
 
 
-def _is_users(name: str, module: object) -> bool:
-    """But for the main module, which always is."""
-    file = module_file(module)
-    is_user = file and file.endswith(".py") and os.path.isabs(file) and is_user_file(file)
-    return bool(is_user) and name not in ("__main__", "__mp_main__")
+def _is_users(name: str, names: dict[str, Any]) -> bool:
+    """For a module's name and its globals. The main module is left out, since it always is."""
+    file = names.get("__file__")
+    if type(file) is not str or is_surely_library(file):  # as thousands are
+        return False
+    is_user = file.endswith(".py") and os.path.isabs(file) and is_user_file(file)
+    return is_user and name not in ("__main__", "__mp_main__")
 
 
 def user_modules() -> dict[str, dict[str, Any]]:
     """The globals of each of the user's modules, by name, `__main__` first."""
     found = {"__main__": namespace(sys.modules.get("__main__"))}
     for name, module in sys.modules.copy().items():
-        if _is_users(name, module):
+        if _is_users(name, namespace(module)):
             found[name] = namespace(module)
     return found
 
@@ -85,9 +95,10 @@ class ModuleIndex:
         if signature == self._signature:
             return
         namespaces, users = set(), ["__main__"]
-        for name in names:
+        for number, name in enumerate(names):
             namespaces.add(id(namespace(sys.modules.get(name))))
-            if _is_users(name, sys.modules.get(name)):
+            if _is_users(name, namespace(sys.modules.get(name))):
                 users.append(name)
-            yield None
+            if number % MODULES_IN_A_TURN == 0:
+                yield None
         self._signature, self.namespaces, self.users = signature, namespaces, users

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 
+from ..core.budget import ROUTINE
 from ..core.context import Context
 from ..core.framework import frameworks_in_use, load
 from .base import Observer
@@ -46,13 +47,14 @@ class Observers:
             self._is_settled = now - self._modules_at > IMPORTING_S
             self._discover_at = now + (SETTLED_S if self._is_settled else DISCOVER_S)
             self._discover(watched)
-        slack = self._context.budget.slack
         wake_at = math.inf if watched else now + DISCOVER_S
         for observer in self._installed.values():
             if now >= observer.due_at:
                 if observer.active:
                     observer.guarded(observer.poll, now)
-                interval_s = observer.interval_s * (1.0 if observer.wakes_probe else slack)
+                interval_s = observer.interval_s
+                if not observer.wakes_probe:  # one that does has asked the budget itself
+                    interval_s = self._context.budget.interval_s(ROUTINE, interval_s)
                 observer.due_at = now + interval_s if observer.active else math.inf
             # Waking costs more than most polls do, so the others ride along with these.
             if observer.wakes_probe:

@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from ..core import memory
+from ..core.budget import EARLY_SAMPLES, ROUTINE
 from ..core.context import Context
 from ..core.frames import (
     FrameCopy,
@@ -33,7 +34,6 @@ from .whole_stacks import LEAST_SLOW_S, SLOW_STEPS, SlowSteps, StackCounts
 
 EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.33, 0.01
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
-MOST_EARLY_SLACK = 2.0  # a minute must give samples enough to know each share within 5 points
 # An op that is still running after this long is doing work, rather than being dispatched.
 KERNEL_S = 0.0003
 EARLY_INPUT_S, INPUT_S = 0.25, 3.0
@@ -67,7 +67,7 @@ class Profile(Observer):
         self._rows: dict[tuple[Site | None, str, bool], _Row] = {}
         self._row: _Row | None = None
         self._level = self._low = self._high = 0
-        self._jitter = self._input_at = self._decided_for = 0.0
+        self._jitter = self._input_at = self._follow_at = self._decided_for = 0.0
         self._largest_input = 0
         self._glances: list[_Look] = []
         self._has_dispatched = False
@@ -105,8 +105,11 @@ class Profile(Observer):
         if sample is None:
             return
         frames, frame, reading, row = sample
-        self._stretches.follow(now, frame, reading, frames)
-        self._epochs.follow(now, frame)
+        # The quick samples of a focus are for memory peaks. These two need no more than usual.
+        if now >= self.context.focus_until or now >= self._follow_at:
+            self._follow_at = now + EARLY_SAMPLE_S / 2
+            self._stretches.follow(now, frame, reading, frames)
+            self._epochs.follow(now, frame)
         self._slow_steps.follow(now, reading)
         self._follow_memory(row, level)
         is_early = now - self._began < EARLY_S
@@ -148,9 +151,10 @@ class Profile(Observer):
         lateness_s, is_focused = self._lateness_s(now), now < self.context.focus_until
         raw = raw_stacks()
         self._switching.restore()
-        slack = self.context.budget.slack
-        early = EARLY_SAMPLE_S * min(slack, MOST_EARLY_SLACK)
-        mean = early if now - self._began < EARLY_S else SAMPLE_S * slack
+        if now - self._began < EARLY_S:
+            mean = self.context.budget.interval_s(EARLY_SAMPLES, EARLY_SAMPLE_S)
+        else:
+            mean = self.context.budget.interval_s(ROUTINE, SAMPLE_S)
         mean = FOCUSED_SAMPLE_S if is_focused else mean
         mean = max(mean, len(raw) * S_PER_THREAD) if len(raw) > MANY_THREADS else mean
         self.interval_s = mean * (0.5 + self._jitter)

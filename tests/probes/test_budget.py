@@ -24,10 +24,10 @@ def spend(monkeypatch):
     def play(share, *, requested=0.0, is_suspect=False):
         for _ in range(60):
             clock["now"] += 1
-            clock["cpu"] += share / account.slack + requested
+            clock["cpu"] += share / account.interval_s(budget.ROUTINE, 1) + requested
             account.requested_s += requested
             account.review(clock["now"], is_watched=True, is_suspect=is_suspect, is_focused=False)
-        return account.slack, outbox.take()[-1]["points"][-1][2] / 100
+        return account.interval_s(budget.ROUTINE, 1), outbox.take()[-1]["points"][-1][2] / 100
 
     return play
 
