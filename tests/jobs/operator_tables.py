@@ -236,7 +236,8 @@ def main(table, samples, every, *names):
     for entry, way in itertools.product(chosen, WAYS):
         name = getattr(entry, "full_name", None) or entry.name
         # These read memory that nothing has written, `rrelu` under a checkpoint. This fills it.
-        torch.use_deterministic_algorithms("empty" in name or "rrelu" in name, warn_only=True)
+        reads_garbage = any(word in name for word in ("empty", "rrelu", "lstsq"))
+        torch.use_deterministic_algorithms(reads_garbage, warn_only=True)
         torch.manual_seed(1)
         for call, inputs in spread(cases_of(entry, WAYS[way][0]), int(samples)):
             expected = outcome(call, inputs, way, Alone())
