@@ -80,7 +80,7 @@ def _examine(file: BinaryIO, is_libc: bool) -> bytes:
 
 def _binary_in(file: BinaryIO, is_libc: bool) -> _Binary:
     """Cached by the file's whole content, since a wrong address would crash the job."""
-    content = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    content = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     key = f"symbols {content} {is_libc} {_NAMES} {__version__}"
     examine = functools.partial(_examine, file, is_libc)
     return msgspec.json.decode(cache.fetch(key, examine) or examine(), type=_Binary)

@@ -33,6 +33,7 @@ from .stretches import Stretches
 from .whole_stacks import LEAST_SLOW_S, SLOW_STEPS, SlowSteps, StackCounts
 
 EARLY_SAMPLE_S, SAMPLE_S, FOCUSED_SAMPLE_S = 0.1, 0.33, 0.01
+FOCUSED_POLL_S = 0.05  # between two of these, the samples of a focus are only glances
 EARLY_S, EARLY_SPAN_S, SPAN_S = 60.0, 1.0, 10.0
 # An op that is still running after this long is doing work, rather than being dispatched.
 KERNEL_S = 0.0003
@@ -67,9 +68,9 @@ class Profile(Observer):
         self._rows: dict[tuple[Site | None, str, bool], _Row] = {}
         self._row: _Row | None = None
         self._level = self._low = self._high = 0
-        self._jitter = self._input_at = self._follow_at = self._decided_for = 0.0
+        self._jitter = self._input_at = self._polled_at = self._decided_for = 0.0
         self._largest_input = 0
-        self._glances: list[_Look] = []
+        self._glances: list[tuple[_Look, int | None]] = []  # in a focus, with the level of memory
         self._has_dispatched = False
         self._gauge = memory.OpenGauge()
         self._stretches, self._epochs = Stretches(self.context), EpochCounter(self.context)
@@ -86,30 +87,26 @@ class Profile(Observer):
         """Only copies the stacks. Reading several at once costs far less, with the caches warm."""
         if self._begins_run_up(now):
             return True
-        is_overdue = now - self.steps.last_at() > max(
-            SLOW_STEPS * self.steps.duration, LEAST_SLOW_S
-        )
-        if not is_enough or is_overdue or self._needs_whole_samples:
+        if not is_enough or self._needs_whole_sample(now):
             return False
-        self._glances.append(self._look(now))
+        look, is_focused = self._look(now), now < self.context.focus_until
+        self._glances.append((look, memory.host_level(self._gauge) if is_focused else None))
         return True
 
     def poll(self, now: float) -> None:
         if self._begins_run_up(now):
             return
         look, level = self._look(now), memory.host_level(self._gauge)
-        glances, self._glances = self._glances, []
-        for earlier in glances:
-            self._count(earlier)
+        glances, self._glances, self._polled_at = self._glances, [], now
+        for earlier, its_level in glances:
+            if counted := self._count(earlier):
+                self._follow_memory(counted[-1], its_level)
         sample = self._count(look)
         if sample is None:
             return
         frames, frame, reading, row = sample
-        # The quick samples of a focus are for memory peaks. These two need no more than usual.
-        if now >= self.context.focus_until or now >= self._follow_at:
-            self._follow_at = now + EARLY_SAMPLE_S / 2
-            self._stretches.follow(now, frame, reading, frames)
-            self._epochs.follow(now, frame)
+        self._stretches.follow(now, frame, reading, frames)
+        self._epochs.follow(now, frame)
         self._slow_steps.follow(now, reading)
         self._follow_memory(row, level)
         is_early = now - self._began < EARLY_S
@@ -122,12 +119,14 @@ class Profile(Observer):
         if self._is_dispatching(reading, (frame.f_code, frame.f_lasti)):
             row.dispatching += 1
 
-    @property
-    def _needs_whole_samples(self) -> bool:
+    def _needs_whole_sample(self, now: float) -> bool:
         # Whether an op is only being dispatched takes a second look, right after the first.
-        is_eager = self._has_dispatched and self.steps.clock in (OPTIMIZER, GRADIENT)
-        is_focused = time.monotonic() < self.context.focus_until
-        return is_eager or is_focused or self._stretches.is_following
+        if self._has_dispatched and self.steps.clock in (OPTIMIZER, GRADIENT):
+            return True
+        if now < self.context.focus_until:
+            return now - self._polled_at >= FOCUSED_POLL_S
+        overdue_s = max(SLOW_STEPS * self.steps.duration, LEAST_SLOW_S)
+        return now - self.steps.last_at() > overdue_s or self._stretches.is_following
 
     def _lateness_s(self, now: float) -> float:
         return now - self.due_at if self.due_at else 0.0
