@@ -118,8 +118,9 @@ class TextImporter:
         file = module.__spec__.loader_state
         if self._is_compiled:
             from binascii import a2b_base64
+            from zlib import decompress
 
-            code = marshal.loads(a2b_base64(self._sources[file]))
+            code = marshal.loads(decompress(a2b_base64(self._sources[file])))
         else:
             code = compile_file(file, self._sources[file])
         self.loaded.append(code)
@@ -174,7 +175,8 @@ def unsupported_python() -> "str | None":
 def start(sources: dict[str, str], mark: str = "", compiled_for: "bytes | None" = None) -> "Any":
     """Return this release's probe, listening.
 
-    With `compiled_for`, the magic number of a bytecode, `sources` holds marshalled code in base64.
+    With `compiled_for`, the magic number of a bytecode, `sources` holds marshalled code,
+    compressed and in base64.
     """
     if unsupported_python():
         raise RuntimeError(f"mlwatch's probe is not safe in {unsupported_python()}")

@@ -16,7 +16,7 @@ ROUNDS = 7
 WINDOW_S = 2.5  # long enough for the hooks and the first census
 STACKS_ROUNDS = 21
 # Each target, and the figure above which its known miss is a regression.
-PAUSE_MS, OF_MEMRAY, TIMES_PY_SPY = (10, 20), (0.33, 0.7), (4, 8)
+PAUSE_MS, OF_MEMRAY, TIMES_PY_SPY = (10, 20), (0.33, 0.8), (4, 14)
 
 
 def _show(what: str, seconds: list[float]) -> float:

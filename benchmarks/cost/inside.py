@@ -31,7 +31,7 @@ HOOK_LIMITS_US = {
 SETTLE_S, HOOKS_S = 12.0, 10.0
 # With the target for the share of CPU time, and the limit of its known miss.
 SPANS = (("first minute", 60.0, 0.005, 0.013), ("afterwards", 120.0, 0.0025, 0.004))
-TRAINER_S, TRAINER_SHARE = 30.0, (0.02, 0.06)
+TRAINER_S, TRAINER_SHARE = 30.0, (0.02, 0.04)
 MILLION, MOST_DRIFT_MIB = 10**6, 0.5
 
 

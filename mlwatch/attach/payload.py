@@ -7,6 +7,7 @@ import functools
 import marshal
 import os
 import sys
+import zlib
 from importlib.util import MAGIC_NUMBER
 
 from mlwatch import probes
@@ -25,15 +26,15 @@ def probe_mark() -> str:
     return bootstrap.mark_of(probe_sources())
 
 
-def payload(final_version: tuple[int, int] | None = None) -> str:
+def payload(version: tuple[int, int] | None = None) -> str:
     """One expression, which binds no name in `__main__` and prints nothing if it fails.
 
-    `final_version` is that of the job's Python, if it is a final release. Where the monitor runs
+    `version` is that of the job's Python, if it can take compiled code. Where the monitor runs
     the same, the probe goes in compiled, and the job is spared that work.
     """
     sources, magic = probe_sources(), None
     files = None
-    if final_version == sys.version_info[:2] and sys.version_info.releaselevel == "final":
+    if version == sys.version_info[:2] and sys.version_info.releaselevel == "final":
         files = cache.fetch(f"probe {probe_mark()} {sys.version} {MAGIC_NUMBER.hex()}", _compiled)
         magic = files and MAGIC_NUMBER
     program = (
@@ -51,9 +52,12 @@ def payload(final_version: tuple[int, int] | None = None) -> str:
 
 
 def _compiled() -> bytes:
-    """The text of a dictionary, with each file's marshalled code in base64."""
-    files = {
-        file: binascii.b2a_base64(marshal.dumps(bootstrap.compile_file(file, source))).decode()
-        for file, source in probe_sources().items()
-    }
+    """The text of a dictionary, with each file's marshalled code in base64.
+
+    It is compressed, because the job stands still while it parses this text, for 8 ms a megabyte.
+    """
+    files = {}
+    for file, source in probe_sources().items():
+        code = zlib.compress(marshal.dumps(bootstrap.compile_file(file, source)))
+        files[file] = binascii.b2a_base64(code, newline=False).decode()
     return ascii(files).encode()

@@ -37,7 +37,7 @@ def _with_ptrace(process: psutil.Process) -> float:
     while True:
         try:
             interpreter = symbols.find_interpreter(pid)
-            source = payload(interpreter.version if interpreter.is_final else None)
+            source = payload(interpreter.version if interpreter.takes_compiled_code else None)
             return injector.inject(process, interpreter, source)
         except symbols.StillStarting:
             target.find_process(pid)

@@ -28,7 +28,7 @@ PYTHON_FUNCTIONS = (
 )
 # These tell which Python or libc a file is.
 _SIGNS = ("Py_Version", "PyIter_Send", "PyFrame_GetBack", "_Py_DecRefShared", "_dlstart")
-_NAMES = (*LIBC_FUNCTIONS, *PYTHON_FUNCTIONS, *_SIGNS)
+_NAMES = (*LIBC_FUNCTIONS, *PYTHON_FUNCTIONS, *_SIGNS, "PyInit_zlib")
 _FINAL_RELEASE = 0xF0
 _LIBC = re.compile(r"(libc|libpthread)[.-]|ld-musl")
 SIGRETURN = bytes.fromhex("48c7c00f0000000f05")  # mov rax, 15; syscall
@@ -45,7 +45,8 @@ class Interpreter:
     addresses: dict[str, int]
     sigreturn: int
     is_on_musl: bool
-    is_final: bool  # known not to be a pre-release, whose bytecode may differ
+    # It is known to have zlib, and not to be a pre-release, whose bytecode may differ.
+    takes_compiled_code: bool
 
     def is_in(self, memory: int) -> bool:
         """Whether the open memory of a process is still that of this program."""
@@ -116,6 +117,7 @@ def find_interpreter(pid: int) -> Interpreter:
     addresses: dict[str, int] = {}
     version = sigreturn = None
     is_on_musl = is_final = False
+    has_zlib = any(each.name.startswith("zlib.cpython-") for each in mapped)
     # The program first: a static interpreter may also have loaded a libpython that it never ran.
     for parts in sorted(files.values(), key=lambda parts: parts[0].path != program):
         is_libc, start = bool(_LIBC.match(parts[0].name)), parts[0].start
@@ -131,11 +133,12 @@ def find_interpreter(pid: int) -> Interpreter:
         elif found and not addresses.keys() & found.keys():
             version = _version(binary, (parts[0].name, program))
             is_final = (binary.hexversion or 0) & 0xFF == _FINAL_RELEASE
+            has_zlib = has_zlib or "PyInit_zlib" in binary.places
             _check_supported(pid, version, binary)
         addresses = found | addresses
     if not (version and sigreturn and addresses.keys() == {*LIBC_FUNCTIONS, *PYTHON_FUNCTIONS}):
         raise StillStarting
-    return Interpreter(version, addresses, sigreturn, is_on_musl, is_final)
+    return Interpreter(version, addresses, sigreturn, is_on_musl, is_final and has_zlib)
 
 
 def _is_code(address: int, mapped: list[Mapping]) -> bool:

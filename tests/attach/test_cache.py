@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mlwatch.attach import cache, connect, find_process, symbols
+from mlwatch.attach import cache, connect, find_process
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 STRANGER = 54321
@@ -75,7 +75,8 @@ def test_the_probe_goes_in_compiled_from_a_cold_a_warm_and_a_damaged_cache(folde
         for file in folder.iterdir() if is_damaged else ():
             file.write_bytes(file.read_bytes()[:-20])
         job = start_job("plain_python", python=sys.executable)
+        job.ask("__import__('zlib').__name__")
         connect(find_process(job.pid)).close()
         is_compiled = job.ask("sys.modules['_mlwatch_probe.probe']._loader._is_compiled")
-        assert is_compiled == symbols.find_interpreter(job.pid).is_final
+        assert is_compiled == (sys.version_info.releaselevel == "final")
         assert (job.finish(), job.errors) == (0, "")
