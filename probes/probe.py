@@ -212,7 +212,7 @@ class Probe:
             if _earlier_probe() and not request.peer.passive:
                 self.outbox.notice(
                     "Another release of mlwatch has been in this job. Any remedy that it applied "
-                    "stays in force, is not listed here, and can be undone only with that release."
+                    "stays active, is not listed here, and can be undone only with that release."
                 )
         request.reply()
 

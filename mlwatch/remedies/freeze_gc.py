@@ -5,7 +5,7 @@ from mlwatch.remedies.spec import Remedy, Spec
 SPEC = Spec(
     words=Remedy(
         name="freeze-gc",
-        title="Hold back full garbage collections",
+        title="Delay garbage collection",
         change="Delays Python's automatic full garbage collections by 5 to 60 s, unless memory or "
         "the number of open files grows. mlwatch undoes this unless steps get 10% faster.",
         safety="lossless",
