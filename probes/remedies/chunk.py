@@ -45,10 +45,10 @@ class Chunk(Remedy):
 
     def install(self) -> None:
         covered = [kind for chunker in self._chunkers for kind in chunker.install()]
-        budget = f"{self.budget(False) / 2**20:,.4g} MiB"
+        budget = f"{self.budget(False) / 2**20:,.4g} MiB of memory"
         if self.options.budget is None:
             budget += f" ({GPU_BUDGET // 2**20} MiB on a GPU)"
-        self.detail = f"Active for {' and '.join(covered)}, with a budget of {budget}."
+        self.detail = f"chunk now acts on {' and '.join(covered)} that need over {budget}."
 
     def announce(self, text: str) -> None:
         """Tell the user, once, of something that the remedy has begun to do."""

@@ -25,7 +25,8 @@ def run(args: argparse.Namespace) -> int:
     print(f"{'In all':>10}  {'On a GPU':>10}  Variable")
     for each in largest[:MOST_ROWS]:
         sizes = f"{format_bytes(each.bytes):>10}  {format_bytes(each.gpu_bytes):>10}"
-        print(plain(f"{sizes}  {each.path} ({each.type}, in {each.scope})"))
+        place = f", in {each.scope}" if each.scope.endswith("()") else ""
+        print(plain(f"{sizes}  {each.path} ({each.type}{place})"))
     if not census.complete:
         print("Some variables have too many objects to count, so their sizes are too low.")
     return ExitCode.DONE

@@ -30,7 +30,7 @@ def refusal() -> str | None:
     if tuple(map(int, version.cuda.split(".")[:2])) < LEAST_CUDA:
         return (
             f"This PyTorch is built for CUDA {version.cuda}. Before CUDA 12.6, a trace either "
-            "leaves the job slower until it ends, or can crash it."
+            "slows the job for the rest of its run, or can crash it."
         )
     if os.environ.get(TEARDOWN, "1") != "1" or "DISABLE_CUPTI_LAZY_REINIT" in os.environ:
         return (
