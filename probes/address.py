@@ -18,17 +18,22 @@ def folder_name(uid: int) -> str:
 
 
 def socket_name(pid: int, mark: str) -> str:
-    """With the mark of the probe's source, so that a monitor finds only its own release's probe."""
+    """Return the name of a probe's socket. It includes `mark`, the checksum of the probe's source,
+    so that a monitor finds only the probe of its own release.
+    """
     return f"{pid}-{mark}.sock"
 
 
 def pid_in(name: str) -> int:
-    """The process that a socket is named after. Raises ValueError."""
+    """Return the pid in a socket's name. Raises ValueError if there is none."""
     return int(name.removesuffix(".sock").partition("-")[0])
 
 
 def private_folder() -> str:
-    """A folder that only this user can enter. Another user may have taken the usual name."""
+    """Return a folder that only this user can enter, creating it if need be.
+
+    The name gets a random suffix if the usual one is unfit, as when another user has taken it.
+    """
     uid = os.geteuid()
     for base in BASES:
         for suffix in ("", "-" + os.urandom(4).hex()):
@@ -46,7 +51,7 @@ def private_folder() -> str:
 
 
 def peer_of(connection: socket.socket) -> tuple[int, int]:
-    """The process and user at the other end, as the kernel knows them."""
+    """Return the pid and uid at the other end of a connection, as the kernel reports them."""
     if sys.platform == "darwin":
         _, uid = struct.unpack_from("II", connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERCRED, 76))
         return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID), uid

@@ -35,7 +35,7 @@ _LARGE_PRIME = 0xC96C5795D7870F2B
 
 
 def original(module: "ModuleType", name: str) -> "Any":
-    """A name of the standard library, as it was before gevent or eventlet replaced it."""
+    """Return a standard module's attribute as it was before gevent or eventlet replaced it."""
     saved = getattr(sys.modules.get("gevent.monkey"), "saved", {}).get(module.__name__, {})
     pristine = sys.modules.get(f"__original_module_{module.__name__}", module)
     return saved.get(name) or getattr(pristine, name, None)
@@ -53,7 +53,10 @@ def read_sources(folder: str, prefix: str = "") -> dict[str, str]:
 
 
 def mark_of(sources: dict[str, str]) -> str:
-    """A checksum that is the same in every Python. `hashlib` would load OpenSSL into the job."""
+    """Return a checksum of the sources that is the same in every Python.
+
+    It avoids `hashlib`, which would load OpenSSL into the job.
+    """
     text = "\0".join(f"{file}\0{source}" for file, source in sorted(sources.items()))
     return f"{int.from_bytes(text.encode(), 'big') % _LARGE_PRIME:016x}"
 
@@ -63,7 +66,10 @@ def compile_file(file: str, source: str) -> "CodeType":
 
 
 class ForkGuard:
-    """Held while the probe works. A child forked then would inherit half-imported modules."""
+    """A lock that makes the job's forks wait while the probe works.
+
+    A child forked during that work would inherit half-imported modules.
+    """
 
     def __init__(self) -> None:
         self._lock = original(_thread, "allocate_lock")()
@@ -128,7 +134,10 @@ class TextImporter:
 
 
 def _is_stack_small(size: int) -> bool:
-    """A size of 0 stands for libc's own choice, and musl's is 128 KiB."""
+    """Return whether a thread stack of `size` bytes is too small for the probe.
+
+    A size of 0 stands for libc's default, which under musl is only 128 KiB.
+    """
     if size or sys.platform != "linux":
         return 0 < size < STACK_BYTES
     try:
@@ -138,7 +147,10 @@ def _is_stack_small(size: int) -> bool:
 
 
 def _with_room_on_the_stack(start_thread: "Callable[[], Any]") -> "Any":
-    """A census of deep data would overflow a small stack, and so kill the job."""
+    """Call `start_thread` with the stack size for new threads raised, if it is small.
+
+    Scanning deeply nested data would overflow a small stack, and so kill the job.
+    """
     stack_size = original(_thread, "stack_size")
     # Asking also resets it. This sets it back within one call, before another thread can run.
     asked, answer = tee(map(stack_size, [0]))
@@ -161,7 +173,7 @@ def _listening_probe(package: str) -> "Any":
 
 
 def unsupported_python() -> "str | None":
-    """What this interpreter is, if the probe must not run in it."""
+    """Describe this interpreter if the probe must not run in it. Otherwise return None."""
     if sys.implementation.name != "cpython":
         return sys.implementation.name
     if not OLDEST <= sys.version_info[:2] <= NEWEST:

@@ -24,7 +24,10 @@ MOST_CHARACTERS = 2000
 
 
 def _shortened(text: str) -> str:
-    """An error from a graph or a child gives its cause only after a long traceback of its own."""
+    """Cut a long error text down to `MOST_CHARACTERS`, keeping its start and its cause.
+
+    An error from a graph or a child process gives its cause only after a long traceback.
+    """
     if len(text) <= MOST_CHARACTERS:
         return text
     head, rest = text[: MOST_CHARACTERS // 2], text[MOST_CHARACTERS // 2 :]
@@ -34,7 +37,7 @@ def _shortened(text: str) -> str:
 
 
 def fatal_error() -> BaseException | None:
-    """The exception that is ending the process. At a prompt, none does."""
+    """Return the exception that is ending the process, if any. At a Python prompt, return None."""
     return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
 
 
@@ -67,7 +70,10 @@ class PostMortem:
         self._frames = [frame for frame, _ in self._places]
 
     def _attempt(self, failure: str, part: Callable[[], object]) -> None:
-        """Each part is sent at once, since the next may fail, or the kernel may kill the job."""
+        """Run one part of the report, turn its failure into a notice, and send the result.
+
+        It sends at once, since the next part may fail, or the kernel may kill the job.
+        """
         try:
             part()
         except Exception as error:
@@ -100,10 +106,10 @@ class PostMortem:
 
 
 def keep_exit_by_interrupt() -> None:
-    """Some Pythons note an unhandled Ctrl-C in a flag that any `eval` of text resets.
+    """Make sure that a job stopped by an unhandled Ctrl-C still dies by SIGINT.
 
-    Defining a named tuple is one, so a part of the probe that loaded in the last moments would
-    turn the job's death by SIGINT into an exit code of 1.
+    Some Pythons note the Ctrl-C in a flag that any `eval` of text resets, as defining a named tuple
+    does. A probe module loaded in the last moments would then make the exit code 1.
     """
     if type(fatal_error()) is KeyboardInterrupt:
         with contextlib.suppress(KeyboardInterrupt):
@@ -111,9 +117,10 @@ def keep_exit_by_interrupt() -> None:
 
 
 class CaughtErrors(Component):
-    """Hydra, `torch.multiprocessing.spawn` and many scripts catch an error and call `sys.exit`.
+    """Reports the error that the job is handling when it calls `sys.exit` with a failure status.
 
-    By the time of the exit handlers, that error is gone.
+    Hydra, `torch.multiprocessing.spawn` and many scripts exit like this, and the error is gone by
+    the time the exit handlers run.
     """
 
     title = "how the job exits"

@@ -37,7 +37,7 @@ class Inspections:
         self._running: set[str] = set()
 
     def run(self, request: Request) -> Task:
-        """Requests for the same inspection take turns."""
+        """Run the requested inspection and reply. Requests for the same inspection take turns."""
         name = request.message["type"]
         while name in self._running:
             yield TURN_S

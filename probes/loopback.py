@@ -1,4 +1,4 @@
-"""The way in on Windows, whose Python has no Unix sockets: a loopback port, and two secrets.
+"""Connect through a loopback port with two secrets on Windows, whose Python has no Unix sockets.
 
 Every user can reach the port, but only the job's own can read the file that holds the secrets.
 The monitor shows the first, and the probe answers with the second.

@@ -157,7 +157,10 @@ class Probe:
             self._running.release()
 
     def _glance(self, woken_by: Any) -> Callable[[], Any] | None:
-        """Like `_serve`, for a wake at which only a stack sample is due. None for any other."""
+        """Handle a wake-up at which only a stack sample is due, more cheaply than `_serve`.
+
+        Returns a function that waits for the next wake-up, or None if `_serve` is needed.
+        """
         now = monotonic()
         if now >= self._turn_by or not self.server.was_quiet(woken_by):
             return None
@@ -165,7 +168,7 @@ class Probe:
         return None if due is None else self.server.same_wait(min(due, self._turn_by) - now)
 
     def _serve(self, woken_by: Any) -> Callable[[], Any]:
-        """Returns what waits for the next wake."""
+        """Handle commands, do the work that is due, and return a function that waits for more."""
         budget, started = self._context.budget, thread_time()
         commands = self.server.receive(woken_by)
         for peer, message in commands:
@@ -228,7 +231,7 @@ class Probe:
         request.reply()
 
     def _arm_rescue(self, request: Request) -> None:
-        """For as long as that monitor stays: where the weights go if memory runs out."""
+        """Note the folder to save the weights in if memory runs out while this monitor is there."""
         self._rescue = request.peer, request.text("folder")
         request.reply()
 
@@ -237,7 +240,7 @@ class Probe:
         return any(not peer.passive for peer in self.listeners)
 
     def _turn(self) -> float:
-        """Do what is due, and return the time at which an observer will be."""
+        """Do the work that is due, and return the time at which the next observer is due."""
         now = monotonic()
         self.listeners = [peer for peer in self.listeners if peer.connected]
         watched = self._is_watched
@@ -349,12 +352,18 @@ class Probe:
                 post_mortem.save_weights(self._rescue[1])
 
     def _report_caught(self, error: Exception) -> None:
-        """From the job's thread, and at once: a forked child runs no exit handlers."""
+        """Report an error that the job has caught and is exiting on.
+
+        This runs at once, in the job's thread, because a forked child runs no exit handlers.
+        """
         with _fork_guard:  # which keeps the probe's thread out
             self._report_end("giving_up", error)
 
     def shut_down(self) -> None:
-        """At exit. The thread must be gone before the interpreter takes the frameworks down."""
+        """Stop the probe at exit, and report how the job ended.
+
+        The probe's thread must be gone before the interpreter takes the frameworks down.
+        """
         self.stopped = True
         self.server.wake()
         self.server.remove_address()

@@ -32,7 +32,7 @@ def encode(message: Message) -> bytes:
 
 class Decoder:
     def __init__(self, limit: int, most_parts: int = 200_000) -> None:
-        """Frames hold at most `limit` bytes, and `most_parts` arrays and objects."""
+        """Accept frames of at most `limit` bytes, with at most `most_parts` arrays and objects."""
         self._limit, self._most_parts = limit, most_parts
         self._buffer = bytearray()
 

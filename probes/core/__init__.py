@@ -1,1 +1,1 @@
-"""What every observer, trace and remedy is built on. It names no framework."""
+"""The base of every observer, trace and remedy. This package names no framework."""

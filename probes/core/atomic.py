@@ -29,7 +29,7 @@ def _as_query(value: Any) -> Query:
 
 
 def ask(function: Any, *arguments: Any) -> Query:
-    """A call of a built-in function. Each argument is a query or a constant."""
+    """Build a query that calls a built-in function. Each argument is a query or a constant."""
     if not arguments:
         return map(_call, repeat(function))
     return map(function, *map(_as_query, arguments))
@@ -40,7 +40,7 @@ def constant(value: Any) -> Query:
 
 
 def item(sequence: Query, index: Any) -> Query:
-    """Only for a sequence that is known to be of a built-in type."""
+    """Build a query for `sequence[index]`. The sequence must be known to be of a built-in type."""
     return ask(operator.getitem, sequence, index)
 
 
@@ -49,7 +49,7 @@ def together(*queries: Query) -> Query:
 
 
 def bound(name: str) -> Query:
-    """The value that `let` or `each` has given this name."""
+    """Build a query for the value that `let` or `each` has given this name."""
     return ask(_bound.__getitem__, name)
 
 
@@ -58,23 +58,30 @@ def let(name: str, value: Query, body: Query) -> Query:
 
 
 def each(name: str, iterable: Query, body: Query) -> Query:
-    """The list of `body` for each item."""
+    """Build a query for `[body for name in iterable]`."""
     binding = ask(map, _bound.__setitem__, repeat(name), iterable)
     return ask(list, map(map, repeat(_second), binding, repeat(body)))
 
 
 def choose(key: Query, branches: dict[Any, Query], otherwise: Query | None = None) -> Query:
-    """Evaluates one branch only. With no `otherwise`, any other key gives None."""
+    """Build a query that evaluates only the branch for `key`.
+
+    A key that has no branch gives `otherwise`, or None if that is left out.
+    """
     return map(next, map(branches.get, key, repeat(otherwise or repeat(None))))
 
 
 def type_key(value: Query) -> Query:
-    """A class's own hash could be the job's code, so classes go by their id."""
+    """Build a query for the id of a value's class. Hashing the class could run the job's code."""
     return ask(id, ask(type, value))
 
 
 def instance_field(way: Query, *names: str) -> Query:
-    """From each instance's own dict in turn, so that no property runs. For libraries' classes."""
+    """Build a query for a chain of attributes, starting at the object that the query `way` gives.
+
+    Each is read from the instance's own dict, so that no property runs. Use it on libraries'
+    classes.
+    """
     for name in names:
         way = ask(dict.get, ask(object.__getattribute__, way, "__dict__"), name)
     return way
@@ -85,14 +92,20 @@ def if_integer(value: Query) -> Query:
 
 
 class _Unbinding:
-    """Lives on the C stack during a read, so that it cleans up even when the query raises."""
+    """Clears the names that a query has bound, when `read` ends.
+
+    It lives on the C stack during the read, so it cleans up even when the query raises.
+    """
 
     __slots__ = ()
     __del__ = staticmethod(_bound.clear)
 
 
 class _CollectorPause:
-    """Before Python 3.12 any allocation may start a collection, which runs Python code."""
+    """Turns garbage collection off during a `read`, and clears the bound names afterwards.
+
+    Before Python 3.12 any allocation may start a collection, which runs Python code.
+    """
 
     __slots__ = ()
     __init__ = staticmethod(gc.disable)
@@ -117,5 +130,8 @@ _BIND, _IT_NAMES = _bound.__setitem__, repeat("it")
 
 
 def read_at(way: Query, question: Query) -> Any:
-    """For a question about `IT` that is built once and asked of many objects."""
+    """Evaluate the query `question`, with `IT` standing for the object that the query `way` gives.
+
+    This lets one question be built once and asked of many objects.
+    """
     return next(map(_second, _GUARD, map(_second, map(_BIND, _IT_NAMES, way), question)))

@@ -26,7 +26,10 @@ REPORTS = Work(most_factor=2.0)  # or a live view would lag
 
 
 class Budget:
-    """For the probe's thread alone, but for `lent_s`."""
+    """Tracks the probe's CPU time, and lengthens the intervals of routine work if it is too high.
+
+    Only the probe's thread may use it, except for `lent_s`.
+    """
 
     def __init__(self, outbox: Outbox) -> None:
         self._slack = 1.0  # the factor on the intervals of routine work
@@ -37,7 +40,7 @@ class Budget:
         self._since = self._cpu_at = 0.0
 
     def interval_s(self, work: Work, usual_s: float) -> float:
-        """The usual interval, lengthened while the probe is over its budget."""
+        """Return `usual_s`, lengthened while the probe is over its CPU budget."""
         return usual_s * min(self._slack, work.most_factor)
 
     def return_to_full_rate(self) -> None:

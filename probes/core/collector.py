@@ -16,9 +16,10 @@ DEFERRED = 100_003  # objects. No job would choose it, so it is known to be ours
 
 
 class Deferral:
-    """A collection runs the job's finalizers, in whichever thread makes one object too many.
+    """Puts off garbage collections while the probe works, by raising the collector's threshold.
 
-    They may be slow, or bound to their thread. So the limit is raised while the probe works.
+    A collection runs the job's finalizers in whichever thread makes one object too many, and they
+    may be slow, or bound to their own thread.
     """
 
     def __init__(self) -> None:
@@ -32,16 +33,16 @@ class Deferral:
             gc.set_threshold(self._own + DEFERRED)
 
     def end(self) -> None:
-        """A limit that the job has set meanwhile stays."""
+        """Restore the collector's threshold, unless the job has set another meanwhile."""
         if gc.get_threshold()[0] == self._own + DEFERRED:
             gc.set_threshold(self._own)
 
 
 class CollectionTimer:
-    """Its callback is made of built-in functions alone.
+    """Times each garbage collection, with a callback made of built-in functions alone.
 
-    Python code there would run the job's signal handlers too, and whatever they raised, such as
-    KeyboardInterrupt, would be swallowed.
+    Python code in the callback would also run the job's signal handlers, and whatever they raised,
+    such as KeyboardInterrupt, would be swallowed.
     """
 
     def __init__(self) -> None:
@@ -52,7 +53,7 @@ class CollectionTimer:
         on_stop = ask(self._times.append, ask(complex, item(constant(started), 0), ask(monotonic)))
 
         class Phases:
-            """The collector calls `callback(phase, info)`, which here sets one of these."""
+            """Turns the collector's call of `callback(phase, info)` into setting a property."""
 
             __add__, __sub__ = (
                 staticmethod(partial(next, on_start)),
@@ -70,12 +71,14 @@ class CollectionTimer:
             gc.callbacks.remove(self._callback)
 
     def take(self) -> list[tuple[float, float]]:
-        """The start and the end of each collection since the last call."""
+        """Return the start and end time of each garbage collection since the last call."""
         times = (self._times.popleft() for _ in range(len(self._times)))
         return [(each.real, each.imag) for each in times if each.real]
 
     def seconds_since(self, moment: float) -> float:
-        """Of those that have ended since then, and have not been taken."""
+        """Return the seconds spent in collections that ended since `moment` and are not yet
+        taken.
+        """
         total = 0.0
         for each in reversed(self._times.copy()):
             if each.imag < moment:

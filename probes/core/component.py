@@ -1,4 +1,4 @@
-"""What observers, traces and remedies share: hooks that cannot fail into the job."""
+"""The base class of observers, traces and remedies, with hooks that cannot raise into the job."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .unpatched import get_ident
 
 
 class Refusal(Exception):
-    """What was asked does not fit this job, or could harm it. The text is for the user."""
+    """Raised when a request does not fit this job, or could harm it. The text is for the user."""
 
 
 def describe(error: BaseException) -> str:
@@ -73,7 +73,7 @@ class Component:
         self.steps.subscribe(guarded_action)
 
     def after_next_step(self, action: Callable[[], object]) -> None:
-        """Runs `action` once. Ignored while an earlier action is still waiting."""
+        """Run `action` once, after the next step. Does nothing while an earlier one is waiting."""
 
         def once() -> None:
             self._next_step_action = None
@@ -90,7 +90,7 @@ class Component:
         self.patches.add(owner, name, self.following(action))
 
     def preceding(self, action: Callable[..., None]) -> Layer:
-        """Calls `action` with all the arguments, each time that the function is called."""
+        """Return a wrapper that calls `action` with all the arguments before each call."""
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
             self.guarded(lambda: action(*args, **kwargs))
@@ -99,7 +99,7 @@ class Component:
         return layer
 
     def following(self, action: Callable[..., None]) -> Layer:
-        """Calls `action` with the positional arguments, each time that the function returns."""
+        """Return a wrapper that calls `action` with the positional arguments after each call."""
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = proceed(*args, **kwargs)
@@ -109,7 +109,7 @@ class Component:
         return layer
 
     def with_result(self, action: Callable[..., None]) -> Layer:
-        """A layer like `following`'s, which passes the function's result first."""
+        """Return a wrapper that calls `action(result, *args)` after each call."""
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = proceed(*args, **kwargs)
@@ -119,7 +119,7 @@ class Component:
         return layer
 
     def before_outermost(self, action: Callable[..., None]) -> Layer:
-        """Calls `action(args, kwargs)` before each call that is not within another of its calls."""
+        """Return a wrapper that calls `action(args, kwargs)` before each call but nested ones."""
         inside: set[int] = set()
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -137,7 +137,7 @@ class Component:
         return layer
 
     def outermost(self, action: Callable[..., None]) -> Layer:
-        """A layer like `following`'s, which leaves out calls made within another of its calls."""
+        """Return a wrapper that calls `action(*args)` after each call but nested ones."""
         inside: set[int] = set()
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""All that a component can reach of the probe."""
+"""The state that the probe shares with its observers, traces and remedies."""
 
 from __future__ import annotations
 
@@ -19,20 +19,26 @@ NO_STEP = "mlwatch waited for the job to finish a step, and none came."
 
 
 class Turns:
-    """A census and a line trace take turns, or the job's lines would be blamed for the census."""
+    """Keeps a memory scan and a line trace from running at the same time.
+
+    Otherwise the job's lines would be blamed for the memory that the scan uses.
+    """
 
     def __init__(self) -> None:
         self.counting = self.tracing = False
 
     def begin_traced_step(self) -> bool:
-        """For the job's thread, which never waits. Returns whether the step may be traced."""
+        """Return whether this step may be traced. The job's thread calls this, and never waits."""
         # Each side claims its turn before it looks at the other's, so both cannot go ahead.
         self.tracing = True
         self.tracing = not self.counting
         return self.tracing
 
     def begin_census(self, timeout_s: float) -> Task:
-        """For the probe's thread: yields until the traced step has ended, or time is up."""
+        """Claim the turn for a memory scan, and yield until the traced step ends or time is up.
+
+        Only the probe's thread calls this.
+        """
         self.counting, deadline = True, monotonic() + timeout_s
         while self.tracing and monotonic() < deadline:
             yield 0.01

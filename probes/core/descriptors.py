@@ -10,7 +10,10 @@ _STANDARD_STREAMS = 3
 
 
 def above_standard_streams(descriptor: int) -> int:
-    """Moves it above 2, since a job that has closed a stream may still write to its number."""
+    """Move a descriptor to a number above 2, and return that number.
+
+    A job that has closed a standard stream may still write to the stream's number.
+    """
     if descriptor >= _STANDARD_STREAMS:
         return descriptor
     try:
@@ -20,7 +23,10 @@ def above_standard_streams(descriptor: int) -> int:
 
 
 class OwnFile:
-    """A file of the probe's. The job may close it, and be given its number for another."""
+    """A file that the probe keeps open, and that can tell whether its descriptor is still its own.
+
+    The job may close the descriptor, and then be given the same number for another file.
+    """
 
     def __init__(self, path: str, flags: int) -> None:
         self.number = above_standard_streams(os.open(path, flags, 0o600))

@@ -1,4 +1,4 @@
-"""What a folder's disk is, and how much room it has."""
+"""Find a folder's file system and free space."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def free_bytes(folder: str) -> int:
 
 
 def file_system(folder: str) -> str:
-    """Its kind, such as `ext4`. Empty where the system does not tell."""
+    """Return the type of a folder's file system, such as `ext4`, or "" if it is unknown."""
     if not os.path.exists("/proc/self/mountinfo"):
         return ""
     device = os.stat(folder).st_dev

@@ -28,7 +28,7 @@ _is_user_file: dict[str, bool] = {}
 
 
 class FrameCopy(NamedTuple):
-    """Another thread's frame at one instant. The frame itself would keep its variables alive."""
+    """A snapshot of another thread's frame. Holding the frame would keep its variables alive."""
 
     f_code: CodeType
     f_lasti: int
@@ -81,7 +81,10 @@ def is_user_file(file: str) -> bool:
 
 
 def is_surely_library(file: str) -> bool:
-    """A quick first test for `is_user_file`, for use on every module that the job has imported."""
+    """Return True if the path alone shows that a file is a library's.
+
+    This is a quick test before `is_user_file`, for use on every module that the job has imported.
+    """
     return not OWN_CODE and INSTALLED[0] in file
 
 
@@ -90,7 +93,7 @@ def is_probe_file(file: str) -> bool:
 
 
 def namespace(module: object) -> dict[str, Any]:
-    """A module's globals. Plain attribute access would make a lazy module load itself."""
+    """Return a module's globals. Plain attribute access would make a lazy module load itself."""
     if not issubclass(type(module), ModuleType):
         return {}
     found: dict[str, Any] = _MODULE_GLOBALS.__get__(module)
@@ -107,7 +110,7 @@ def module_file(module: object) -> str | None:
 
 
 def imported(name: str) -> Any:
-    """A module that the job has finished importing, or None."""
+    """Return the named module if the job has finished importing it, or else None."""
     for part in (name.partition(".")[0], name):
         module = sys.modules.get(part)
         if module is None or getattr(namespace(module).get("__spec__"), "_initializing", False):
@@ -132,7 +135,7 @@ def site_of(frame: Frame) -> Site:
 
 
 def user_frame(frame: Frame | None = None) -> Frame | None:
-    """The innermost frame of the user's own code, from `frame` or from the caller outward."""
+    """Return the innermost frame of the user's code, looking outward from `frame` or the caller."""
     frame = frame or sys._getframe(1)
     while frame is not None and not is_user_file(frame.f_code.co_filename):
         frame = frame.f_back
@@ -156,7 +159,7 @@ def user_stack(frame: FrameCopy | None) -> list[Site]:
 
 @functools.lru_cache(maxsize=256)
 def line_mentions(code: CodeType, offset: int, words: frozenset[str]) -> bool:
-    """Whether the line that is running has used one of these names so far."""
+    """Return whether the source line running at `offset` has used any of `words` so far."""
     if words.isdisjoint(code.co_names):
         return False
     start = max((first for first, _ in dis.findlinestarts(code) if first <= offset), default=0)
@@ -169,7 +172,7 @@ def site_json(site: Site | None) -> dict[str, Any] | None:
 
 
 def _frames_from(top: Query) -> Query:
-    """The frames of a stack, innermost first."""
+    """Build a query for the frames of the stack that ends at `top`, innermost first."""
     callers = ask(accumulate, ask(chain, together(top), repeat("f_back")), getattr)
     return ask(list, ask(takewhile, bool, callers))
 
@@ -181,7 +184,7 @@ _STACKS = each("top", ask(dict.items, _TOPS), together(item(bound("top"), 0), _S
 
 
 def raw_stacks() -> list[Any]:
-    """The quickest look at every thread, for `other_threads` to make sense of later."""
+    """Copy every thread's stack as quickly as possible, for `other_threads` to decode later."""
     stacks: list[Any] = read(_STACKS)
     return stacks
 
@@ -199,12 +202,12 @@ def other_threads(raw: list[Any] | None = None) -> dict[int, FrameCopy]:
 
 
 def live_frame(copy: FrameCopy) -> Query:
-    """The frame that now stands where this one stood."""
+    """Build a query for the frame that is now at the copy's height in the copy's thread."""
     return item(_frames_from(item(_TOPS, copy.thread)), -1 - copy.height)
 
 
 def positions(threads: list[int]) -> Query:
-    """How many threads there are, and the instruction that each of these is at."""
+    """Build a query for the number of threads, and the instruction that each of `threads` is at."""
     place = ask(attrgetter("f_code", "f_lasti"), item(bound("tops"), bound("thread")))
     where = each("thread", constant(threads), place)
     return let("tops", _TOPS, together(ask(len, bound("tops")), where))

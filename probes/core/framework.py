@@ -17,7 +17,7 @@ _EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
 
 class Position(NamedTuple):
-    """In a training loop. `epoch` counts from 1, and `left` is in a unit that falls evenly."""
+    """How far a training loop has got. `epoch` counts from 1, and `left` falls at an even rate."""
 
     epoch: int | None = None
     epochs: int | None = None
@@ -26,7 +26,7 @@ class Position(NamedTuple):
 
 
 class Framework(NamedTuple):
-    """Each folder in `frameworks/` fills in what it has.
+    """Describes one framework to the probe. Each folder in `frameworks/` sets the fields it needs.
 
     Classes of the probe are named as "module.Class" within that folder, and loaded when needed.
     """
@@ -120,7 +120,10 @@ def is_optimizer_file(file: str) -> bool:
 
 
 def stepping_framework(package: str, is_able: Callable[[Framework], object]) -> Framework | None:
-    """A job may have loaded both, as PyTorch's TensorBoard writer does."""
+    """Return a loaded framework that passes `is_able`, preferring the one named `package`.
+
+    A job may have loaded both PyTorch and TensorFlow, as PyTorch's TensorBoard writer does.
+    """
     able = list(filter(is_able, frameworks_in_use()))
     return next((each for each in able if each.package == package), next(iter(able), None))
 

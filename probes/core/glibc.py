@@ -25,7 +25,7 @@ class Heap(NamedTuple):
 
 
 def release() -> tuple[int, int] | None:
-    """None under another libc, such as musl."""
+    """Return glibc's major and minor version, or None under another libc, such as musl."""
     try:
         match = re.match(r"glibc (\d+)\.(\d+)", os.confstr("CS_GNU_LIBC_VERSION") or "")
     except (AttributeError, OSError, ValueError):
@@ -58,12 +58,15 @@ class Malloc:
         self._libc.malloc_trim(0)
 
     def counts(self) -> Heap:
-        """They may have wrapped around."""
+        """Return the heap's sizes from `mallinfo`. Before glibc 2.33 they wrap around at 4 GiB."""
         info = self._mallinfo()
         return Heap(info.arena, info.fordblks, info.hblkhd)
 
     def read(self, most: int | None) -> Heap | None:
-        """`most` is a size that the heap cannot exceed. None where its size cannot be told."""
+        """Return the heap's sizes, corrected for wrap-around, or None if they cannot be found.
+
+        `most` is a size that the heap is known not to exceed.
+        """
         if not self.wraps or (most is not None and most < _WRAP):
             return self.counts()
         # `malloc_info` does not wrap, but until 2.31 it may leave out each arena's last free chunk.

@@ -6,7 +6,10 @@ import os
 
 
 def uuid_of(ordinal: int) -> str | None:
-    """As NVML writes it. Neither call starts CUDA or opens a context."""
+    """Return the UUID of a CUDA device in NVML's format, or None if it cannot be read.
+
+    This neither starts CUDA nor opens a context.
+    """
     try:
         import ctypes
 

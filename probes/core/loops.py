@@ -1,4 +1,4 @@
-"""The loops that a frame is in, and their iterators, which only the frame's stack holds."""
+"""Find the loops that a frame is in, and their iterators, which only the frame's stack holds."""
 
 from __future__ import annotations
 
@@ -59,7 +59,10 @@ def _is_one(op: dis.Instruction) -> bool:
 
 
 def _counts_from_one(before: list[dis.Instruction]) -> bool:
-    """As in `range(1, 11)` and `range(start, epochs + 1)`, but not `range(last + 1, epochs)`."""
+    """Return whether the instructions before a loop make a range that counts from 1.
+
+    `range(1, 11)` and `range(start, epochs + 1)` do, and `range(last + 1, epochs)` does not.
+    """
     ops = [op for op in before[-24:] if op.opname not in ("PUSH_NULL", "PRECALL")]
     starts = [index for index, op in enumerate(ops) if op.argval in ("range", "trange")]
     ops = ops[starts[-1] + 1 :] if starts else []
@@ -75,7 +78,7 @@ def _counts_from_one(before: list[dis.Instruction]) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def loops_at(code: CodeType, offset: int) -> tuple[Loop, ...]:
-    """Those around a call that is under way, outermost first."""
+    """Return the loops around the call that is running at `offset`, outermost first."""
     if len(code.co_code) > MAX_CODE_BYTES:
         return (Loop(0),)
     instructions, depths = _layout(code)
@@ -103,7 +106,10 @@ def loops_at(code: CodeType, offset: int) -> tuple[Loop, ...]:
 
 
 def iterator_of(frame: FrameType, loop: Loop) -> Any:
-    """Only for a frame of the calling thread, which stands still meanwhile."""
+    """Return the iterator of a `for` loop in `frame`, or None if it cannot be found.
+
+    The frame must belong to the calling thread, so that it stands still meanwhile.
+    """
     if loop.slot is None:
         return None
     at = range(frame.f_lasti, frame.f_lasti + 1)

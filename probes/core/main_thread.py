@@ -26,7 +26,7 @@ _errand = _Errand()  # Python's queue does not keep it alive
 
 
 def call_in_main_thread(action: Callable[[], object]) -> None:
-    """Ignored while an earlier action is still waiting."""
+    """Queue `action` to run in the main thread. Does nothing while an earlier one is waiting."""
     if _errand.action is None:
         _errand.action = action
         if _ADD_CALL(_TEST_TRUTH, _errand):

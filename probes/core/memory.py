@@ -18,7 +18,7 @@ _UNUSED_HEAP = 2**20
 
 
 class _Libc:
-    """Handles of our own, so that the argument types set here never reach the job's ctypes."""
+    """The probe's own ctypes handles to libc, so that its argument types never affect the job's."""
 
     def __init__(self) -> None:
         import ctypes
@@ -32,9 +32,10 @@ class _Libc:
         self._status_buffer, self._shared = ctypes.c_char * 4096, (b"", 0)
 
     def shared_memory(self, shared_pages: bytes) -> int:
-        """Statm counts it with the mapped files, but a loader's batches and pinned memory stay.
+        """Return the bytes of resident shared memory, such as a loader's batches and pinned memory.
 
-        The file that tells them apart is slower to read, so it is read when their sum has changed.
+        `statm` gives only their sum with mapped files, `shared_pages`. The `status` file tells the
+        two apart but is slower, so it is read only when that sum has changed.
         """
         if self._shared[0] != shared_pages:
             descriptor = self.open(_STATUS, os.O_RDONLY | os.O_CLOEXEC)
@@ -77,7 +78,7 @@ def _read_resident(libc: _Libc, descriptor: int) -> int | None:
 
 
 def _read_writable(libc: _Libc, descriptor: int) -> int | None:
-    """All private, writable memory, resident or not. The heap is a part of it."""
+    """Return the bytes of private, writable memory, resident or not, which include the heap."""
     pages = _read_pages(libc, descriptor)
     # A sandbox's kernel may leave it at zero.
     return int(pages[5]) * libc.page if len(pages) == 7 and int(pages[5]) else None
@@ -95,12 +96,12 @@ def _from_statm(read: Callable[[_Libc, int], int | None]) -> int | None:
 
 
 def resident() -> int | None:
-    """RSS, less mapped files."""
+    """Return the process's RSS less mapped files, in bytes, or None if it cannot be read."""
     return _from_statm(_read_resident)
 
 
 class OpenGauge:
-    """Reads what `resident` does, at a third of the cost, from a file that it keeps open."""
+    """Reads the same figure as `resident` at a third of the cost, by keeping the file open."""
 
     def __init__(self) -> None:
         self._libc, self._file = _libc(), None
@@ -116,7 +117,10 @@ class OpenGauge:
 
 
 def heap() -> tuple[int, int] | None:
-    """The bytes that glibc's malloc has handed out, and those it keeps. Walks every free chunk."""
+    """Return the bytes that glibc's malloc has handed out and those it keeps free, or None.
+
+    This walks every free chunk.
+    """
     malloc = _malloc()
     if malloc is None:
         return None
@@ -127,7 +131,9 @@ def heap() -> tuple[int, int] | None:
 
 
 def can_trim_heap() -> bool:
-    """Also where the heap's size cannot be told."""
+    """Return whether the job uses glibc's heap, which can be trimmed even if its size is
+    unknown.
+    """
     malloc = _malloc()
     return bool(malloc and (malloc.counts().in_arenas > _UNUSED_HEAP or heap()))
 

@@ -1,4 +1,4 @@
-"""What observers have to say, held until the probe's thread sends it. Safe from any thread."""
+"""Hold the observers' messages until the probe's thread sends them. Any thread may add to them."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Outbox:
     def activity(
         self, what: str, site: Site | None, subject: str = "", detail: str = "", **figures: float
     ) -> None:
-        """Counted per line until the next sending; each figure keeps its highest value."""
+        """Count one event at a source line until the next report, keeping each figure's maximum."""
         entry = self._activities.setdefault((what, site, subject), _Activity())
         entry.count += 1
         entry.detail = detail or entry.detail

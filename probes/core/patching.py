@@ -49,7 +49,10 @@ def _stand_in(slot: _Slot, original: Any) -> Any:
 
 
 class _OutermostOnly:
-    """Gives nested calls the original method, so that a recursive model pays no frames."""
+    """A descriptor that wraps only a method's outermost call.
+
+    Nested calls get the original method, so a recursive model's stack grows no deeper.
+    """
 
     def __init__(self, slot: _Slot, inside: set[int]) -> None:
         self._original, self._stand_in, self._inside = slot.original, slot.stand_in, inside
@@ -67,7 +70,10 @@ class _OutermostOnly:
 
 
 class _Frameless(_OutermostOnly):
-    """The same for several layers, and for those of `around`, which act as the method is found."""
+    """A descriptor like `_OutermostOnly`, for a method with several wrappers or one from `around`.
+
+    Those from `around` act when the method is looked up, and not when it is called.
+    """
 
     def __init__(self, slot: _Slot) -> None:
         super().__init__(slot, set())
@@ -94,7 +100,7 @@ def _spares_frames(layer: Layer) -> bool:
 
 
 def around(begin: Callable[[Any], Query | None]) -> Layer:
-    """Marks where each call of a method begins and ends, so that a deep model stays as deep.
+    """Return a wrapper that marks the start and end of a method's calls, and adds no stack frame.
 
     `begin` is given the instance, and returns the query to evaluate at the end. The end is known
     from the bound method, which Python frees as the call returns or raises.
@@ -116,7 +122,10 @@ def around(begin: Callable[[Any], Query | None]) -> Layer:
 
 
 def _outermost_call(*args: Any, _mlwatch: Any, **kwargs: Any) -> Any:
-    """Runs with the globals of the function that it stands for, so it may use no global name."""
+    """Call the wrapper, with the original's code swapped in so that nested calls skip it.
+
+    This runs with the globals of the wrapped function, so it may use no global name.
+    """
     function, original_code, own_code, stand_in = _mlwatch
     try:
         function.__code__ = original_code
@@ -126,9 +135,9 @@ def _outermost_call(*args: Any, _mlwatch: Any, **kwargs: Any) -> Any:
 
 
 def _self_effacing(slot: _Slot) -> Any:
-    """A function that has the original's own code while a call of it is under way.
+    """Return a wrapper that takes on the original's code while it runs, or None if it cannot.
 
-    To put the original itself back would empty the method caches of every subclass, at each step.
+    Putting the original itself back would empty every subclass's method cache at each step.
     """
     original, code = slot.original, _outermost_call.__code__
     if type(original) is not FunctionType:
@@ -179,7 +188,7 @@ class _Slot:
 
 
 class Patches:
-    """The layers that one observer or remedy has added."""
+    """The wrappers that one observer or remedy has put on the job's functions."""
 
     def __init__(self) -> None:
         self._added: list[tuple[_Slot, Layer]] = []
@@ -198,7 +207,9 @@ class Patches:
             self._added.append((slot, layer))
 
     def refresh(self) -> None:
-        """After a change to what a layer carries."""
+        """Reinstall the wrappers. Call this after changing an attribute of one, such as
+        `shortcut`.
+        """
         with _lock:
             for slot, _ in self._added:
                 slot.rebuild()

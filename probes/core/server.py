@@ -22,7 +22,7 @@ _SO_COOKIE = 57
 
 
 def _identity(each: socket.socket) -> object:
-    """Tells a socket from whatever the job opens under its number, after closing it."""
+    """Return a value that tells this socket from whatever later reuses its descriptor number."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             return each.getsockopt(socket.SOL_SOCKET, _SO_COOKIE, 8)
@@ -33,7 +33,7 @@ def _identity(each: socket.socket) -> object:
 
 
 def _waiter(reading: list[int], writing: list[int]) -> Callable[[float], Callable[[], Any]]:
-    """For some seconds, the result gives what waits that long."""
+    """Return a function that takes a timeout in seconds, and builds a wait on these descriptors."""
     # select() fails on descriptors above 1023, so it is only for systems that lack poll().
     if unpatched.poll is None:
         return lambda seconds: partial(unpatched.select, reading, writing, [], seconds)
@@ -103,7 +103,10 @@ class Server:
                 self._waker.send(b"!", NO_SIGPIPE)
 
     def next_wait(self, seconds: float) -> Callable[[], Any]:
-        """Send what is queued. The result waits for input, and gives what `receive` needs."""
+        """Send what is queued, and return a function that waits up to `seconds` for input.
+
+        Pass that function's result to `receive`.
+        """
         reading, writing = [self._listener.fileno(), self._wakeups.fileno()], []
         for peer in self.peers:
             if peer.backlog:
@@ -115,7 +118,9 @@ class Server:
         return self.same_wait(seconds)
 
     def same_wait(self, seconds: float) -> Callable[[], Any]:
-        """As `next_wait`, where nothing has been sent or received since."""
+        """Return a wait like the last from `next_wait`. Nothing may have been sent or read
+        since.
+        """
         return self._wait_for(max(seconds, 0))
 
     @staticmethod

@@ -13,7 +13,10 @@ from .frames import is_probe_file
 
 
 def _was_given(frame: FrameType, caller: FrameType) -> bool:
-    """Python gives a handler the frame that it interrupts, alone or within `*args`."""
+    """Return whether `frame` was passed its caller's frame, as a signal handler is.
+
+    Python gives a handler the frame that it interrupts, alone or within `*args`.
+    """
     given = list(frame.f_locals.values())
     given += [each for value in given if type(value) is tuple and len(value) < 9 for each in value]
     return any(each is caller for each in given)
@@ -35,7 +38,10 @@ def raised_by_signal_handler(error: BaseException) -> bool:
 
 
 class Ignoring:
-    """As `contextlib.suppress`, for code that may run in the job's own thread."""
+    """Suppresses errors like `contextlib.suppress`, but not those of the job's signal handlers.
+
+    Use it in code that may run in the job's own thread.
+    """
 
     def __init__(self, *kinds: type[Exception]) -> None:
         self._kinds = kinds

@@ -24,7 +24,10 @@ MAX_SOURCE = 2**19
 
 
 def _is_users(name: str, names: dict[str, Any]) -> bool:
-    """For a module's name and its globals. The main module is left out, since it always is."""
+    """Return whether the module with this name and these globals is the user's code.
+
+    The main module always is, so it is left out and gives False.
+    """
     file = names.get("__file__")
     if type(file) is not str or is_surely_library(file):  # as thousands are
         return False
@@ -59,7 +62,10 @@ def user_files() -> list[str]:
 
 
 def read(file: str) -> dict[str, Any]:
-    """Only files that hold the job's code are served."""
+    """Return the text and modification time of a source file or notebook cell.
+
+    The text is None for a file that does not hold the job's code.
+    """
     cached = getattr(sys.modules.get("linecache"), "cache", {}).get(file, ())
     # Notebooks keep their cells there, with no modification time.
     if len(cached) == 4 and cached[1] is None:
@@ -76,9 +82,10 @@ def read(file: str) -> dict[str, Any]:
 
 
 class ModuleIndex:
-    """What a census needs of `sys.modules`. Going through thousands is most of a small census.
+    """A cache of what a memory scan needs from `sys.modules`.
 
-    It holds names and numbers only, so that it keeps no module alive.
+    Going through thousands of modules would be most of a small scan's work. The cache holds names
+    and numbers only, so that it keeps no module alive.
     """
 
     def __init__(self) -> None:

@@ -1,6 +1,7 @@
-"""Turn the ticks of many possible clocks into one series of steps.
+"""Turn events that may end a step, such as optimizer updates, into one series of steps.
 
-Ticks come from the job's threads, so this is the hot path: no locks, and no I/O.
+Each kind of event is a *clock*, and each event a *tick*. Ticks come from the job's threads, so this
+is the hot path: no locks, and no I/O.
 """
 
 from __future__ import annotations
@@ -17,7 +18,10 @@ from .unpatched import get_ident
 
 
 class Clock(NamedTuple):
-    """A clock gives way at once to one of a lower order, and to a higher one after a silence."""
+    """A kind of event that marks the end of a step, such as an optimizer's update.
+
+    A clock of lower `order` takes over at once, and one of higher order only after a silence.
+    """
 
     order: int
     name: str
@@ -102,9 +106,10 @@ class Steps:
         return max(abs(self.stamps[-1]), self._start)
 
     def tick(self, clock: Clock, source: Hashable = None, stride: int = 1) -> bool:
-        """Whether that was a step. `source` tells apart the optimizers or lines in one step.
+        """Note an event that may end a step, and return whether it was counted as a step.
 
-        With a `stride`, it ends that many steps, which share the time evenly.
+        `source` tells apart the optimizers or lines within one step. With a `stride`, the event
+        ends that many steps, which share the time evenly.
         """
         if (held := self._held) is not None:
             if clock > OPTIMIZER or (clock, source, get_ident()) not in held:
@@ -144,12 +149,18 @@ class Steps:
         return True
 
     def hold(self) -> None:
-        """While replicas run, each in a short-lived thread, and each with ticks of its own."""
+        """Hold back step events until `release`, while replicas run.
+
+        Each replica runs in a short-lived thread, and calls `tick` for itself.
+        """
         self.close_shortcut()
         self._held = {}
 
     def release(self) -> bool:
-        """Makes one tick of all that were held, in the thread that started the replicas."""
+        """Count all the events since `hold` as one, and return whether that ended a step.
+
+        Call this in the thread that started the replicas.
+        """
         held, self._held = self._held, None
         if held and self.thread != get_ident():  # the hooks came while replicas were running
             self.site, self.thread = user_site(), get_ident()
@@ -159,7 +170,10 @@ class Steps:
         return now - self.last_at() > max(SILENCE_S, SILENT_STEPS * self.duration)
 
     def _switch(self, clock: Clock, source: Hashable, now: float) -> bool:
-        """Returns whether this tick ends a step: one so long that other clocks stood in."""
+        """Start counting steps by `clock`, and return whether this event itself ends a step.
+
+        It does when training resumes after a step so long that other clocks stood in.
+        """
         (left_at, back_at), self.switched_at = self._away, now
         is_back = clock <= LAST_TRAINING_CLOCK and back_at == math.inf
         if is_back:
@@ -214,12 +228,17 @@ class Steps:
         self._publish()
 
     def _publish(self) -> None:
-        """The job's thread and the probe's may both be here, and neither may undo the other."""
+        """Copy the subscribed actions into `after_step`.
+
+        It repeats until they match, since the job's thread and the probe's may both be here.
+        """
         while self.after_step != tuple(self._subscribed):
             self.after_step = tuple(self._subscribed)
 
     def forget(self) -> None:
-        """Drop the clock. Its hooks are gone, so the next tick would not end a whole step."""
+        """Forget which event marks a step. Its hooks are gone, so the next would end no
+        whole step.
+        """
         self.close_shortcut()
         self.clock, self.thread = NO_CLOCK, None
         self._held = None

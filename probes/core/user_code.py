@@ -1,4 +1,4 @@
-"""Installed code that is the user's all the same: the entry point's package, and what they name."""
+"""Treat some installed code as the user's: the entry point's package, and any that they name."""
 
 from __future__ import annotations
 
@@ -40,14 +40,20 @@ def _entry_module(main: str) -> str | None:
 
 
 def _package_of(module: str) -> str | None:
-    """The outermost that has a file. A namespace above it may be shared with libraries."""
+    """Return the outermost package of `module` that has a file.
+
+    A namespace package above that one may be shared with libraries.
+    """
     parts = module.split(".")
     names = (".".join(parts[:count]) for count in range(1, len(parts) + 1))
     return next((name for name in names if module_file(sys.modules.get(name))), None)
 
 
 class UserCode:
-    """It only grows, since a remedy that is in force may rest on it."""
+    """Keeps the list of packages and paths that count as the user's code.
+
+    The list only grows, since an active remedy may depend on it.
+    """
 
     def __init__(self) -> None:
         self._main: str | None = None
@@ -62,7 +68,10 @@ class UserCode:
             self._unseen.append(home)
 
     def follow_entry_point(self) -> None:
-        """A job that mlwatch launches has none as yet when the probe starts."""
+        """Count the package of the job's entry point as the user's code, once it is loaded.
+
+        A job that mlwatch launches has no entry point yet when the probe starts.
+        """
         main = module_file(sys.modules.get("__main__"))
         if main != self._main:
             self._main, self._entry = main, _entry_module(main) if main else None
@@ -73,7 +82,9 @@ class UserCode:
                 self._add(package)
 
     def take_unmatched(self) -> list[str]:
-        """What was named, and has none of the user's modules in it. Each is given once."""
+        """Return the named packages and paths that hold none of the user's modules, each
+        only once.
+        """
         unseen, self._unseen = self._unseen, []
         files = [names.get("__file__") for names in user_modules().values()] if unseen else []
         return [each for each in unseen if not any(file and lies_in(file, each) for file in files)]

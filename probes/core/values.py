@@ -1,4 +1,4 @@
-"""The loss and the job's other scalars: at most one a second of each. Safe from any thread."""
+"""Record the loss and other scalars, each at most once a second. Any thread may log them."""
 
 from __future__ import annotations
 
@@ -31,13 +31,16 @@ _EVALUATION = re.compile(r"(?:^|_)(val|valid|validation|eval|test)(?:_|$)")
 
 
 def name_by_writer(name: str, writer: str) -> str:
-    """Jobs write `loss` twice, to set two of TensorBoard's runs on one plot."""
+    """Prefix a metric's name with `val/`, `test/` or the like if the writer's name has that word.
+
+    Jobs write `loss` twice, to put two of TensorBoard's runs on one plot.
+    """
     found = _EVALUATION.search(writer)
     return f"{found[1]}/{name}" if found else name
 
 
 def number_of(value: Any) -> float | None:
-    """None for anything that could be read only by waiting for a device, or by the job's code."""
+    """Return `value` as a float, or None if that means waiting for a device or running job code."""
     kind = type(value)
     if issubclass(kind, float):
         return float.__float__(value)
@@ -51,14 +54,14 @@ def number_of(value: Any) -> float | None:
 
 
 def _short_name(name: str) -> str:
-    """A long one ends in a checksum, so that two with the same start stay apart."""
+    """Shorten a long metric name, ending it in a checksum so that similar names stay apart."""
     if len(name) <= MAX_METRIC_NAME:
         return name
     return f"{name[: MAX_METRIC_NAME - 9]}~{crc32(name.encode(errors='replace')):08x}"
 
 
 class _NonFinite:
-    """Readings of the loss in a row, none of them finite."""
+    """A run of consecutive loss readings that are all NaN or infinite."""
 
     def __init__(self, since: float, mean_of: int | None, facts: Message) -> None:
         self.since, self.mean_of, self.facts = since, mean_of, facts
@@ -97,14 +100,16 @@ class Values:
         return run is not None and run.readings < CLOSE_READINGS
 
     def takes(self, name: str, source: int) -> bool:
-        """For the loss and the learning rate."""
+        """Return whether a loss or learning rate from `source` is wanted, with no better
+        one seen.
+        """
         return self.is_wanted and source <= self._sources[name]
 
     def is_due(self, name: str) -> bool:
         return self.is_wanted and monotonic() >= self._due_at.get(name, 0.0)
 
     def has_use_for(self, name: str) -> bool:
-        """A quick look, before a value is worked out."""
+        """Return whether a metric might be recorded now. Ask this before working out its value."""
         if name == self._logged_loss or name == LOSS:
             return True
         return self.is_due(name) and (
@@ -112,7 +117,7 @@ class Values:
         )
 
     def log(self, name: Any, value: Any, source: int = LOGGED) -> None:
-        """A value under the job's own name for it."""
+        """Record a value under the name that the job gives it."""
         if not self.is_wanted or not issubclass(type(name), str):
             return
         name = _short_name(str.__str__(name))
@@ -152,7 +157,11 @@ class Values:
         mean_of: int | None = None,
         site: Site | None = None,
     ) -> None:
-        """`at` is for one that comes late. `mean_of` numbers the running mean that it is of."""
+        """Record a reading of the loss.
+
+        `at` is the time of a reading that arrives late. If the reading is a running mean, `mean_of`
+        is the number that identifies that mean.
+        """
         if not self.takes(LOSS, source):
             return
         self._sources[LOSS] = source

@@ -1,4 +1,4 @@
-"""Queries for a function's variables, which leave no trace on its frame.
+"""Build queries that read a function's variables and leave no trace on its frame.
 
 Before Python 3.13, `f_locals` stores a snapshot on the frame. That keeps old values alive, and a
 tracer or profiler writes it back over the variables. So there the frame's own slots are read.
@@ -22,7 +22,9 @@ _FRAME = bound("frame")
 
 
 class _Slots:
-    """The layout of a frame, checked on a frame of our own."""
+    """Reads variables straight from a frame's memory. The layout is first checked on our
+    own frame.
+    """
 
     def __init__(self) -> None:
         import ctypes
@@ -84,7 +86,7 @@ def _queries(plain: tuple[str, ...], cells: tuple[str, ...]) -> dict[str, Query]
 
 
 class Variables:
-    """Queries for the variables of `frame`. They raise once it no longer runs `code`."""
+    """Builds queries for the variables of `frame`. They raise once it no longer runs `code`."""
 
     def __init__(self, frame: Query, code: CodeType) -> None:
         is_function = code.co_flags & _OPTIMIZED
@@ -99,11 +101,14 @@ class Variables:
         return let("frame", self._frame, let("code", check, body))
 
     def __getitem__(self, name: str) -> Query:
-        """None while the variable is not set."""
+        """Build a query for the named variable. It gives None while the variable is not set."""
         return self._within(self._queries[name])
 
     def on_stack(self, depth: int, while_at: range) -> Query:
-        """A value that has no name yet. It must be there at every one of those instructions."""
+        """Build a query for the unnamed value at `depth` on the frame's evaluation stack.
+
+        The value must be there at every instruction in `while_at`. Elsewhere the query gives None.
+        """
         slots, code = _slots(), self._code
         if slots is None:
             return constant(None)
@@ -118,7 +123,10 @@ class Variables:
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
-    """The values themselves. Only for remedies, in the job's thread, and for its own frames."""
+    """Return a frame's variables by name, as real objects.
+
+    Only remedies may call this, in the job's thread and on that thread's own frames.
+    """
     variables = Variables(constant(frame), frame.f_code)
     values = read(variables.for_all(lambda value: value))
     return dict(zip(variables.names, values))

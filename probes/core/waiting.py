@@ -46,7 +46,9 @@ def users_threads_wait(tops: dict[int, FrameCopy] | None = None) -> bool:
 
 
 def read_while_others_wait(query: Query) -> Any:
-    """The answer, if at that very instant every other thread of the job waits. Otherwise None."""
+    """Evaluate `query` if all the job's other threads are waiting at that instant, or
+    return None.
+    """
     tops = other_threads()
     jobs = {thread: top for thread, top in tops.items() if not _is_probe_thread(top)}
     if not all(map(is_waiting, jobs.values())):

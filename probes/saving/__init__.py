@@ -35,7 +35,7 @@ NEVER_STILL = (
 
 
 class _Moved(Exception):
-    """The job went on while it was being saved."""
+    """Raised when the job resumes while it is being saved."""
 
 
 def _is_updating(frames: Iterable[Frame]) -> bool:
@@ -58,7 +58,10 @@ class _Save:
         return all(kind.is_safe_moment() for kind in self._kinds)
 
     def get_ready(self, frames: list[FrameType]) -> None:
-        """For the job's thread. The innermost frame comes first."""
+        """Read the loop's counters, collect garbage and finish queued work before a save.
+
+        This runs in the job's thread. `frames` has the innermost frame first.
+        """
         self._counters = counters_of(frames)
         if gc.isenabled():
             gc.collect()  # or models that the job has dropped would be saved too
@@ -66,7 +69,7 @@ class _Save:
             kind.finish_queued_work()
 
     def write(self, check: Callable[[], None], **moment: Any) -> None:
-        """`check` raises _Moved once the job has gone on."""
+        """Write the save, or note why it failed. `check` raises _Moved once the job has resumed."""
         try:
             self._write(check, moment)
         except Exception as error:
@@ -123,7 +126,9 @@ def save_weights(context: Context, request: Request) -> Generator[float, None, M
 
 
 class _Attempt:
-    """Waits until the job stands still, between two steps or in a hang, and then has it written."""
+    """One try at a save: it waits for the job to stand still, between steps or hung, then
+    writes.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context, self._steps = context, context.steps
@@ -192,7 +197,10 @@ class _Attempt:
 
 
 def _in_new_thread(work: Callable[[], None]) -> Task:
-    """Not in the probe's own, since reading from a GPU that hangs may never end."""
+    """Run `work` in a new thread, and yield until it ends.
+
+    The probe's own thread will not do, since reading from a GPU that hangs may never end.
+    """
     done = allocate_lock()
     done.acquire()
 
@@ -208,7 +216,10 @@ def _in_new_thread(work: Callable[[], None]) -> Task:
 
 
 def rescue(context: Context, folder: str, frames: list[FrameType]) -> None:
-    """`frames` are those of the error that has ended the job, the outermost first."""
+    """Save the weights of a job that has run out of memory.
+
+    `frames` are those of the error that has ended the job, the outermost first.
+    """
     save = _Save(context, folder, True, "out-of-memory")
     for _ in save.located.search(frames):
         pass

@@ -23,7 +23,7 @@ _COUNTERS = (*_STEP_NAMES, "epoch", "batch_idx", "i")
 
 
 class Saver:
-    """A framework's adapter. Making one may raise Refusal."""
+    """The interface for saving one framework's weights. The constructor may raise Refusal."""
 
     every: tuple[str, ...] = ()  # the classes of which no instance may be left out
     classes: tuple[str, ...] = ()  # those, and all others that it saves
@@ -35,12 +35,12 @@ class Saver:
 
     @staticmethod
     def is_safe_moment() -> bool:
-        """For the job's thread."""
+        """Return whether the job can be stopped for a save now. This runs in the job's thread."""
         return True
 
     @staticmethod
     def finish_queued_work() -> None:
-        """For the job's thread, before another thread reads its weights."""
+        """Finish the job's queued work, in its thread, before another thread reads the weights."""
 
     def has_weights(self) -> bool:
         raise NotImplementedError
@@ -49,11 +49,13 @@ class Saver:
         raise NotImplementedError
 
     def updates(self) -> int | None:
-        """How many the optimizer has made, where it counts them."""
+        """Return how many updates the optimizer has made, or None if it does not count them."""
         raise NotImplementedError
 
     def write(self, staging: Staging, random_state: dict[str, Any]) -> None:
-        """It adds its own random state to Python's and NumPy's, and writes that too."""
+        """Write the weights, and `random_state` (Python's and NumPy's) with the framework's
+        added.
+        """
         raise NotImplementedError
 
 
@@ -90,7 +92,10 @@ def _random_state(located: Located) -> dict[str, Any]:
 
 
 def counters_of(frames: Iterable[FrameType]) -> dict[str, int]:
-    """The user's variables that look like the loop's position. The innermost frame comes first."""
+    """Return the user's integer variables that look like loop counters, such as `step`.
+
+    `frames` has the innermost frame first.
+    """
     spaces = [locals_of(f) for f in frames if is_user_file(f.f_code.co_filename)]
     spaces.append(vars(imported("__main__")))
     found = ((name, space.get(name)) for space in reversed(spaces) for name in _COUNTERS)
@@ -100,7 +105,7 @@ def counters_of(frames: Iterable[FrameType]) -> dict[str, int]:
 def write_contents(
     savers: list[Saver], located: Located, staging: Staging, counters: dict[str, int]
 ) -> dict[str, Any]:
-    """Returns what the manifest is to say of them."""
+    """Have each saver write its files, and return the manifest that describes them."""
     staging.path_for([], "", MANIFEST)
     for saver in savers:
         saver.write(staging, _random_state(located))

@@ -19,7 +19,10 @@ class Found(NamedTuple):
 
 
 def _instances(classes: Collection[str]) -> list[tuple[ClassInfo, Any]]:
-    """Every one that the collector knows of. The list of all objects lives for one call only."""
+    """Return every instance of `classes` that the garbage collector knows of, with its class.
+
+    The list of all objects lives for one call only.
+    """
     objects = bound("objects")
     kinds = ask(map, type, objects)
     by_id = ask(dict, ask(zip, ask(map, id, kinds), kinds))
@@ -31,16 +34,19 @@ def _instances(classes: Collection[str]) -> list[tuple[ClassInfo, Any]]:
 
 
 class Holdings:
-    """What the search from the job's variables found, and what it missed of the `every` classes.
+    """The objects to save: those found from the job's variables, and all of the `every` classes.
 
-    That search has a budget, samples large containers, and cannot see into native objects.
+    The search from variables can miss some: it has a budget, samples large containers, and cannot
+    see into native objects.
     """
 
     def __init__(self, located: Located, every: Collection[str]) -> None:
         self._located, self._instances = located, _instances(every)
 
     def of(self, *classes: str) -> list[Found]:
-        """Those with a variable come first. The others go by their class."""
+        """Return the instances of `classes`: first those with a variable, then those named by
+        class.
+        """
         found = {
             id(thing): Found(spot.info.name if "._" in spot.path else spot.path, thing)
             for spot, thing in self._located.objects(*classes)

@@ -17,7 +17,9 @@ PIECE = 2**23
 
 
 class CheckedFile:
-    """Writes in pieces, and before each calls `check`, which may raise to give the save up."""
+    """A file that is written in pieces. Before each it calls `check`, which may raise to
+    give up.
+    """
 
     def __init__(self, file: BinaryIO, check: Callable[[], None]) -> None:
         self._file, self._check, self.flush = file, check, file.flush
@@ -31,7 +33,9 @@ class CheckedFile:
 
 
 class Staging:
-    """Files are written to a hidden folder within the real one, and moved once all are whole."""
+    """Collects a save's files in a hidden subfolder, and moves them into place once all are
+    whole.
+    """
 
     def __init__(self, folder: str, overwrite: bool, check: Callable[[], None]) -> None:
         self.folder, self._overwrite, self._check = folder, overwrite, check
@@ -49,7 +53,9 @@ class Staging:
         shutil.rmtree(self._hidden, ignore_errors=True)
 
     def path_for(self, holders: list[str], suffix: str, stem: str | None = None) -> str:
-        """Where to write the file of these holders, or their folder if the suffix is a slash."""
+        """Return the path at which to write these variables' file, or folder if `suffix` is a
+        slash.
+        """
         stem = re.sub(r"[^\w.]+", "_", stem or holders[0])[-MOST_NAME:].strip("._") or "unnamed"
         name, count = stem + suffix, 1
         while name.lower() in self._names:
@@ -76,7 +82,9 @@ class Staging:
             raise Refusal(f"{path} exists. Choose another folder, or use --overwrite for a file.")
 
     def publish(self, last: str) -> None:
-        """`last` is the name of the file that says that all the others are there."""
+        """Move the files into the real folder, ending with `last`, which marks the save as
+        whole.
+        """
         paths = (os.path.join(at, name) for at, _, files in os.walk(self._hidden) for name in files)
         names = sorted((os.path.relpath(each, self._hidden) for each in paths), key=last.__eq__)
         for name in names:

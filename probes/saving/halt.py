@@ -22,7 +22,7 @@ class Halt:
         self._over.acquire()
 
     def hold(self, is_wanted: Callable[[], bool]) -> None:
-        """For the job's thread. It returns after `end`, or once the save is no longer wanted."""
+        """Block the job's thread until `end` is called, or the save is no longer wanted."""
         collects = gc.isenabled()
         try:
             gc.disable()  # or the job's finalizers would run in the writer's thread

@@ -27,7 +27,10 @@ def _may_trace() -> bool:
 
 
 class LoopTop(Component):
-    """One step shows which loop is the outermost that turns. The action comes at its next turn."""
+    """Runs an action when the job's training loop next returns to its first line.
+
+    It first traces one step, to learn which loop is the outermost that repeats.
+    """
 
     title = "the job's loop"
 
@@ -38,7 +41,10 @@ class LoopTop(Component):
         is_safe: Callable[[], bool],
         has_optimizer: bool,
     ) -> None:
-        """`action` is told whether the top was found. If not, a step has just been counted."""
+        """Wait to call `action`, with True at the top of the loop.
+
+        If the top cannot be found, `action` is called with False, right after a step is counted.
+        """
         super().__init__(context)
         self._action, self._tracer, self._tries = action, self._on_event, 0
         self._is_safe, self._has_optimizer = is_safe, has_optimizer

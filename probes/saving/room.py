@@ -39,9 +39,10 @@ def _why_unfit(folder: str, sizes: Sizes, is_precaution: bool) -> str | None:
 
 
 def choose_folder(folder: str, sizes: Sizes, *, is_precaution: bool) -> str:
-    """A mere name, as --auto gives, goes into the job's working folder, or else into its home.
+    """Return the full path of a folder with room for the save, or raise Refusal.
 
-    `is_precaution`: the job may well live on, and nobody has asked for this save.
+    A bare name, as --auto gives, goes into the job's working folder, or else into its home.
+    `is_precaution` says that the job may well live on, and nobody has asked for this save.
     """
     places = [each for each in (os.curdir, os.path.expanduser("~")) if os.access(each, os.W_OK)]
     candidates = (os.path.abspath(os.path.join(above, folder)) for above in places or [os.curdir])

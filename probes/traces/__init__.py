@@ -1,4 +1,4 @@
-"""Close looks at a few steps, taken on suspicion and switched off again."""
+"""Trace a few steps in detail when a problem is suspected, and then switch the tracing off."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ LONGEST_S = 60.0
 
 
 class Trace(Component):
-    """Starts and stops itself in the job's own thread, between steps."""
+    """The base class of traces. A trace starts and stops in the job's own thread, between steps."""
 
     result: dict[str, Any] | None = None
 
     def start(self, device: str) -> str | None:
-        """Returns the reason why it cannot run in this job, if there is one."""
+        """Start the trace and return None, or return the reason why it cannot run in this job."""
         raise NotImplementedError
 
 

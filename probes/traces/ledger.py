@@ -1,4 +1,4 @@
-"""When each block of tensor memory was made and freed during one step, and what the peak held."""
+"""Track when each block of tensor memory is made and freed in a step, and what the peak holds."""
 
 from __future__ import annotations
 
@@ -43,7 +43,10 @@ class Block:
 
 
 class Ledger:
-    """A moment is the end of an operator. Moment 0 is the start of the step."""
+    """Records each block of tensor memory in one step, and when it was made and freed.
+
+    Time is counted in moments. A moment is the end of an operator, and moment 0 starts the step.
+    """
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []
@@ -57,7 +60,7 @@ class Ledger:
         self._watches: dict[int, weakref.ref[Any]] = {}
 
     def begin_moment(self, phase: str, site: Site | None = None) -> None:
-        """At the caller's line of the user's, or else at `site`."""
+        """Add a moment to the timeline, at the user's line that led here, or else at `site`."""
         for frame in outward(sys._getframe(1)):
             file = frame.f_code.co_filename
             if is_user_file(file):
@@ -68,7 +71,10 @@ class Ledger:
         self.moments.append((phase, site))
 
     def add(self, key: Hashable, owner: Any, block: Block) -> Block:
-        """Returns the block that `key` has already, or else this one. It lasts as its owners do."""
+        """Record `block` under `key` unless one is there already, and return the one recorded.
+
+        A block counts as alive until all its owners have been freed.
+        """
         known = self.live.setdefault(key, block)
         if known is block:
             if len(self.blocks) >= MAX_BLOCKS:
@@ -100,7 +106,7 @@ class Ledger:
         return list(itertools.accumulate(changes[:-1]))
 
     def _growth(self, block: Block) -> str:
-        """How its size depends on the batch: `fixed`, `batch` or `unsure`."""
+        """Return how a block's size depends on the batch size: `fixed`, `batch` or `unsure`."""
         if block.role in ROLES[:3] or not block.shape:
             return "fixed"
         if block.is_data:
@@ -112,7 +118,9 @@ class Ledger:
         return "batch" if is_batch and block.shape not in self.fixed_shapes else "fixed"
 
     def _add_what_no_tensor_shows(self, device: str) -> None:
-        """So that the level of each moment is the allocator's own."""
+        """Add blocks for memory that no tensor explains, so that totals match the GPU
+        allocator's.
+        """
         known = self._levels([block for block in self.blocks if block.device == device])
         for moment, (in_use, most) in self.readings[device].items():
             for what, size in (
@@ -125,7 +133,7 @@ class Ledger:
                     self.blocks.append(block)
 
     def summary(self) -> dict[str, Any] | None:
-        """Of the GPU that holds most, or else of the host."""
+        """Describe the peak of the GPU that holds most, or else of the host. None if no blocks."""
         for device in self.readings:
             self._add_what_no_tensor_shows(device)
         by_device: dict[str, list[Block]] = {}
@@ -150,7 +158,9 @@ class Ledger:
         }
 
     def _contenders(self, blocks: list[Block], level: list[int]) -> list[dict[str, int]]:
-        """The moments that would be the peak with another batch, or with fewer activations."""
+        """Return the moments that would be the peak with another batch size or fewer
+        activations.
+        """
         growths = [(self._growth(block), block) for block in blocks]
         batch, unsure = (
             self._levels([block for growth, block in growths if growth == wanted])

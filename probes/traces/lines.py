@@ -30,7 +30,10 @@ def _active_compiler() -> str | None:
 
 
 def _descriptor_gauge() -> Callable[[], int] | None:
-    """From Linux 6.2 the folder's size is the count, which is far quicker than a listing."""
+    """Return a function that counts the open file descriptors, or None without `/proc`.
+
+    From Linux 6.2 the folder's size is the count, which is far quicker to get than a listing.
+    """
     if not os.path.isdir(_DESCRIPTORS):
         return None
     return lambda: os.stat(_DESCRIPTORS).st_size or len(os.listdir(_DESCRIPTORS))

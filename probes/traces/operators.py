@@ -30,7 +30,9 @@ class Event(NamedTuple):
 
 
 class Profiler(Component):
-    """A framework's adapter. It is started and stopped by the job's own thread, between steps."""
+    """The interface to a framework's profiler. The job's thread starts and stops it,
+    between steps.
+    """
 
     title = "operators"
     is_running = False
@@ -41,7 +43,7 @@ class Profiler(Component):
         raise NotImplementedError
 
     def begin(self) -> None:
-        """Sets `is_running` as soon as there is something to stop."""
+        """Start the framework's profiler, and set `is_running` once there is something to stop."""
         raise NotImplementedError
 
     def end(self) -> None:
@@ -55,16 +57,18 @@ class Profiler(Component):
         return True
 
     def stop_if_overdue(self) -> None:
-        """For when no step comes, as in an evaluation or after the last epoch."""
+        """Stop the profiler after its deadline, in case no step comes, as during an evaluation."""
         if monotonic() > self.deadline and self.is_safe_moment():
             self.stop()
 
     def check_from_outside(self) -> None:
-        """Called by the probe's thread."""
+        """Stop the profiler if it is overdue. The probe's thread calls this."""
         self.stop_if_overdue()
 
     def stop_at_exit(self) -> None:
-        """A profiler that is still running when Python ends crashes the process."""
+        """Stop the profiler, since one that is still running when Python ends crashes the
+        process.
+        """
         self.stop()
 
     def start(self, longest_s: float) -> None:
@@ -76,7 +80,10 @@ class Profiler(Component):
         self.guarded(self.stop_at_exit)
 
     def stop(self, *_: Any, **__: Any) -> None:
-        """Also called before the job starts a profiler of its own, which would otherwise fail."""
+        """Stop the profiler and remove its hooks, if it is running.
+
+        This is also called before the job starts a profiler of its own, which would otherwise fail.
+        """
         if self.is_running:
             self.is_running = False
             try:
@@ -113,7 +120,9 @@ def trace_operators(context: Context, request: Request) -> Task:
 
 
 def _profile_steps(profiler: Profiler, ends: list[float]) -> Task:
-    """Adds to `ends` the time at which the profiler started, and the end of each step under it."""
+    """Profile a few steps. Add to `ends` the time that the profiler started, and each
+    step's end.
+    """
     steps = profiler.steps
     wait_s = max(LEAST_WAIT_S, WAIT_STEPS * steps.duration)
 
@@ -141,7 +150,10 @@ def _profile_steps(profiler: Profiler, ends: list[float]) -> Task:
 
 
 def _tabulate(source: Iterator[Event], steps: int, table: dict[str, Any]) -> Task:
-    """In columns, with each op's module and its own time, which leaves out the ops within it."""
+    """Fill `table` with the events, in columns.
+
+    Each op gets its module and its own time, which leaves out the ops within it.
+    """
     events: list[Event] = []
     for event in source:
         events.append(event)

@@ -26,7 +26,10 @@ NO_UPDATE = (
 
 
 class StepFollower(Component):
-    """A framework's adapter. The job's own thread starts and stops it, each at a step's end."""
+    """The interface through which a framework reports the tensors of one step.
+
+    The job's own thread starts and stops it, each at the end of a step.
+    """
 
     title = "the peak"
     classes: tuple[str, ...] = ()  # of the objects that hold tensors before the step begins
@@ -43,7 +46,7 @@ class StepFollower(Component):
         self._open_moment = -1
 
     def prepare(self) -> Task:
-        """For the probe's thread, before the step."""
+        """Do any work that is needed before the step. This runs in the probe's thread."""
         return iter(())
 
     def refusal(self) -> str | None:
@@ -79,7 +82,7 @@ class StepFollower(Component):
         raise NotImplementedError
 
     def count_holdings(self) -> None:
-        """Enters what the located objects hold."""
+        """Add to the ledger the tensors that the objects in `located` hold."""
         raise NotImplementedError
 
     def capacity(self, device: str) -> int | None:
@@ -95,12 +98,18 @@ class StepFollower(Component):
         self.ledger.begin_moment(phase, self.backward_site)
 
     def open_moment(self) -> None:
-        """Before a part of the backward pass, so that what it frees counts beside what it makes."""
+        """Begin a moment in the ledger before a part of the backward pass runs.
+
+        What that part frees then counts at the same time as what it makes.
+        """
         self.begin_moment(is_forward=False)
         self._open_moment = len(self.ledger.moments)
 
     def enter_made(self, blocks: list[Block], is_from_data: bool, is_recorded: bool) -> None:
-        """The new blocks of one operator. `is_recorded`: a gradient may be taken through it."""
+        """Label the blocks that one operator has made with their time, line and role.
+
+        `is_recorded` says that a gradient may be taken through the operator.
+        """
         if not blocks:
             return
         is_forward = bool(self.modules or (is_recorded and not self.in_backward))
@@ -118,7 +127,10 @@ class StepFollower(Component):
                 block.what = IN_FLIGHT
 
     def enter_held(self, spot: Spot, block: Block) -> None:
-        """A tensor of the job's variables. One of a large container's stands for many."""
+        """Name a block after the job's variable that holds its tensor.
+
+        A tensor that was sampled from a large container stands for many.
+        """
         if block.role == "other" and not (block.what or block.born):
             block.what = spot.tally.path
             if spot.weight > 1:
@@ -151,7 +163,7 @@ def find_peak(context: Context, request: Request) -> Task:
 
 
 def _follow_step(follower: StepFollower, found: dict[str, Any]) -> Task:
-    """Adds to `found` when the step began, and the process's memory at that time."""
+    """Follow one step. Add to `found` when it began, and the process's memory at that time."""
     steps = follower.steps
 
     def begin() -> None:
