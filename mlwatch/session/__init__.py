@@ -1,4 +1,4 @@
-"""Watching one job: `base` has what every session does, and `local` and `remote` feed it.
+"""Sessions watch one job: `base` has what they share, and `local` and `remote` feed it.
 
 The command line imports `remote.hosts` on every start, so this module imports nothing.
 """

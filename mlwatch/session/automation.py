@@ -1,4 +1,4 @@
-"""Which remedies --auto chooses. It never forces one."""
+"""Choose the remedies that --auto applies. It never forces one."""
 
 from __future__ import annotations
 
@@ -20,6 +20,6 @@ def called_for(findings: list[Finding]) -> list[str]:
 
 
 def last_resorts() -> list[str]:
-    """For a limit that is near, whatever the findings. The cheapest comes first."""
+    """Return the remedies to try when a limit is near, whatever the findings, cheapest first."""
     costs = {name: spec.last_resort for name, spec in REMEDIES.items() if spec.last_resort}
     return sorted(costs, key=costs.__getitem__)

@@ -1,4 +1,4 @@
-"""What the window and the terminal need of a job, whether it is here or on another machine."""
+"""The session interface that the window and the terminal use, for local and remote jobs alike."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Session(ABC):
         self._stop, self._ended = self._threads.stop, threading.Event()
 
     def _start(self) -> None:
-        """For a subclass, once it is ready to follow the job."""
+        """Start the session's threads. A subclass calls this once it is ready to follow the job."""
         # Only a session that adds to the automatic recordings may push older ones out.
         if (path := self.recording.path) and library.is_own_name(path):
             self._threads.repeat("old recordings", self._prune)
@@ -64,7 +64,7 @@ class Session(ABC):
         return PRUNE_S
 
     def _guarded(self, diagnosing: Callable[[], None]) -> None:
-        """What cannot be judged now may be judged a second later, so a failure ends nothing."""
+        """Run `diagnosing`, and turn a failure into a notice, since the next round may succeed."""
         try:
             diagnosing()
         except Exception as error:
@@ -102,19 +102,19 @@ class Session(ABC):
 
     @abstractmethod
     def _follow_job(self) -> None:
-        """Returns when the job has ended, or soon after `_stop` is set."""
+        """Follow the job until it ends, or until soon after `_stop` is set."""
 
     def _leave_job(self) -> None:  # noqa: B027
-        """Record the last of the job. The session's threads have stopped."""
+        """Record the job's final state. This runs after the session's threads have stopped."""
 
     @property
     @abstractmethod
     def in_force(self) -> dict[str, str]:
-        """What each remedy that is in force says of itself."""
+        """Return each active remedy's description of itself, by the remedy's name."""
 
     @abstractmethod
     def wait_for_probe(self) -> AttachError | None:
-        """Why the first attempt to get in failed, if it did, in any of the job's processes."""
+        """Wait for the first attach to each process, and return the error if one failed."""
 
     @abstractmethod
     def note(self, text: str) -> None: ...
@@ -132,7 +132,7 @@ class Session(ABC):
 
     @abstractmethod
     def _inspect(self, inspection: Inspection, pid: int | None, arguments: Arguments) -> None:
-        """With no `pid`, in every process."""
+        """Run the inspection in process `pid`, or in every process if `pid` is None."""
 
     @abstractmethod
     def preview(self, remedy: str, options: Options, *, this_machine: bool = False) -> Preview: ...
@@ -151,4 +151,7 @@ class Session(ABC):
         *,
         this_machine: bool = False,
     ) -> RemedyEvent:
-        """To all of the job's ranks, or to none. `this_machine` leaves out those on others."""
+        """Apply a remedy to all of the job's ranks, or to none.
+
+        `this_machine` leaves out the ranks on other machines.
+        """

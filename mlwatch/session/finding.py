@@ -1,4 +1,4 @@
-"""From the PID that the user names to the processes of its job."""
+"""Find a job's processes from the PID that the user names."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ NO_RANKS_HINT = "Try again once the job is running."
 
 
 def find_root(pid: int) -> psutil.Process:
-    """The process for the recording's header. Raises AttachError."""
+    """Return the process that the recording's header describes. Raises AttachError."""
     with contextlib.suppress(psutil.Error, ValueError, OverflowError):
         process = psutil.Process(pid)
         if is_launcher(command_of(process)) and (ranks := JobTree(process).ranks()):
@@ -27,7 +27,10 @@ def find_root(pid: int) -> psutil.Process:
 
 
 def processes_to_probe(pid: int) -> list[psutil.Process]:
-    """Those that take a probe, in the job that `pid` is part of. Raises AttachError."""
+    """Return the processes that get a probe in the job that `pid` is part of.
+
+    Raises AttachError.
+    """
     root = find_root(pid)
     tree = JobTree(root)
     found = list(dict.fromkeys([*([] if tree.root_is_launcher else [root]), *tree.ranks()]))

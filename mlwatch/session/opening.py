@@ -1,4 +1,4 @@
-"""The start of a recording: its header and its file."""
+"""Start a recording: build its header and open its file."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ def header_for(process: psutil.Process, command: list[str] | None = None) -> Hea
 
 
 def check_output(output: Path, overwrite: bool) -> None:
-    """Before a job is started, since it could not be taken back."""
+    """Raise an error unless `output` can be written.
+
+    Call this before starting a job, since the start cannot be taken back.
+    """
     files.check_output(output, overwrite=overwrite)
     try:
         with tempfile.TemporaryFile(dir=output.resolve().parent, buffering=0) as trial:
@@ -59,7 +62,10 @@ def check_output(output: Path, overwrite: bool) -> None:
 def open_journal(
     header: Header, output: Path | None, overwrite: bool, keep: bool = True
 ) -> Journal:
-    """With no `output`, it is an automatic recording, or a scratch file if `keep` is false."""
+    """Open a new recording at `output`, and return its journal.
+
+    With no `output`, it gets an automatic name, or is a scratch file if `keep` is false.
+    """
     if output is not None or not keep:
         return Journal(RecordingWriter(output, header, overwrite))
     try:

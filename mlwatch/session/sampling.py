@@ -41,7 +41,7 @@ DIAGNOSIS = Work(least_when_calm_s=4.0)
 
 
 class SamplingPolicy:
-    """Any thread may ask it for an interval."""
+    """Decides how often each piece of routine work runs. Any thread may ask it for an interval."""
 
     def __init__(self, recording: Recording, options: WatchOptions) -> None:
         self.is_unattended = options.unattended  # a window also sets it, while it is out of sight
@@ -74,7 +74,10 @@ class SamplingPolicy:
         return max(usual_s * min(factor, work.most_factor), least_s)
 
     def paced(self, work: Work, once: Callable[[], float]) -> Callable[[], float]:
-        """For `Threads.repeat`. `once` does the work, and returns its usual interval."""
+        """Wrap `once` for `Threads.repeat`, so that this policy adjusts its interval.
+
+        `once` does the work, and returns its usual interval.
+        """
         return lambda: self.interval_s(work, once())
 
     def diagnosis_interval_s(self, usual_s: float, cost_s: float) -> float:

@@ -31,9 +31,9 @@ NO_ANSWER = (LinkClosed, ProbeError, TimeoutError)
 
 
 def stacks_of_job(pid: int) -> tuple[list[ProcessStacks], AttachError | None]:
-    """Those of every rank and worker, masked, and why the probe could not get into a rank.
+    """Return the stacks of every rank and worker, and the error if a rank could not be probed.
 
-    Raises AttachError if there is no such job.
+    Secrets in the stacks are masked. Raises AttachError if there is no such job.
     """
     tree = JobTree(find_root(pid))
     ranks, stop = _wait_for_ranks(tree), threading.Event()
@@ -73,7 +73,10 @@ def stacks_of_worker(
     stop: threading.Event,
     may_probe: bool = True,
 ) -> Stacks:
-    """Only a worker that runs its parent's Python gets a probe. Raises psutil.Error."""
+    """Return a worker's stacks.
+
+    Only a worker that runs its parent's Python gets a probe. Raises psutil.Error.
+    """
     stacks = None
     with contextlib.suppress(AttachError, psutil.AccessDenied):
         if may_probe and not stop.is_set() and worker.exe() == parent.exe():
@@ -93,7 +96,10 @@ def _wait_for_ranks(tree: JobTree) -> Ranks:
 def _ask(
     process: psutil.Process, why: str, stop: threading.Event
 ) -> tuple[Stacks | None, int | None]:
-    """The stacks, if the probe answers, and the rank that it tells. Raises AttachError."""
+    """Return a process's stacks and rank from its probe, or Nones if that does not answer.
+
+    Raises AttachError.
+    """
     messages: list[Message] = []
     with (
         contextlib.closing(connect(process, stop=stop)) as link,

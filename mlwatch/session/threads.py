@@ -1,4 +1,4 @@
-"""A thread for each source, so that one that hangs or fails costs only its own series."""
+"""Run each data source in a thread, so that one that hangs or fails costs only its own series."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Threads:
         self._threads.append(thread)
 
     def repeat(self, what: str, work: Callable[[], float]) -> None:
-        """`work` returns the time until it is to run again."""
+        """Run `work` repeatedly in a thread. It returns the seconds until its next run."""
 
         def run() -> None:
             while not self.stop.wait(min(work(), threading.TIMEOUT_MAX)):

@@ -35,12 +35,15 @@ ALIGN_S = 300.0
 
 
 class Machine:
-    """Also a part of a remedy's transaction."""
+    """One machine of a job that spans several.
+
+    It also acts as a `Part` in a remedy's transaction.
+    """
 
     has_the_fault = True
 
     def __init__(self, session: RemoteSession, journal: Journal, taken: set[int]) -> None:
-        """`taken` has the numbers that the job's processes go by, on all its machines."""
+        """`taken` holds the process numbers already in use in the job, on all its machines."""
         self.session, self.host = session, session.recording.header.host or ""
         self.members: dict[int, int] = {}  # by their PIDs there
         self.end: End | None = None
@@ -110,7 +113,10 @@ class Machine:
             self._journal.notice_once(record.reason)
 
     def _member(self, pid: int | None) -> int | None:
-        """None for the launcher, which is no part of the training."""
+        """Return the number that this machine's process `pid` has in the whole job's recording.
+
+        The launcher gets None, since it takes no part in the training.
+        """
         if pid is None and self._is_launcher:
             return None
         pid = self._root.pid if pid is None else pid

@@ -33,7 +33,10 @@ COPY_S = 0.3
 
 
 class FleetSession(Session):
-    """Its header names no process: every rank is a member."""
+    """A session that joins the recordings of a job's machines into one.
+
+    The recording's header names no process: every rank is stored as a member.
+    """
 
     def __init__(
         self, machines: list[Machine], journal: Journal, scratch: Path, options: WatchOptions
@@ -53,7 +56,10 @@ class FleetSession(Session):
         options: WatchOptions = DEFAULTS,
         terminal: Callable[[str], None] | None = None,
     ) -> FleetSession:
-        """In turn, since each login may prompt. If one machine fails, the others are left."""
+        """Attach to the job on each machine in turn, since each login may prompt.
+
+        If one machine fails, the sessions already opened on the others are closed.
+        """
         if output is not None:
             check_output(output, overwrite)
         origin, started_at = time.monotonic(), time.time()
@@ -174,7 +180,10 @@ class FleetSession(Session):
 
 
 class _Part(RemoteSession):
-    """One machine's ranks are judged with all the others."""
+    """One machine's session.
+
+    It skips diagnosis, since the ranks of all machines are judged as one.
+    """
 
     def _update_diagnosis(self) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Where the ranks of a Slurm job run."""
+"""Find the machines and processes on which a Slurm job runs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ class SlurmJob(NamedTuple):
 
 
 class _Row(NamedTuple):
-    """squeue has one for each task of an array, and each component of a heterogeneous job."""
+    """One row of squeue's output.
+
+    There is a row for each task of an array, and for each component of a heterogeneous job.
+    """
 
     number: int
     state: str
@@ -32,7 +35,10 @@ class _Row(NamedTuple):
 
 
 def names_a_job(target: hosts.Target) -> bool:
-    """A machine may be called `slurm` too. One that has been reached before keeps its name."""
+    """Return whether `target` names a Slurm job, rather than a machine called `slurm`.
+
+    A machine of that name that has been reached before keeps the name.
+    """
     return bool(target.slurm_part) or (target.host == "slurm" and "slurm" not in hosts.remembered())
 
 
@@ -65,7 +71,10 @@ def _rows_of(name: str) -> list[_Row]:
 
 
 def find_job(name: str) -> SlurmJob:
-    """`name` is as squeue writes it: 36, an array's task 36_1, or a component 36+1."""
+    """Look up the numbers and nodes of a running Slurm job.
+
+    `name` is as squeue writes it: 36, an array's task 36_1, or a component 36+1.
+    """
     rows = _rows_of(name)
     running = [row for row in rows if row.state == "RUNNING"]
     if not running:
@@ -85,6 +94,9 @@ def find_job(name: str) -> SlurmJob:
 
 
 def process_on(route: Route, job: SlurmJob, terminal: Callable[[str], None] | None) -> int | None:
-    """The largest of the job's trainers there. Its other ranks are found from it."""
+    """Return the PID of the job's largest trainer on one machine.
+
+    The other ranks there are found from that process.
+    """
     with closing(Lister(route, terminal)) as lister:
         return next((each.pid for each in lister.jobs() if each.slurm_job in job.numbers), None)

@@ -1,4 +1,4 @@
-"""A job on this machine."""
+"""Watch a job that runs on this machine."""
 
 from mlwatch.session.local.session import LocalSession
 

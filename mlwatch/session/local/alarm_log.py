@@ -56,7 +56,10 @@ class AlarmLog:
             self._standing[record.id] = _Standing(record, finding, now)
 
     def _carry_on(self, record: Alarm, finding: Finding, now: float) -> None:
-        """Its figures change every second, so only news is written."""
+        """Update an alarm that continues.
+
+        Its figures change every second, so only a new severity, line or holder is recorded.
+        """
         latest = _updated(record, finding, now)
         if (
             latest.severity != record.severity
@@ -126,7 +129,7 @@ def _why_ended(recording: Recording, standing: _Standing, findings: list[Finding
 
 
 def _freed(process: Recording, leak: Finding) -> float | None:
-    """How far memory has fallen, if that is most of what the leak had taken."""
+    """Return how far memory has fallen, if that is most of what the leak had taken."""
     span = Span(leak.since_s, process.duration_s, 0.0)
     pools = (host_pool(process, span), *gpu_pools(process, span))
     pool = next((each for each in pools if each.device == leak.device), None)

@@ -28,12 +28,18 @@ def transaction_of(
 
 
 def _is_untried(group: Group, attempt: str) -> bool:
-    """Each is made once, and again only for a process that is new."""
+    """Return whether any process in the group has yet to see this attempt at a remedy.
+
+    Each attempt is made once, and repeated only when a new process joins.
+    """
     return any(attempt not in process.tried_remedies for process in group)
 
 
 class Automatic:
-    """`repair` and `guard` each have a thread, since a remedy may take longer than the job has."""
+    """Applies remedies for --apply and --auto, and saves the weights before memory runs out.
+
+    `repair` and `guard` each have a thread, since a remedy may take longer than the job has left.
+    """
 
     def __init__(
         self,
@@ -64,7 +70,10 @@ class Automatic:
                     process.tried_remedies.add(name)
 
     def _attempts(self, group: Group, left_s: float) -> list[tuple[str, str]]:
-        """Each with its remedy. One that was refused on a guess is tried again for a finding."""
+        """Return the attempts still to be made, as pairs of the attempt's label and its remedy.
+
+        A remedy that was refused as a last resort is tried again when a finding calls for it.
+        """
         called_for = automation.called_for(self._findings_of(group))
         attempts = [(name, name) for name in called_for if name not in self._options.apply]
         for name in automation.last_resorts() if left_s < math.inf else ():

@@ -1,4 +1,4 @@
-"""Get the probe in, keep the link to it, and say in the recording how that stands."""
+"""Get the probe into a process, keep the link to it, and record the state of that link."""
 
 from __future__ import annotations
 
@@ -98,7 +98,10 @@ class Connection:
         self.link = None
 
     def check_pulse(self) -> None:
-        """Called from another thread, since this one may be waiting for the very answer."""
+        """Record whether the probe still answers.
+
+        Another thread calls this, since the connection's own may be stuck waiting for an answer.
+        """
         link = self.link
         if link is None or link.closed.is_set():
             return

@@ -93,7 +93,10 @@ class Ending:
         return True
 
     def _refresh_oom_kills(self) -> None:
-        """Only a kill of the last moments can be the job's. A large job takes a while to die."""
+        """Update the count of earlier OOM kills, since only a recent kill can be the job's.
+
+        The count lags by one reading, because a large job takes a while to die.
+        """
         if time.monotonic() - self._counted_at > 5:
             self._earlier_oom_kills, self._oom_kills = self._oom_kills, self._cgroup.oom_kills()
             self._counted_at = time.monotonic()
@@ -118,7 +121,7 @@ class Ending:
         return None
 
     def _exit_code(self) -> int | None:
-        """Negative for a signal."""
+        """Return the process's exit code, negative for a signal, or None if it is not known."""
         if self._child:
             return self._child.wait()
         status = self._reaped_status() if self._status is None else self._status

@@ -54,7 +54,7 @@ class Intake:
     def __init__(
         self, journal: Journal, ending: Ending, on_gpu: Callable[[Gpu, CudaDevice], str]
     ) -> None:
-        """`on_gpu` gives the key under which the device's series belong."""
+        """`on_gpu` returns the key under which a GPU's series are stored."""
         self._gpu_keys: dict[str, str] = {}
         self._metrics = {names.LOSS, names.LEARNING_RATE}
         self._call_tree = CallTree()
@@ -136,7 +136,10 @@ class Intake:
             self._journal.point(name, value, max(t, 0.0))
 
     def _add_value(self, name: str, t: float, value: float) -> None:
-        """These have a limit of their own, so that they cannot crowd out the other series."""
+        """Record one value of a metric that the job logs.
+
+        Metrics have a limit of their own, so that they cannot crowd out the other series.
+        """
         series = names.metric(name[:MAX_METRIC_NAME])
         if series in self._metrics or len(self._metrics) < MAX_METRICS:
             self._metrics.add(series)

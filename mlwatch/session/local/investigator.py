@@ -1,4 +1,4 @@
-"""Cheap always, deep on suspicion: decides when the probe takes a closer look."""
+"""Decide when the probe takes a closer look: cheap checks always, costly ones on suspicion."""
 
 from __future__ import annotations
 
@@ -38,7 +38,10 @@ SUSPECT_S = 120.0
 
 
 class Investigator:
-    """Runs on one thread. Others only set `leads`, and call `cite`."""
+    """Asks one process's probe for censuses and closer looks, as the diagnosis's leads suggest.
+
+    It runs on one thread. Other threads only set `leads`, and call `cite`.
+    """
 
     def __init__(
         self,
@@ -84,7 +87,10 @@ class Investigator:
             self._take_censuses(link, leads, stop)
 
     def _is_due(self, what: str, now: float, first_repeat_s: float = FIRST_REPEAT_S) -> bool:
-        """Each repeat of a close look waits three times as long as the last, up to an hour."""
+        """Return whether the closer look `what` is due, and if so schedule the next one.
+
+        Each repeat waits three times as long as the last, up to an hour.
+        """
         due, wait = self._repeats.get(what, (0.0, first_repeat_s))
         if now >= due:
             self._repeats[what] = now + wait, min(3 * wait, 3600)
@@ -115,7 +121,7 @@ class Investigator:
         return max(QUIET_INTERVAL_S, cost_s / QUIET_SHARE)
 
     def _census_of_worker(self, stop: threading.Event) -> None:
-        """One worker stands for all, since they run the same code."""
+        """Take a census in one worker, which stands for all since they run the same code."""
         children = self._journal.recording.latest(Children)
         if (self._worker is None or self._worker[1].closed.is_set()) and children:
             self._worker = None

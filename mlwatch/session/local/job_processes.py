@@ -1,4 +1,4 @@
-"""The job's processes, as they come and go."""
+"""Track the job's processes as they start and end."""
 
 from __future__ import annotations
 
@@ -68,7 +68,10 @@ class JobProcesses:
             self.running = (self._root,)
 
     def groups(self) -> list[list[ProbedProcess]]:
-        """Those that take a remedy together: the running ranks in order, and each program alone."""
+        """Return the groups that take a remedy together: the running ranks, and each program alone.
+
+        The ranks are in order.
+        """
         recording = self._journal.recording
         running = {probed.recording: probed for probed in self.running}
         ranks = [running[each] for each in recording.ranks() if each in running]
@@ -80,7 +83,7 @@ class JobProcesses:
         return [[probed] for probed in [*self.running, *self.finished][:1]]
 
     def look_around(self) -> float:
-        """Take in new processes. Returns the time until the next call."""
+        """Start watching any new processes, and return the seconds until the next call."""
         if time.monotonic() >= self._look_at:
             try:
                 self._look_at = time.monotonic() + self._look()
@@ -107,7 +110,10 @@ class JobProcesses:
         return max(LOOK_S, cost / LOOK_CPU_SHARE if not fresh else 0)
 
     def _adopt(self, process: psutil.Process, role: Role | None, may_plant: bool = True) -> None:
-        """As a rank or, with no role, as a program. A program may turn out to be a rank."""
+        """Start watching a process, as a rank or, if it has no role, as a program.
+
+        A program may later turn out to be a rank.
+        """
         is_root = process == self._root.process
         with self._lock, contextlib.suppress(psutil.Error):
             if self._is_leaving or (is_root and self._root.is_over):
@@ -145,7 +151,7 @@ class JobProcesses:
         return children_interval(time.thread_time() - started, self._journal.now(), found)
 
     def has_ended(self) -> bool:
-        """Also stops watching each process that has ended."""
+        """Return whether the job has ended. Also stop watching each process that has ended."""
         with self._lock:
             running = self.running
             root = [] if self._root_end or self._root in running else [self._root]
@@ -161,7 +167,7 @@ class JobProcesses:
         return bool(self._root_end and all(p.recording.is_program for p in self.running))
 
     def _take_stacks_at_failure(self) -> None:
-        """Of all ranks at once, so that they are of about the same instant."""
+        """Take the stacks of all ranks at once, so that they show about the same instant."""
         ranks = [probed for probed in self.running if not probed.recording.is_program]
         on_each(ranks, lambda probed: probed.stacks.take("failure"))
 
@@ -191,7 +197,7 @@ class JobProcesses:
                 self.running = tuple(p for p in self.running if p is not each)
 
     def _end_of_job(self, root_end: End) -> End:
-        """The end of the process that was named or launched, unless ranks outlived it."""
+        """Return the end of the named or launched process, unless ranks outlived it."""
         now, root_is_rank = self._journal.now(), self._root.process in self._roles
         others = (p.recording for p in self.finished if p is not self._root)
         ends = [each.latest(End) for each in others if not each.is_program]

@@ -30,7 +30,7 @@ OnStart = Callable[[subprocess.Popen[bytes], list[str]], None]
 
 @dataclass(frozen=True)
 class Launch:
-    """A script is any command that is not itself Python."""
+    """A command that mlwatch has started. `is_script` means that it is not itself Python."""
 
     child: subprocess.Popen[bytes]
     process: psutil.Process
@@ -42,7 +42,10 @@ class Launch:
 
 
 def _make_ticket() -> str:
-    """A file. The first Python to delete it waits for the monitor, and later ones lose no time."""
+    """Create a ticket file, and return its path, or an empty string on failure.
+
+    The first Python to delete the file waits for the monitor, and later ones lose no time.
+    """
     with contextlib.suppress(OSError):
         descriptor, path = tempfile.mkstemp(prefix="mlwatch-ticket-")
         os.close(descriptor)
@@ -56,7 +59,10 @@ def _remove(ticket: str) -> None:
 
 
 def _own_environment() -> dict[str, str]:
-    """As mlwatch was given it. Under the C locale, Python sets LC_CTYPE as it starts."""
+    """Return the environment as mlwatch was given it.
+
+    That means undoing the LC_CTYPE that Python sets at start-up under the C locale.
+    """
     environment = dict(os.environ)
     given = environment_of(psutil.Process())
     if given and environment.get("LC_CTYPE") in _COERCED_LOCALES:
@@ -66,7 +72,10 @@ def _own_environment() -> dict[str, str]:
 
 
 def _probe_variables(ticket: str) -> dict[str, str]:
-    """probes/startup/sitecustomize.py reads these, and undoes them."""
+    """Return the environment variables that load the probe when Python starts.
+
+    probes/startup/sitecustomize.py reads them, and undoes them.
+    """
     startup = os.path.join(os.path.dirname(probes.__file__), "startup")
     own = os.environ.get("PYTHONPATH")
     return {
@@ -77,7 +86,10 @@ def _probe_variables(ticket: str) -> dict[str, str]:
 
 
 def start(command: list[str], on_start: OnStart | None = None) -> Launch:
-    """Where PYTHONPATH cannot bring the probe unnoticed, the session plants it later."""
+    """Start `command`, with the probe on its PYTHONPATH if the job would not notice that.
+
+    Otherwise the session injects the probe later.
+    """
     brings_probe = only_python_reads_path(command)
     ticket = _make_ticket() if brings_probe else ""
     environment = _own_environment() | (_probe_variables(ticket) if brings_probe else {})
@@ -101,7 +113,10 @@ def start(command: list[str], on_start: OnStart | None = None) -> Launch:
 
 
 def _is_script(launched: psutil.Process, ticket: str, brings_probe: bool) -> bool:
-    """Waits until that shows, and until a Python's own probe listens or is known not to come."""
+    """Return whether the launched command is a script, and not itself Python.
+
+    This waits until the answer shows, and until a Python's probe listens or is known not to come.
+    """
     started = time.monotonic()
     with contextlib.suppress(psutil.Error):
         while launched.status() != psutil.STATUS_ZOMBIE:

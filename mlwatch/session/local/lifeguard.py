@@ -24,7 +24,7 @@ AGAIN_S = 15.0
 
 
 def seconds_left(group: list[ProbedProcess], findings: list[Finding]) -> float:
-    """Infinite unless a limit is near."""
+    """Return the seconds until the group runs out of memory, or infinity if no limit is near."""
     forecasts = [f.forecast for f in findings if f.is_alarm and f.forecast]
     times = [each.seconds for each in forecasts if each.limit in MEMORY_LIMITS]
     for process in group:
@@ -36,7 +36,7 @@ def seconds_left(group: list[ProbedProcess], findings: list[Finding]) -> float:
 
 
 class Lifeguard:
-    """Of one process."""
+    """Saves the weights of one process when its memory is about to run out."""
 
     def __init__(self, process: ProbedProcess) -> None:
         self._process = process
@@ -45,7 +45,7 @@ class Lifeguard:
         self._save_at, self._pause_s = 0.0, AGAIN_S
 
     def arm(self) -> None:
-        """So that the job saves by itself if an out-of-memory error ends it."""
+        """Tell the probe to save the weights by itself if an out-of-memory error ends the job."""
         link = self._process.connection.link
         if link and link is not self._armed_link:
             self._armed_link = link

@@ -1,4 +1,4 @@
-"""A link to the probe that speaks in the recording's masked names."""
+"""A link to the probe that masks secrets in names, as the recording does."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mlwatch.recording.secrets import Masker
 
 
 class MaskedLink(Link):
-    """Masks each reply, and gives the job its own names back in each request.
+    """A link that masks secrets in each reply, and restores the job's real names in each request.
 
     So a holder's path agrees with the source that fills it, and a remedy still finds that holder.
     """

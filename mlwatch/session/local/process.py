@@ -124,7 +124,7 @@ class ProbedProcess(WatchedProcess):
             self._threads.repeat("the job's stacks", self.stacks.turn)
 
     def inspect(self, inspection: Inspection, arguments: Arguments) -> None:
-        """Raises InputError where the job refuses."""
+        """Run an inspection in this process. Raises InputError if the job refuses."""
         if inspection.name == "stacks":  # also of workers, and from outside if the job is stuck
             self.stacks.take("asked")
             return
@@ -144,7 +144,7 @@ class ProbedProcess(WatchedProcess):
             raise InputError(shortfall, hint=str(reply.get("hint", "")))
 
     def _remove_unfinished_files(self, arguments: Arguments) -> None:
-        """A job that has died while it wrote to a folder could not do that itself."""
+        """Remove the half-written files of a job that died while it was saving to a folder."""
         if "folder" in arguments and (not psutil.pid_exists(self.pid) or self.has_ended()):
             shutil.rmtree(
                 Path(str(arguments["folder"]), f"{STAGING}{self.pid}"), ignore_errors=True

@@ -1,4 +1,4 @@
-"""Which of a script's Pythons are worth watching. A script may run thousands of tiny ones."""
+"""Choose which of a script's Pythons are worth watching. It may run thousands of tiny ones."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ class Programs:
         self._taken: set[psutil.Process] = set()
 
     def take_due(self, running: Iterable[psutil.Process]) -> dict[psutil.Process, bool]:
-        """Those to watch from now on, and whether each has its probe. Each is given once."""
+        """Return the processes to start watching, each with whether it already has a probe.
+
+        No process is returned twice.
+        """
         now = time.monotonic()
         seen = {each: self.waiting.get(each, now) for each in running if each not in self._taken}
         found = {}

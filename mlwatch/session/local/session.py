@@ -78,9 +78,10 @@ class LocalSession(Session):
         overwrite: bool = False,
         options: WatchOptions = DEFAULTS,
     ) -> LocalSession:
-        """Returns at once, already sampling from outside. The probe connects in the background.
+        """Attach to a running job, and return at once, already sampling it from outside.
 
-        With `require_probe` it is tried first, so that a failure leaves no file and replaces none.
+        The probe connects in the background. With `require_probe` it is tried first, so that a
+        failure leaves no file and replaces none.
         """
         with ExitStack() as links:
             for process in processes_to_probe(pid) if options.require_probe else ():
@@ -111,7 +112,7 @@ class LocalSession(Session):
 
     @property
     def exit_code(self) -> int | None:
-        """That of a launched job that has ended, as a shell would give it."""
+        """Return the exit code of a launched job that has ended, as a shell would give it."""
         code = self.child.poll() if self.child else None
         return 128 - code if code is not None and code < 0 else code
 
@@ -178,7 +179,10 @@ class LocalSession(Session):
         return transaction_of(group, remedy, self.recording.masker.value(options), this_machine)
 
     def _group_for(self, remedy: str) -> Group:
-        """Of programs that run side by side, the one that has the remedy or the need for it."""
+        """Return the group of processes that `remedy` is meant for.
+
+        Of programs that run side by side, that is the one that has the remedy or needs it.
+        """
         self._job.surveyed.wait()
         groups = self._job.groups()
         having = [group for group in groups if remedy in _in_force(group)]

@@ -64,7 +64,7 @@ class StackTaker:
         return last + min(gap, LONGEST_GAP_S)
 
     def take(self, why: str) -> None:
-        """Any thread may call it. It returns once they are in the recording."""
+        """Take the stacks, and return once they are in the recording. Any thread may call this."""
         with contextlib.suppress(psutil.Error):  # the process has just ended
             self._take(why)
 

@@ -15,7 +15,10 @@ from mlwatch.session.remote.ssh import POLL_S, Tunnel
 
 
 class Calls:
-    """None is ever sent twice: a remedy must not come minutes after it was asked for."""
+    """Sends requests to the server, and waits for their answers.
+
+    No request is ever sent twice: a remedy must not come minutes after it was asked for.
+    """
 
     def __init__(self, host: str) -> None:
         self.tunnel: Tunnel | None = None  # while the connection is up

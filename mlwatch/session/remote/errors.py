@@ -13,7 +13,7 @@ _SSH_ITSELF_FAILED = 255
 
 
 class Unreachable(AttachError):
-    """It may pass by itself, and is worth trying again."""
+    """The host cannot be reached. The trouble may pass by itself, so it is worth trying again."""
 
     def __init__(self, host: str, cause: str) -> None:
         super().__init__(
@@ -55,7 +55,10 @@ class Interrupted(AttachError):
 
 
 def explain_exit(host: str, code: int | None, said: list[str]) -> AttachError:
-    """ssh gives one exit code for all its failures, so only its words tell them apart."""
+    """Return the error that explains why ssh exited.
+
+    ssh gives one exit code for all its failures, so only what it printed tells them apart.
+    """
     everything = "\n".join(said)
     last = said[-1].removeprefix("ssh: ").rstrip(".") if said else ""
     if code == _SSH_ITSELF_FAILED and "Host key verification failed" in everything:

@@ -1,4 +1,4 @@
-"""On the server: what the client has yet to receive."""
+"""On the server, read and queue the data that the client has yet to receive."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Feed:
         self._unpacker = Unpacker()
 
     def read(self, in_force: dict[str, str]) -> Data | None:
-        """The next piece, if the recording has grown."""
+        """Return the next piece of the recording, or None if it has not grown."""
         records: list[msgspec.Raw] = []
         start = self._offset
         for block in blocks.scan(self._log, start, self._log.size):
@@ -54,7 +54,7 @@ class Feed:
 
 
 class Outbox:
-    """Messages by their number, each kept until the client has counted it."""
+    """A queue of numbered messages, each kept until the client confirms that it has arrived."""
 
     def __init__(self) -> None:
         self._waiting: deque[bytes] = deque()

@@ -43,7 +43,7 @@ def _path() -> Path:
 
 
 def remembered() -> dict[str, str]:
-    """The hosts that have worked, the latest first, each with its command or an empty one."""
+    """Return the hosts that have worked, latest first, each with its mlwatch command or ''."""
     import msgspec
 
     try:

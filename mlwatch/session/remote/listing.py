@@ -1,4 +1,4 @@
-"""The jobs on another machine."""
+"""List the jobs on another machine."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from mlwatch.system.processes import JobInfo
 
 
 class Lister:
-    """Logs in once, however often it is asked. Any thread may close it while another asks."""
+    """Lists a machine's jobs, and logs in only once however often it is asked.
+
+    Any thread may close it while another asks.
+    """
 
     def __init__(self, route: Route, terminal: Callable[[str], None] | None = None) -> None:
         self.route, self._terminal = route, terminal

@@ -32,7 +32,7 @@ _LENGTH = struct.Struct("<I")
 
 
 class GarbledError(ValueError):
-    """Bytes that no mlwatch would have sent."""
+    """The bytes received are not what any mlwatch would have sent."""
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True, tag=True):
@@ -54,7 +54,10 @@ class Refusal(Message, frozen=True, kw_only=True):
 
 
 class Attached(Message, frozen=True, kw_only=True):
-    """`socket` names the session there, and is where a later connection finds it."""
+    """The server's reply that it is watching the job.
+
+    `socket` names the session on the server, and is where a later connection finds it.
+    """
 
     header: Header
     machine: str
@@ -63,7 +66,10 @@ class Attached(Message, frozen=True, kw_only=True):
 
 
 class Attach(Message, frozen=True, kw_only=True):
-    """With `earlier`, it resumes that session after `received` messages, or starts another."""
+    """The client's request to watch process `pid`.
+
+    With `earlier`, the server resumes that session after `received` messages, or starts another.
+    """
 
     pid: int
     grace_s: float
@@ -113,11 +119,14 @@ class Leave(Message, frozen=True, kw_only=True):
 
 
 class UpToDate(Message, frozen=True, kw_only=True):
-    """The server's pulse. It follows all that was waiting to be sent."""
+    """The server's heartbeat, sent after any waiting messages: the client has now caught up."""
 
 
 class Counted(Message, frozen=True, kw_only=True):
-    """Kept by the server until a pulse counts it as received, and sent again after a drop."""
+    """A message that the server keeps until the client's `Pulse` confirms that it arrived.
+
+    It is sent again after a dropped connection.
+    """
 
 
 class Data(Counted, frozen=True, kw_only=True):
@@ -160,7 +169,7 @@ def pack(message: Message) -> bytes:
 
 
 def receive(read: Callable[[int], bytes], decode: Callable[[bytes], T]) -> T:
-    """Reads no byte beyond the message. Raises EOFError where the stream ends."""
+    """Read and decode one message, and no byte beyond it. Raises EOFError if the stream ends."""
     (length,) = _LENGTH.unpack(_exactly(read, _LENGTH.size))
     if length > MAX_BYTES:
         raise GarbledError("a message is too long")

@@ -1,4 +1,4 @@
-"""Writes what the server sends into a recording here. None of it is trusted."""
+"""Write what the server sends into a recording on this machine, trusting none of it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,10 @@ class Mirror:
         return servers + self._shift if math.isfinite(servers) else self.now()
 
     def follow_new_session(self, header: Header) -> None:
-        """Its clock starts anew, so it is placed after a gap."""
+        """Continue the recording with a new session on the server.
+
+        That session's clock starts anew, so its data is placed after a gap.
+        """
         shift = header.started_at - self._recording.header.started_at
         self._shift = round(max(shift if math.isfinite(shift) else 0, self._heard_t), 3)
         self._statuses.clear()
@@ -90,7 +93,7 @@ class Mirror:
             self._writer.add(Notice(t=self._recording.duration_s, text=text))
 
     def show_trouble(self, reason: str, hint: str) -> None:
-        """In place of the probe's state, which is not known meanwhile."""
+        """Record a connection problem in place of the probe's state, which is unknown meanwhile."""
         if self._trouble and (self._trouble.reason, self._trouble.hint) == (reason, hint):
             return
         running = (process for process in self._recording.ranks() if not process.latest(End))

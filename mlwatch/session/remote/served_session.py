@@ -62,7 +62,10 @@ class ServedSession:
         self._cancels: dict[int, threading.Event] = {}
 
     def serve(self, peer: Peer) -> None:
-        """A connection that is dead but not yet closed may hold its own threads for a long time."""
+        """Serve a new connection from the client, and drop the earlier one.
+
+        Each gets its own threads, since a dead connection may block its threads for a long time.
+        """
         earlier, self._peer, self._heard_at = self._peer, peer, time.monotonic()
         if earlier:
             earlier.drop()
@@ -73,7 +76,7 @@ class ServedSession:
         self._leaving.set()
 
     def run(self) -> None:
-        """Until the client has all of the recording, or has been silent for the grace time."""
+        """Send the recording until the client has all of it, or is silent for the grace time."""
         while not self._session.ended and not self._leaving.wait(TICK_S) and self._is_awaited():
             self._pass_on()
         self._session.close()

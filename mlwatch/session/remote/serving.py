@@ -81,7 +81,10 @@ def _still_runs(earlier: Attached) -> bool:
 
 
 def _hand_over(path: str, peer: Peer, received: int) -> bool:
-    """Waits until the other process is done with the connection: ssh ends when this one does."""
+    """Pass this connection to the process that serves `path`, and return whether it took it.
+
+    This waits until that process is done with the connection, since ssh ends when this one does.
+    """
     with socket.socket(socket.AF_UNIX) as served:
         try:
             # Once that process has gone, anyone may take its folder's name.

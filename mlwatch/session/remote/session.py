@@ -1,4 +1,4 @@
-"""A job on another machine, which the window and the terminal take like a local session."""
+"""A session for a job on another machine. The window and the terminal use it like a local one."""
 
 from __future__ import annotations
 
@@ -68,7 +68,10 @@ class RemoteSession(Session):
         terminal: Callable[[str], None] | None = None,
         cancel: threading.Event | None = None,
     ) -> RemoteSession:
-        """Returns once the server is watching. `terminal` is as for `Tunnel`."""
+        """Attach to a job over ssh, and return once the server is watching it.
+
+        `terminal` is as for `Tunnel`.
+        """
         if output is not None:
             check_output(output, overwrite)
         request = Attach(pid=pid, grace_s=grace_s, options=options)
@@ -95,9 +98,10 @@ class RemoteSession(Session):
         return unexpected(self._host, refusal) if refusal else None
 
     def origin(self) -> float:
-        """When the recording's time began, on this machine's monotonic clock.
+        """Return when the recording's time began, on this machine's monotonic clock.
 
-        The server's own time of day may be wrong. So it is asked, and the quickest answer counts.
+        The server's time of day may be wrong. So the server is asked several times how far the
+        recording has got, and the quickest answer counts.
         """
         origins = []
         for _ in range(CLOCK_QUESTIONS):
@@ -165,12 +169,15 @@ class RemoteSession(Session):
             self._give_up(errors.Garbled(self._host, str(error)))
 
     def _give_up(self, error: AttachError) -> None:
-        """There is no End, since what became of the job is not known."""
+        """Record that watching has failed. No `End` is written, since the job's fate is unknown."""
         self.failure = error
         self._mirror.show_trouble(f"No longer watching. {error.message}", error.hint)
 
     def _follow(self, tunnel: Tunnel) -> str | None:
-        """Returns why the connection was lost, or None once the recording is whole."""
+        """Take the server's messages until the connection ends.
+
+        Returns why it was lost, or None once the recording is complete.
+        """
         self._calls.tunnel, linger_s = tunnel, 0.0
         heard_at = pulse_at = time.monotonic()
         leave_by = None

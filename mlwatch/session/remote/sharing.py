@@ -26,7 +26,10 @@ class _Hop(NamedTuple):
 
 
 class Sharing:
-    """For one run of ssh. With no ControlPath on the way to the host, it changes nothing."""
+    """The connection-sharing options for one run of ssh.
+
+    If no hop on the way to the host has a ControlPath, there are none.
+    """
 
     def __init__(self, client: list[str], host: str) -> None:
         self._host = host
@@ -44,11 +47,14 @@ class Sharing:
         silent_hosts.add(self._host)
 
     def note_failed_login(self) -> None:
-        """The shared connection may be the only way in, as where a login needs a second factor."""
+        """Allow the shared connection again, after a separate login has failed.
+
+        It may be the only way in, as where a login needs a second factor.
+        """
         silent_hosts.discard(self._host)
 
     def _hops(self, client: list[str], address: str) -> Iterator[_Hop]:
-        """The host, and then each jump on the way to it, the nearest to it first."""
+        """Yield the host, and then each jump host on the way to it, the nearest to it first."""
         asked = [*client, "-G", "--", address]
         done = subprocess.run(asked, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         settings = dict(line.partition(" ")[::2] for line in done.stdout.splitlines())
@@ -59,7 +65,10 @@ class Sharing:
             yield from self._hops(onward, last if "://" in last else f"ssh://{last}")
 
     def _options(self, jumps: list[_Hop]) -> list[str]:
-        """ProxyJump becomes the ProxyCommand that it stands for, as ssh hands no option to it."""
+        """Return the ssh options that control sharing, for the host and each of its `jumps`.
+
+        ProxyJump becomes the equivalent ProxyCommand, since ssh passes no options to a jump.
+        """
         own = [*_NEVER_MASTER, *(_ALONE if self.is_alone else ())]
         if not jumps:
             return own

@@ -37,14 +37,17 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class Route:
-    """`command` starts mlwatch there, through its shell. Empty: the one on its PATH."""
+    """A host, and the shell command that starts mlwatch there.
+
+    An empty `command` means the mlwatch on the host's PATH.
+    """
 
     host: str
     command: str = ""
 
     @classmethod
     def to(cls, host: str, command: str | None = None) -> Route:
-        """With no `command`, the one that worked last time."""
+        """Return the route to `host`. With no `command`, use the one that worked last time."""
         known = hosts.remembered().get(host, "") if command is None else command
         return cls(host, known.strip())
 
@@ -70,9 +73,10 @@ def _has_askpass() -> bool:
 
 
 class Tunnel:
-    """With `terminal`, ssh may prompt there, and what it says while logging in is passed to it.
+    """One ssh connection to `mlwatch serve` on another machine.
 
-    One thread receives. Any thread may send or close.
+    With `terminal`, ssh may prompt the user, and what it prints while logging in is passed to that
+    function. One thread receives. Any thread may send or close.
     """
 
     def __init__(self, route: Route, terminal: Callable[[str], None] | None = None) -> None:
@@ -102,14 +106,17 @@ class Tunnel:
         threading.Thread(target=self._read, args=[self._ssh.stdout], daemon=True).start()
 
     def send(self, message: Message) -> None:
-        """A failure shows in `receive`."""
+        """Send a message. A failure is not raised here, but shows in `receive`."""
         assert self._ssh.stdin
         with self._sending, suppress(OSError, ValueError):
             self._ssh.stdin.write(messages.pack(message))
             self._ssh.stdin.flush()
 
     def receive(self, timeout_s: float) -> FromServer | None:
-        """None if nothing came in time. Raises once nothing more can."""
+        """Return the next message, or None on a timeout.
+
+        Raises AttachError once no more can come.
+        """
         try:
             found = self._inbox.get(timeout=timeout_s)
         except queue.Empty:
@@ -121,7 +128,7 @@ class Tunnel:
         return found
 
     def ask(self, request: Message, cancel: threading.Event | None = None) -> FromServer:
-        """For the first message of a connection, which may have to wait for the login."""
+        """Send a connection's first request and return the answer, allowing time for the login."""
         self.send(request)
         began = time.monotonic()
         patience_s = GREETING_WITH_PROMPTS_S if self._may_prompt else GREETING_S
@@ -137,7 +144,7 @@ class Tunnel:
         return answer
 
     def close(self, linger_s: float = 0.0) -> None:
-        """ssh gets `linger_s` to deliver what was sent."""
+        """Close the connection, after giving ssh `linger_s` to deliver what was sent."""
         self._closed.set()
         if self._is_silent and not linger_s:
             self._sharing.note_silence()
@@ -188,7 +195,7 @@ class Tunnel:
         return False
 
     def _await_greeting(self, stdout: IO[bytes]) -> None:
-        """The shell's start-up files may print first."""
+        """Read up to the server's greeting, past anything that the shell's start-up files print."""
         room = MOST_CHATTER_BYTES
         while not (match := messages.ANY_GREETING.fullmatch(line := stdout.readline(4096))):
             if not line:
