@@ -1,4 +1,4 @@
-"""The whole steps, or whole models, over which a job is measured.
+"""Find the cycles (whole steps, or whole models) over which a job is measured.
 
 Memory rises and falls within each, so a span of seconds may hold a peak or miss it by chance.
 """
@@ -24,7 +24,7 @@ _EDGE_S = 0.001  # keeps the end of the cycle before out of a stretch
 
 
 class Stretch(NamedTuple):
-    """With no whole cycle in it, it is a plain span of time."""
+    """A span of time that holds `cycles` whole steps or models. With none, it is a plain span."""
 
     start: float
     end: float
@@ -32,7 +32,7 @@ class Stretch(NamedTuple):
 
 
 def series_of(recording: Recording, unit: Cycle) -> Series:
-    """The end and the length of each."""
+    """Return a series with the end time and the length of each step, or of each model."""
     if unit == "steps":
         return recording.series(names.STEP)
     built = [each for each in recording.records(Activity) if each.what == "model"]
@@ -52,7 +52,7 @@ def _start_of(cycles: Series, index: int) -> float:
 
 
 def _first_whole(cycles: Series, since: float) -> int:
-    """The index of the first that began at `since` or later. It may be still to come."""
+    """Return the index of the first cycle to begin at or after `since`. It may be still to come."""
     index = cycles.count(end=since)
     is_cut = index < len(cycles) and _start_of(cycles, index) < since
     return index + 1 if is_cut else index
@@ -67,14 +67,17 @@ def _from_index(cycles: Series, first: int, otherwise: Stretch) -> Stretch:
 
 
 def latest(cycles: Series, now: float, length_s: float, earliest: float) -> Stretch:
-    """Those of the last `length_s`, or more to have enough, but none from before `earliest`."""
+    """Return the stretch of whole cycles in the last `length_s`.
+
+    It reaches further back if there are too few, but never before `earliest`.
+    """
     first = min(_first_whole(cycles, now - length_s), len(cycles) - ENOUGH)
     first = max(first, _first_whole(cycles, earliest))
     return _from_index(cycles, first, Stretch(max(now - length_s, earliest), now, 0))
 
 
 def after_change(cycles: Series, unit: Cycle, changed_at: float, now: float) -> Stretch:
-    """Those made entirely under a remedy, once it has warmed up."""
+    """Return the stretch of cycles that ran entirely under a remedy, once it had warmed up."""
     settled_at = changed_at + SETTLE_S
     first = max(_first_whole(cycles, changed_at) + WARM_UP[unit], _first_whole(cycles, settled_at))
     return _from_index(cycles, first, Stretch(min(settled_at, now), now, 0))

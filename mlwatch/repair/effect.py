@@ -23,7 +23,7 @@ _Figure = tuple[str, float | None, float | None, float, float, Callable[[float],
 
 
 def _gpu_series(recording: Recording, *figures: names.GpuFigure) -> list[Series]:
-    """Of each GPU, for the first of the figures that is known."""
+    """Return each GPU's series for the first of `figures` that has any data."""
     keys = {gpu.key for gpu in recording.records(Gpu)}
     for figure in figures:
         found = [each for key in keys if len(each := recording.series(names.gpu(key, figure)))]
@@ -33,13 +33,16 @@ def _gpu_series(recording: Recording, *figures: names.GpuFigure) -> list[Series]
 
 
 def _floor(series: Series, start: float, end: float) -> float | None:
-    """A single sample may fall on a peak, or beside it."""
+    """Return the lowest value in the span, since a single sample may happen to fall on a peak."""
     buckets = series.buckets(start, end, 1)
     return float(buckets.low[0]) if len(buckets) else series.at(end)
 
 
 def _growth(series: Series, start: float, end: float, floors: int) -> float:
-    """Over the span, at the usual slope between floors, which no peak or single jump moves."""
+    """Return the growth over the span, from the median slope between the lows of its parts.
+
+    No peak or single jump moves that slope.
+    """
     buckets = series.buckets(start, end, floors)
     if len(buckets) < ENOUGH:
         return 0
@@ -47,7 +50,10 @@ def _growth(series: Series, start: float, end: float, floors: int) -> float:
 
 
 def _line_peak(recording: Recording, start: float, end: float) -> int | None:
-    """RSS alone hides a lower peak, where the allocator keeps the old one."""
+    """Return the most memory that one line took and gave back within the span.
+
+    RSS alone hides a lower peak, where the allocator keeps the memory of the old one.
+    """
     profiles = [
         each for each in recording.records(Profile, start, end) if each.t - each.span_s >= start
     ]
@@ -67,7 +73,10 @@ def measure(
     steps: int | None = None,
     models: int | None = None,
 ) -> Measurement:
-    """`steps` or `models` is the number of whole ones that the span consists of."""
+    """Measure the job's memory and step time from `start` to `end`.
+
+    `steps` or `models` is the number of whole ones that the span consists of.
+    """
     caches = _gpu_series(recording, "reserved")
     # The framework's own count where there is one, since NVML's includes the cache.
     gpus = _gpu_series(recording, "allocated", "process")
@@ -104,7 +113,10 @@ def _has_few_floors(before: Measurement, after: Measurement) -> bool:
 
 
 def _least_growth(before: Measurement, after: Measurement) -> float:
-    """For each step. Among few floors, the allocator's own drift looks like a slope."""
+    """Return the smallest growth per step that counts as real.
+
+    It is larger over few cycles, where the allocator's own drift looks like a slope.
+    """
     total = _LEAST_BYTES if _has_few_floors(before, after) else _LEAST_GROWTH
     return total / max(min(before.steps or 0, after.steps or 0), 1)
 

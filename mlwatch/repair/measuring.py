@@ -28,7 +28,10 @@ def _say_nothing(text: str) -> None:
 
 @dataclass(frozen=True)
 class Applying:
-    """How one remedy is applied. `urgent` means at once, with no new measurement before it."""
+    """The settings and callbacks for applying one remedy.
+
+    `urgent` means at once, with no new measurement before it.
+    """
 
     measure_s: float | None = None
     cancel: threading.Event = field(default_factory=threading.Event)
@@ -46,7 +49,10 @@ class Applying:
 
 
 class Measuring:
-    """Of one process. `focus` has the probe sample closely, so that it misses no brief peak."""
+    """Measures one process before and after a remedy.
+
+    `focus` makes the probe sample closely, so that it misses no brief peak.
+    """
 
     def __init__(self, journal: Journal, over: threading.Event, focus: Callable[[], None]) -> None:
         self._now, self._recording = journal.now, journal.recording
@@ -77,7 +83,10 @@ class Measuring:
     def after(
         self, unit: Cycle, applying: Applying, has_ended: Callable[[], object]
     ) -> Measurement:
-        """To be called as the remedy comes into force."""
+        """Wait for enough steps or models, and measure them.
+
+        Call this as the remedy takes effect.
+        """
         changed_at = self._now()
 
         def find() -> Stretch:

@@ -57,7 +57,10 @@ def _cycle_for(name: str, options: Options) -> Cycle:
 
 
 class ProcessRepairs:
-    """A `standby` argument names holders that fill in other ranks, and not in this one."""
+    """Previews, applies, measures and undoes remedies in one process.
+
+    A `standby` argument names holders that fill in other ranks, and not in this one.
+    """
 
     def __init__(
         self,
@@ -83,7 +86,7 @@ class ProcessRepairs:
         )
 
     def _wait(self, seconds: float, cancel: threading.Event) -> bool:
-        """False if it was cut short."""
+        """Wait for `seconds`. Return False if that was cancelled, or watching ended first."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             if cancel.wait(0.02) or self._over.is_set():
@@ -91,7 +94,10 @@ class ProcessRepairs:
         return True
 
     def _wait_for_step(self, cancel: threading.Event) -> bool:
-        """Nothing grows between two looks within one step. False if it was cut short."""
+        """Wait a limited time for the next step, and return False if the wait was cut short.
+
+        Two censuses within one step would show no growth.
+        """
         steps = len(self.recording.series(names.STEP))
         deadline = time.monotonic() + MOST_BETWEEN_LOOKS_S
         while self._wait(BETWEEN_LOOKS_S, cancel):
@@ -119,7 +125,10 @@ class ProcessRepairs:
         return holders
 
     def own_holders(self, name: str, options: Options) -> list[Holder]:
-        """Empty where the probe does not answer, which a preview then reports."""
+        """Return the holders in this process that the remedy would act on.
+
+        The list is empty if the probe does not answer, which a preview then reports.
+        """
         with contextlib.suppress(*_NO_ANSWER):
             return self._find_holders(name, options, threading.Event())
         return []
@@ -182,14 +191,17 @@ class ProcessRepairs:
         )
 
     def await_runtime(self) -> None:
-        """It tells how many ranks the job has, and comes a moment after the probe connects."""
+        """Wait briefly for the `Runtime` record, which tells how many ranks the job has.
+
+        It comes a moment after the probe connects.
+        """
         deadline = time.monotonic() + RUNTIME_S
         while self._current_link() and not self.recording.latest(Runtime):
             if time.monotonic() > deadline or self._over.wait(0.02):
                 break
 
     def is_ready_for(self, name: str) -> bool:
-        """For a job that may still be starting. False: it has nothing to apply it to as yet."""
+        """Return whether the job, which may still be starting, is ready for the remedy."""
         if self.journal.now() < self._next_try_at.get(name, 0.0):
             return False
         runtime, steps = self.recording.latest(Runtime), self.recording.series(names.STEP)
@@ -220,7 +232,7 @@ class ProcessRepairs:
         assert applied.before
 
         def ending() -> RemedyEvent | None:
-            """The remedy may give up, or be undone from elsewhere."""
+            """Return the event that ended the remedy, if it gave up or was undone elsewhere."""
             own = [e for e in self.recording.records(RemedyEvent) if e.remedy == applied.remedy]
             changes = [e for e in own if e.state != "refused"]
             return changes[-1] if changes and changes[-1].state != "applied" else None
@@ -244,7 +256,10 @@ class ProcessRepairs:
         return replace(event, before=before)
 
     def _outcome(self, name: str, request: Callable[[], Message]) -> RemedyEvent:
-        """The probe records its own answers. What never reached it is recorded here."""
+        """Make the request, and return its outcome as an event.
+
+        The probe records its own answers, so only a request that never reached it is recorded here.
+        """
         now = self.journal.now
         try:
             reply = request()

@@ -20,14 +20,17 @@ from mlwatch.repair.transaction import RANKS, Transaction
 def transaction_over(
     ranks: Sequence[ProcessRepairs], remedy: str, options: Options, this_machine: bool = False
 ) -> Transaction:
-    """`this_machine` allows it to leave out the job's ranks on other machines."""
+    """Return a transaction that applies `remedy` to these ranks.
+
+    `this_machine` allows it to leave out the job's ranks on other machines.
+    """
     standby = _Standby(ranks)
     parts = [_RankPart(rank, standby) for rank in ranks]
     return Transaction(parts, RANKS, ranks[0].journal, remedy, options, this_machine)
 
 
 class _Standby:
-    """A rank in which nothing grows is told to watch the variables that grow in the others."""
+    """Chooses the variables that a rank with no growth should watch: those that grow in others."""
 
     def __init__(self, ranks: Sequence[ProcessRepairs]) -> None:
         self.variables: dict[ProcessRepairs, list[Holder]] = {}

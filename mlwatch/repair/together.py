@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 def on_each(parts: Sequence[Part], work: Callable[[Part], T]) -> dict[Part, T]:
-    """All at once, since each waits for a safe point that the others may hold up."""
+    """Run `work` on every part at once, and return the results by part.
+
+    They cannot take turns, since each waits for a safe point that the others may hold up.
+    """
     if len(parts) < 2:
         return {part: work(part) for part in parts}
     pool = ThreadPoolExecutor(len(parts), "mlwatch-part")

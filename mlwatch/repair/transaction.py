@@ -34,7 +34,7 @@ class Part(Protocol):
 
     @property
     def has_the_fault(self) -> bool:
-        """False where it only takes the remedy because the others need it."""
+        """Whether this part has the fault, rather than taking the remedy for the others."""
 
     def running_ranks(self) -> list[Recording]: ...
 
@@ -72,7 +72,7 @@ class Transaction:
     may_leave_out_machines: bool = False
 
     def why_incomplete(self) -> str | None:
-        """Tells if the job has ranks that these parts do not reach."""
+        """Return the reason to refuse if the job has ranks that these parts do not reach."""
         ranks = [rank for part in self.parts for rank in part.running_ranks()]
         launched = [record for rank in ranks if (record := rank.latest(Rank))]
         runtimes = [found for rank in ranks if (found := rank.latest(Runtime))]
@@ -128,7 +128,10 @@ class Transaction:
         return replace(event, detail=f"{lead} {event.detail}")
 
     def _apply_to_all(self, applying: Applying) -> dict[Part, RemedyEvent]:
-        """In the order in which they ended. The first failure stops the others."""
+        """Apply the remedy to all parts at once, and return the outcomes in the order they came.
+
+        The first failure stops the others.
+        """
         events: dict[Part, RemedyEvent] = {}
         all_measured = threading.Barrier(len(self.parts))
 
@@ -164,7 +167,7 @@ class Transaction:
         )
 
     def undo(self) -> RemedyEvent:
-        """Tries every part, even if one fails."""
+        """Undo the remedy in every part, even if that fails in one."""
         events = on_each(self.parts, lambda part: self._attempt(lambda: part.undo(self.remedy)))
         stuck = [part for part, event in events.items() if event.state != "undone"]
         event = events[(stuck or self.parts)[0]]
