@@ -16,7 +16,10 @@ COLLECT_AFTER = 20_000
 
 
 def main(argv: "Sequence[str] | None" = None) -> int:
-    """With no `argv` it is the whole program, and takes charge of Ctrl-C and the streams."""
+    """Run an mlwatch command, and return its exit code.
+
+    With no `argv`, this acts as the whole program, and takes over Ctrl-C and the standard streams.
+    """
     try:
         return _run(argv)
     except BaseException as error:
@@ -47,14 +50,20 @@ def _run(argv: "Sequence[str] | None") -> int:
 
 
 def _comes_from_ctrl_c(error: BaseException | None) -> bool:
-    """A library that is interrupted while it loads may raise an error of its own instead."""
+    """Return whether Ctrl-C caused `error`.
+
+    A library that is interrupted while it loads may raise an error of its own instead.
+    """
     while error and not isinstance(error, KeyboardInterrupt):
         error = error.__cause__ or error.__context__
     return error is not None
 
 
 def _repeat_lost_ctrl_c(lost: "sys.UnraisableHookArgs") -> None:
-    """Python prints and then forgets one that lands in a callback, of which imports have many."""
+    """Raise again a Ctrl-C that landed in a callback, where Python would print and forget it.
+
+    Imports run many such callbacks.
+    """
     if not isinstance(lost.exc_value, KeyboardInterrupt):
         sys.__unraisablehook__(lost)
         return

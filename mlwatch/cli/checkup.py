@@ -116,7 +116,7 @@ def _check_way_in(process: psutil.Process) -> Check:
 
 
 def of_process(pid: int) -> list[Check]:
-    """Of each rank, where `pid` is a launcher or one of several ranks."""
+    """Check whether mlwatch can attach to `pid`, or to each rank if it is a launcher or a rank."""
     try:
         processes = processes_to_probe(pid)
     except AttachError as error:

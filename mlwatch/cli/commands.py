@@ -34,7 +34,7 @@ WITHOUT_NUMPY = ("stacks", "inject", "ps")
 
 
 def parser_for(first_word: str) -> argparse.ArgumentParser:
-    """Loads only that command's module, if the word is a command that has one."""
+    """Build the argument parser, loading only the module of command `first_word` if it has one."""
     if first_word not in WITHOUT_NUMPY:
         load_numpy()
     if first_word in INSPECTIONS:
@@ -62,7 +62,10 @@ def build_parser(modules: tuple[str, ...] | None = None) -> argparse.ArgumentPar
 
 
 def load_numpy() -> None:
-    """Without its BLAS threads, which would spin on the job's cores. No child inherits this."""
+    """Import NumPy without its BLAS threads, which would spin on the job's cores.
+
+    No child process inherits the setting.
+    """
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         importlib.import_module("numpy")

@@ -44,7 +44,7 @@ def _choose(name: str | None) -> str:
 
 @contextmanager
 def running_demo(name: str | None) -> Iterator[subprocess.Popen[bytes]]:
-    """Yields once the job is training, and ends it afterwards."""
+    """Start a demo job, yield its process once it is training, and end it afterwards."""
     script = Path(demos.__file__).resolve().with_name(f"{_choose(name).replace('-', '_')}.py")
     with (
         tempfile.TemporaryFile() as errors,

@@ -60,7 +60,7 @@ _NAME_WIDTH = 20
 
 
 def _wrapped(text: str, width: int, indent: str = "", hanging: str = "") -> list[str]:
-    """Names such as clear-session are never split."""
+    """Wrap `text` into lines, without splitting hyphenated names such as clear-session."""
     return textwrap.wrap(
         text, width, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
     )
@@ -95,7 +95,10 @@ def _examples(examples: dict[str, str]) -> str:
 
 
 def add_help(parser: argparse.ArgumentParser, commands: Commands) -> None:
-    """Call this once the commands are registered. It replaces argparse's flat list of them."""
+    """Add examples to the help, and replace argparse's flat list of commands with groups.
+
+    Call this once the commands are registered.
+    """
     summaries = {each.dest: each.help or "" for each in commands._choices_actions}
     commands._choices_actions.clear()
     for name, command in commands.choices.items():

@@ -76,7 +76,7 @@ def watch(session: Session, duration_s: float | None = None, *, quiet: bool = Fa
 
 
 class _EventLog:
-    """Tells of each event and each alarm once."""
+    """Turns events and alarms into lines for the terminal, reporting each only once."""
 
     # The job's events reach the recording a little after they happen.
     LATENESS_S = 30.0
@@ -168,7 +168,7 @@ def _plots(recording: Recording, tracks: list[Track], status: Status, console: C
 
 
 def _ranks(ranks: list[RankRow]) -> Table:
-    """Where there are too many, those with something to say come first."""
+    """Build the table of ranks. If there are too many, keep those with something to report."""
     used = used_columns(ranks)
     figures = (Column(COLUMNS[n][0], justify="right") for n in used)
     machine = ["Machine"] if any(rank.host for rank in ranks) else []
@@ -188,7 +188,10 @@ def _ranks(ranks: list[RankRow]) -> Table:
 
 
 def sparkline(series: Series, end: float, width: int, bars: str = BARS) -> str:
-    """Each column's highest value, so that spikes show. A column with no data is blank."""
+    """Draw a series as a row of bars, each at its column's highest value so that spikes show.
+
+    A column with no data is blank.
+    """
     first = series.first
     start = first[0] if first else 0.0
     count = max(1, min(width, len(series) // 2))  # few points are drawn wider
@@ -205,7 +208,7 @@ def sparkline(series: Series, end: float, width: int, bars: str = BARS) -> str:
 
 
 def _target(recording: Recording, finding: Finding) -> str:
-    """As `mlwatch apply` takes it."""
+    """Return the job's address as `mlwatch apply` takes it: a PID, or HOST:PID for each machine."""
     machines = {host: p.header.pid for p in recording.ranks() if (host := own_host(p))}
     if machines:
         return ",".join(f"{host}:{pid % PID_LIMIT}" for host, pid in machines.items())

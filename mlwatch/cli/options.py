@@ -42,7 +42,10 @@ def add_notify(parser: argparse.ArgumentParser) -> None:
 
 
 def addresses_of(args: argparse.Namespace) -> list[str]:
-    """Takes the variable out of the environment, so that no launched job inherits the secret."""
+    """Return the addresses for alerts, from --notify and MLWATCH_NOTIFY.
+
+    The variable is removed from the environment, so that no launched job inherits the secret.
+    """
     return [*args.notify, *os.environ.pop(NOTIFY_VARIABLE, "").split()]
 
 
@@ -125,7 +128,7 @@ def flags_for(options: WatchOptions) -> list[str]:
 
 
 def anchored(user_code: Sequence[str]) -> tuple[str, ...]:
-    """For a job on this machine, whose working folder may be another than the user's."""
+    """Make the paths in `user_code` absolute, since a local job may have another working folder."""
     return tuple(
         os.path.abspath(each) if os.sep in each and os.path.exists(each) else each
         for each in user_code

@@ -1,4 +1,4 @@
-"""What the commands print."""
+"""Helpers for printing a command's results, progress and errors."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:
 
 
 def plain(text: str) -> str:
-    """Text from a job or a file must not steer the terminal."""
+    """Replace control characters, so that text from a job or a file cannot steer the terminal."""
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
 
 

@@ -74,7 +74,7 @@ def _endpoint(text: str) -> tuple[str, int]:
 
 @contextlib.contextmanager
 def _metrics(endpoint: tuple[str, int] | None) -> Iterator[Callable[[Session], None]]:
-    """Yields what puts a session on show."""
+    """Serve Prometheus metrics, and yield a function that publishes a session's figures."""
     if endpoint is None:
         yield lambda session: None
         return
@@ -89,7 +89,7 @@ def _metrics(endpoint: tuple[str, int] | None) -> Iterator[Callable[[Session], N
 
 @contextlib.contextmanager
 def _alerts(urls: list[str]) -> Iterator[Callable[[Session], None]]:
-    """Yields what has a session's alarms sent."""
+    """Yield a function that starts sending a session's alarms to `urls`."""
     if not urls:
         yield lambda session: None
         return
@@ -141,7 +141,7 @@ def _record_command(
 
 
 def _give_way_to_the_attach(session: Session) -> None:
-    """Loading the live view would compete with it for the GIL."""
+    """Wait briefly for the attach, with which loading the live view would compete for the GIL."""
     deadline = time.monotonic() + ATTACH_S
     while time.monotonic() < deadline and not session.recording.latest(Runtime):
         time.sleep(0.01)

@@ -78,9 +78,10 @@ class _Witness:
 
 
 class Relay:
-    """Enter it in the main thread before the job starts, and `follow` the job once it has.
+    """A context manager that passes signals on to a launched job.
 
-    No signal that it relays ends mlwatch, nor does an error while the job runs.
+    Enter it in the main thread before the job starts, and `follow` the job once it has. No signal
+    that it relays ends mlwatch, nor does an error while the job runs.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Signals that a command takes charge of for a while."""
+"""Let a command handle signals for a while."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ from contextlib import ExitStack, contextmanager
 
 
 def numbers_of(*names: str) -> list[int]:
-    """Those of them that this system has."""
+    """Return the numbers of the named signals, skipping any that this system lacks."""
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 @contextmanager
 def handling(handler: Callable[[int], object], *names: str) -> Iterator[None]:
-    """One that is ignored, as under nohup, or that the caller handles, is left as it is."""
+    """Call `handler` for the named signals while the block runs.
+
+    A signal that is ignored, as under nohup, or that the caller handles, is left as it is.
+    """
     with ExitStack() as stack:
         is_main = threading.current_thread() is threading.main_thread()
         for number in numbers_of(*names) if is_main else ():

@@ -12,7 +12,7 @@ from mlwatch.errors import InputError
 
 
 class _Outlet(io.RawIOBase):
-    """Takes every write. From the first that fails, they are dropped."""
+    """An output stream whose writes never raise. After one fails, all later ones are dropped."""
 
     def __init__(self, stream: TextIO) -> None:
         self.failure: OSError | None = None
@@ -40,7 +40,10 @@ class _Outlet(io.RawIOBase):
 
 
 def _hold_closed_numbers() -> None:
-    """Or a recording or a socket would get one. A job inherits none, so it finds them closed."""
+    """Open the null device on any closed standard descriptor, so that no file or socket gets it.
+
+    A launched job does not inherit these, so it finds them closed.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
@@ -57,14 +60,20 @@ def _forgiving(stream: Any, descriptor: int) -> TextIO:
 
 
 def protect() -> None:
-    """Once, before anything is opened or printed."""
+    """Make the standard streams safe to use, even if they are closed, full or broken.
+
+    Call this once, before anything is opened or printed.
+    """
     _hold_closed_numbers()
     sys.stdin = sys.stdin or open(0, closefd=False)  # noqa: SIM115
     sys.stdout, sys.stderr = _forgiving(sys.stdout, 1), _forgiving(sys.stderr, 2)
 
 
 def lost_output() -> InputError | None:
-    """Why what was printed did not arrive. A reader that left, as `head` does, wanted no more."""
+    """Return an error if what was printed did not arrive.
+
+    A reader that left early, as `head` does, wanted no more, so that is no error.
+    """
     sys.stdout.flush()
     outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
     failure = outlet.failure if isinstance(outlet, _Outlet) else None

@@ -1,4 +1,4 @@
-"""Naming a job, on this machine or on another."""
+"""Parse the arguments that name a job, on this machine or another, and attach to it."""
 
 from __future__ import annotations
 
@@ -78,7 +78,10 @@ def local_pid(args: argparse.Namespace) -> int | None:
 
 
 def folder_at(args: argparse.Namespace, folder: str) -> str:
-    """A folder that the job is to write to, whose working folder is not this command's."""
+    """Return the absolute path of a folder that the job is to write to.
+
+    The job's working folder is not this command's.
+    """
     host = args.pid[0].host
     if host is None and folder:
         return os.path.abspath(os.path.expanduser(folder))
@@ -96,7 +99,7 @@ def attach_to(
     overwrite: bool = False,
     options: WatchOptions | None = None,
 ) -> Session:
-    """With no `options`, it takes those on the command line."""
+    """Attach to the job that `args` names. With no `options`, use those on the command line."""
     from mlwatch.cli.options import watch_options_of
 
     named = list(dict.fromkeys([*args.pid, *(each for more in args.others for each in more)]))
@@ -126,7 +129,7 @@ def attach_to(
 
 @contextmanager
 def asking(args: argparse.Namespace, *, needs_probe: bool = True) -> Iterator[Session]:
-    """A session for one question. It leaves no recording and prunes none, on any machine."""
+    """Open a session for one question. It leaves no recording and prunes none, on any machine."""
     from mlwatch.session.options import FOR_A_QUESTION
 
     with closing(attach_to(args, options=FOR_A_QUESTION)) as session:

@@ -101,7 +101,10 @@ def _install(args: argparse.Namespace) -> int:
 
 
 def _add_addresses(urls: list[str]) -> None:
-    """To the saved ones, since a unit's command line is open to every user."""
+    """Add `urls` to the saved addresses for alerts.
+
+    They are kept in a file, since every user can read a service's command line.
+    """
     from mlwatch.guard import addresses
 
     earlier = addresses.saved()  # a bad line would stop the service, with nobody there to see

@@ -99,14 +99,17 @@ def _can_open_window(instead: str) -> bool:
 
 
 def _unwind_on_signals() -> None:
-    """As on Ctrl-C, so that the recording gets its end and a demo's job is stopped."""
+    """Treat SIGTERM and SIGHUP like Ctrl-C, so that the recording is ended and a demo stops."""
     for number in numbers_of("SIGTERM", "SIGHUP"):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
 
 def _watch(session: Session, args: argparse.Namespace, relay: Relay | None = None) -> None:
-    """A job with a `relay` shares the terminal. After a signal, it is watched to its end."""
+    """Show the session in the window or the terminal, and then print its verdict.
+
+    A job with a `relay` shares the terminal. After a signal, it is watched to its end.
+    """
     from mlwatch.views.verdict import verdict_of
 
     def fill(window: MainWindow) -> None:

@@ -36,7 +36,10 @@ def register(_: argparse.ArgumentParser, commands: Commands) -> None:
 def ask(
     args: argparse.Namespace, answer: type[R], meanwhile: str = "", **arguments: str | bool
 ) -> tuple[Recording, R]:
-    """Returns the process that was asked, and its answer. `meanwhile` is shown while it waits."""
+    """Run the command's inspection, and return the recording of the process asked, and its answer.
+
+    The text `meanwhile` is shown during the wait.
+    """
     with targets.asking(args) as session:
         if meanwhile and not args.json:
             progress(meanwhile)
