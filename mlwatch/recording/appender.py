@@ -41,7 +41,10 @@ def first_checkpoint(header: Header) -> bytes:
 
 
 class Appender:
-    """For one thread at a time. It appends to the log, and leaves the draining to its owner."""
+    """Appends a recording's new points and records to the log, as blocks.
+
+    Only one thread may use it at a time. Draining the log to disk is left to its owner.
+    """
 
     def __init__(self, log: Log, recording: Recording) -> None:
         self._log = log

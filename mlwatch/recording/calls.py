@@ -1,4 +1,7 @@
-"""Whole stacks, stored as a tree of calls. A call's id is a hash of its path, in every session."""
+"""Store whole stacks as a tree of calls.
+
+A call's id is a hash of its path, so it is the same in every session.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ class CallTree:
     def add(
         self, frames: Sequence[tuple[str, int, str]], stacks: Sequence[Sequence[int]]
     ) -> tuple[dict[int, int], list[Call]]:
-        """The samples of each innermost call, and the calls that are new.
+        """Add stacks to the tree, and return the samples per innermost call, and the new calls.
 
         A stack is its count, and then its frames by number, the innermost first.
         """

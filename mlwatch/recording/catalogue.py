@@ -14,7 +14,10 @@ HANDLE_WOBBLE = 64  # so do a loader's batches, workers and threads
 
 
 class Plotted(NamedTuple):
-    """Series that name the same track share a plot. `hue` is a colour of the themes."""
+    """How a series is plotted.
+
+    Series that name the same `track` share a plot. `hue` names a colour in the themes.
+    """
 
     track: str
     legend: str
@@ -126,7 +129,10 @@ BY_GPU_FIGURE = {entry.name: entry for entry in GPU_SERIES}
 
 
 def unit_of(name: str) -> Unit | None:
-    """None for a name from a later release, unless its form tells."""
+    """Return a series' unit, or None for a metric that the job logs.
+
+    A name from a later release also gives None, unless its form tells the unit.
+    """
     name = names.split(name)[1]
     if names.is_metric(name):  # only the job knows
         return None

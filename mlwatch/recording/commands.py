@@ -1,4 +1,4 @@
-"""What a Python's command line says that it runs."""
+"""Read from a Python's command line which script or module it runs."""
 
 import os
 

@@ -65,7 +65,7 @@ def _publish(draft: Path, target: Path, *, overwrite: bool) -> None:
 
 @contextmanager
 def new_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
-    """A hidden draft, which takes the name `path` if the block ends without an error."""
+    """Yield a hidden draft file, which is renamed to `path` if the block ends without error."""
     check_output(path, overwrite=overwrite)
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".mlwatch-{os.urandom(6).hex()}.part")

@@ -12,7 +12,10 @@ def gpus_of(recording: Recording) -> list[Gpu]:
 
 
 def gpu_series(recording: Recording, gpu: Gpu) -> str:
-    """The job's share of a GPU: from the driver where it says, else from the framework."""
+    """Return the name of the series with the job's memory on a GPU.
+
+    It is the driver's figure where there is one, and otherwise the framework's.
+    """
     figures: tuple[names.GpuFigure, ...] = ("process", "reserved", "allocated")
     candidates = [names.gpu(gpu.key, figure) for figure in figures]
     return next((name for name in candidates if len(recording.series(name))), candidates[0])

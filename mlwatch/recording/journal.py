@@ -13,7 +13,7 @@ from mlwatch.recording.writer import RecordingWriter
 
 
 class Journal:
-    """Writes for one process of the job, and `recording` is of that process alone."""
+    """Writes one process's records and points. `recording` holds that process's data alone."""
 
     def __init__(self, writer: RecordingWriter, pid: int | None = None) -> None:
         self.writer = writer

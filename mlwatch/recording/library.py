@@ -57,7 +57,7 @@ def is_own_name(path: Path) -> bool:
 
 
 def _stored_cap() -> int | None:
-    """None where the setting is there, but cannot be read."""
+    """Return the saved size cap or the default, or None if the setting cannot be read."""
     try:
         size = msgspec.json.decode(_settings_path().read_bytes(), type=_Settings).cap_bytes
     except FileNotFoundError:
@@ -89,7 +89,10 @@ def set_cap(size: int) -> None:
 
 
 def _automatic() -> list[tuple[Path, os.stat_result]]:
-    """Oldest first. A file that was renamed, linked or saved here is the user's own."""
+    """Return the automatic recordings with their file status, oldest first.
+
+    A file that was renamed, linked or saved here is the user's own, and is left out.
+    """
     found = []
     for path in folder().glob("*.mlwatch") if os.access(folder(), os.R_OK) else ():
         with suppress(OSError):

@@ -18,7 +18,7 @@ _WINDOWS_BYTE = 2**40
 
 
 def _lock(descriptor: int, how: Literal["hold", "test", "release"]) -> None:
-    """Raises BlockingIOError if another holds it."""
+    """Take, test or release the file's lock. Raises BlockingIOError if another holds it."""
     if sys.platform == "win32":
         import msvcrt
 

@@ -49,7 +49,7 @@ def name_in_file(name: str) -> str:
 
 
 def decoded_name(name: str) -> str | None:
-    """The inverse of `name_in_file`. None for a series that is stored as it is."""
+    """Undo `name_in_file`, or return None for a series that is stored without coding."""
     pid, own = names.split(name)
     is_coded = own.startswith(CODED + names.METRIC_PREFIX)
     return names.of_member(pid, own.removeprefix(CODED)) if is_coded else None
@@ -60,7 +60,7 @@ def _value(code: float) -> float:
 
 
 class MetricSeries(Series):
-    """True values for readers, and codes for the file.
+    """A metric's series, which gives readers the true values and stores codes in the file.
 
     A mean of codes means nothing, so buckets and quantiles read every point in their range.
     """
@@ -70,7 +70,7 @@ class MetricSeries(Series):
 
     @property
     def _view(self) -> Any:  # type: ignore[override]
-        """For the queries that are about times alone."""
+        """The view of the coded series, which serves the queries that need only times."""
         return self.coded._view
 
     @property

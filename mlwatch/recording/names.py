@@ -83,17 +83,17 @@ def metric(name: str) -> str:
 
 
 def is_metric(name: str) -> bool:
-    """Of any process."""
+    """Return whether `name` is a metric that the job logs, in any of its processes."""
     return split(name)[1].startswith(METRIC_PREFIX)
 
 
 def of_member(pid: int | None, name: str) -> str:
-    """A series of one of the job's other processes, as the whole recording names it."""
+    """Return the name that the whole job's recording has for series `name` of process `pid`."""
     return name if pid is None else f"pid/{pid}/{name}"
 
 
 @functools.lru_cache(maxsize=4096)
 def split(name: str) -> tuple[int | None, str]:
-    """The inverse of `of_member`."""
+    """Split a series' name into its PID, if any, and the rest. This undoes `of_member`."""
     match = _OF_PROCESS.fullmatch(name)
     return (int(match[1]), match[2]) if match else (None, name)

@@ -42,12 +42,12 @@ def process_name(process: Recording) -> str:
 
 
 def own_host(process: Recording) -> str | None:
-    """Only in a job that spans machines."""
+    """Return the process's host if the job spans machines, and otherwise None."""
     rank = process.latest(Rank)
     return rank.host if rank else None
 
 
 def process_title(process: Recording) -> str:
-    """To begin a sentence. A file's name keeps its case."""
+    """Return the process's name, capitalised to begin a sentence. A file name keeps its case."""
     name = process_name(process)
     return name if process.is_program else name[0].upper() + name[1:]

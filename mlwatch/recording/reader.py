@@ -30,7 +30,7 @@ _MAKE_ONE = "Name a file made by `mlwatch record`, or saved from the window."
 
 
 def open_recording(path: Path | str, *, verify: bool = False) -> Recording:
-    """The file as it is now, which is never changed. Secrets that it holds are masked.
+    """Open a recording as it is now, with its secrets masked. The file is never changed.
 
     In a large file, damage is found and added to `damage` only when that part is read, unless
     `verify` asks for every checksum to be checked first.

@@ -27,7 +27,7 @@ _time = attrgetter("t")
 
 
 class Recording:
-    """Made directly, it lives in memory alone and keeps every point.
+    """A job's records and series. Built directly, it stays in memory and keeps every point.
 
     `part` gives each further process of the job a recording of that process alone.
     """
@@ -47,7 +47,10 @@ class Recording:
         self._lock = threading.Lock()
 
     def part(self, pid: int | None) -> Recording:
-        """It is made on first use, since a damaged file may lack its `Rank`."""
+        """Return the recording of process `pid` alone.
+
+        It is created on first use, since a damaged file may lack the process's `Rank` record.
+        """
         if pid is None or pid == self.header.pid:
             return self
         with self._lock:
@@ -60,12 +63,15 @@ class Recording:
 
     @property
     def rank(self) -> int | None:
-        """What the process itself says, or else what its launcher told it."""
+        """The process's rank, as the process itself reports it, or else as its launcher set it."""
         told = (record.rank for record in (self.latest(Runtime), self.latest(Rank)) if record)
         return next((rank for rank in told if rank is not None), None)
 
     def processes(self) -> list[Recording]:
-        """The ranks in order, then the programs as they came. Empty for a job of one process."""
+        """Return the recording of each process: the ranks in order, then the programs by start.
+
+        The list is empty for a job of one process.
+        """
         with self._lock:
             pids = list(self._processes)
         found = [self.part(pid) for pid in pids]
@@ -94,12 +100,15 @@ class Recording:
 
     @property
     def is_launcher(self) -> bool:
-        """A script stops being one if it ends in `exec python`."""
+        """Whether this process only starts the others.
+
+        A script stops being a launcher if it ends in `exec python`.
+        """
         return self.latest(Launcher) is not None and self.latest(Program) is None
 
     @property
     def start_s(self) -> float:
-        """A program is watched from when the script gets to it."""
+        """When watching began: 0, or for a program the time at which the script got to it."""
         program = self.latest(Program)
         return program.t if program else 0.0
 
@@ -125,7 +134,7 @@ class Recording:
             self.duration_s = max(self.duration_s, record.t)
 
     def add_point(self, name: str, t: float, value: float) -> None:
-        """As `add_points`."""
+        """Add one point to a series, by the same rules as `add_points`."""
         if math.isfinite(t + value):
             series = self._series[name] if name in self._series else _new_series(name)
             last = series.last
@@ -133,7 +142,10 @@ class Recording:
             self.add_series(name, series)
 
     def add_points(self, name: str, times: ArrayLike, values: ArrayLike) -> None:
-        """A time that runs backwards is moved up. A point that is not finite is left out."""
+        """Add points to a series, leaving out those that are not finite.
+
+        A time that runs backwards is moved up to the one before it.
+        """
         moments, numbers = np.array(times, float, ndmin=1), np.array(values, float, ndmin=1)
         if moments.shape != numbers.shape:
             raise ValueError(f"{name} has {len(moments)} times and {len(numbers)} values")
@@ -170,11 +182,14 @@ class Recording:
             return list(self._series)
 
     def series(self, name: str) -> Series:
-        """Empty where nothing was measured."""
+        """Return the series called `name`, which is empty if nothing was measured."""
         return self._series.get(name) or Series()
 
     def records(self, kind: type[R], start: float = -np.inf, end: float = np.inf) -> list[R]:
-        """In order of time. In a long recording the old ones are thinned or merged."""
+        """Return the records of one kind from `start` to `end`, in order of time.
+
+        In a long recording the old ones are thinned or merged.
+        """
         with self._lock:
             same = self._records.get(kind, [])
             return same[bisect_left(same, start, key=_time) : bisect_right(same, end, key=_time)]
@@ -185,7 +200,7 @@ class Recording:
             return same[-1] if same else None
 
     def all_records(self) -> list[Record]:
-        """Those of every kind and every process that memory holds, in order of time."""
+        """Return all the records in memory, of every kind and process, in order of time."""
         with self._lock:
             found = [record for same in self._records.values() for record in same]
             processes = list(self._processes.values())
@@ -204,7 +219,10 @@ def _place(process: Recording) -> tuple[float, float]:
 
 
 def _prominence(process: Recording) -> tuple[bool, bool, float]:
-    """One that is running comes first, then one that has made steps, then the longest."""
+    """Return the sort key that chooses the main process.
+
+    A running process wins, then one that has made steps, then the one watched longest.
+    """
     end = process.latest(End)
     is_running = end is None or end.how == "detached"
     return is_running, len(process.series(names.STEP)) > 0, process.duration_s - process.start_s

@@ -74,11 +74,11 @@ class Header(Record, frozen=True, kw_only=True):
 
 
 class Launcher(Record, frozen=True, kw_only=True):
-    """The header's process only starts the others. It has no probe, and is not judged."""
+    """Marks the header's process as a launcher, which has no probe and is not judged."""
 
 
 class Rank(Record, frozen=True, kw_only=True):
-    """The process is one of several that make up the job. The numbers are its launcher's."""
+    """Marks a process as one of several ranks, with the numbers that its launcher gave it."""
 
     cmdline: list[str] = []
     process_started_at: float | None = None
@@ -89,7 +89,7 @@ class Rank(Record, frozen=True, kw_only=True):
 
 
 class Program(Record, frozen=True, kw_only=True):
-    """The process is a Python that the launched script runs. A `Rank` record outdates this."""
+    """Marks a process as a Python that the launched script runs. A `Rank` record overrides it."""
 
     cmdline: list[str] = []
     process_started_at: float | None = None
@@ -106,7 +106,11 @@ class Runtime(Record, frozen=True, kw_only=True):
 
 
 class ProbeStatus(Record, frozen=True, kw_only=True):
-    """`unresponsive`: connected, but silent. `command` is a shell line that lets the probe in."""
+    """The state of the link to the probe.
+
+    `unresponsive` means connected, but silent. `command` is a shell line that would let mlwatch
+    attach.
+    """
 
     state: Literal["connecting", "attached", "unresponsive", "unavailable"]
     reason: str | None = None
@@ -135,14 +139,17 @@ class NoGpu(Record, frozen=True, kw_only=True):
 
 
 class Clock(Record, frozen=True, kw_only=True):
-    """What counts as a step from now on."""
+    """Names the event that marks the end of a step from now on."""
 
     name: str
     site: Site | None = None
 
 
 class Stretch(Record, frozen=True, kw_only=True):
-    """From `t` on, the job did something other than its usual steps. Written again once it ends."""
+    """A period, from `t` on, in which the job did something other than its usual steps.
+
+    The record is written again once the period ends.
+    """
 
     doing: Pause
     length_s: float | None = None
@@ -172,7 +179,7 @@ class Course(Record, frozen=True, kw_only=True):
 
 
 class NonFiniteLoss(Record, frozen=True, kw_only=True):
-    """Each reading of the loss in the `age_s` up to `t` was NaN or infinite."""
+    """A report that every reading of the loss in the `age_s` up to `t` was NaN or infinite."""
 
     value: Literal["nan", "inf", "-inf"]  # the latest
     age_s: float
@@ -195,7 +202,10 @@ class Cores(Record, frozen=True, kw_only=True):
 
 
 class HandleLimits(Record, frozen=True, kw_only=True):
-    """How many the process can have, by `Handle`. One with no known limit is left out."""
+    """The most descriptors, threads and shared-memory segments that the process can have.
+
+    The keys are `Handle` values. One with no known limit is left out.
+    """
 
     most: dict[str, int]
 
@@ -218,7 +228,7 @@ class Source(Record, frozen=True, kw_only=True):
 
 
 class Holder(Value, frozen=True, kw_only=True):
-    """A name in the job, with all that is reached through it and through no earlier name."""
+    """A variable in the job, with the memory reached through it and through no earlier one."""
 
     path: str
     scope: str  # the function or module that the path's first name belongs to
@@ -273,12 +283,12 @@ class Cycle(Value, frozen=True, kw_only=True):
 
     @property
     def key(self) -> tuple[str, str]:
-        """Its scope and path in a `Blame`."""
+        """The cycle's scope and path, as a `Blame` record names them."""
         return f"<{self.through}>", self.name
 
 
 class Garbage(Record, frozen=True, kw_only=True):
-    """What waits for Python's collector, among the newest objects. The largest first."""
+    """The dead cycles, among the newest objects, that await Python's collector, largest first."""
 
     cycles: list[Cycle]
     blocks: int = 0  # that Python has allocated, about one for each object
@@ -286,7 +296,10 @@ class Garbage(Record, frozen=True, kw_only=True):
 
 
 class Blame(Record, frozen=True, kw_only=True):
-    """The lines that store into a holder, the best supported first. Empty: none was found."""
+    """The lines that store into a holder, the likeliest first.
+
+    `sites` is empty if none is found.
+    """
 
     scope: str
     path: str
@@ -345,7 +358,10 @@ class Profile(Record, frozen=True, kw_only=True):
 
 
 class Call(msgspec.Struct, frozen=True, array_like=True):
-    """A frame, under the call with the id `parent`, or under 0. Only the user's have lines."""
+    """One node of the call tree: a frame under the call with the id `parent`, or under 0.
+
+    Only frames of the user's code have a `line`.
+    """
 
     id: int
     parent: int
@@ -355,7 +371,7 @@ class Call(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Calls(Record, frozen=True, kw_only=True):
-    """Those that profiles name for the first time."""
+    """New call-tree nodes, stored when a profile first uses them."""
 
     calls: list[Call]
 
@@ -395,7 +411,7 @@ class ThreadStack(Value, frozen=True, kw_only=True):
 
 
 class Stacks(Record, frozen=True, kw_only=True):
-    """Every thread at one instant. `worker` is set for those of a child process."""
+    """The stacks of all threads at one instant. `worker` is set if they are a child process's."""
 
     why: str  # `asked`, `silence` or `failure`
     threads: list[ThreadStack]
@@ -406,9 +422,10 @@ class Stacks(Record, frozen=True, kw_only=True):
 
 
 class OperatorTrace(Record, frozen=True, kw_only=True):
-    """A few steps from `t` on, by the framework's own profiler. Each op is a place in the columns.
+    """The operators of a few steps from `t` on, as the framework's own profiler saw them.
 
-    Operators, modules and threads are indices into `names`. A module's own span has no operator.
+    The lists are columns, with one entry for each op. Operators, modules and threads are indices
+    into `names`. A module's own span has no operator.
     """
 
     steps: int
@@ -431,7 +448,7 @@ class OperatorTrace(Record, frozen=True, kw_only=True):
 
 
 class PeakPart(Value, frozen=True, kw_only=True):
-    """Tensors that are alive at the peak, and alike in all of these."""
+    """The tensors alive at the peak that have the same `role`, `module`, `what` and `site`."""
 
     role: PeakRole
     module: str = ""
@@ -441,7 +458,7 @@ class PeakPart(Value, frozen=True, kw_only=True):
 
 
 class PeakMoment(Value, frozen=True, kw_only=True):
-    """The bytes at one moment, and those of them that grow with the batch, or that may."""
+    """The bytes in use at one moment, and how many of them do or may grow with the batch."""
 
     bytes: int
     batch: int = 0
@@ -450,7 +467,7 @@ class PeakMoment(Value, frozen=True, kw_only=True):
 
 
 class Peak(Record, frozen=True, kw_only=True):
-    """The tensors on one device, at the moment of the step from `t` on at which they took most."""
+    """The tensors on one device at their peak, within the step that began at `t`."""
 
     device: str
     bytes: int
@@ -488,7 +505,10 @@ class CachePool(Value, frozen=True, kw_only=True):
 
 
 class Segment(msgspec.Struct, frozen=True, array_like=True):
-    """One piece of memory from the driver. Each of its blocks is a place in the columns."""
+    """One piece of GPU memory from the driver.
+
+    `sizes`, `roundings` and `states` have one entry for each block in it.
+    """
 
     pool: _Count  # an index
     address: _Count
@@ -527,7 +547,7 @@ class SavedFile(Value, frozen=True, kw_only=True):
 
 
 class Saved(Record, frozen=True, kw_only=True):
-    """The job has written its weights, on its own machine."""
+    """A report that the job has saved its weights, to files on its own machine."""
 
     why: str  # `asked`, `limit` or `out-of-memory`
     folder: str
@@ -591,7 +611,10 @@ class RemedyEvent(Record, frozen=True, kw_only=True):
 
 
 class Alarm(Record, frozen=True, kw_only=True):
-    """What mlwatch said while it watched. The latest record with an `id` has all of that alarm."""
+    """An alarm that mlwatch raised while it watched.
+
+    The latest record with a given `id` describes that alarm in full.
+    """
 
     id: str
     state: Literal["raised", "changed", "ended"]

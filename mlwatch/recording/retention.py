@@ -72,7 +72,10 @@ def limit(kind: type[Record]) -> int:
 
 
 def thin(records: list[Any]) -> list[Any]:
-    """The first, the newest half, and about a quarter of the limit spread evenly between them."""
+    """Thin records of one kind, keeping the first, the newest and an even spread between.
+
+    The newest take half of the kind's limit, and the spread about a quarter.
+    """
     kind = type(records[0])
     recent, room = limit(kind) // 2, limit(kind) // 4
     old: list[Any] = records[1:-recent]
@@ -88,7 +91,10 @@ def thin(records: list[Any]) -> list[Any]:
 
 
 def _by_time(records: list[R], count: int) -> list[list[R]]:
-    """At most `count` spans. Their width is a power of two, so that later thinnings nest."""
+    """Group records into at most `count` spans of time.
+
+    The spans' width is a power of two, so that later thinnings nest.
+    """
     span = records[-1].t - records[0].t
     if span <= 0 or count < 2:
         return [records]
@@ -147,7 +153,10 @@ def _merge_profiles(profiles: list[Profile]) -> Profile:
 
 
 def _resampled(calls: Counter[int]) -> dict[int, int]:
-    """The stacks at even marks along their total time, so that many rare ones keep their share."""
+    """Cut a profile down to about `MOST_STACKS` stacks.
+
+    They are picked at even intervals of their total time, so that many rare ones keep their share.
+    """
     if len(calls) <= MOST_STACKS:
         return dict(calls)
     apart, total, passed, kept = calls.total() / MOST_STACKS or 1, 0, 0, {}
@@ -159,7 +168,7 @@ def _resampled(calls: Counter[int]) -> dict[int, int]:
 
 
 def _merge_activities(activities: list[Activity], room: int) -> list[Activity]:
-    """Counts are summed, over ever broader likeness until the result fits."""
+    """Merge activities by summing their counts, in ever broader groups until they fit `room`."""
     likenesses: tuple[Callable[[Activity], Hashable], ...] = (
         lambda activity: (activity.what, activity.site, activity.subject),
         lambda activity: (activity.what, activity.site),

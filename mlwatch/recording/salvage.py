@@ -56,7 +56,10 @@ def last_checkpoint(log: Log) -> Checkpoint | None:
 
 
 class _Salvage:
-    """The points go to a nameless scratch file with new summaries, so memory stays flat."""
+    """Reads the whole blocks of a damaged file into a new recording.
+
+    The points go to a nameless scratch file with new summaries, so memory use stays flat.
+    """
 
     def __init__(self, log: Log, state: Checkpoint) -> None:
         self._log = log
@@ -96,7 +99,7 @@ class _Salvage:
         return self._recording
 
     def _take(self, block: Block) -> bool:
-        """False if it builds on a block that is lost."""
+        """Add a block's contents to the recording. Return False if it builds on a lost block."""
         if block.kind in RECORD_KINDS:
             records, invalid = decode_records(read_batch(self._log, block))
             self._invalid += invalid

@@ -32,7 +32,7 @@ def save_copy(
     progress: Callable[[float], None] | None = None,
     cancel: threading.Event | None = None,
 ) -> None:
-    """Writes the whole file or nothing. It is the user's own, and is never pruned."""
+    """Save a copy of the recording, whole or not at all. The copy is never pruned."""
 
     def check_cancel() -> None:
         if cancel and cancel.is_set():

@@ -34,7 +34,10 @@ CHUNK_POINTS = 2**14
 
 @dataclass(frozen=True)
 class Buckets:
-    """Equal spans of time; the empty ones are left out. `t` is the mean time of a span's points."""
+    """A series summarised over equal spans of time, with the empty spans left out.
+
+    `t` is the mean time of each span's points.
+    """
 
     t: Floats
     low: Floats
@@ -63,7 +66,7 @@ class _View(NamedTuple):
         return self.times[self.overlap :], self.values[self.overlap :]
 
     def branch_from(self, start: float) -> Branch | None:
-        """The archive, unless memory holds everything from `start` on."""
+        """Return the archived part of the series, or None if memory has all from `start` on."""
         in_memory = self.overlap == self.archived or (len(self.times) and self.times[0] < start)
         return None if in_memory else self.branch
 
@@ -82,7 +85,7 @@ class _View(NamedTuple):
 
 
 class Series:
-    """Readers take no lock: each query works on one immutable view."""
+    """A numeric series over time. Readers take no lock: each query uses one immutable view."""
 
     def __init__(self) -> None:
         self._view = _View(*NO_POINTS)
@@ -121,7 +124,10 @@ class Series:
         return branch.at(t) if branch else None
 
     def quantile(self, q: float, start: float = -np.inf, end: float = np.inf) -> float | None:
-        """Exact for recent or short ranges, and otherwise within about 1% of the rank."""
+        """Return the `q` quantile of the values in the range, or None if there are none.
+
+        It is exact for recent or short ranges, and otherwise within about 1% of the rank.
+        """
         view = self._view
         branch = view.branch_from(start)
         if branch is None or branch.is_short(start, end):
@@ -139,7 +145,7 @@ class Series:
                 yield times[first : first + CHUNK_POINTS], values[first : first + CHUNK_POINTS]
 
     def buckets(self, start: float, end: float, count: int, *, keep: bool = True) -> Buckets:
-        """Exact for recent or short ranges.
+        """Summarise the range in `count` equal buckets, exactly if it is recent or short.
 
         Otherwise a point may be counted up to half a bucket from where it lies. None is left out.
         Without `keep`, what is read from the file is not cached for the next query.
@@ -167,9 +173,10 @@ class Series:
     @overload
     def index_at(self, t: NDArray[Any]) -> Floats: ...
     def index_at(self, t: float | NDArray[Any]) -> Any:
-        """The inverse of `time_of`: 0 at the first point, fractional between points, and clamped.
+        """Return the index at time `t`: 0 at the first point, fractional between, and clamped.
 
-        Exact for a scalar. For an array, the error is less than the mean gap between the results.
+        This is the inverse of `time_of`. It is exact for a scalar. For an array, the error is less
+        than the mean gap between the results.
         """
         wanted = np.asarray(t, float)
         if not wanted.size or not len(self):
@@ -190,7 +197,7 @@ class Series:
         return np.interp(wanted, indices, times)
 
     def _outline(self, low: float, high: float, detail: int, *, by_time: bool) -> Points:
-        """Times and indices of points, close enough together from `low` to `high`."""
+        """Return times and indices of enough points to interpolate from `low` to `high`."""
         view = self._view
         first_index = view.archived - view.overlap
         branch = view.branch_from(low) if by_time else view.branch if low < first_index else None
@@ -223,13 +230,13 @@ class Series:
             self._view = _View(self._buffer[0, :size], self._buffer[1, :size], *view[2:])
 
     def take_unwritten(self) -> Points:
-        """For the writer: the points added since the last call."""
+        """Return the points added since the last call, for the writer to store."""
         with self._lock:
             view, count, self._unwritten = self._view, self._unwritten, 0
         return (view.times[-count:], view.values[-count:]) if count else NO_POINTS
 
     def drop_unwritten(self, keep: int) -> int:
-        """For the writer: give up all but the newest `keep` unwritten points, and count them."""
+        """Drop all but the newest `keep` unwritten points, and return how many were dropped."""
         with self._lock:
             view, dropped = self._view, self._unwritten - keep
             if dropped <= 0:
@@ -242,7 +249,7 @@ class Series:
         return dropped
 
     def archive(self, branch: Branch) -> None:
-        """For the writer and the reader: `branch` now holds the oldest points."""
+        """Note that `branch`, in the file, now holds the series' oldest points."""
         with self._lock:
             view = self._view
             overlap = min(view.overlap + branch.count - view.archived, len(view.times))
@@ -250,7 +257,7 @@ class Series:
 
 
 def bucket_chunks(chunks: Iterable[Points], start: float, end: float, count: int) -> Buckets:
-    """Exact, with one chunk in memory at a time."""
+    """Summarise chunks of points in exact buckets, with one chunk in memory at a time."""
     cells = [_reduce(chunk, start, end, count) for chunk in chain([NO_POINTS], chunks)]
     return _bucket_cells(np.concatenate(cells, axis=1), start, end, count)
 
@@ -271,7 +278,7 @@ def _bucket_points(points: Points, start: float, end: float, count: int) -> Buck
 
 
 def _reduce(points: Points, start: float, end: float, count: int) -> Floats:
-    """Points as cells that each lie in one bucket."""
+    """Reduce points to summary cells, each of which lies within one bucket."""
     if len(points[0]) <= count:
         return cells_of(points)
     found = _bucket_points(points, start, end, count)

@@ -48,10 +48,11 @@ def _start_file(path: Path | None, header: Header, overwrite: bool) -> Log:
 
 
 class RecordingWriter:
-    """Any thread may call any method. Only `flush` and `close` touch the disk.
+    """Writes a recording to its file. Any thread may call any method.
 
-    Every text is masked here, so no secret reaches the file or anything that reads it.
-    With no path, the file has no name, so nothing is left however this process ends.
+    Only `flush` and `close` touch the disk. Every text is masked here, so no secret reaches the
+    file or anything that reads it. With no path, the file has no name, so nothing is left however
+    this process ends.
     """
 
     def __init__(self, path: Path | None, header: Header, overwrite: bool = False) -> None:
@@ -90,7 +91,7 @@ class RecordingWriter:
             self._records.append(encoded)
 
     def add_point(self, name: str, t: float, value: float) -> None:
-        """As `add_points`, which for one point spends most of its time in making arrays."""
+        """Add one point. This is faster than `add_points`, which would first make arrays."""
         name = self.recording.masker.text(name)
         value = value if names.is_metric(name) else one_as_stored(value)
         with self._adding:
@@ -119,7 +120,10 @@ class RecordingWriter:
                 self._drain()
 
     def close(self) -> None:
-        """The recording stays readable. `problem` is set if the file lacks its end."""
+        """Finish the file.
+
+        The recording stays readable, and `problem` is set if the file lacks its end.
+        """
         with self._flushing:
             if self._closed:
                 return

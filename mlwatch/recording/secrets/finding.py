@@ -94,7 +94,7 @@ def is_mask(text: str) -> bool:
 
 
 def by_shape(text: str) -> Iterator[Span]:
-    """Secrets that can be told by themselves: tokens, private keys and parts of addresses."""
+    """Find the secrets that their form gives away: tokens, private keys and parts of URLs."""
     for sign, shape in _SHAPES:
         for found in shape.finditer(text) if sign in text else ():
             if not _STAND_IN.fullmatch(found[1][:200]):
@@ -107,7 +107,7 @@ def by_shape(text: str) -> Iterator[Span]:
 
 
 def by_name(text: str) -> Iterator[Span]:
-    """Values that follow a secret's name, in a shell line, a header, an address, JSON or code."""
+    """Find values after a secret's name, in a shell line, a header, a URL, JSON or code."""
     done = 0
     for named in _NAMED.finditer(text):
         secrecy = secrecy_of(named["name"])
@@ -144,7 +144,7 @@ def _value_after(named: re.Match[str], secrecy: Secrecy) -> Span | None:
 
 
 def _in_context(named: re.Match[str], secrecy: Secrecy, value: str, *, is_quoted: bool) -> Secrecy:
-    """The same name says more in a flag or an address, and less in a sentence."""
+    """Adjust a name's secrecy for its context: higher in a flag or a URL, lower in a sentence."""
     before = named.string[named.start() - 1 : named.start()]
     is_in_query = named["link"] == "=" and before in ("?", "&")
     if named["name"].startswith("-") or is_in_query or named["user"]:
@@ -162,7 +162,10 @@ def _names_a_setting(value: str) -> bool:
 
 
 def _is_code(value: str, name: str) -> bool:
-    """A traceback quotes lines such as `login(token=token)` and `password = getpass()`."""
+    """Return whether `value` is code, and so no secret.
+
+    A traceback quotes lines such as `login(token=token)` and `password = getpass()`.
+    """
     is_passed_on = _SECRETS_NAME.fullmatch(value) and value.rstrip(")").endswith(name.lower())
     return bool(is_passed_on or _CODE.fullmatch(value))
 
@@ -179,7 +182,10 @@ def _could_be_one(value: str, secrecy: Secrecy) -> bool:
 
 
 def _is_random(value: str) -> bool:
-    """Unlike `layer1.weight` and `resnet50`, it is long or keeps mixing letters with digits."""
+    """Return whether `value` looks random: it is long, or keeps mixing letters with digits.
+
+    Names such as `layer1.weight` and `resnet50` do not.
+    """
     return any(
         len(re.findall(r"\d[A-Za-z]", run)) >= 2 or (len(run) >= 24 and not run.islower())
         for run in _RUN.findall(value)

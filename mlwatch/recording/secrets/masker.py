@@ -33,7 +33,10 @@ def _spans(text: str) -> list[Span]:
 
 
 def _replace(text: str, spans: Iterable[Span], mask_for: Callable[[str, str], str]) -> str:
-    """`mask_for` gets the lead and the secret. Spans that overlap become one mask."""
+    """Replace each span of `text` with a mask. Spans that overlap become one mask.
+
+    `mask_for` is given the lead (the characters just before the secret) and the secret.
+    """
     joined: list[list[int]] = []
     for start, end in sorted(spans):
         if joined and start <= joined[-1][1]:
@@ -50,7 +53,10 @@ def _replace(text: str, spans: Iterable[Span], mask_for: Callable[[str, str], st
 
 
 def mask_secrets(cmdline: Sequence[str]) -> list[str]:
-    """An argument is masked whole if its flag names a secret, whatever it looks like."""
+    """Return a command line with its secrets masked.
+
+    An argument is masked whole if its flag names a secret, whatever it looks like.
+    """
     masked, previous = [], ""
     for argument in cmdline:
         follows_flag = re.fullmatch(r"--?[\w.-]+", previous) and not argument.startswith("--")
@@ -67,7 +73,10 @@ def mask_secrets(cmdline: Sequence[str]) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _mask_excerpt(excerpt: str) -> str:
-    """An excerpt may begin inside a string, so a token is masked even where it seems to be code."""
+    """Mask the secrets in a few lines of source.
+
+    An excerpt may begin inside a string, so a token is masked even where it seems to be code.
+    """
     spans = [*by_shape(excerpt), *within_text(excerpt, by_name(excerpt))]
     return _replace(excerpt, spans, lambda *_: MASK)
 
@@ -116,22 +125,25 @@ class Masker:
         return masked
 
     def source(self, source: str) -> str:
-        """A whole file. Its lines keep their numbers, and it parses as before."""
+        """Mask a whole source file. Its lines keep their numbers, and it parses as before."""
         return _replace(source, within_text(source, _spans(source)), self._mask_for)
 
     def value(self, value: T) -> T:
-        """Every text in a struct, a list or a dictionary."""
+        """Return a copy of a struct, a list or a dictionary, with every string in it masked."""
         return texts.changed(value, self.text)
 
     def unmasked(self, value: T) -> T:
-        """With the job's own names again, for a request to the job. Never show or store it."""
+        """Restore the job's real names, for a request to it. Never show or store the result."""
         return texts.changed(value, lambda text: self._originals.get(text, text))
 
     def record(self, record: R) -> R:
         return self.records([record])[0]
 
     def records(self, records: list[R]) -> list[R]:
-        """Nearly all have no secret, and are checked together and passed on as they are."""
+        """Return the records with their secrets masked.
+
+        Nearly all have none, so they are checked together and passed on as they are.
+        """
         by_kind: dict[type, list[R]] = defaultdict(list)
         for record in records:
             by_kind[type(record)].append(record)
@@ -156,7 +168,7 @@ class Masker:
 
 
 def _remember(known: dict[T, str], key: T, value: str) -> None:
-    """Beyond the bound, the one that was last used longest ago is forgotten."""
+    """Store a value in `known`, and drop the least recently used one if there are too many."""
     known.pop(key, None)
     known[key] = value
     if len(known) > MOST_REMEMBERED:

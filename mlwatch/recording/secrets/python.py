@@ -21,7 +21,7 @@ _FIELD = re.compile(r"\{\{|\}\}|(\{(?:[^{}]|\{[^{}]*+\})*+\}?|\})")
 
 
 def within_text(source: str, spans: Iterable[Span]) -> Iterator[Span]:
-    """Of each span that begins in a string or a comment, the part that is in that one."""
+    """Keep the spans that begin in a string or a comment, each cut off where that ends."""
     if not (spans := list(spans)):
         return
     parts = list(_text_parts(source))

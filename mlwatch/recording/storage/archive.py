@@ -50,7 +50,10 @@ def read_node(log: Log, offset: int) -> Node:
 
 
 def read_siblings(log: Log, offsets: list[int], begin: int, end: int, level: int) -> list[Node]:
-    """Nodes below `level` that lie one after another, so that no file can make a walk endless."""
+    """Read nodes, and check that they are below `level` and lie one after another.
+
+    The check means that no file can make a walk of the tree endless.
+    """
     nodes = [read_node(log, offset) for offset in offsets]
     for node in nodes:
         if node.level >= level or node.begin < begin or node.at >= end:
@@ -60,7 +63,10 @@ def read_siblings(log: Log, offsets: list[int], begin: int, end: int, level: int
 
 
 class Archive:
-    """Thread-safe. What cannot be read counts as empty, and is described in `damage`."""
+    """Reads old points and their summaries from the file, for any thread.
+
+    What cannot be read counts as empty, and is described in `damage`.
+    """
 
     def __init__(self, log: Log, damage: list[str]) -> None:
         self._log = log

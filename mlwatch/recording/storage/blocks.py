@@ -37,7 +37,7 @@ class Kind(IntEnum):
 
 
 class CorruptError(ValueError):
-    """Bytes that no writer would have left."""
+    """The file holds bytes that no mlwatch would have written."""
 
 
 class Readable(Protocol):
@@ -136,7 +136,7 @@ def read_block(file: Readable, offset: int, end: int) -> Block:
 
 
 def scan(file: Readable, offset: int, end: int) -> Iterator[Block | Gap]:
-    """Everything between two offsets, in order."""
+    """Yield each block between two offsets, in order, and a `Gap` for any damaged bytes."""
     window, base, whole_until = b"", offset, offset
     while offset + _HEAD.size < end:
         if offset + _HEAD.size > base + len(window):

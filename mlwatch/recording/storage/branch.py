@@ -36,7 +36,7 @@ class Branch:
     def walk(
         self, look_closer: Callable[[Summary, int], bool], *, keep: bool = True
     ) -> Iterator[Visit]:
-        """Nodes that cover the series once, in order, each as high in the tree as is allowed."""
+        """Yield nodes that cover the series once, in order, descending where `look_closer` says."""
         stack, before = list(reversed(self.roots)), 0
         while stack:
             node = stack.pop()

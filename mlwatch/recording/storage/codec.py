@@ -43,7 +43,7 @@ _KNOWN = {kind.__name__ for kind in get_args(AnyRecord)}
 
 
 def storable(value: Any) -> Any:
-    """Without what no encoder takes: NumPy scalars, and the surrogates of names not in UTF-8."""
+    """Return `value` with NumPy scalars and text that is not UTF-8 made fit to encode."""
     if isinstance(value, np.generic):
         return storable(value.item())
     if isinstance(value, str):
@@ -71,7 +71,10 @@ def encode_batch(previous: int, records: list[msgspec.Raw] | list[Record]) -> by
 
 
 def decode_records(batch: Batch, sharer: Sharer | None = None) -> tuple[list[Record], int]:
-    """The records, and the number of a known type that made no sense. Other types are skipped."""
+    """Decode a batch, and return its records and how many of a known type were invalid.
+
+    Records of unknown types are skipped.
+    """
     records: list[Record] = []
     invalid = 0
     for raw in batch.records:

@@ -27,7 +27,7 @@ class Column(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 def as_stored(numbers: Floats) -> Floats:
-    """Rounded as the file will round them, so that a live recording equals its reopened file."""
+    """Round numbers as the file will, so that a live recording equals its reopened file."""
     sizes = np.abs(numbers)
     if sizes.max(initial=0) < LARGEST_WITH_DECIMALS:
         return numbers.round(DECIMALS)
@@ -52,7 +52,10 @@ def pack_column(numbers: Floats) -> Column:
 
 
 def unpack_columns(columns: list[Column]) -> Floats:
-    """Several columns end to end. They are many and short, so NumPy sees them all at once."""
+    """Decode several columns into one array.
+
+    They are many and short, so NumPy decodes them all at once.
+    """
     lengths = np.array([len(column.differences) for column in columns])
     if not lengths.all() or any(column.decimals not in (0, DECIMALS) for column in columns):
         raise CorruptError("a column is empty or has an unknown unit")
@@ -72,7 +75,7 @@ _run = msgspec.msgpack.Decoder(tuple[Column, Column])
 
 
 def split_points(payload: bytes) -> dict[int, msgspec.Raw]:
-    """A points block of format 1: one run for each series, by the series' number."""
+    """Split a points block of format 1 into one run for each series, by the series' number."""
     return _runs.decode(payload)
 
 

@@ -72,7 +72,7 @@ class Packer:
         self.restart()
 
     def restart(self) -> None:
-        """The next block will need none before it."""
+        """Start a new chain, so that the next block depends on no earlier one."""
         self._last: dict[tuple[int, bool], tuple[bool, int]] = {}
         self._blocks = self._bytes = 0
 
@@ -115,7 +115,7 @@ class Packer:
     def _differences(
         self, key: tuple[int, bool], column: Floats
     ) -> tuple[bool, list[int], list[int]]:
-        """Whether it is in millionths, its integers, and their differences."""
+        """Return whether a column is stored in millionths, its integers, and their differences."""
         was_fractional, last = self._last.get(key, (key[1], 0))
         numbers: list[float] = column.tolist()
         fractional = was_fractional or not all(map(float.is_integer, numbers))
@@ -128,7 +128,7 @@ class Packer:
 
 
 class Unpacker:
-    """Takes the points blocks of any format, in the order of the file."""
+    """Decodes blocks of points, of any format. They must be added in the order of the file."""
 
     def __init__(self) -> None:
         self._payloads: list[bytes] = []
@@ -141,7 +141,7 @@ class Unpacker:
         self._place = 0
 
     def add(self, block: Block) -> bool:
-        """False if it builds on a block that is lost."""
+        """Queue a block for decoding. Return False if it builds on a lost block."""
         expected, self._place = self._place, 0
         payload = block.payload()
         if block.kind == Kind.POINTS:
@@ -158,7 +158,7 @@ class Unpacker:
         return True
 
     def take(self) -> dict[int, Points]:
-        """Those added since the last call, by the series' number."""
+        """Return the points added since the last call, by the series' number."""
         payloads, given, old_runs = self._payloads, self._given, self._old_runs
         self._payloads, self._given = payloads[len(payloads) - self._place :], self._place
         self._old_runs, self.waiting_bytes = defaultdict(list), 0
@@ -170,7 +170,7 @@ class Unpacker:
 
 
 def _read_varints(payloads: list[bytes]) -> tuple[Integers, list[int]]:
-    """The numbers, and how many of them there are up to the end of each payload."""
+    """Decode variable-length integers, and count them up to the end of each payload."""
     data = np.frombuffer(b"".join(payloads), np.uint8)
     ends = np.flatnonzero(data < 0x80)
     lengths = np.diff(ends, prepend=-1)
@@ -184,7 +184,11 @@ def _read_varints(payloads: list[bytes]) -> tuple[Integers, list[int]]:
 
 
 def _runs(stored: Integers, ends: list[int]) -> list[tuple[int, ...]]:
-    """Series, block, chain and count, then the coding and place of the times and of the values."""
+    """Return a tuple that describes each run of points in the decoded blocks.
+
+    It has the series, block, chain and count, then the coding and position of the times and of the
+    values.
+    """
     runs: list[tuple[int, ...]] = []
     numbers, chain = stored.data, 0
     for block, (at, end) in enumerate(pairwise([0, *ends])):
@@ -211,7 +215,10 @@ def _runs(stored: Integers, ends: list[int]) -> list[tuple[int, ...]]:
 
 
 def _unpack(payloads: list[bytes], given: int) -> dict[int, Points]:
-    """The runs are many and short, so NumPy sees them all at once."""
+    """Decode the points in all but the first `given` payloads, by the series' number.
+
+    The runs are many and short, so NumPy decodes them all at once.
+    """
     stored, ends = _read_varints(payloads)
     runs = np.array(_runs(stored, ends), np.int64).reshape(-1, 8)
     runs = runs[runs[:, 0].argsort(kind="stable")]

@@ -12,7 +12,7 @@ from mlwatch.recording.storage.blocks import Kind, pack_block
 
 
 class Log:
-    """Owns `descriptor`, which stays open for as long as anything can read from it.
+    """An append-only file. It owns `descriptor`, which stays open while anything can read it.
 
     One thread appends and drains while any others read. The lock is never held over a system call.
     """
@@ -51,7 +51,10 @@ class Log:
         return self.append(pack_block(kind, payload))
 
     def drain(self) -> None:
-        """After an OSError, the next call goes on from the very byte where this one stopped."""
+        """Write the waiting bytes to disk.
+
+        After an OSError, the next call goes on from the very byte where this one stopped.
+        """
         while self._backlog:
             written = self._write_at(self._on_disk, self._backlog[: 2**20])
             with self._lock:
@@ -59,7 +62,10 @@ class Log:
                 self._on_disk += written
 
     def read(self, offset: int, size: int) -> bytes:
-        """Short where the disk fails, which callers see as damage."""
+        """Read `size` bytes at `offset`.
+
+        If the disk fails, the result is short, which callers see as damage.
+        """
         with self._lock:
             on_disk = self._on_disk
             waiting = self._backlog[max(offset - on_disk, 0) : max(offset + size - on_disk, 0)]

@@ -1,4 +1,4 @@
-"""Most of a census or a profile repeats the last one. Memory holds each repeated part once."""
+"""Keep only one copy in memory of the parts that censuses and profiles repeat."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ MOST_REMEMBERED = 20_000
 
 
 class Sharer:
-    """For one thread at a time. It swaps parts for equal ones, so no reader sees a change."""
+    """Replaces parts of a record with equal ones seen earlier, so no reader sees a change.
+
+    Only one thread may use it at a time.
+    """
 
     def __init__(self) -> None:
         self._holders: dict[tuple[int | None, str, str], Holder] = {}

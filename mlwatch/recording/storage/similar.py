@@ -1,4 +1,4 @@
-"""Records that are much like earlier ones, as profiles and censuses are, deflated against them."""
+"""Compress records against earlier ones that they resemble, as profiles and censuses do."""
 
 from __future__ import annotations
 

@@ -16,7 +16,10 @@ RANKS = (1 - np.cos(np.linspace(0, np.pi, 33))) / 2
 
 
 class Summary(msgspec.Struct, frozen=True, array_like=True):
-    """`body` holds the cells and the sketch, and is unpacked only when a query needs them."""
+    """A summary of a stretch of one series.
+
+    `body` holds the cells and the sketch, and is unpacked only when a query needs them.
+    """
 
     count: int
     first: tuple[float, float]
@@ -111,7 +114,7 @@ def merge(summaries: list[Summary]) -> Summary:
 
 
 def unpack(summary: Summary) -> tuple[Floats, Floats]:
-    """The cells and the sketch."""
+    """Decode a summary into its cells, for zooming, and its sketch, for quantiles."""
     columns = _body.decode(summary.body)
     expected = [summary.cells] * 2 if summary.lossless else [summary.cells] * 6 + [len(RANKS)]
     if [len(column.differences) for column in columns] != expected:
