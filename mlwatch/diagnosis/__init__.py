@@ -90,7 +90,7 @@ def _with_forecast_told(finding: Finding, recording: Recording) -> Finding:
 
 @dataclass
 class _Examined:
-    """One process. `case` is of its latest span that is long enough to judge."""
+    """One process after examination. `case` judges its latest span that is long enough."""
 
     recording: Recording
     latest: Span
@@ -139,7 +139,10 @@ def _with_loss_line(leads: Leads, process: Recording) -> Leads:
 
 
 def _vouched_for(recording: Recording, processes: list[_Examined]) -> list[_Examined]:
-    """Those that "Healthy" speaks for: all but stepless programs beside one that trains."""
+    """Return the processes that the verdict "Healthy" covers.
+
+    That is all of them but the programs that make no steps, unless one is the main process.
+    """
     every, main = recording.processes(), recording.main
     found = [p for p in processes if p.recording in every] or processes
     return [p for p in found if p.recording is main or not _is_helper(p.recording)]
@@ -150,7 +153,10 @@ def _is_helper(process: Recording) -> bool:
 
 
 def _hangs(recording: Recording, processes: list[_Examined]) -> list[Finding]:
-    """Judged apart from the rest, since a job that hung before it was watched has no span."""
+    """Return the findings about hangs.
+
+    They are judged apart from the rest, since a job that hung before it was watched has no span.
+    """
     together, found = recording.ranks(), []
     alone = [[each.recording] for each in processes if each.recording not in together]
     for group in filter(None, [together, *alone]):
@@ -182,13 +188,13 @@ def _all_findings(recording: Recording, processes: list[_Examined]) -> list[Find
 
 
 def _checking_again(process: _Examined) -> str | None:
-    """The verdict while all that can be judged is from before a remedy."""
+    """Return the verdict to show while all the data that can be judged predates a remedy."""
     remedy = process.spans[-1][1] if process.spans else None
     return f"Checking again since {remedy.remedy} was {remedy.state}" if remedy else None
 
 
 def _compare_ranks(processes: list[_Examined]) -> bool:
-    """Adds to the straggler's judgement. Returns whether the ranks could be compared."""
+    """Add any straggler to that rank's judgement, and return whether ranks could be compared."""
     judged = {p.case.evidence: p for p in processes if p.case and not p.recording.is_program}
     found = straggler.check(list(judged))
     for evidence, candidate in (found or {}).items():
@@ -255,7 +261,7 @@ def _processes(recording: Recording) -> list[Recording]:
 
 
 def diagnose(recording: Recording) -> Diagnosis:
-    """Of the whole job, with all its processes."""
+    """Diagnose the whole job, with all its processes."""
     return _conclude(recording, [_examine(process) for process in _processes(recording)])
 
 
@@ -266,7 +272,7 @@ def state_but_for_alarms(recording: Recording) -> State:
 
 
 class LiveDiagnosis:
-    """Of a recording that grows. Each program that has ended is examined only once."""
+    """Diagnoses a recording that is still growing. A program that has ended is examined once."""
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -283,7 +289,7 @@ class LiveDiagnosis:
         return _conclude(self._recording, self._latest)
 
     def leads(self) -> dict[int, Leads]:
-        """Of each process, by its PID, as of the last update."""
+        """Return each process's leads, by its PID, as of the last update."""
         running = (each for each in self._latest if each.recording not in self._ended)
         return {
             each.recording.header.pid: _with_loss_line(_leads(each), each.recording)

@@ -1,4 +1,4 @@
-"""From growth to the holders and the lines that it is owed to."""
+"""Trace memory growth to the holders and the lines that cause it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ UNWEIGHED = frozenset({"tapes", "graph_tensors", "graph_nodes", "graph_ops", "mo
 
 
 def by_cause(evidence: Evidence, growers: Sequence[Grower]) -> list[list[Grower]]:
-    """Holders that one function or neighbouring lines fill are one fault."""
+    """Group growing holders by fault: those that one function or neighbouring lines fill."""
     groups: list[list[Grower]] = []
     for grower in growers:
         like = (g for g in groups if any(_together(evidence, grower, other) for other in g))
@@ -89,7 +89,7 @@ def unheld_rate(evidence: Evidence, pool: Pool) -> float:
 
 
 def lasting_rise(evidence: Evidence, pool: Pool, start: float, end: float) -> float:
-    """What the holders of plain data that never shrink have gained of a pool in that time."""
+    """Return how much of a pool the never-shrinking holders of plain data gained in that time."""
     rise = 0.0
     for life in evidence.lasting_holders:
         times, sizes = zip(*((t, pool.size_of(holder)) for t, holder in life), strict=True)
@@ -102,17 +102,20 @@ def is_mostly_unheld(evidence: Evidence, pool: Pool) -> bool:
 
 
 def fastest_pool(evidence: Evidence) -> Pool:
-    """A growing GPU before the host: its room is the scarcer."""
+    """Return the pool with the fastest unexplained growth.
+
+    A GPU's counts for more than the host's, since its memory is scarcer.
+    """
     return max(
         evidence.pools, key=lambda pool: unheld_rate(evidence, pool) * (4 if pool.gpu else 1)
     )
 
 
 def leaking_line(evidence: Evidence, pool: Pool, rate: float) -> tuple[LineCost, int] | None:
-    """Go down the traced calls, to the innermost line that leaves behind what a whole step does.
+    """Find the innermost traced line that leaves behind as much memory as a whole step does.
 
-    The line with the most will not do: its result may be freed by another line. Also gives the
-    number of steps that its cost is of.
+    The line that leaves the most will not do: another line may free its result. Returns the line's
+    cost, and the number of steps that the cost covers.
     """
     trace = evidence.trace("lines", pool.device)
     pace = evidence.steps_per_second(pool.growth.start) if pool.growth else None

@@ -1,4 +1,7 @@
-"""What a rule returns. `share_out` decides which of them are said, and with what figures."""
+"""The candidate findings that rules return.
+
+`share_out` decides which of them are reported, and with what figures.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,11 @@ from mlwatch.recording.records import Site
 
 
 class Symptom(NamedTuple):
-    """`growth`: a pool grows. `rest`: so it does, beyond what holders of a known size gain."""
+    """Something observed that a candidate explains.
+
+    `growth` means that a pool grows, and `rest` that it grows by more than the holders of a known
+    size gain.
+    """
 
     what: Literal["holder", "growth", "rest", "headroom", "slowdown", "input", "spike"]
     which: Hashable = None

@@ -1,4 +1,4 @@
-"""A run in the job's own terms: training, the stretches between, epochs and passes."""
+"""Divide a run into training, the pauses in it, epochs and passes over the data."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ class Period(msgspec.Struct, frozen=True):
 
 
 def training_since(recording: Recording) -> float | None:
-    """When the first step of training ended. Model calls before it were only taken for steps."""
+    """Return when the first training step ended, or None if there was none.
+
+    Earlier model calls were only mistaken for steps.
+    """
     clocks = recording.records(Clock)
     return next((clock.t for clock in clocks if clock.name in _TRAINING_CLOCKS), None)
 
@@ -38,7 +41,7 @@ def training_since(recording: Recording) -> float | None:
 def stretches_of(
     recording: Recording, start: float = -math.inf, end: float = math.inf
 ) -> list[Period]:
-    """Those other than training that touch the range, in order."""
+    """Return the periods other than training that touch the range, in order."""
     records, last = recording.records(Stretch, end=end), recording.latest(Stretch)
     ending = recording.latest(End)
     now = ending.t if ending else recording.duration_s
@@ -54,7 +57,7 @@ def stretches_of(
 
 
 def periods_of(recording: Recording, start: float, end: float) -> list[Period]:
-    """The stretches, with the training between them, cut to the range."""
+    """Return all periods in the range, training and pauses alike, cut to fit the range."""
     steps, since = recording.series(names.STEP), training_since(recording)
     last_step = steps.last[0] if steps.last else start
     at = math.inf if since is None else max(since - (steps.at(since) or 0), start)
@@ -92,7 +95,10 @@ def stretch_now(recording: Recording) -> Stretch | None:
 
 
 def seconds_left(recording: Recording, now: float) -> float | None:
-    """Until the pass that is under way ends, or else the epoch, going by the one before."""
+    """Estimate the seconds until the current pass over the data ends, or else the epoch.
+
+    An epoch is taken to last as long as the one before.
+    """
     progress = next(reversed(recording.records(Progress, end=now)), None)
     epochs = [each.t for each in recording.records(Epoch, end=now)[-2:]]
     if progress and progress.t > max(epochs, default=-math.inf):

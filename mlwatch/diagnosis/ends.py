@@ -1,4 +1,4 @@
-"""Growth has an end, or it has none. Where it has one, what matters is whether it fits."""
+"""Judge whether growth will end by itself, and if so whether it fits in memory until then."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def _outlook(pool: Pool, to_come: float, reason: str, *, is_cyclic: bool = True)
 
 
 def _at_some_time(pool: Pool, rate: float, risen: float, reason: str) -> End | None:
-    """It is trusted until it has taken half of the room, or the limit is upon it."""
+    """Return an end of unknown time for the growth, or None if memory is too short to trust it.
+
+    That is when the growth has taken half of the room, or is about to reach the limit.
+    """
     is_dire = pool.room and pool.room.amount < max(risen, rate * LAST_MOMENT_S)
     return None if is_dire else End("unknown", reason)
 
@@ -59,7 +62,11 @@ class _Gain(NamedTuple):
 
 
 def _gains_between(pool: Pool, moments: list[float], length: float) -> list[_Gain]:
-    """Each floor is the lowest reading in the `length` seconds after its moment, or the last."""
+    """Return how much the floor of memory rose from each of `moments` to the next.
+
+    A floor is the lowest reading in the `length` seconds after its moment, or else the last
+    reading.
+    """
     series = pool.growing_series
     lows = [(t, min(series.buckets(t, t + length, 1).low, default=series.at(t))) for t in moments]
     floors = [(t, float(low)) for t, low in lows if low is not None]
@@ -150,7 +157,7 @@ def end_of_holder(evidence: Evidence, pool: Pool, grower: Grower, rate: float) -
 
 
 def end_of_growth(evidence: Evidence, pool: Pool) -> End | None:
-    """For growth with no holder, such as that of tf.data's cache."""
+    """Return the expected end of growth that has no holder, such as that of tf.data's cache."""
     growth = pool.growth
     if growth is None or has_survived(evidence, pool, unheld_rate(evidence, pool)):
         return None

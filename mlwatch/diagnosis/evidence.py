@@ -99,7 +99,10 @@ class Evidence:
         return [grower for grower in self.suspects if self._is_still_leaking(grower)]
 
     def _is_still_leaking(self, grower: Grower) -> bool:
-        """One that has paused is, if nothing can empty it and its turn may yet come again."""
+        """Return whether a growing holder still counts as leaking.
+
+        One that has paused does, if nothing can empty it and it may yet grow again.
+        """
         paused_at, blame = grower.paused_at, self.blame(grower.last)
         if paused_at is None:
             return True
@@ -116,7 +119,10 @@ class Evidence:
         return bool(in_source or grower.last.capacity or grower.is_in_library_call)
 
     def is_beside(self, grower: Grower, pool: Pool) -> bool:
-        """Whether it comes and goes within a longer growth of the pool, and so is not its cause."""
+        """Return whether a holder only comes and goes within a longer growth of the pool.
+
+        Such a holder is not the cause of that growth.
+        """
         growth = pool.growth
         is_recent = growth and grower.start > (growth.start + growth.end) / 2
         return bool(is_recent and self.may_end(grower) and self.has_shrunk(grower.last))
@@ -131,7 +137,7 @@ class Evidence:
 
     @cached_property
     def lasting_holders(self) -> list[list[tuple[float, Holder]]]:
-        """The life of each outermost holder of plain data that has grown, and never shrunk."""
+        """The history of each outermost holder of plain data that has grown, and never shrunk."""
         lasting = {
             key: life
             for key, life in lives_of(self.censuses).items()
@@ -145,7 +151,10 @@ class Evidence:
 
     @cached_property
     def untouched(self) -> list[Untouched]:
-        """Empty unless the job's arrays are larger than all that it has in memory."""
+        """The largest array, with the bytes by which the job's arrays exceed its resident memory.
+
+        The list is empty unless they do.
+        """
         holders = [holder for census in self.censuses[-1:] for holder in census.holders]
         arrays = [(n, h) for n, h in enumerate(holders) if h.dtype and not h.estimated]
         outer = {holder.parent for holder in holders if holder.dtype}
@@ -164,7 +173,7 @@ class Evidence:
 
     @cached_property
     def stretch(self) -> str | None:
-        """What the job is in the middle of, if that has an end and training is to follow."""
+        """The name of the pause that the job is in, if it will end and training is to follow."""
         periods = stretches_of(self.recording, self.span.end, self.span.end)
         is_apart = len(self.span.time.ends) and self.span.time.ends[-1] >= self.span.end
         return _STRETCH_NAMES.get(periods[-1].doing) if periods and is_apart else None
@@ -184,7 +193,10 @@ class Evidence:
         return float(whole.mean[0]) if len(whole) else None
 
     def lasting_share(self, name: str, least: float) -> float | None:
-        """Of a series in per cent: its mean of late, if each half of that time has the least."""
+        """Return a per-cent series' recent mean as a fraction, if it has stayed high.
+
+        Each half of that time must average `least` or more.
+        """
         start, end = self.span.end - self.span.shortest_window_s, self.span.end
         halves = self.recording.series(name).buckets(start, end, 2)
         is_lasting = len(halves) == 2 and halves.mean.min() >= 100 * least
@@ -194,7 +206,11 @@ class Evidence:
         return self._blames[key].sites if key in self._blames else []
 
     def swing(self, pool: Pool) -> float:
-        """TensorFlow's allocator hides the swings from RSS, once it has grown to fit them."""
+        """Return the widest recent range between the low and the high of a pool's memory.
+
+        TensorFlow's own figure counts too: its allocator hides swings from RSS once it has grown to
+        fit them.
+        """
         series = (pool.held, pool.live, self.recording.series(names.TF_CPU_LIVE))
         spans = (each.buckets(self.recent_start, self.span.end, 1) for each in series)
         return max((float(span.high[0] - span.low[0]) for span in spans if len(span)), default=0)
@@ -213,13 +229,16 @@ class Evidence:
 
     @cached_property
     def runs_ahead(self) -> bool:
-        """Of a GPU. The fastest steps then only queue its work, and say nothing of its pace."""
+        """Whether Python runs ahead of a GPU.
+
+        The fastest steps then only queue the GPU's work, and say nothing of its pace.
+        """
         return evened_step(self.recording, self.recent_start, self.span.end) is not None
 
     def gpu_means(
         self, figure: names.GpuFigure, start: float, end: float
     ) -> list[tuple[Gpu, float]]:
-        """For each GPU that has the figure in that time."""
+        """Return the mean of `figure` over the range, for each GPU that has readings in it."""
         gpus = (pool.gpu for pool in self.pools if pool.gpu)
         series = ((gpu, self.recording.series(names.gpu(gpu.key, figure))) for gpu in gpus)
         found = ((gpu, each.buckets(start, end, 1)) for gpu, each in series)
@@ -227,7 +246,10 @@ class Evidence:
 
     @cached_property
     def slowdown(self) -> Trend | None:
-        """Judged by the fastest steps of each part, which a busy machine moves the least."""
+        """The trend by which steps are slowing, if they are.
+
+        It goes by the fastest steps in each part of the span, which a busy machine moves the least.
+        """
         floors = not self.runs_ahead
         start = max(training_since(self.recording) or 0.0, self.span.start)
         span = replace(self.span, start=min(start, self.span.end - 1e-3))
@@ -269,7 +291,7 @@ class Evidence:
         return sorted(found, key=lambda repeated: -repeated.count)
 
     def lasting_activity(self, what: str, least: int, *, by_subject: bool = True) -> list[Repeated]:
-        """What goes on in every part of some window, to its end."""
+        """Return the activity that recurs in every quarter of some window up to the span's end."""
         for start in self.span.window_starts():
             quarter = (self.span.end - start) / 4
             lasting = [

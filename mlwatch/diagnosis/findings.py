@@ -50,7 +50,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def place(self) -> str | None:
-        """The line, in short."""
+        """The finding's line in short form: the file's name or the cell, and the line number."""
         if self.cell:
             return f"{self.cell}, line {self.line}"
         return f"{os.path.basename(self.file)}:{self.line}" if self.file else None
@@ -61,7 +61,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
-    """`looking`: too early to tell. `blind`: no alarm, but the probe never got in."""
+    """The state, verdict and findings of a job.
+
+    The state `looking` means too early to tell, and `blind` means no alarm, but the probe never got
+    in.
+    """
 
     state: State
     verdict: str  # one line, such as "Leaking 1.2 GiB/h, out of memory in about 3 h"

@@ -17,7 +17,10 @@ TELLING_EPOCHS = 8
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    """`epoch` is the one under way, counted from 1. `seconds_left` is from the recording's end."""
+    """How far the training loop has got, and how long it has left.
+
+    `epoch` is the one under way, counted from 1. `seconds_left` is from the recording's end.
+    """
 
     epoch: int | None = None
     epochs: int | None = None
@@ -25,7 +28,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def plan_of(recording: Recording) -> Plan | None:
-    """Of one process. None where nothing is known."""
+    """Return one process's epoch and time left, or None if nothing is known."""
     courses, end = recording.records(Course), recording.latest(End)
     if not courses:
         return None
@@ -38,7 +41,7 @@ def plan_of(recording: Recording) -> Plan | None:
 
 
 def _epoch_now(recording: Recording, course: Course) -> int | None:
-    """The loop is read seldom, and epochs may have begun since."""
+    """Return the current epoch, counting any begun since the loop was last read."""
     begun = recording.records(Epoch, course.t)
     if course.epoch is None or not begun:
         return course.epoch
@@ -52,7 +55,7 @@ def _epoch_now(recording: Recording, course: Course) -> int | None:
 
 
 def epoch_shift(recording: Recording) -> int | None:
-    """What to add to the job's own numbers, to count from 1. None until that has shown."""
+    """Return what to add to the job's epoch numbers to count from 1, or None if not yet known."""
     marks = [each for each in recording.records(Epoch)[:TELLING_EPOCHS] if each.number is not None]
     gaps = set()
     for mark in marks:
@@ -64,7 +67,10 @@ def epoch_shift(recording: Recording) -> int | None:
 
 
 def _goes_on(recording: Recording, silence_s: float) -> bool:
-    """A loop that has been left early, or that hangs, has no time to finish."""
+    """Return whether the training loop still runs.
+
+    A loop that was left early, or that hangs, gets no estimate of its time left.
+    """
     stretch, step = stretch_now(recording), recording.series(names.STEP).last
     if stretch:
         return stretch.doing != "idle"
@@ -72,7 +78,7 @@ def _goes_on(recording: Recording, silence_s: float) -> bool:
 
 
 def _of_last_loop(courses: list[Course]) -> list[tuple[float, float]]:
-    """Times, and the turns left at each, for as far back as those only went down."""
+    """Return times and the iterations left at each, as far back as that count only fell."""
     points: list[tuple[float, float]] = []
     for course in reversed(courses):
         is_same_loop = course.loop == courses[-1].loop
@@ -96,7 +102,7 @@ def _seconds_left(points: list[tuple[float, float]], now: float) -> float | None
 
 
 def set_against(forecast: Forecast, plan: Plan | None) -> str | None:
-    """Which comes first, the limit or the end."""
+    """Return a sentence on which comes first: the forecast limit, or the end of the run."""
     if plan is None or plan.seconds_left is None:
         return None
     left = plan.seconds_left

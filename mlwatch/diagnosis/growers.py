@@ -48,7 +48,7 @@ class Grower:
 
 
 def _spread(censuses: list[Census], start: float, end: float) -> list[Census]:
-    """An even few, so that a burst of censuses counts for no more than its time."""
+    """Pick a few censuses evenly over the range, so that a burst of them gets no extra weight."""
     within = [census for census in censuses if start <= census.t <= end]
     moments = (start + (end - start) * n / (MOST_CENSUSES - 1) for n in range(MOST_CENSUSES))
     nearest = (min(within, key=lambda census: abs(census.t - t)) for t in moments) if within else ()
@@ -67,7 +67,10 @@ def _keeps_growing(values: list[int], least: int) -> bool:
 
 
 def _is_new_high(figure: str, last: Holder, earlier: list[Holder]) -> bool:
-    """A graph that spans a window of steps, and is then freed, climbs only to where it has been."""
+    """Return whether a holder's `figure` is well above its earlier values.
+
+    A graph that spans a window of steps, and is then freed, climbs only to where it has been.
+    """
     highest = max((getattr(holder, figure) or 0 for holder in earlier), default=0)
     return bool(getattr(last, figure) > 1.25 * highest)
 
@@ -118,7 +121,7 @@ def _level(holder: Holder) -> int:
 
 
 def _by_fits(life: list[tuple[float, Holder]], span: Span) -> Grower | None:
-    """A holder that has only ever gained, with pauses, as one that each evaluation adds to."""
+    """Detect a holder that only ever gains, but with pauses, as when each evaluation adds to it."""
     levels = [_level(holder) for _, holder in life]
     start = max((n for n in range(1, len(life)) if levels[n] < levels[n - 1]), default=0)
     rises = [n for n in range(start + 1, len(life)) if levels[n] > levels[n - 1]]
@@ -159,7 +162,10 @@ def parents_of(censuses: list[Census]) -> dict[tuple[str, str], tuple[str, str]]
 
 
 def _innermost(found: dict[tuple[str, str], Grower], censuses: list[Census]) -> list[Grower]:
-    """An object grows because something in it does. A container that gains items is the cause."""
+    """Keep the growers that cause the growth, and drop the objects that only contain them.
+
+    A container that gains items counts as a cause.
+    """
     parents = parents_of(censuses) if found else {}
     passed_on = set()
     for key, grower in found.items():
@@ -174,7 +180,7 @@ def _innermost(found: dict[tuple[str, str], Grower], censuses: list[Census]) -> 
 
 
 def find_growers(censuses: list[Census], span: Span) -> list[Grower]:
-    """Each over the longest window in which it grows. The fastest first."""
+    """Return the growing holders, fastest first, each over the longest window of its growth."""
     found: dict[tuple[str, str], Grower] = {}
     steady = (_within(censuses, span, start) for start in list(span.window_starts())[::2])
     paused = _with_pauses(censuses, span)

@@ -1,4 +1,4 @@
-"""A job that should be stepping, and makes no progress. Hung is not idle, and not busy."""
+"""Detect a hang: a job that should be stepping, and is neither idle nor busy, but stuck."""
 
 from __future__ import annotations
 
@@ -69,7 +69,10 @@ def _is_silent(probe: ProbeStatus | None) -> bool:
 
 
 def may_be_stuck(process: Recording) -> bool:
-    """Whether its stacks are worth taking. A GPU's driver spins while it waits."""
+    """Return whether the process looks stuck enough for its stacks to be worth taking.
+
+    With a GPU, CPU use is no guide, since the driver spins while it waits.
+    """
     probe, now = process.latest(ProbeStatus), process.duration_s
     if _is_silent(probe) or (probe and probe.state == "connecting"):
         return True
@@ -79,7 +82,7 @@ def may_be_stuck(process: Recording) -> bool:
 
 
 class _Still(NamedTuple):
-    """A process whose last two looks were the same."""
+    """A process whose stacks were the same the last two times that they were taken."""
 
     stacks: Stacks
     is_quiet: bool  # it has hardly used a core in between
@@ -119,7 +122,7 @@ class _Stuck(NamedTuple):
 
 
 def _examine(process: Recording, since: float) -> _Stuck | None:
-    """None if it, or a worker of it, is at work."""
+    """Return how a process is stuck, or None if it or one of its workers is at work."""
     looks: dict[int | None, list[Stacks]] = defaultdict(list)
     for stacks in process.records(Stacks, since):
         looks[stacks.worker].append(stacks)
@@ -216,7 +219,10 @@ def _details(stuck: _Stuck, *, is_rank: bool) -> list[str]:
 
 
 def check(processes: list[Recording]) -> tuple[Recording, Candidate] | None:
-    """Of one process, or of ranks that step together. Gives the one that the finding is about."""
+    """Look for a hang in one process, or in ranks that step together.
+
+    Returns the process that the finding is about, and the candidate.
+    """
     endings = {process: process.latest(End) for process in processes}
     running = [p for p, end in endings.items() if end is None or end.how == "detached"] or processes
     silence = min(map(silence_of, running), key=lambda each: each.length_s)

@@ -16,7 +16,7 @@ NO_LONGER_SEEN = "It is no longer seen."
 
 
 class Episode(msgspec.Struct, frozen=True, kw_only=True):
-    """While the alarm stands, `until_s` and `ended_because` are None."""
+    """One alarm from start to end. While it lasts, `until_s` and `ended_because` are None."""
 
     kind: str
     severity: Literal["info", "warning", "critical"]  # the highest that it has had
@@ -36,7 +36,7 @@ class Episode(msgspec.Struct, frozen=True, kw_only=True):
 def pair_up(
     recording: Recording, alarms: list[Alarm], findings: list[Finding]
 ) -> tuple[dict[str, Finding], list[Finding]]:
-    """The finding that carries each alarm on, by the alarm's id, and the findings that are new."""
+    """Match alarms to findings. Return each alarm's finding by its id, and the new findings."""
     paired: dict[str, Finding] = {}
     left = [finding for finding in findings if finding.is_alarm]
     # A holder may be found only after the alarm, or be missed by one census.
@@ -54,7 +54,10 @@ def pair_up(
 
 
 def _is_alike(recording: Recording, alarm: Alarm, finding: Finding) -> bool:
-    """Of ranks with one fault, now one is the worst and now another. Programs stay apart."""
+    """Return whether an alarm and a finding can be about the same fault.
+
+    Any ranks match, since the worst rank changes over time. Different programs never match.
+    """
     if alarm.kind != finding.kind or (alarm.device == "cpu") != (finding.device == "cpu"):
         return False
     ours = process_of(recording, msgspec.structs.replace(finding, pid=alarm.pid))
@@ -63,7 +66,10 @@ def _is_alike(recording: Recording, alarm: Alarm, finding: Finding) -> bool:
 
 
 def history_of(recording: Recording, findings: list[Finding]) -> list[Episode]:
-    """The oldest first. A recording from before alarms were kept has only those that stand."""
+    """Return every alarm of the run, oldest first.
+
+    A recording from before alarms were stored gives only the current ones.
+    """
     latest = list({alarm.id: alarm for alarm in recording.records(Alarm)}.values())
     paired, fresh = pair_up(recording, [a for a in latest if a.state != "ended"], findings)
     episodes = [_standing(finding) for finding in fresh]

@@ -1,4 +1,7 @@
-"""What is worth a closer look. Leads form sooner than findings, so that the proof is in on time."""
+"""Decide what the probe should look at more closely.
+
+These leads form sooner than findings, so that the proof arrives in time.
+"""
 
 from __future__ import annotations
 
@@ -30,13 +33,13 @@ class Leads:
 
 
 def _hot_lines(profile: Profile) -> list[Site]:
-    """Their source is kept for the Time page."""
+    """Return the lines with a large share of the samples, whose source the Time page shows."""
     least = HOT_SHARE * sum(row.samples for row in profile.rows)
     return [row.site for row in profile.rows if row.site and row.samples >= least]
 
 
 def leads_of(*judgements: Judgement) -> Leads:
-    """The first is the one with the shortest windows."""
+    """Return the leads that these judgements give. The first must have the shortest windows."""
     evidence = judgements[0].evidence
     candidates = [each for judgement in judgements for each in judgement.candidates]
     looks = {look for each in candidates for look in each.looks}

@@ -1,4 +1,4 @@
-"""The loss has become NaN or infinite, and stays so. It needs no trend, and so no span."""
+"""Detect a loss that has become NaN or infinite, and stays so. This needs no trend or span."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _stays(process: Recording, seen: NonFiniteLoss, since: float) -> bool:
 
 
 def _dated(process: Recording, seen: NonFiniteLoss, since: float) -> tuple[str, list[str]]:
-    """When it began, and what that rests on."""
+    """Return a phrase for when the loss stopped being finite, and any caveats about that."""
     if seen.gap_s is None:
         return "since it was first read", ["The problem may have begun before mlwatch attached."]
     steps, start = process.series(names.STEP), (training_since(process) or 0.0) - TIME_ERROR_S

@@ -29,13 +29,13 @@ class OwnTime:
         return float(self.own(np.array([wall]))[0])
 
     def wall(self, own: float) -> float:
-        """At a gap, its start."""
+        """Convert this clock's time to recording time. A time at a gap gives the gap's start."""
         count = (self.starts - self._lost[:-1]).searchsorted(own - 1e-6)
         return own + float(self._lost[count])
 
 
 class InOwnTime:
-    """Reads like a `Series`."""
+    """A `Series` read by an `OwnTime` clock, so that the gaps are cut out."""
 
     def __init__(self, series: Series, time: OwnTime) -> None:
         self._series, self._time = series, time

@@ -20,7 +20,10 @@ UNEVEN = 1.2
 
 
 def evened_step(recording: Recording, start: float = 0.0, end: float = math.inf) -> float | None:
-    """The usual mean of a stretch of steps. None with no GPU, or where the median tells as much."""
+    """Return the typical mean step time over a few seconds.
+
+    It is None with no GPU, or where the median step tells as much.
+    """
     steps = recording.series(names.STEP)
     if not recording.latest(Gpu) or not steps.first or not steps.last:
         return None

@@ -39,7 +39,11 @@ class LineBytes(msgspec.Struct, frozen=True):
 
 
 class PeakReport(msgspec.Struct, frozen=True, kw_only=True):
-    """`modules` has each one's own activations. `lines` has what each made during the step."""
+    """A step's peak memory, broken down, with estimates of what would fit.
+
+    `modules` has each module's own activations, and `lines` has what each line allocated during the
+    step.
+    """
 
     t: float
     device: str

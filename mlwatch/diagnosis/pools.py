@@ -75,7 +75,10 @@ class Pool:
 
     @property
     def cache_grows(self) -> bool:
-        """Only a framework that tells what it reserves can show that."""
+        """Whether the framework's GPU cache grows.
+
+        Only a framework that reports what it reserves can show that.
+        """
         return self.charged is not None and self.held_growth is not None
 
     @cached_property
@@ -142,18 +145,24 @@ def host_pool(recording: Recording, span: Span) -> Pool:
 
 
 def is_alone_on(gpu: Gpu) -> bool:
-    """Utilisation is the whole device's. Where the job's entry is unknown, so are the others."""
+    """Return whether the job has the GPU to itself, so that the utilisation is all its own.
+
+    If the driver does not show the job's entry, the other processes are unknown too.
+    """
     is_shared = any(size >= LEAST_COMPUTING_NEIGHBOUR for size in gpu.neighbours.values())
     return not is_shared and "process" not in gpu.unavailable
 
 
 def own_limit(recording: Recording, gpu: Gpu, t: float) -> float | None:
-    """TensorFlow never takes all of a GPU, and a job can tell either framework to take less."""
+    """Return the framework's own limit on its GPU memory at time `t`, if it has one.
+
+    TensorFlow never takes all of a GPU, and a job can tell either framework to take less.
+    """
     return recording.series(names.gpu(gpu.key, "limit")).at(t)
 
 
 def _device_name(recording: Recording, gpu: Gpu, gpus: list[Gpu]) -> str:
-    """What the job calls it. Where only the driver has told of it, its model and not its UUID."""
+    """Return the job's name for a GPU, or its model if only the driver has reported it."""
     if gpu.label:
         return gpu.label
     census = recording.latest(Census)

@@ -35,7 +35,10 @@ class LargeHolder(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class PostMortem(msgspec.Struct, frozen=True, kw_only=True):
-    """The stack and the holders are dated, because they may be older than the death."""
+    """How a job died, with its last stack and largest holders.
+
+    Those two carry their own times, because they may be older than the death.
+    """
 
     how: str
     detail: str
@@ -60,7 +63,7 @@ def peak(recording: Recording, *series: str, start: float = -math.inf) -> int | 
 
 
 def post_mortem(recording: Recording) -> PostMortem | None:
-    """None unless the job is known to have failed, or vanished for no known reason."""
+    """Return the post-mortem of a job that failed or vanished unexplained, or else None."""
     end = recording.latest(End)
     if end is None or end.how == "detached" or (end.how == "exited" and not end.exit_code):
         return None
@@ -115,7 +118,10 @@ def has_failed(end: End | None) -> bool:
 
 
 def first_to_fail(recording: Recording) -> Recording | None:
-    """The others then fail for want of it, or are stopped by the launcher."""
+    """Return the rank that failed first.
+
+    The others then fail without it, or are stopped by the launcher.
+    """
     ends = [(process, end) for process in recording.ranks() if (end := process.latest(End))]
 
     def last_seen(process: Recording, end: End) -> tuple[bool, float]:

@@ -1,4 +1,4 @@
-"""One cause gives one finding, however many ranks have it."""
+"""Merge the findings of ranks, so that one cause gives one finding however many have it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MOST_NAMED = 6
 
 
 def merged(findings: list[Finding], ranks: list[Recording]) -> list[Finding]:
-    """Each is told by the rank in which it is worst."""
+    """Merge the ranks' findings by cause, each described by the rank in which it is worst."""
     groups: dict[object, list[Finding]] = defaultdict(list)
     for f in findings:
         groups[f.kind, f.is_alarm, f.device == "cpu", f.file, f.line, f.holder].append(f)
@@ -42,7 +42,7 @@ def _merge(same: list[Finding], count: int, hosts: dict[int | None, str | None])
 
 
 def _with_shared_room(worst: Finding, same: list[Finding]) -> Finding:
-    """Ranks that all leak on the host use up its room together."""
+    """Shorten the forecast if several ranks leak on the host, since they share its memory."""
     alone = worst.forecast
     is_shared = alone and alone.limit in ("machine", "cgroup") and len(same) > 1
     if alone is None or not is_shared or not worst.bytes_per_hour:
@@ -69,7 +69,7 @@ def _list(one: str, several: str, numbers: list[int]) -> str:
 
 
 def ranks_of(finding: Finding) -> str:
-    """Such as "rank 1". Empty for a job of one process."""
+    """Return the finding's ranks as text, such as "rank 1", or "" for a job of one process."""
     return name_ranks(finding.ranks) if finding.ranks else ""
 
 
@@ -78,7 +78,7 @@ def name_ranks(ranks: list[int]) -> str:
 
 
 def process_of(recording: Recording, finding: Finding) -> Recording:
-    """The finding may be of one of the job's processes, or of a worker of one."""
+    """Return the process that a finding is about. For a worker, that is the process it serves."""
     processes = recording.processes()
     same = [process for process in processes if process.header.pid == finding.pid]
     same = same or [process for process in processes if _had_worker(process, finding.pid)]
@@ -91,12 +91,15 @@ def _had_worker(process: Recording, pid: int) -> bool:
 
 
 def in_program(finding: Finding, program: Recording) -> Finding:
-    """Programs share neither their faults nor their memory, so their findings stay apart."""
+    """Add the program's name to a finding's evidence.
+
+    Programs share neither their faults nor their memory, so their findings are not merged.
+    """
     return replace(finding, evidence=[f"Seen in {process_name(program)}.", *finding.evidence])
 
 
 def naming(finding: Finding, process: Recording) -> str:
-    """To go before a verdict, in a job of several processes."""
+    """Return the prefix that names the process in a verdict, for a job of several processes."""
     if process.is_program:
         return f"{job_name(process.header)}: "
     return f"{(ranks_of(finding) or f'process {finding.pid}').capitalize()}: "

@@ -22,14 +22,17 @@ class Outlook(NamedTuple):
 
 
 def host_room(process: Recording, t: float) -> float | None:
-    """What was left at that time, under the tightest limit."""
+    """Return the host memory that was left at time `t`, under the tightest limit."""
     series = (process.series(name) for name in (names.HOST_AVAILABLE, names.CGROUP_AVAILABLE))
     rooms = ((each.at(t), each.first[1]) for each in series if each.first)
     return min((first if room is None else room for room, first in rooms), default=None)
 
 
 def outlook(process: Recording, since: float = 0.0) -> Outlook:
-    """It has no end while any of its floors fails to rise. Nothing before `since` counts."""
+    """Estimate how soon host memory runs out, from readings after `since` alone.
+
+    The time is infinite unless memory's low point rises in every part of the window.
+    """
     used, step_s = process.series(names.RSS_ANON), typical_step(process)
     if step_s is None or used.last is None:
         return Outlook()

@@ -1,4 +1,4 @@
-"""One pass from the rules' candidates to findings. One cause gives one finding."""
+"""Turn the rules' candidates into findings, one for each cause."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ UNKNOWN_LINE = "mlwatch does not know which line causes this."
 
 @dataclass(frozen=True)
 class Judgement:
-    """Of one span of one process."""
+    """The evidence, candidates and findings for one span of one process."""
 
     evidence: Evidence
     candidates: list[Candidate]  # those that stand
@@ -65,7 +65,7 @@ def _select(candidates: Iterable[Candidate]) -> list[Candidate]:
 
 
 def _one_cause(one: Candidate, other: Candidate) -> bool:
-    """Two leaks from neighbouring lines, such as a loss and the outputs beside it."""
+    """Return whether two leaks come from neighbouring lines, like a loss and its outputs."""
     return all(each.leak and each.is_alarm for each in (one, other)) and any(
         a.file == b.file and abs(a.line - b.line) <= NEIGHBOURING_LINES
         for a in filter(None, one.sites)
@@ -80,7 +80,10 @@ class _Cost(NamedTuple):
 
 
 def _cost(candidate: Candidate, standing: list[Candidate]) -> _Cost:
-    """The leaks of a pool add up to its own growth, which also gives the forecast."""
+    """Return a leak's rate and forecast.
+
+    The leaks of a pool add up to the pool's own growth, which also gives the forecast.
+    """
     leak = candidate.leak
     if leak is None:
         return _Cost()
@@ -97,7 +100,11 @@ def _cost(candidate: Candidate, standing: list[Candidate]) -> _Cost:
 
 
 def _rates(candidates: list[Candidate], total: float | None) -> list[float]:
-    """What holders do not account for is the scatter that they cause, or a leak of unknown size."""
+    """Divide a pool's `total` growth rate among its leaks.
+
+    What the holders do not account for goes to leaks of unknown size, or else counts as scatter
+    that the holders cause.
+    """
     own = [each.leak.rate if each.leak else None for each in candidates]
     known = sum(rate for rate in own if rate)
     if total is None:

@@ -30,7 +30,10 @@ def was_probed(recording: Recording) -> bool:
 
 
 def is_brief_helper(process: Recording, job: Recording) -> bool:
-    """Such a program may end before its probe has answered, and nothing is lost by that."""
+    """Return whether a process is a short-lived program other than the main one.
+
+    Such a program may end before its probe has answered, and nothing is lost by that.
+    """
     is_brief = process.is_program and process.duration_s - process.start_s < BRIEF_S
     return is_brief and process is not job.main
 
@@ -40,13 +43,19 @@ def is_long_enough(recording: Recording) -> bool:
 
 
 def _settled(steps: Series, t: float) -> float:
-    """The step that was under way when a remedy came still ran without it."""
+    """Return when a remedy applied at `t` had taken full effect.
+
+    The step that was under way at `t` still ran without it.
+    """
     next_step = float(steps.time_of(steps.count(end=t))) if len(steps) else t
     return max(t + SETTLE_S, next_step)
 
 
 def _untouched_until(recording: Recording, remedy: RemedyEvent) -> float:
-    """A remedy is at work before it is confirmed, and a census in between already shows that."""
+    """Return the last time at which a remedy had certainly not changed the job.
+
+    A remedy is at work before it is confirmed, and a census in between already shows that.
+    """
     if remedy.took_s is not None:
         return remedy.t - max(0.0, remedy.took_s)
     doubtful = recording.records(Census, remedy.t - SETTLE_S, remedy.t)
@@ -54,7 +63,10 @@ def _untouched_until(recording: Recording, remedy: RemedyEvent) -> float:
 
 
 def _own_time(recording: Recording, end: float) -> OwnTime:
-    """For a job that only evaluates, that is its work. For one with no steps, all of it is."""
+    """Return a clock that stands still during the job's long pauses.
+
+    Evaluation is no pause in a job that only evaluates, and a job with no steps has no pauses.
+    """
     left_in = {"busy"} if training_since(recording) is not None else {"busy", "evaluation"}
     stretches = stretches_of(recording, end=end) if len(recording.series(names.STEP)) else []
     return OwnTime(

@@ -43,7 +43,7 @@ def find_stairs(buckets: Buckets, shortest_s: float, least_rise: float) -> Stair
 
 
 def _goes_on(stairs: Stairs, whole_floor: Floats, rise: float) -> bool:
-    """Whether it has had pauses, and the present one is no longer than they were."""
+    """Return whether stepwise growth continues: its present pause is like its earlier ones."""
     t, gain = stairs.t, rise / 8
     later = whole_floor.searchsorted(whole_floor + gain)
     has_resumed = later < len(t)

@@ -1,4 +1,4 @@
-"""The rank that the others wait for.
+"""Find the straggler: the rank that the others wait for.
 
 Ranks in lockstep all have the same step time, so it is told by where each one spends that time:
 the others wait in a collective call, or in the backward pass, which exchanges the gradients.
@@ -31,14 +31,17 @@ def _synchronising(row: ProfileRow) -> int:
 
 
 def sync_share(profiles: Iterable[Profile], least_samples: float = 1) -> float | None:
-    """Of the samples, those in the backward pass or in a collective call."""
+    """Return the share of samples that are in the backward pass or in a collective call."""
     rows = [row for profile in profiles for row in profile.rows]
     total = sum(row.samples for row in rows)
     return sum(map(_synchronising, rows)) / total if total >= least_samples else None
 
 
 def _shares_by_part(rank: Evidence, start: float, end: float) -> list[float]:
-    """Empty unless each part has steps, and enough samples."""
+    """Return a rank's `sync_share` in each part of the range.
+
+    The list is empty unless every part has steps, and enough samples.
+    """
     shares, length = [], (end - start) / PARTS
     for first in (start + length * number for number in range(PARTS)):
         profiles = (p for p in rank.profiles if first < p.t <= first + length)
@@ -57,7 +60,10 @@ def _own_work(rank: Evidence) -> dict[tuple[Site | None, str], float]:
 
 
 def _gpu_load_by_part(rank: Evidence, start: float, end: float) -> list[float]:
-    """Empty unless the rank has one GPU, and has it to itself."""
+    """Return a rank's GPU utilisation in each part of the range.
+
+    The list is empty unless the rank has one GPU, and has it to itself.
+    """
     length = (end - start) / PARTS
     starts = (start + length * number for number in range(PARTS))
     parts = [rank.gpu_means("utilisation", first, first + length) for first in starts]
@@ -95,7 +101,7 @@ def _resting_gpu(
 
 
 def check(ranks: list[Evidence]) -> dict[Evidence, Candidate] | None:
-    """The straggler, if there is one. None where the ranks cannot be compared."""
+    """Return the straggler, if any, with its candidate, or None if ranks cannot be compared."""
     ranks = [rank for rank in ranks if rank.recording.rank is not None]
     latest_start = max((rank.recent_start for rank in ranks), default=0.0)
     ranks = [rank for rank in ranks if rank.span.end > latest_start]  # since a restart

@@ -46,11 +46,14 @@ class Span:
 
     @property
     def shortest_window_s(self) -> float:
-        """The longer a job has been quiet, the longer a rise must last."""
+        """The shortest window that may be judged.
+
+        The longer a job has been quiet, the longer a rise must last.
+        """
         return max(self.shortest_s, min(self.length / 12, RECENT_S))
 
     def window_starts(self) -> Iterator[float]:
-        """Of windows that reach the end, the longest first."""
+        """Yield the starts of windows that reach the span's end, the longest window first."""
         length = self.length
         while length >= self.shortest_window_s:
             yield self.end - length
@@ -76,7 +79,7 @@ class Trend:
 
 
 def _fit(t: Floats, y: Floats) -> tuple[float, float]:
-    """The slope and its standard error."""
+    """Fit a line to the points, and return its slope and the slope's standard error."""
     dt, dy = t - t.mean(), y - y.mean()
     slope = float(dt @ dy / (dt @ dt))
     residual = dy - slope * dt
@@ -102,14 +105,17 @@ def _keeps_rising(t: Floats, y: Floats, slope: float) -> bool:
 
 
 def _survives_other_parts(series: Readable, start: float, end: float, floors: bool) -> bool:
-    """A sawtooth whose period is close to a part's length looks like a ramp, in those parts."""
+    """Return whether the rise still shows with the range cut into another number of parts.
+
+    A sawtooth whose period is close to a part's length looks like a ramp in those parts.
+    """
     buckets = series.buckets(start, end, OTHER_PARTS)
     slope, error = _fit(buckets.t, buckets.low if floors else buckets.mean)
     return slope > 0.7 * LEAST_CERTAINTY * error
 
 
 def _onset(series: Readable, span: Span) -> float:
-    """Where a flat line best gives way to a rising one."""
+    """Return when growth began: the time at which a flat line best gives way to a rising one."""
     buckets = series.buckets(span.start, span.end, FINE_PARTS)
     t, y = buckets.t, buckets.mean - buckets.mean.mean()
     ramps = np.maximum(t[None, :] - t[:-2, None], 0)
@@ -121,7 +127,10 @@ def _onset(series: Readable, span: Span) -> float:
 def _is_new_high(
     series: Readable, span: Span, start: float, trend_last: float, rise: float
 ) -> bool:
-    """The rising edge of a long sawtooth only climbs back to where it has been."""
+    """Return whether the trend ends well above the series' earlier values.
+
+    The rising edge of a long sawtooth only climbs back to where it has been.
+    """
     part_s = (span.end - start) / PARTS
     if start - span.start < part_s:
         return True
@@ -138,7 +147,7 @@ def growth_of(
     least_rate: float = LEAST_RATE,
     floors: bool = False,
 ) -> Trend | None:
-    """Growth that lasts to the end of the span, or to the stretch that the job is in.
+    """Return the growth that lasts to the end of the span, or up to the job's current pause.
 
     `floors` looks at each part's lowest value only.
     """
@@ -202,7 +211,10 @@ def _from_turn_to_turn(
 
 
 def _by_the_wall(own: Trend, series: Series, span: Span) -> Trend | None:
-    """None if the memory has been freed since training last ran."""
+    """Convert a trend from the clock without pauses to recording time.
+
+    Returns None if the memory has been freed since training last ran.
+    """
     start, paused_at = span.time.wall(own.start), span.time.wall(own.end)
     since_then = series.buckets(max(paused_at, span.end - span.shortest_s), span.end, 1)
     if (
@@ -235,7 +247,10 @@ def _stepwise(series: Readable, span: Span, least_rise: float, least_rate: float
 
 
 def _is_new_floor(series: Readable, span: Span, start: float, floor: float, rise: float) -> bool:
-    """A floor that wanders, or an epoch that fills in steps, only climbs to where it has been."""
+    """Return whether `floor` is well above the series' earlier floors.
+
+    A floor that wanders, or an epoch that fills in steps, only climbs to where it has been.
+    """
     count = min(int((start - span.start) / (span.end - start) * 3), 400)
     earlier = series.buckets(span.start, start, count).low if count else ()
     return not len(earlier) or bool(floor > max(earlier) + rise / 2)

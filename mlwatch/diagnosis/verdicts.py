@@ -1,4 +1,4 @@
-"""The one line that a diagnosis comes to."""
+"""Word the verdict: the one line that sums up a diagnosis."""
 
 from __future__ import annotations
 
@@ -52,7 +52,10 @@ def verdict_on(alarm: Finding, findings: list[Finding]) -> str:
 
 
 def why_not_healthy(evidence: Evidence) -> str | None:
-    """ "Healthy" needs enough steps, and a job that makes progress or is plainly idle."""
+    """Return why the job cannot be called "Healthy" yet, or None if it can.
+
+    That verdict needs enough steps, and a job that makes progress or is plainly idle.
+    """
     recording, last = evidence.recording, evidence.steps.last
     stretch = stretch_now(recording)
     if not was_probed(recording) or (stretch and stretch.doing == "idle"):

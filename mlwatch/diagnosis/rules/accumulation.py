@@ -1,4 +1,4 @@
-"""Tensors with no graph, or other Python and NumPy objects, pile up in a holder."""
+"""Detect tensors with no graph, or other Python and NumPy objects, piling up in a holder."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
 
 
 def _advice(lead: Grower) -> tuple[str, str, str]:
-    """The kind, what piles up, and the fix."""
+    """Return the kind of finding, a phrase for what piles up, and the fix."""
     if lead.rise("tensor_bytes") < lead.rise("bytes") / 2:
         fix = (
             "Keep only what you read again: limit the container with deque(maxlen=…), or write it "
@@ -59,7 +59,7 @@ def _advice(lead: Grower) -> tuple[str, str, str]:
 
 
 def _can_spill(holder: Holder) -> bool:
-    """Only whole pages of host memory can be moved."""
+    """Return whether a holder's items can be spilled: only whole pages of host memory can be."""
     if holder.device != "cpu" or not holder.items:
         return False
     bits = re.search(r"\d+", holder.dtype or "")

@@ -1,4 +1,4 @@
-"""The job waits for cores: for its own threads, for a quota, or for other processes."""
+"""Detect a job that waits for cores because of its own threads, a quota or other processes."""
 
 from __future__ import annotations
 
@@ -68,7 +68,10 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
 
 
 def _for_others(evidence: Evidence, found: Candidate, waiting: float, since: float) -> Candidate:
-    """An alarm only if the pace has dropped while watching, by about what the waiting explains."""
+    """Set the severity for a job that waits for cores which other processes use.
+
+    It is an alarm only if the pace has dropped while watching, by about what the waiting explains.
+    """
     span, length = evidence.span, evidence.span.shortest_s / 2
     parts = evidence.recording.series(names.CPU_WAIT).buckets(span.start, since, 16)
     calm = [

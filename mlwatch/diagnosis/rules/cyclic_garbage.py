@@ -1,4 +1,4 @@
-"""Dead tensors wait in reference cycles."""
+"""Detect dead tensors that reference cycles keep in memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A TensorFlow training step runs op by op."""
+"""Detect a TensorFlow training step that runs eagerly, op by op."""
 
 from __future__ import annotations
 

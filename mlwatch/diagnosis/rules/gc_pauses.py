@@ -1,4 +1,4 @@
-"""Python's collector takes a large share of the time."""
+"""Detect a job that spends much of its time in Python's garbage collector."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops keep being added to a live tf.Graph."""
+"""Detect ops that keep being added to a live tf.Graph."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Descriptors, threads or shared-memory segments pile up."""
+"""Detect descriptors, threads or shared-memory segments that pile up."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Steps wait for the input pipeline."""
+"""Detect steps that wait for the input pipeline."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Nothing leaks, but the peak is close to a limit."""
+"""Detect a memory peak that is close to a limit, though nothing leaks."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def _host(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
 
 
 def _gpu(evidence: Evidence, pool: Pool) -> tuple[float, float] | None:
-    """From the framework's own peak. What it merely reserves says nothing of what it needs."""
+    """Return the GPU's peak memory and its limit, or None if either is unknown.
+
+    The peak is the framework's own, since what it merely reserves says nothing of what it needs.
+    """
     assert pool.gpu
     series, end = evidence.recording.series, evidence.span.end
     peak, held = series(names.gpu(pool.gpu.key, "peak")).at(end), pool.held.at(end)

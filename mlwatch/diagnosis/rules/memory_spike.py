@@ -1,4 +1,4 @@
-"""One call needs many times the memory of its inputs and result."""
+"""Detect a call that needs many times the memory of its inputs and result."""
 
 from __future__ import annotations
 

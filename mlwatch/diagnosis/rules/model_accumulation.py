@@ -1,4 +1,4 @@
-"""Models built or loaded in a loop leave memory behind."""
+"""Detect models that are built or loaded in a loop, and leave memory behind."""
 
 from __future__ import annotations
 

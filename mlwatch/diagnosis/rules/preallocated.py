@@ -1,4 +1,4 @@
-"""Memory that was allocated earlier becomes resident as it is first written."""
+"""Detect memory that was allocated earlier, and becomes resident as it is first written."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A library's list of hooks, handlers or functions gains an entry with each call."""
+"""Detect a library's list of hooks, handlers or functions that grows with each call."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
 
 
 def _hooks(evidence: Evidence) -> Iterator[Candidate]:
-    """Those that hold files, or much memory, are reported for that."""
+    """Report hooks and log handlers that pile up.
+
+    Those that hold files or much memory are left to the rules for such leaks.
+    """
     trend = evidence.slowdown
     hooks = [
         grower

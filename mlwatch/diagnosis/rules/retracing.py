@@ -1,4 +1,4 @@
-"""A tf.function is traced, or torch.compile recompiles, again and again."""
+"""Detect a tf.function that keeps being traced, or torch.compile that keeps recompiling."""
 
 from __future__ import annotations
 

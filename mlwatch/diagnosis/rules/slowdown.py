@@ -1,4 +1,4 @@
-"""Step time drifts up, and no other finding explains it."""
+"""Detect step time that drifts up, where no other finding explains it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ def _seconds_per_step(evidence: Evidence, start: float, end: float) -> dict[Site
 
 
 def _slowing_line(evidence: Evidence, trend: Trend) -> Site | None:
-    """A line with most of the added time and a larger share. A busy machine slows all alike."""
+    """Return the line that has most of the added step time, and a larger share than before.
+
+    The share matters because a busy machine slows all lines alike.
+    """
     third = (trend.end - trend.start) / 3
     early = _seconds_per_step(evidence, trend.start, trend.start + third)
     late = _seconds_per_step(evidence, trend.end - third, trend.end)
@@ -75,7 +78,10 @@ def check(evidence: Evidence) -> Iterator[Candidate]:
 
 
 def _throttling(evidence: Evidence, trend: Trend) -> list[str]:
-    """Only where it is new: many a healthy GPU runs at its power cap all day."""
+    """Describe each GPU that is throttled much more than it was.
+
+    Only new throttling counts, since many a healthy GPU runs at its power cap all day.
+    """
     third = (trend.end - trend.start) / 3
     before = evidence.gpu_means("throttled", evidence.span.start, trend.start + third)
     early = {gpu.key: share for gpu, share in before}

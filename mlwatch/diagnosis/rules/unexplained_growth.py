@@ -1,4 +1,4 @@
-"""Memory grows, with no holder visible from Python."""
+"""Detect memory that grows with no holder visible from Python."""
 
 from __future__ import annotations
 
@@ -70,7 +70,10 @@ def _judge(evidence: Evidence, pool: Pool, growth: Trend, rest: float) -> Candid
 
 
 def _was_cut_short(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
-    """The probe was still looking when it left. Its leaving does not make a small rise a leak."""
+    """Return whether the probe left while it was still investigating a small rise.
+
+    Its leaving does not make that rise a leak.
+    """
     return (
         was_probed(evidence.recording)
         and growth.rise < thresholds.LEAST_UNCONFIRMED_RISE
@@ -79,7 +82,10 @@ def _was_cut_short(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
 
 
 def _may_be_settling(pool: Pool, growth: Trend) -> bool:
-    """After a warm-up, or a deep census, RSS creeps up a little while live memory stays flat."""
+    """Return whether a small rise may only be memory settling.
+
+    After a warm-up, or a deep census, RSS creeps up a little while live memory stays flat.
+    """
     if pool.gpu:
         return False
     if growth.is_stepwise:
@@ -121,7 +127,10 @@ def _may_end_by_itself(
 
 
 def _since_collected(pool: Pool, growth: Trend, searches: list[Garbage]) -> list[Garbage]:
-    """Those after the last full collection, if that took live memory back to where it began."""
+    """Return the garbage searches since the last full collection, if that undid the growth.
+
+    Otherwise return all of them.
+    """
     before = [each for each in searches if each.collections < searches[-1].collections]
     if not before:
         return searches
@@ -136,7 +145,10 @@ def _since_collected(pool: Pool, growth: Trend, searches: list[Garbage]) -> list
 
 
 def _awaits_collector(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
-    """Each new object brings a full collection nearer, so such growth cannot go on for long."""
+    """Return whether the growth may be garbage that awaits a full collection.
+
+    Each new object brings one nearer, so such growth cannot go on for long.
+    """
     searches = evidence.recording.records(Garbage, evidence.span.start, growth.end)
     within = _since_collected(pool, growth, [each for each in searches if each.t >= growth.since])
     # Until there are two, what the job did between earlier collections is the best guide.

@@ -1,4 +1,4 @@
-"""GradientTapes, or tensors with a grad_fn, pile up or keep recording."""
+"""Detect GradientTapes, or tensors with a grad_fn, that pile up or keep recording."""
 
 from __future__ import annotations
 
@@ -49,7 +49,10 @@ FIGURES = frozenset(form.figure for form in _FORMS)
 
 
 def all_growth(evidence: Evidence, pool: Pool) -> frozenset[Symptom]:
-    """A graph or a model on a GPU has its nodes and objects on the host."""
+    """Return the symptoms of growth in both `pool` and the host.
+
+    A graph or a model on a GPU has its nodes and objects on the host.
+    """
     return of_pool(pool, "growth", "rest") | of_pool(evidence.host, "growth", "rest")
 
 

@@ -1,4 +1,4 @@
-"""An allocator keeps what the job has freed: malloc on the host, or a GPU's caching allocator."""
+"""Detect freed memory that an allocator keeps: malloc, or a GPU's caching allocator."""
 
 from __future__ import annotations
 
@@ -44,14 +44,17 @@ def _is_fragmenting(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
 
 
 def _pins(evidence: Evidence, pool: Pool) -> list[Grower]:
-    """Each small block that is kept can split a large free one."""
+    """Return the growing holders of tensors or arrays that may be fragmenting the pool.
+
+    Each small block that is kept can split a large free one.
+    """
     growers = (g for g in evidence.growers if "items" in g.growing and g.last.dtype)
     kept = [g for g in growers if pool.share_of(g) > 0 and not evidence.may_end(g)]
     return next(iter(attribution.by_cause(evidence, kept)), [])
 
 
 def _check_bursts(evidence: Evidence) -> Iterator[Candidate]:
-    """Fragmentation can come in bursts with long rests, while what causes it goes on."""
+    """Report fragmentation that comes in bursts with long rests, while its cause goes on."""
     host, free = evidence.host, evidence.recording.series(names.HEAP_FREE)
     parts = [
         each.buckets(evidence.recent_start, evidence.span.end, 16)
@@ -120,7 +123,10 @@ def _growing(evidence: Evidence, pool: Pool, growth: Trend) -> Candidate:
 
 
 def _check_retries(evidence: Evidence, pool: Pool) -> Iterator[Candidate]:
-    """Once the cache has filled the GPU, it can grow no more, and is emptied and refilled."""
+    """Report a fragmented GPU cache from the allocator's retries.
+
+    Once the cache has filled the GPU, it can grow no more, and is emptied and refilled instead.
+    """
     assert pool.gpu
     start, end = evidence.recent_start, evidence.span.end
     retries = evidence.recording.series(names.gpu(pool.gpu.key, "retries")).buckets(start, end, 1)

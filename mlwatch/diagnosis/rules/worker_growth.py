@@ -1,4 +1,4 @@
-"""The private memory of child processes, such as loader workers, grows."""
+"""Detect growth in the private memory of child processes, such as loader workers."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _inherited(evidence: Evidence, rise: float) -> Holder | None:
 
 
 def _is_compiling(children: list[Children], trend: Trend) -> bool:
-    """Compilers come and go, and one may grow for minutes."""
+    """Return whether compiler processes explain the rise. One may grow for minutes."""
     sizes = (sum(each.private.get(pid, 0) for pid in each.compilers) for each in children[-2:])
     is_brief = trend.end - trend.since < thresholds.LONGEST_COMPILE_S
     return is_brief and max(sizes) > trend.rise / 4
