@@ -26,11 +26,14 @@ class _Base:
 
 
 class _Unused(_Base):
-    """Shows how many references a class has that one module names, and that has no instance."""
+    """A class with no instances, whose reference count is the baseline for an unused class."""
 
 
 def _has_pluggable_allocator() -> bool:
-    """Each instance refers to its class, and so does each module that has imported it by name."""
+    """Return whether the job has made a `CUDAPluggableAllocator`, by that class's reference count.
+
+    Each instance refers to its class, and so does each module that has imported it by name.
+    """
     homes = [namespace(imported(name)) for name in ("torch.cuda.memory", "torch.cuda")]
     homes = [home for home in homes if _PLUGGABLE in home]
     unused = sys.getrefcount(globals()["_Unused"]) - 1
@@ -43,12 +46,12 @@ def may_call_python() -> bool:
 
 
 def read_allocator(query: Query, *, can_wait: bool = False) -> Any:
-    """None if this is no moment to ask."""
+    """Evaluate a query on the CUDA allocator, or return None if it is not safe to ask now."""
     return read_while_others_wait(query) if can_wait or may_call_python() else read(query)
 
 
 def cuda_stats(index: int, *, can_wait: bool = False) -> dict[str, Any] | None:
-    """The allocator's counters. None if this is no moment to ask, or if it keeps none."""
+    """Return a GPU allocator's counters, or None if it keeps none or cannot be asked now."""
     counters = ask(imported("torch")._C._cuda_memoryStats, index)
     with Ignoring(RuntimeError):  # another allocator, such as RMM's
         stats: dict[str, Any] | None = read_allocator(counters, can_wait=can_wait)

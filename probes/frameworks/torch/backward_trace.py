@@ -40,7 +40,10 @@ def _size(tensors: Any) -> int:
 
 
 class BackwardTrace(Trace):
-    """For one step, anomaly mode makes each node remember its line. Its NaN checks stay off."""
+    """Traces one step to find the forward lines that lead to the largest gradients.
+
+    It turns on anomaly mode, so that each node remembers its line. The NaN checks stay off.
+    """
 
     title = "the backward pass"
     _switched_on = False

@@ -18,7 +18,7 @@ MAX_OPTIMIZERS = 4
 
 
 class TorchSteps(Clocks):
-    """Optimizer steps; without them, replays of a CUDA graph, or top-level model calls.
+    """Counts steps by optimizer updates, or else by CUDA graph replays or top-level model calls.
 
     Compiled code holds guards on what it has traced, so hooks there would cause recompiles, on
     attaching and again on leaving. Once a job compiles, only untraced places are hooked.
@@ -43,7 +43,7 @@ class TorchSteps(Clocks):
             self.patches.add(scalers.GradScaler, "_maybe_opt_step", self._even_if_skipped)
 
     def _even_if_skipped(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A GradScaler leaves the optimizer out of a step whose gradients have overflowed."""
+        """Count a step even when a GradScaler skips the optimizer because gradients overflowed."""
         steps, last_at = self.steps, self.steps.last_at()
         result = proceed(*args, **kwargs)
         if steps.last_at() == last_at and len(args) > 1:
@@ -92,7 +92,10 @@ class TorchSteps(Clocks):
         return True
 
     def _is_within_earlier_call(self, subject: Any) -> bool:
-        """The layers of a model that was called before the hook came look like outermost calls."""
+        """Return whether this module is running inside a model call that began before the hook.
+
+        The layers of such a model would otherwise look like outermost calls.
+        """
         module = self._torch.nn.Module
         if self._compiled or not issubclass(type(subject), module):
             return False
@@ -111,7 +114,10 @@ class TorchSteps(Clocks):
 
 
 class DeepSpeedSteps(Clocks):
-    """ZeRO steps the optimizer once for each group of parameters, and not at all on an overflow."""
+    """Counts steps by DeepSpeed's engine, and not by its optimizer.
+
+    ZeRO steps the optimizer once for each group of parameters, and not at all on an overflow.
+    """
 
     title = "DeepSpeed's steps"
     needs, framework = "deepspeed.runtime.engine", "torch"

@@ -1,4 +1,4 @@
-"""PyTorch's CUDA allocator. Nothing here starts a device."""
+"""Read and trim PyTorch's CUDA allocator. Nothing here starts a device."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ COPIES = frozenset({"to", "cuda", "send_to_device", "wait_stream", "synchronize"
 
 
 def started_cuda() -> Any:
-    """`torch.cuda`, only if the job has already started it."""
+    """Return `torch.cuda` if the job has already started CUDA, or else None."""
     torch = imported("torch")
     return torch.cuda if torch and torch.cuda.is_initialized() else None
 
@@ -42,7 +42,7 @@ def _reserved_bytes() -> int | None:
 
 
 class CudaCache:
-    """The adapter for `trim`."""
+    """Empties PyTorch's CUDA cache for the `trim` remedy."""
 
     title = "PyTorch's CUDA cache"
     _has_trimmed, _needed = False, 0
@@ -67,7 +67,7 @@ class CudaCache:
 
 
 class TorchGpu(Observer):
-    """The caching allocator's own counters. Reading them neither syncs nor resets anything.
+    """Records the CUDA caching allocator's counters, without syncing or resetting anything.
 
     A busy job reads them itself: before a backward pass, when they are high, and after a step, when
     they are low. Where it has done neither since the last poll, the probe's thread reads them.
@@ -103,7 +103,10 @@ class TorchGpu(Observer):
             self.temporary_patches.add(*backward_entry(), self.preceding(self._read_once))
 
     def _read_limit(self) -> None:
-        """For the job's own thread and present device, since asking may select that device."""
+        """Record the per-process memory limit of the current GPU.
+
+        Call this only in the job's own thread, since asking about a device may select it.
+        """
         cuda, self._limit_at = started_cuda(), monotonic() + LIMIT_S
         if not hasattr(cuda, "get_per_process_memory_fraction"):  # before PyTorch 2.6
             return

@@ -21,7 +21,9 @@ LEAST_CUDA = (12, 6)
 
 
 def refusal() -> str | None:
-    """Why a trace would leave this job slower for good, or could crash it."""
+    """Return why profiling would slow this job for good or could crash it, or None if it is
+    safe.
+    """
     version = imported("torch").version
     if not started_cuda():
         return None
@@ -41,7 +43,10 @@ def refusal() -> str | None:
 
 
 def detach_after_profiles() -> None:
-    """The setting stays, since a later profile needs it in order to attach CUPTI again."""
+    """Make PyTorch detach CUPTI when a profile ends.
+
+    The setting is never undone, since a later profile needs it to attach CUPTI again.
+    """
     if started_cuda():
         os.environ[TEARDOWN] = "1"
         atexit.unregister(_let_it_finish)
@@ -49,7 +54,7 @@ def detach_after_profiles() -> None:
 
 
 def _let_it_finish() -> None:
-    """A thread of the profiler's waits for one more CUDA call, and the exit would wait for it."""
+    """Make one more CUDA call at exit. A profiler thread waits for it, and would block the exit."""
     if cuda := started_cuda():
         with contextlib.suppress(RuntimeError):  # the job may be ending with a CUDA error
             cuda.current_stream().query()
@@ -57,7 +62,10 @@ def _let_it_finish() -> None:
 
 @contextlib.contextmanager
 def staying_attached() -> Iterator[None]:
-    """For a profile that ends as the job does, or as the job starts a profile of its own."""
+    """Keep CUPTI attached if a profile ends within this block.
+
+    Use it when the job is exiting, or is starting a profile of its own.
+    """
     was_on = os.environ.get(TEARDOWN) == "1"
     if was_on:
         os.environ[TEARDOWN] = "0"

@@ -44,7 +44,10 @@ def require_hiding() -> None:
 
 
 def hide_probe_code() -> None:
-    """Dynamo compiles every new frame that runs inside a compiled function, unless told not to."""
+    """Tell Dynamo to skip the probe's code.
+
+    Otherwise it compiles every new frame that runs inside a compiled function.
+    """
     global _hidden_modules
     loader: Any = __spec__.loader
     skip = _skipper()

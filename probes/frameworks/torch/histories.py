@@ -1,6 +1,6 @@
 """Count the autograd nodes behind a tensor, in bounded time however long its history is.
 
-A history that has grown for hours has millions of nodes. So each census counts only those made
+A history that has grown for hours has millions of nodes. So each memory scan counts only those made
 since the last one, and adds the earlier count if they still lead back to the earlier head.
 """
 
@@ -24,14 +24,19 @@ class Histories:
         self._seen: set[int] = set()
 
     def nodes(self, scope: str, path: str) -> int:
-        """Where there was no moment to count them, the earlier count stands."""
+        """Return the number of autograd nodes behind a variable, or its last count if none
+        is new.
+        """
         key = scope, path
         if key not in self.heads and key in self._earlier:
             self.heads[key] = self._earlier[key]
         return self.heads.get(key, (0, 0))[1]
 
     def count(self, key: tuple[str, str], head: Any) -> None:
-        """In one go, since a node that was kept for later would keep its tensors alive."""
+        """Count the autograd nodes behind `head`, and store the result under `key`.
+
+        This runs in one go, since a node that was kept for later would keep its tensors alive.
+        """
         newest = head._sequence_nr()
         mark, earlier_count = self._earlier.get(key, (-1, 0))
         count, linked = 0, newest == mark

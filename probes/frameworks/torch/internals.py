@@ -1,4 +1,4 @@
-"""Ways into PyTorch that observers, traces and remedies share."""
+"""Helpers that reach into PyTorch's internals, shared by observers, traces and remedies."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ def rank_and_world_size() -> tuple[int, int] | None:
 
 
 def last_collective() -> str | None:
-    """From the flight recorder, which is on by default. Its stacks would take seconds."""
+    """Describe this rank's latest collective operation, or return None if there is none.
+
+    It is read from the flight recorder, which is on by default. Its stacks would take seconds, and
+    are left out.
+    """
     c10d = getattr(imported("torch")._C, "_distributed_c10d", None)
     dumps = (getattr(c10d, name, None) for name in ("_dump_nccl_trace_json", "_dump_fr_trace_json"))
     for dump in filter(None, dumps) if rank_and_world_size() else ():
@@ -46,12 +50,12 @@ def size_queries(value: Query) -> dict[int, Query]:
 
 
 def local_part(tensor: Any) -> Any:
-    """Of a DTensor, this rank's shard. Its own size is that of all the ranks' together."""
+    """Return this rank's shard of a DTensor, whose own size covers all ranks, or else `tensor`."""
     return tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor
 
 
 def span_bytes(tensor: Any) -> int:
-    """From its first element to the end of its last."""
+    """Return the bytes from the start of a tensor's first element to the end of its last."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
     return int((last + 1) * tensor.element_size()) if tensor.numel() else 0
 
@@ -68,14 +72,20 @@ def learning_rate_of(optimizer: Any) -> Any:
 
 
 def backward_entry() -> tuple[Any, str]:
-    """The function that every backward pass goes through. Before PyTorch 2.3, most do."""
+    """Return the module and name of the function that every backward pass goes through.
+
+    Before PyTorch 2.3 it is `backward`, which only most passes go through.
+    """
     autograd = imported("torch").autograd
     is_recent = hasattr(autograd, "_engine_run_backward")
     return autograd, "_engine_run_backward" if is_recent else "backward"
 
 
 def is_within_backward() -> bool:
-    """Whether autograd is calling: for a GPU, in a thread of its own, with a copy of the modes."""
+    """Return whether the caller is running inside a backward pass.
+
+    For a GPU, autograd runs that in a thread of its own, with a copy of the job's modes.
+    """
     return bool(imported("torch")._C._current_graph_task_id() != -1)
 
 
@@ -88,7 +98,10 @@ def is_transformed() -> bool:
 def nodes_behind(
     heads: list[Any], is_known: Callable[[Any], bool] = lambda _: False
 ) -> Iterator[Any]:
-    """Each node once, short of those that are known and those that store a leaf's gradient."""
+    """Yield each autograd node reachable from `heads`, once.
+
+    It leaves out, and stops at, nodes that pass `is_known` or that store a leaf's gradient.
+    """
     seen: set[Any] = set()
     waiting = list(heads)
     while waiting:

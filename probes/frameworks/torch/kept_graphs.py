@@ -1,4 +1,4 @@
-"""Backward passes that leave their graph in place."""
+"""Count the backward passes that keep their graph, by `retain_graph` or `create_graph`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What libraries log, taken where they have already brought it to the host."""
+"""Record the metrics that libraries log, at points where they are already on the host."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _LIGHTNING = "trainer.connectors.logger_connector"
 
 @functools.lru_cache(maxsize=16)
 def _last_word(folder: str) -> str:
-    """The others say nothing of the writer: a run may well be called `test_run`."""
+    """Return the last word of a log folder's path, such as `val` for `runs/a/val`.
+
+    Earlier words say nothing about the writer: a run may well be called `test_run`.
+    """
     return re.split(r"[/_-]", folder.rstrip("/"))[-1]
 
 

@@ -1,4 +1,4 @@
-"""The loss of a PyTorch loop, taken as it enters the backward pass, which is never compiled."""
+"""Read a PyTorch loop's loss as it enters the backward pass, which is never compiled."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class _Term(NamedTuple):
 
 
 def _scaler_classes() -> list[type]:
-    """GradScaler, then its subclasses, such as FSDP's."""
+    """Return the GradScaler class, followed by its subclasses, such as FSDP's."""
     module = next(filter(None, map(imported, _SCALERS)), None)
     found: list[type] = [module.GradScaler] if module else []
     for kind in found:
@@ -37,7 +37,10 @@ def _scaler_classes() -> list[type]:
 
 
 class TorchLoss(StepLoss):
-    """A loss has a scale only if a GradScaler was seen to multiply it. Dynamo traces no scaler."""
+    """Reads the loss that each step passes to `backward`, and undoes a GradScaler's scaling.
+
+    A loss counts as scaled only if a GradScaler was seen to multiply it. Dynamo traces no scaler.
+    """
 
     needs = "torch.optim"
 
@@ -109,7 +112,10 @@ class TorchLoss(StepLoss):
         return _Term(Reading(torch, root), *scales)
 
     def _scales_behind(self, head: Any) -> list[Reading]:
-        """One for each scaler. The job may have divided or added up its scaled losses."""
+        """Return the scale of each GradScaler that was applied in the graph behind `head`.
+
+        The graph is searched because the job may have divided or added up its scaled losses.
+        """
         found: dict[int, Reading] = {}
         first = min(self._scales)
 
@@ -142,7 +148,10 @@ class TorchLoss(StepLoss):
 
 
 class DeepSpeedLoss(TorchLoss):
-    """Taken as the engine gets it. By the backward pass, it has a scale that cannot be told."""
+    """Reads the loss as it is passed to the DeepSpeed engine's `backward`.
+
+    By the time it reaches autograd, it has been scaled by a factor that cannot be found.
+    """
 
     needs = "deepspeed.runtime.engine"
 

@@ -50,13 +50,16 @@ replay_watchers: list[Callable[[Any, Any], None]] = []
 
 
 class OperatorHook:
-    """In force within a `with` block, for that thread and for autograd's threads that serve it."""
+    """The base class of hooks that see PyTorch operators while a `with` block is open.
+
+    A hook applies to the thread that entered the block, and to autograd's threads that serve it.
+    """
 
     def serves_this_thread(self) -> bool:
         raise NotImplementedError
 
     def replace(self, operator: Any, args: Any) -> Any:
-        """A result to give in place of the operator's, or None."""
+        """Return a result to use in place of running the operator, or None to run it."""
 
     def before_operator(self, operator: Any, args: Any, kwargs: Any) -> None:
         pass
@@ -76,7 +79,10 @@ class OperatorHook:
 
 
 def switch_on() -> None:
-    """Again, where a block such as `inference_mode` has ended and put back the thread's keys."""
+    """Turn operator hooks on for this thread.
+
+    Call it again after a block such as `inference_mode` has restored the thread's dispatch keys.
+    """
     _C._dispatch_tls_set_dispatch_key_included(_KEY, True)
 
 
@@ -128,7 +134,10 @@ class _Kernel:
         return result
 
     def _call_with_number(self, args: Any, kwargs: Any) -> Any:
-        """A few operators wrap a number again. The others have an overload that takes one."""
+        """Call the operator when one of its tensor arguments has arrived as a Python number.
+
+        A few operators wrap the number again. The others have an overload that takes one.
+        """
         is_fit = _C._should_allow_numbers_as_tensors(self._name)
         with _C.DisableTorchFunction():
             result = (self._operator if is_fit else self._operator.overloadpacket)(*args, **kwargs)
@@ -138,7 +147,10 @@ class _Kernel:
 
 
 def _is_hooked(name: str, schema: Any) -> bool:
-    """Operators that compute something. Views only rename memory, and others are made of these."""
+    """Return whether an operator gets a hook, as those that compute something do.
+
+    Views only rename memory, and most composite operators are seen through their parts.
+    """
     if name in _SEEN_WHOLE or name in _CASTS:
         return True
     is_composite = _C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
@@ -173,7 +185,7 @@ class _SelfTest(OperatorHook):
 
 
 def _works() -> bool:
-    """A few small tensors show whether this PyTorch behaves as the tested ones do."""
+    """Return whether hooks work in this PyTorch as in the tested ones, by trying small tensors."""
     values, test = torch.ones(2, 2, dtype=torch.complex64, device="cpu") * 1j, _SelfTest()
     with contextlib.suppress(RuntimeError, TypeError, AttributeError), test:
         result = torch.mm(values.conj(), values) + 2
@@ -183,7 +195,10 @@ def _works() -> bool:
 
 
 class _Registration:
-    """The kernels stay, since a thread may be within one. With the key off they cost nothing."""
+    """Registers the kernels that call the hooks, once for the process.
+
+    They are never removed, since a thread may be inside one. With the key off they cost nothing.
+    """
 
     def __init__(self) -> None:
         self._libraries: list[Any] = []
@@ -220,7 +235,7 @@ _registration, _hooks, replay_watchers = vars(sys.modules[PACKAGE]).setdefault(
 
 
 def prepare() -> Task:
-    """Run this, and see that there is no `problem`, before any hook is entered."""
+    """Return a task that registers the kernels. Run it and check `problem` before using a hook."""
     return in_slices(_registration.work, {"cpu_s": 0.0})
 
 

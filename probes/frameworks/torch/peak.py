@@ -1,4 +1,4 @@
-"""Follow a PyTorch step through its operators. On a GPU, the allocator's counts give the level."""
+"""Follow a PyTorch step's operators to find its peak. On a GPU, totals come from the allocator."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _storage_key(tensor: Any) -> int:
 
 
 def _allocated(device: str) -> dict[str, int] | None:
-    """Bytes: `current`, the `peak` of the job's life, and the sum of all that was `allocated`."""
+    """Return a GPU's allocated bytes: `current`, the lifetime `peak`, and the sum `allocated`."""
     stats = cuda_stats(int(device.rpartition(":")[2]))
     return stats["allocated_bytes"]["all"] if stats else None
 
@@ -62,7 +62,7 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
         return iter(()) if dynamo.has_compiled() else operator_hooks.prepare()
 
     def quietly(self, action: Any, *args: Any) -> Any:
-        """A subclass or a mode of the job's would otherwise see our reads."""
+        """Run `action` guarded, and hidden from the job's tensor subclasses and function modes."""
         with torch._C.DisableTorchFunction():
             return self.guarded(action, *args)
 
@@ -95,9 +95,10 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
         self._read_allocator(is_new_moment=True)
 
     def _read_allocator(self, *, is_new_moment: bool) -> None:
-        """It also counts what no variable leads to, such as cuBLAS's workspace and DDP's buckets.
+        """Add each GPU allocator's current and highest bytes to the ledger.
 
-        Its own peak may not be reset, so an operator's is taken to be all that it asked for.
+        These include what no variable leads to, such as cuBLAS's workspace and DDP's buckets. The
+        allocator's peak must not be reset, so an operator's peak is taken as all that it asked for.
         """
         for device in self._capacities:
             before, now = self._counts_before.pop(device, None), _allocated(device)
@@ -174,7 +175,7 @@ class TorchFollower(StepFollower, operator_hooks.OperatorHook):
             self._do_without_operators(COMPILED)
 
     def is_followed(self) -> bool:
-        """The stepping thread, or autograd's own at work for it."""
+        """Return whether this is the thread that runs the step, or autograd's working for it."""
         is_own = get_ident() == self._thread or (self.in_backward and is_within_backward())
         return self.active and is_own
 

@@ -26,12 +26,15 @@ def adapted_parts(model: Any) -> list[tuple[str, Any]]:
 
 
 def base_of(module: Any) -> str | None:
-    """The name or folder from which the base model was loaded."""
+    """Return the name or folder from which the base model was loaded, if it is known."""
     return getattr(getattr(module, "config", None), "name_or_path", None) or None
 
 
 def frozen_keys(module: Any, trained: set[int]) -> set[str]:
-    """Of its `state_dict`: what loading the base model gives back. `trained` are ids."""
+    """Return the `state_dict` keys of the frozen weights, which loading the base model restores.
+
+    `trained` holds the ids of the parameters that an optimizer trains.
+    """
     state = module.state_dict(keep_vars=True) if base_of(module) else {}
     return {
         key
@@ -42,7 +45,10 @@ def frozen_keys(module: Any, trained: set[int]) -> set[str]:
 
 
 def _has_other_embeddings(module: Any, config: Any) -> bool:
-    """PEFT would ask the Hub about this, and the job would stand still meanwhile."""
+    """Return whether the embeddings may differ from the base model's, and so must be saved.
+
+    Left to decide this, PEFT would ask the Hub while the job stands still.
+    """
     targets = getattr(config, "target_modules", None) or ()
     if not hasattr(module, "get_input_embeddings"):
         return False
@@ -56,7 +62,7 @@ def _has_other_embeddings(module: Any, config: Any) -> bool:
 
 
 def adapter_states(module: Any) -> dict[str, dict[str, Any]]:
-    """By the adapter's name."""
+    """Return the state dict of each of the module's PEFT adapters, by the adapter's name."""
     peft = imported("peft")
     # Adapters that were added to a model in place lack the prefix that PEFT's files have.
     prefix = "" if isinstance(module, peft.PeftModel) else "base_model.model."

@@ -1,4 +1,4 @@
-"""PyTorch's own profiler, with a span for each module that is called."""
+"""Run PyTorch's own profiler, adding a span for each module that is called."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ _ThreadLocal = original(_thread, "_local")
 
 
 class _AtThreadEnd:
-    """Python frees a thread's local data in that thread, as it ends."""
+    """Runs an action as a thread ends, if stored in that thread's local data.
+
+    Python frees a thread's local data in that same thread.
+    """
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
@@ -36,7 +39,7 @@ class _AtThreadEnd:
 
 
 class TorchProfiler(Profiler):
-    """Only the thread that has started PyTorch's profiler can stop it."""
+    """Starts and stops PyTorch's profiler. Only the thread that started it can stop it."""
 
     _thread: int | None = None
 

@@ -42,7 +42,7 @@ def _unwrapped(model: Any) -> Any:
 
 
 def _weights_of(model: Any) -> set[int]:
-    """Their ids. A compiler's own modules have stand-ins, with no data."""
+    """Return the ids of a model's parameters and buffers, less a compiler's data-less stand-ins."""
     weights = (*model.parameters(), *model.buffers())
     return {
         id(each) for each in weights if not each.is_meta and "FakeTensor" not in _class_names(each)
@@ -50,7 +50,7 @@ def _weights_of(model: Any) -> set[int]:
 
 
 def _outermost_models(found: list[Found]) -> list[Found]:
-    """Each once, and none that is a part of another, or that only shares others' weights."""
+    """Return each model once, less those that are part of another or only share others' weights."""
     models: dict[int, Found] = {}
     for each in found:
         if "_modules" in vars(each.thing):  # otherwise it is still being built
@@ -78,7 +78,7 @@ def _tensors_in(value: Any) -> Iterator[Any]:
 
 
 def _bytes_in(value: Any) -> int:
-    """A view is written with all of its storage."""
+    """Return the bytes that saving `value` takes. A view is written with all of its storage."""
     dense = (each for each in _tensors_in(value) if each.layout is torch.strided)
     storages = (each.untyped_storage() for each in dense)
     return sum({each._cdata: each.nbytes() for each in storages}.values())
@@ -140,7 +140,10 @@ class TorchSaver(Saver):
             self.notes.append(f"{model.name} has 4-bit weights, so load it with strict=False.")
 
     def _refuse_shards(self, modules: list[Any]) -> None:
-        """Before any `state_dict`, which for some of these waits for the other ranks."""
+        """Raise Refusal if this rank may hold only a part of the job's state, or different weights.
+
+        Call this before any `state_dict`, which for some sharded classes waits for the other ranks.
+        """
         parts = [*(part for each in modules for part in each.modules()), *self._trained()]
         parts += [parameter for each in self._models for parameter in each.thing.parameters()]
         parts += [each.thing for each in self._optimizers]
@@ -181,7 +184,10 @@ class TorchSaver(Saver):
         return max(counts or [model.global_step for model in lightning], default=None)
 
     def _loadable(self, value: Any, path: str) -> Any:
-        """With NumPy's values made PyTorch's, and with None for what only pickle can load."""
+        """Return a copy of `value` that loads with `weights_only=True`.
+
+        NumPy's values become tensors or numbers, and what only pickle can load becomes None.
+        """
         kind = type(value)
         if kind in _PLAIN or kind in (torch.dtype, torch.device, torch.Size):
             return value
@@ -207,7 +213,7 @@ class TorchSaver(Saver):
         return None
 
     def _loose_parameters(self) -> dict[str, Any]:
-        """Those that an optimizer trains, and that are in no model."""
+        """Return, by name, the parameters that an optimizer trains but that are in no model."""
         within = {id(parameter) for each in self._models for parameter in each.thing.parameters()}
         names = {id(each.thing): each.name for each in self._holdings.of("torch.Tensor")}
         loose: dict[str, Any] = {}

@@ -9,7 +9,7 @@ from ...core.frames import imported, namespace
 
 
 def is_plain_scalar(torch: Any, value: Any) -> bool:
-    """Only with `__torch_function__` off."""
+    """Return whether `value` is an ordinary one-element tensor. Needs `__torch_function__` off."""
     if type(value) is not torch.Tensor and type(value) is not torch.nn.Parameter:
         return False
     return (
@@ -33,7 +33,7 @@ def number_of(value: Any) -> float | None:
 
 
 class Reading:
-    """A value on the host, or a copy that is on its way there. It keeps no tensor of the job's."""
+    """A scalar tensor's value, copied to the host without waiting. It keeps no job tensor alive."""
 
     def __init__(self, torch: Any, tensor: Any) -> None:
         self._number: float | None = None
@@ -53,7 +53,7 @@ class Reading:
         )
 
     def number(self, torch: Any) -> float | None:
-        """None until the copy has finished."""
+        """Return the value, or None until its copy from the GPU has finished."""
         if self._number is None:
             if torch.cuda.is_current_stream_capturing() or not self._copied.query():
                 return None

@@ -69,7 +69,7 @@ def _totals(segments: list[_Segment]) -> dict[str, Any]:
 
 
 def _those_that_fit(segments: list[_Segment]) -> list[_Segment]:
-    """The ones that waste most come first."""
+    """Return the segments that fit in a record, preferring those that waste the most memory."""
     kept: list[_Segment] = []
     room = MOST_BLOCKS
     for segment in sorted(segments, key=lambda each: (-each.split_bytes, -each.largest_gap)):

@@ -48,7 +48,10 @@ def _obstacle() -> str | None:
 
 
 def _snapshot_query() -> Query:
-    """The private function's arguments have changed twice, each time with the public one's."""
+    """Build a query for the allocator's snapshot, with the arguments that this PyTorch takes.
+
+    The private function's arguments have changed twice, each time along with the public one's.
+    """
     torch = imported("torch")
     take, code = torch._C._cuda_memorySnapshot, torch.cuda.memory.memory_snapshot.__code__
     parameters = code.co_varnames[: code.co_argcount]

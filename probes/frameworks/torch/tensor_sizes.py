@@ -29,7 +29,10 @@ _STORAGE = atomic.bound("storage")
 
 
 class _Tensor:
-    """What the first pass has found. It copies the leaf, so the collector has fewer objects."""
+    """What the first pass found about one tensor.
+
+    It copies the fields of its `Leaf`, so that the garbage collector has fewer objects to track.
+    """
 
     def __init__(self, leaf: Leaf) -> None:
         self.way, self.info, self.tally, self.weight, self.role, self.is_named = leaf
@@ -42,7 +45,7 @@ class _Tensor:
 
 
 class _Questions:
-    """They go to the built-in base class, past anything that a subclass overrides."""
+    """Queries that read a tensor through the built-in base class, past any subclass's overrides."""
 
     def __init__(self, plain: Any) -> None:
         def get(name: str, tensor: Query = IT) -> Query:
@@ -89,7 +92,9 @@ class TorchSizer(Sizer):
         return _Questions(self._torch._C._TensorBase)
 
     def _read(self, seen: _Tensor, question: Query) -> Any:
-        """Raises TypeError if something of another class has taken the tensor's place."""
+        """Evaluate `question` on a tensor. Raises TypeError if another class is now in its
+        place.
+        """
         checked = choose(atomic.type_key(IT), {id(seen.info.kind): question})
         # Subclasses and modes would otherwise run their own code for each of these reads.
         with self._torch._C.DisableTorchFunction():
@@ -109,7 +114,9 @@ class TorchSizer(Sizer):
         return self._inspect_all() if self._tensors else None
 
     def _inspect_all(self) -> Iterator[None]:
-        """Yields between tensors, holding nothing of the job's."""
+        """Read the tensors' storage and graph, yielding in between with nothing of the
+        job's held.
+        """
         storages: dict[int, _Tensor] = {}  # the first tensor that was found on each
         # Samples stand for many, so they matter the most.
         for seen in sorted(self._tensors, key=lambda each: each.weight == 1)[:MAX_INSPECTED]:
@@ -133,7 +140,9 @@ class TorchSizer(Sizer):
             self._histories.count((seen.tally.scope, seen.tally.path), node)
 
     def _was_gathered(self, seen: _Tensor) -> bool:
-        """Whether it was a whole weight that stood in for this rank's shard during the step."""
+        """Return whether the tensor was a whole weight that stood in for a shard during the
+        step.
+        """
         kind = atomic.read_at(seen.way, ask(type, IT))
         return kind is not seen.info.kind and bool(ClassInfo(kind).lineage & SHARDED_CLASSES)
 

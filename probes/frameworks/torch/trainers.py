@@ -1,4 +1,4 @@
-"""Where Lightning and the Hugging Face Trainer keep their place, given their loop's variables."""
+"""Read the progress of Lightning and the Hugging Face Trainer from their loops' variables."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ...core.framework import Position
 
 
 def _field(owner: Any, *names: str) -> Any:
-    """From each instance's own dict, so that no property runs."""
+    """Follow a chain of attributes through each instance's own dict, so that no property runs."""
     for name in names:
         owner = object.__getattribute__(owner, "__dict__")[name]
     return owner

@@ -1,4 +1,4 @@
-"""PyTorch's side of the general remedies. The rest is imported only if this PyTorch can run it."""
+"""Connect the general remedies to PyTorch. Their code is imported only if it can run here."""
 
 from __future__ import annotations
 

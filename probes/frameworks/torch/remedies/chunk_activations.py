@@ -1,4 +1,7 @@
-"""Drop the activations of a PyTorch model during its forward pass, and replay them when needed."""
+"""Drop the activations of a PyTorch model during its forward pass, and replay them when needed.
+
+The pass is cut into *stretches*: runs of operators that can each be replayed alone.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,7 @@ MAX_SIGNATURES = 4096
 
 
 class Trials:
-    """Which sequences of operators have been seen to replay bit for bit."""
+    """Remembers which sequences of operators have been seen to replay bit for bit."""
 
     def __init__(self) -> None:
         self._passed: Counter[int] = Counter()
@@ -61,12 +64,15 @@ class Trials:
 
 
 class Recorder(OperatorHook):
-    """For one call of a model. It cuts the pass into stretches, each of which replays by itself."""
+    """Records the operators of one model call, in runs that can each be replayed alone."""
 
     def __init__(
         self, remedy: Chunk, trials: Trials, model: str, sizes: tuple[int, int], only: set[Any]
     ) -> None:
-        """`sizes`: the least and most bytes in a stretch. `only`: code to stay within, if any."""
+        """Start recording. `sizes` gives the least and most bytes in one run of operators.
+
+        If `only` is not empty, only operators called from within those code objects are recorded.
+        """
         self._remedy, self._trials, self._model, self._only = remedy, trials, model, only
         self._least, self._most = sizes
         self._thread, self._stream = get_ident(), _current_stream()
@@ -197,13 +203,19 @@ def _current_stream() -> Any:
 
 
 def _trim_host() -> None:
-    """Or the next stretch would not fit into the holes that this one leaves."""
+    """Return freed heap to the system, unless the job uses CUDA.
+
+    Otherwise the next operators' tensors would not fit into the holes that these ones leave.
+    """
     if not started_cuda():
         memory.trim_heap()
 
 
 def _after_replay(remedy: Chunk, is_exact: bool) -> None:
-    """Not the recorder's method, since a recomputation must not keep the recorder alive."""
+    """Trim the heap after a replay, and switch the remedy off if the replay was not exact.
+
+    This is not a method of Recorder, since a recomputation must not keep the recorder alive.
+    """
     _trim_host()
     if not is_exact and remedy.active:
         reason = (

@@ -1,4 +1,4 @@
-"""Measure the forward pass of each PyTorch model, and give the large ones what `chunk` has."""
+"""Measure the forward pass of each PyTorch model, and apply `chunk` to the large ones."""
 
 from __future__ import annotations
 
@@ -78,7 +78,9 @@ class Models:
         self._remedy.patches.add(*backward_entry(), self._products.backward)
 
     def _begin(self, model: Any, hooks: contextlib.ExitStack) -> Any:
-        """Returns what is to be done with the model's result."""
+        """Enter the hooks for one model call, and return a function to call on its result,
+        or None.
+        """
         if dynamo.has_compiled():
             raise Refusal(
                 "The job has begun to use torch.compile, so chunk has switched itself off."

@@ -1,4 +1,4 @@
-"""PyTorch products with an expanded operand.
+"""Save memory in the backward pass of PyTorch products that have an expanded operand.
 
 Their backward pass makes one gradient of the operand for each row of the batch, and then sums
 them. Here that product is put off until its use is known. The sum takes one smaller product, which
@@ -86,7 +86,7 @@ def _computed(values: Any) -> Any:
 
 
 def _folded(product: _Product, form: Any, dims: list[int], keepdim: bool = False) -> Any:
-    """The sum over dimensions of the batch, or None if it is over anything else."""
+    """Sum a deferred product over batch dimensions without building it. None for other `dims`."""
     left, right, dims = product.left, product.right, [dim % form.dim() for dim in dims]
     block, strides = left.shape[1] * right.shape[2], list(form.stride())
     real = [dim for dim in range(form.dim()) if form.shape[dim] > 1]
@@ -110,7 +110,7 @@ def _folded(product: _Product, form: Any, dims: list[int], keepdim: bool = False
 
 
 def _expansion_behind(node: Any) -> tuple[Any, bool]:
-    """The expansion that made an operand, if one did, and whether it was then copied."""
+    """Return the `expand` node that made an operand, or None, and whether it was then copied."""
     is_copied = False
     while node is not None:
         name = node.name()
@@ -126,7 +126,7 @@ def _expansion_behind(node: Any) -> tuple[Any, bool]:
 
 
 def expanded_operands(node: Any, budget: int) -> Iterator[tuple[int, bool]]:
-    """The position of each large expanded operand of a product, and whether it was copied."""
+    """Yield the position of each large expanded operand of a product, and whether it was copied."""
     for position, (earlier, _) in enumerate(node.next_functions):
         if node.name() == "BmmBackward0":
             expansion, is_copied = _expansion_behind(earlier)
@@ -137,12 +137,12 @@ def expanded_operands(node: Any, budget: int) -> Iterator[tuple[int, bool]]:
 
 
 def _depth_of_others() -> int:
-    """The frames on this thread's stack that are not the probe's."""
+    """Count the frames on this thread's stack that are not the probe's."""
     return sum(not is_probe_file(frame.f_code.co_filename) for frame in outward(sys._getframe()))
 
 
 class _Deferring(OperatorHook):
-    """Is on while one product's node runs."""
+    """A hook that puts off large `bmm` calls while the backward node of one product runs."""
 
     def __init__(self, remedy: Chunk, positions: list[int]) -> None:
         self._remedy, self._positions = remedy, positions
@@ -186,7 +186,11 @@ class Products:
         self.is_target_a_module = False
 
     def may_fold(self) -> bool:
-        """A backward pass cannot tell which function made a product, so any such target will do."""
+        """Return whether products may be rewritten to avoid building an expanded operand.
+
+        A backward pass cannot tell which function made a product, so any target is accepted unless
+        it is a module.
+        """
         return not (is_transformed() or self.is_target_a_module or dynamo.has_compiled())
 
     def backward(self, proceed: Any, outputs: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A stretch of a forward pass, written down as operators so that it can be run again.
+"""Record a run of a forward pass's operators (a *stretch*), so that it can be run again.
 
 No Python of the job's runs twice. Each operator is kept with its own settings and a private copy
 of whatever it read from outside the stretch, so nothing that the job does later can change what a
@@ -26,7 +26,7 @@ _UNREPEATABLE = ("nondeterministic_seeded", "nondeterministic_bitwise", "inplace
 
 
 class _Made(NamedTuple):
-    """A tensor on a storage that the stretch itself has made."""
+    """A tensor whose storage was made by one of the recorded operators."""
 
     number: int
     layout: Layout
@@ -99,7 +99,7 @@ def storage_keys(tensors: list[Any]) -> list[int]:
 
 
 def _versions(tensors: list[Any]) -> list[tuple[int, int]]:
-    """How often each has been changed in place, by its storage."""
+    """Return each tensor's storage key, and how often the tensor has been changed in place."""
     counted = [each for each in tensors if is_plain(each) and not each.is_inference()]
     return [(each.untyped_storage()._cdata, each._version) for each in counted]
 
@@ -111,7 +111,10 @@ def fingerprint(storage: Any) -> Any:
 
 
 class Stretch:
-    """Its methods, other than `replay`, are called within `bypassing_modes`."""
+    """A recorded run of a forward pass's operators, which can be replayed.
+
+    Call its methods, other than `replay`, within `bypassing_modes`.
+    """
 
     def __init__(self) -> None:
         self.steps: list[_Step] = []
@@ -125,14 +128,18 @@ class Stretch:
         self._weak = imported("torch.multiprocessing.reductions").StorageWeakRef
 
     def number_of(self, buffer: Buffer) -> int | None:
-        """None unless a replay would make it as autograd saved it."""
+        """Return a buffer's number for `replay`, or None if a replay would not match what was
+        saved.
+        """
         is_as_made = buffer.key in self._made and buffer.versions() == {
             self._versions.get(buffer.key)
         }
         return self._made[buffer.key][0] if is_as_made else None
 
     def live_storages(self) -> dict[int, int]:
-        """The size of each storage that it has made and that still exists."""
+        """Return the size of each storage that the recorded operators made and that still
+        exists.
+        """
         self._made = {key: made for key, made in self._made.items() if not made[2].expired()}
         return {key: made[1] for key, made in self._made.items()}
 
@@ -140,13 +147,16 @@ class Stretch:
         return hash(tuple(step.operator for step in self.steps))
 
     def forget(self, keys: list[int]) -> None:
-        """These storages have changed in a way that is not written down."""
+        """Stop tracking these storages, which have changed in a way that was not recorded."""
         for key in keys:
             self._made.pop(key, None)
             self._copies.pop(key, None)
 
     def forget_changed(self, tensors: list[Any]) -> None:
-        """An operator that no hook sees, such as a package's own, may have written to these."""
+        """Stop tracking those of `tensors` that have changed since a hook last saw them.
+
+        An operator that no hook sees, such as a package's own, may have written to them.
+        """
         self.forget([key for key, now in _versions(tensors) if self._versions.get(key, now) != now])
 
     def _is_made(self, tensor: Any) -> bool:
@@ -222,7 +232,7 @@ class Stretch:
         self._made, self._copies = {}, {}
 
     def replay(self, wanted: set[int]) -> dict[int, Any]:
-        """The storages with these numbers, as they were at the end of the stretch."""
+        """Run the recorded operators again, and return the `wanted` storages by their numbers."""
         last_use = {}
         for index, step in enumerate(self.steps):
             used = (each.number for each in _leaves((step.args, step.kwargs), _Made))
@@ -251,7 +261,10 @@ class Stretch:
         return storages
 
     def _with_default_dtype(self, wanted: set[int]) -> dict[int, Any]:
-        """Operators that are given no type take the default, which the job has changed since."""
+        """Replay under the default dtype of the recording, which the job has changed since.
+
+        Operators that are given no dtype take the default.
+        """
         present = torch.get_default_dtype()
         torch.set_default_dtype(self._default_dtype)
         try:
@@ -261,7 +274,7 @@ class Stretch:
 
 
 class Recomputation:
-    """Gives back a stretch's evicted storages. One replay makes all that are still wanted."""
+    """Restores evicted storages by replaying their operators. One replay makes all still wanted."""
 
     def __init__(self, stretch: Stretch, after_replay: Callable[[bool], None]) -> None:
         self._stretch: Stretch | None = stretch
@@ -270,7 +283,7 @@ class Recomputation:
         self._lock = allocate_lock()
 
     def claim(self, number: int, storage: Any) -> Callable[[], Any] | None:
-        """None once the replay has taken place."""
+        """Return a function that recomputes this storage, or None if the replay has already run."""
         if self._stretch is None:
             return None
         claim = self._claims[number] = _Claim(self, fingerprint(storage))

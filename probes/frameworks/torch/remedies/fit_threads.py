@@ -14,7 +14,10 @@ LONGEST_WAIT_S = 20.0
 
 
 class FitThreads(PaceRemedy):
-    """OpenMP keeps the count for each thread, so only the one that steps may read or set it."""
+    """The remedy that lowers PyTorch's thread count to the number of cores that the job has.
+
+    OpenMP keeps the count for each thread, so only the thread that runs steps may read or set it.
+    """
 
     def prepare(self) -> Task:
         self._torch = imported("torch")

@@ -50,7 +50,10 @@ def _spent_history(name: str) -> Any:
 
 
 def _search(head: Any) -> Iterator[None]:
-    """Yields at each node. Marks `head` with its leaves, if no way to any is open."""
+    """Check whether every path from `head` to a leaf passes a node that backward has released.
+
+    If so, the leaves are stored in `head`'s metadata. This yields at each node.
+    """
     ahead, seen = [head], {head}
     behind: list[Any] = []
     leaves: dict[int, Any] = {}
@@ -84,7 +87,10 @@ def _restore(extent: Extent, device: Any) -> Any:
 
 
 class Graphs(Releaser):
-    """Its methods run in the job's thread, between steps."""
+    """Frees the graphs of kept tensors, by dropping spent ones and moving saved tensors to disk.
+
+    Its methods run in the job's thread, between steps.
+    """
 
     def __init__(self, remedy: ReleaseTapes) -> None:
         super().__init__(remedy, torch.Tensor, is_thread_safe=False)
@@ -130,7 +136,10 @@ class Graphs(Releaser):
         return _LEAVES in node.metadata
 
     def _drop(self, tensor: Any) -> None:
-        """The stand-in leads to the same leaves, so that asking for their gradients raises too."""
+        """Replace a tensor's spent graph with one node that raises in a backward pass.
+
+        That node leads to the same leaves, so that asking for their gradients raises too.
+        """
         stand_in = _spent_history(type(tensor.grad_fn).__name__)
         leaves = tensor.grad_fn.metadata[_LEAVES]
         if leaves and all(leaf.requires_grad for leaf in leaves.values()):

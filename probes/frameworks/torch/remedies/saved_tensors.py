@@ -27,7 +27,7 @@ _RELEASED = "Trying to backward through the graph a second time"
 
 @contextlib.contextmanager
 def bypassing_modes() -> Iterator[None]:
-    """Our own operators run as written, past our hooks and the job's modes and transforms."""
+    """Run the block's operators as written, past our hooks and the job's modes and transforms."""
     switches = "DisableTorchFunction", "_DisableTorchDispatch", "_DisableAutocast"
     with contextlib.ExitStack() as stack:
         stack.enter_context(operator_hooks.unseen())
@@ -37,7 +37,7 @@ def bypassing_modes() -> Iterator[None]:
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether its storage and its layout say all that there is to say of it."""
+    """Return whether a tensor is an ordinary dense one, fully described by storage and layout."""
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.layout is torch.strided
@@ -122,7 +122,9 @@ class Buffer:
         return {saved.version for saved in self._members()}
 
     def storage(self) -> Any:
-        """None once it is evicted, or if the job has changed or replaced a tensor's contents."""
+        """Return the storage, or None if it was evicted or the job has changed or replaced its
+        data.
+        """
         members = self._members()
         is_intact = all(
             saved.tensor is not None
@@ -133,7 +135,7 @@ class Buffer:
         return members[0].tensor.untyped_storage() if members and is_intact else None
 
     def _references(self) -> set[tuple[str, int]]:
-        """The numbers of references to its tensors and storage, less those that are ours."""
+        """Count the references to this buffer's tensors and storage, leaving out our own."""
         members = self._members()
         ours = Counter(id(saved.tensor) for saved in members)
         tensors = {id(saved.tensor): saved.tensor for saved in members}
@@ -153,7 +155,10 @@ class Buffer:
         return {*found, ("storage object", sys.getrefcount(storage))}
 
     def is_unreachable(self) -> bool:
-        """Whether only the graph refers to it. One that NumPy has an alias of is not resizable."""
+        """Return whether only the autograd graph refers to this buffer.
+
+        A storage that NumPy has an alias of is recognised by not being resizable.
+        """
         storage = self.storage()
         if storage is None or not storage.resizable() or self.size != storage.nbytes():
             return False
@@ -169,7 +174,10 @@ class Buffer:
 
 
 def _references_of_example(tensors: list[Any]) -> set[tuple[str, int]]:
-    """It takes the tensor out of the list, so that the caller has no name for it."""
+    """Return the reference counts of an example tensor, as a baseline for `is_unreachable`.
+
+    The tensor is popped from the list, so that the caller has no name for it.
+    """
     saved = _Saved(tensors.pop())
     buffer = Buffer(saved.tensor.untyped_storage())
     buffer.add(saved)
@@ -198,7 +206,10 @@ def slots_of(node: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _unpack_error(node: Any, name: str) -> str:
-    """Why the backward pass would fail here. Only for a tensor that has no hooks to run."""
+    """Return the error that backward would raise on reading this saved tensor, or "".
+
+    Call it only for a tensor that has no hooks to run.
+    """
     try:
         getattr(node, f"_saved_{name}", None)
     except RuntimeError as error:
@@ -227,7 +238,10 @@ def _pack(given: Any) -> _Saved:
 
 
 def _take_over(slot: Any) -> _Saved | None:
-    """The node keeps both hooks, so they are shared rather than made for each tensor."""
+    """Put our pack and unpack hooks on a saved tensor, and return its holder, or None on failure.
+
+    The node keeps both hooks, so they are shared rather than made for each tensor.
+    """
     _packing[get_ident()] = getattr(slot, "data", None)
     with Ignoring(RuntimeError):
         slot.register_hooks(_pack, _Saved.unpack)
@@ -250,7 +264,7 @@ class Buffers:
         return not is_weight and storage.resizable() and storage.nbytes() >= self._least_bytes
 
     def adopt(self, node: Any) -> list[Buffer]:
-        """Returns the buffers that are new. Call it within `bypassing_modes`."""
+        """Take over a node's saved tensors, and return the new buffers. Needs `bypassing_modes`."""
         new = []
         for name, slot in slots_of(node):
             # Older versions cannot be asked, but refuse a tensor that is gone or has hooks.

@@ -1,4 +1,4 @@
-"""The bytes of saved tensors, while they wait on disk."""
+"""Keep the bytes of autograd's saved tensors on disk until they are needed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ def _memory_at(address: int, size: int) -> memoryview:
 
 
 class _File:
-    """Only ever appended to, so a forked child can read it. It goes with its last extent."""
+    """A file of spilled tensors, which is closed when its last `Extent` is freed.
+
+    It is only ever appended to, so a forked child can read it.
+    """
 
     def __init__(self, disk: Disk) -> None:
         self._file, self.size = disk.new_file(), 0
@@ -51,7 +54,10 @@ class SpillFiles:
         self._files: list[weakref.ref[_File]] = []
 
     def write(self, address: int, size: int) -> Extent:
-        """Raises DiskFull, and the caller then still has the bytes."""
+        """Write `size` bytes at `address` to disk, and return where they are stored.
+
+        If this raises DiskFull, the caller still has the bytes.
+        """
         files = [file for file in (reference() for reference in self._files) if file]
         try:
             self._disk.check_room(sum(file.size for file in files), size)
