@@ -1,4 +1,7 @@
-"""The census: what each of the job's names holds. It never holds an object of the job's."""
+"""Scan the memory that each of the job's variables holds, without holding any of its objects.
+
+One such scan is called a *census*.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +56,7 @@ def censuses_of(context: Context) -> Censuses:
 
 
 class Censuses:
-    """Remembers what one census leaves for the next."""
+    """Takes memory scans, and remembers what each one leaves for the next."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._steps, self._turns = context, context.steps, context.turns
@@ -63,7 +66,10 @@ class Censuses:
         self._changed: set[int] = set()
 
     def take(self, last_frames: list[FrameType], *, libraries: bool = False) -> Task:
-        """`last_frames` are those of the exception that has ended the job, if one has."""
+        """Scan the job's variables, and record what each holds.
+
+        `last_frames` are those of the exception that has ended the job, if one has.
+        """
         from .between_steps import BetweenSteps
         from .walk import Walk
 
@@ -113,7 +119,9 @@ class Censuses:
                 roles["gradients"] = roles.get("gradients", 0) + size
 
     def _rank(self, tallies: list[Tally], ranked: list[tuple[float, int]]) -> Iterator[None]:
-        """What has changed comes first, then what has tapes or graphs, then what is large."""
+        """Score the variables into `ranked`: changed ones first, then tapes or graphs, then
+        size.
+        """
         signatures, changed = {}, set()
         for index, tally in enumerate(tallies):
             counts = tuple(getattr(tally, name) for name in _COUNTS)

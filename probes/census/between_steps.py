@@ -30,7 +30,9 @@ class BetweenSteps(Component):
         self._progress_at = monotonic()
 
     def run(self) -> Task:
-        """For the probe's thread: yields until the work is done, or no step comes to do it."""
+        """Yield until the work is done, or no step comes to do it. This runs in the probe's
+        thread.
+        """
         if self.steps.clock == NO_CLOCK or self.steps.is_silent(monotonic()):
             return
         self.after_each_step(self._on_step)

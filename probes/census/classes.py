@@ -1,4 +1,4 @@
-"""What is known of a class, found without running any code of it or of its metaclass."""
+"""Describe a class without running any code of the class or of its metaclass."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The list, set or dict that a comprehension is still building, which no variable names yet."""
+"""Find the list, set or dict that a comprehension is still building, which has no name yet."""
 
 from __future__ import annotations
 
@@ -46,7 +46,10 @@ def _loop_within(code: CodeType, start: int, end: int, depth: int) -> list[_Loop
 
 
 def _inlined_loops(code: CodeType) -> list[_Loop]:
-    """From Python 3.12, each has an exception handler, which knows the depth of the stack."""
+    """Find the comprehensions that are inlined in `code`, as they are from Python 3.12.
+
+    Each has an exception handler, whose entry gives the depth of the stack.
+    """
     entries = dis.Bytecode(code).exception_entries if _instructions(code) else []  # type: ignore[attr-defined,unused-ignore]
     ends = {entry.target: entry.end for entry in entries}  # a nested one splits it
     ops = [op for op in _instructions(code) if op.opname != "EXTENDED_ARG"]

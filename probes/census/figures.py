@@ -1,4 +1,4 @@
-"""Matplotlib's figures, which pyplot keeps until they are closed."""
+"""Measure Matplotlib's figures, which pyplot keeps until they are closed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ BYTES_PER_PIXEL = 4
 
 
 class FigureSizer(Sizer):
-    """Weighs only each one's pixels. Its tens of thousands of objects take too long to walk."""
+    """Measures a figure by its pixels alone. Its tens of thousands of objects are slow to walk."""
 
     def measure_for(self, info: ClassInfo) -> Measure | None:
         return self._pixels if "matplotlib.FigureManagerBase" in info.lineage else None

@@ -44,7 +44,10 @@ _OBJECT, _OBJECTS, _PART = map(bound, ("object", "objects", "part"))
 
 
 class _Heap(NamedTuple):
-    """In columns. Each object of ours could set off a collection, so there are few."""
+    """A snapshot of the newest objects that the collector tracks, with one list for each field.
+
+    That layout needs few objects of our own, each of which could set off a collection.
+    """
 
     ids: list[int]
     kinds: list[type]
@@ -99,7 +102,10 @@ def _links(heap: _Heap, place: dict[int, int], index: int) -> list[int]:
 
 
 def _find_dead(heap: _Heap, place: dict[int, int], dead: set[int]) -> Iterator[None]:
-    """Whatever has a reference from outside the copy is alive, and so is all that it leads to."""
+    """Add to `dead` the objects in the snapshot that nothing outside it keeps alive.
+
+    An object with a reference from outside is alive, and so is all that it leads to.
+    """
     outside = [count - heap.references[-1] for count in heap.references[:-1]]
     for index in range(len(outside)):
         for other in _links(heap, place, index):
@@ -123,7 +129,7 @@ def _sort_of(heap: _Heap, index: int) -> tuple[str, str, Any]:
 
 
 def _in_cycles(group: set[int], links: dict[int, list[int]]) -> set[int]:
-    """Strips what only hangs from a cycle."""
+    """Return `group` without the objects that only hang from a cycle."""
     referrers: dict[int, list[int]] = {index: [] for index in group}
     for index in group:
         for other in links[index]:
@@ -152,7 +158,10 @@ def _groups(links: dict[int, list[int]]) -> Iterator[set[int]]:
 
 
 def find_cycles(cycles: list[Any]) -> Iterator[None]:
-    """Fills `cycles`, the largest first. Yields often, so that the job can run."""
+    """Fill `cycles` with the dead cycles that hold tensors or arrays, the largest first.
+
+    This yields often, so that the job can run.
+    """
     heap = _snapshot()
     place = {identity: index for index, identity in enumerate(heap.ids[:-1])}
     dead: set[int] = set()

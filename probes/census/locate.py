@@ -1,4 +1,4 @@
-"""Find the way to each of the job's objects of certain classes, such as its models."""
+"""Find the job's objects of certain classes, such as its models, without holding them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .walk import Spot, Walk
 
 class Located:
     def __init__(self, classes: Collection[str], every: Collection[str] = ()) -> None:
-        """Classes are named as "package.Class", and their subclasses count too.
+        """Prepare a search for `classes`, each named as "package.Class". Subclasses count too.
 
         A large container is only sampled, unless the sample has one of the classes in `every`.
         """
@@ -49,7 +49,9 @@ class Located:
         return any(spot.info.lineage & kinds for spot in self._spots)
 
     def objects(self, *classes: str) -> list[tuple[Spot, Any]]:
-        """Those that are still there, each once. The caller must let go of them."""
+        """Return each found object of `classes` that still exists. The caller must not keep
+        them.
+        """
         found: dict[int, tuple[Spot, Any]] = {}
         for spot in self._spots:
             with contextlib.suppress(*MOVED_ON):

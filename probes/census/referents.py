@@ -67,7 +67,10 @@ _PLAIN_KEY = choose(type_key(_PART), {id(str): _PART, id(int): _PART})
 
 
 def _summaries(values: Query) -> Query:
-    """In columns, which is quicker: the ids, the classes and the extents."""
+    """Build a query for three lists: the ids, classes and extents of `values`.
+
+    Reading them column by column is quicker than value by value.
+    """
     columns = (ask(list, ask(map, function, _PARTS)) for function in (id, type))
     return let("parts", ask(list, values), together(*columns, each("part", _PARTS, _EXTENT)))
 
@@ -82,12 +85,15 @@ _SUMMARY_AT_IT, _SUMMARIES_AT_IT = let("part", IT, _SUMMARY), _summaries(IT)
 
 
 def field(kind: type, name: str, way: Query) -> Query:
-    """An attribute that a built-in class defines. On any other object it raises TypeError."""
+    """Build a query for an attribute of the built-in class `kind`, on the object that `way` gives.
+
+    The query raises TypeError on an object of any other class.
+    """
     return ask(vars(kind)[name].__get__, way)
 
 
 def referent_at(label: str | None, way: Query) -> list[Referent]:
-    """Empty if the way leads nowhere."""
+    """Describe the object that the query `way` gives, in a list that is empty if it is gone."""
     try:
         return [Referent(label, way, *read_at(way, _SUMMARY_AT_IT))]
     except MOVED_ON:
@@ -138,7 +144,7 @@ def _entries(way: Query, order: Any, count: int) -> list[Referent]:
 
 
 def items_of(way: Query, base: Any, length: int, most: int = SAMPLE) -> list[Referent]:
-    """All of a container's items, or a sample of about `most`, taken in bounded time."""
+    """Return all of a container's items, or a sample of about `most`, in bounded time."""
     half = most // 2
     if base is dict:
         if length <= most:
@@ -206,7 +212,7 @@ def _cache_of(way: Query, info: ClassInfo) -> list[Referent]:
 
 
 def _backlog_of(way: Query, info: ClassInfo) -> list[Referent]:
-    """What waits in a `SimpleQueue`, such as an executor's."""
+    """Return the items that wait in a `SimpleQueue`, such as an executor's."""
     waiting, referents = read(ask(info.kind.qsize, way)), ask(gc.get_referents, way)  # type: ignore[attr-defined]
     if sys.version_info >= (3, 13):  # it lists each item
         is_short = waiting <= MAX_CACHE_ENTRIES

@@ -1,4 +1,4 @@
-"""Where a walk starts: modules' globals and running functions' variables."""
+"""List where a memory scan starts: modules' globals and running functions' variables."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class _Call(NamedTuple):
 
 
 def _stacks() -> Iterator[tuple[list[FrameCopy], float]]:
-    """Each with the outermost frame first, and with the number of like threads it stands for."""
+    """Yield each thread's stack, outermost frame first, and how many like threads it stands for."""
     alike: dict[tuple[int, ...], list[list[FrameCopy]]] = {}
     for top in reversed(other_threads().values()):
         stack = [*outward(top)][::-1]
@@ -81,7 +81,10 @@ def _of_call(call: _Call) -> Iterator[tuple[Root, list[Referent]]]:
 
 
 def _log_handlers() -> Iterator[tuple[Root, list[Referent]]]:
-    """A logger that is set up anew for each epoch or trial keeps all its earlier handlers."""
+    """Yield the handlers of each logger that has unusually many.
+
+    A logger that is set up anew for each epoch or trial keeps all its earlier handlers.
+    """
     if not imported("logging"):
         return
     top = ask(dict.get, globals_of("logging"), "root")
@@ -110,7 +113,10 @@ def roots(
     libraries: bool,
     users_first: bool = True,
 ) -> Iterator[tuple[Root, list[Referent]]]:
-    """The longest-lived names first, so that a holder keeps its name from census to census."""
+    """Yield each scope at which a memory scan starts, with its variables.
+
+    The longest-lived come first, so that an object keeps the same name from scan to scan.
+    """
     for name in modules:
         yield Root(name, module_file(sys.modules.get(name))), _globals(name)
     for call in _calls(last_frames, users_first):

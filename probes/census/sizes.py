@@ -36,27 +36,30 @@ Measure = Callable[[Leaf], None]
 
 
 class Sizer:
-    """Measures one framework's objects, for one census."""
+    """Measures one framework's objects during one memory scan."""
 
     problem: str | None = None  # why it cannot, as a notice for the user
 
     def __init__(self, by_device: dict[str, dict[str, float]], memo: dict[Any, Any]) -> None:
-        """It adds to the bytes `by_device` and role. `memo` is its own, and outlasts the census."""
+        """Add tensors' bytes to `by_device`, by device and then by role.
+
+        `memo` is this sizer's own, and is kept from one scan to the next.
+        """
         self._by_device, self.memo = by_device, memo
 
     def measure_for(self, info: ClassInfo) -> Measure | None:
         raise NotImplementedError
 
     def roots(self) -> Iterator[tuple[Root, list[Referent]]]:
-        """What the framework itself keeps for the job."""
+        """Yield further places to scan, where the framework itself keeps objects for the job."""
         yield from ()
 
     def second_pass(self) -> Iterator[None] | None:
-        """Work that is safe only in the job's own thread, between steps."""
+        """Return any work that is safe only in the job's own thread, between steps."""
         return None
 
     def add_up(self) -> Iterator[None]:
-        """Adds what it has put off until after the second pass."""
+        """Add to the totals whatever had to wait for `second_pass`."""
         yield from ()
 
     def add_tensor(self, tally: Tally, weight: float, role: str, tensor: Array) -> None:
@@ -71,7 +74,7 @@ class Sizer:
 
 
 class ArraySizer(Sizer):
-    """For NumPy's arrays and Pillow's images."""
+    """Measures NumPy's arrays and Pillow's images."""
 
     def __init__(self) -> None:
         self._buffers: set[int] = set()

@@ -1,4 +1,4 @@
-"""The running totals of one holder."""
+"""Keep the running totals of what one variable holds, during a memory scan."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ class Tally:
         self.scope: str = parent.scope if parent else root.scope
 
     def rename(self, name: str) -> None:
-        """For an object that no variable of the user's names, such as a callback made inline."""
+        """Name an object that no variable of the user's names, such as a callback made inline."""
         self.path, self.scope = name, UNNAMED
 
     def ways(self) -> list[Query]:
-        """The query for each object on the path, the holder last."""
+        """Return a query for each object on this variable's path, from the root to the variable."""
         return [*self.parent.ways(), self.way] if self.parent else [self.way]
 
     def figures(self) -> dict[str, int]:
@@ -89,7 +89,7 @@ class Tally:
 
 
 class Root:
-    """A module's globals or a function's variables."""
+    """A scope at which a memory scan starts: a module's globals or a function's variables."""
 
     def __init__(self, scope: str, file: str | None, called_from: Site | None = None) -> None:
         self.scope, self.file, self.called_from = scope, file, called_from

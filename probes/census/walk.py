@@ -1,8 +1,10 @@
 """Walk forward from the job's variables, giving each object to the first name that reaches it.
 
-`gc.get_objects` and `gc.get_referrers` are never used: they stop the job for as long as its heap
-is large, and expose objects that other threads are still building.
-The walk keeps the way to each object, never the object, so the job may change under it.
+`gc.get_objects` and `gc.get_referrers` are never used: they stop the job for as long as its heap is
+large, and expose objects that other threads are still building.
+
+The walk never keeps an object, only a *way* to it: a query (see `core/atomic.py`) that fetches it
+again. So the job may change during the walk.
 """
 
 from __future__ import annotations
@@ -80,7 +82,10 @@ class Walk:
         namespaces: set[int],
         on_spot: Callable[[Spot], bool] | None = None,
     ) -> None:
-        """Where `on_spot` returns true for a sampled item, all of its container is walked."""
+        """Prepare a walk over about `budget` objects at most, calling `on_spot` for each.
+
+        If `on_spot` returns true for a sampled item, all of that item's container is walked.
+        """
         self._on_spot, self._wants_all = on_spot, False
         self.tallies: list[Tally] = []
         self.by_device: dict[str, dict[str, float]] = {}  # bytes of tensors, then by role
@@ -100,7 +105,9 @@ class Walk:
         self._sampled: deque[tuple[Query, Any, int, Tally, _Inherited]] = deque()
 
     def visit(self, root: Root, variables: list[Referent]) -> Iterator[None]:
-        """Yields after each object, so that the caller can let the job run."""
+        """Walk from the variables of one scope, yielding after each object so that the job
+        can run.
+        """
         # One vast structure must not leave the later roots unseen.
         self._reserve = self._budget // 3
         self._most_tallies = MAX_TALLIES - (MAX_TALLIES - len(self.tallies)) // 3
@@ -119,7 +126,10 @@ class Walk:
         yield from self._drain()
 
     def finish(self) -> Iterator[None]:
-        """Sampled items come last, so that what they share is already counted, once."""
+        """Walk the items sampled from large containers.
+
+        They come last, so that whatever they share has already been counted, once.
+        """
         self._reserve = 0
         while self._sampled and self._budget > 0:
             way, container, length, tally, context = self._sampled.popleft()
@@ -212,7 +222,9 @@ class Walk:
             return False
 
     def _rename(self, tally: Tally, info: ClassInfo, context: _Inherited) -> None:
-        """Where the way that was found is not one that the user would know."""
+        """Give an object a better name if the path that led to it is not one the user would
+        know.
+        """
         is_hidden_model = context.is_hidden and info.is_users and info.lineage & _MODELS
         if is_hidden_model and tally.root.is_users and not context.in_model:
             self._rename_once(tally, MODEL if MODEL not in self._names_given else info.name)
