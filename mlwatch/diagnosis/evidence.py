@@ -282,7 +282,7 @@ class Evidence:
         return sum(row.samples for row in self.rows)
 
     def activity(self, what: str, start: float, *, by_subject: bool = True) -> list[Repeated]:
-        """The most frequent first."""
+        """Return the `what` activity since `start`, grouped by line, most frequent first."""
         groups: dict[tuple[Site | None, str], list[Activity]] = defaultdict(list)
         for record in self.recording.records(Activity, start, self.span.end):
             if record.what == what:

@@ -26,7 +26,10 @@ class Choice(NamedTuple):
 
 
 class Arrangement(msgspec.Struct, frozen=True, kw_only=True):
-    """By the keys of tracks. It serves every job, so it may name tracks that one job lacks."""
+    """The user's layout of the timeline, stored by each track's key.
+
+    It serves every job, so it may name tracks that one job lacks.
+    """
 
     order: tuple[str, ...] = ()
     shown: dict[str, bool] = {}
@@ -34,12 +37,19 @@ class Arrangement(msgspec.Struct, frozen=True, kw_only=True):
     logarithmic: frozenset[str] = frozenset()
 
     def sorted(self, keys: Sequence[str]) -> list[str]:
-        """Tracks that were never moved keep their places, and the others share the rest."""
+        """Return `keys` in the user's order.
+
+        Tracks that were never moved keep their places, and the others share the rest.
+        """
         moved = iter([key for key in dict.fromkeys(self.order) if key in keys])
         return [next(moved, key) if key in self.order else key for key in keys]
 
     def showing(self, choice: Choice, is_shown: bool) -> Arrangement:
-        """Going back to the default forgets the choice, so a finding can still bring a track."""
+        """Return a copy in which one track is shown or hidden.
+
+        Going back to the default forgets the choice, so that a finding can still bring the track
+        up.
+        """
         shown = {key: value for key, value in self.shown.items() if key != choice.key}
         if is_shown == choice.is_optional:
             shown[choice.key] = is_shown

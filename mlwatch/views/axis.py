@@ -16,7 +16,7 @@ LEAST_WIDTH: dict[Axis, float] = {"time": 0.005, "step": 4.0}
 
 @dataclass(frozen=True)
 class Span:
-    """Seconds since the recording began, or steps finished since then."""
+    """A range of a run, in seconds since the recording began or in steps finished since then."""
 
     start: float
     end: float
@@ -43,7 +43,10 @@ class Span:
 
 @dataclass(frozen=True)
 class Viewport:
-    """`span` None shows the whole run. `follow` slides the span along with the newest data."""
+    """The part of a run that is in view, and how it is laid out.
+
+    A `span` of None shows the whole run. `follow` slides the span along with the newest data.
+    """
 
     axis: Axis = "time"
     span: Span | None = None

@@ -43,7 +43,7 @@ class EpochMark(NamedTuple):
 
 
 def bands_of(recording: Recording, start: float, end: float) -> list[Band]:
-    """Empty for a job that has done nothing but train."""
+    """Return bands for what the job did in the range, or none if it has only ever trained."""
     if not recording.latest(Stretch) or len(recording.records(Stretch, start, end)) > MOST_BANDS:
         return []
     periods = periods_of(recording, start, end)
@@ -67,7 +67,7 @@ def epochs_of(recording: Recording, start: float, end: float) -> list[EpochMark]
 
 
 def _label_from_one(recording: Recording, epoch: Epoch, until: float, shift: int) -> str:
-    """The header counts epochs from 1, and the marks must agree with it."""
+    """Return an epoch's label, counted from 1 so that it agrees with the header."""
     if epoch.number is not None:
         return f"epoch {epoch.number + shift}"
     courses = recording.records(Course, epoch.t, min(until, epoch.t + STALE_COURSE_S))

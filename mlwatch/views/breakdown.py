@@ -22,7 +22,10 @@ ROLE_LABELS = {"optimizer": "optimizer state", "others": "other tensors"}
 
 
 class _Stack:
-    """Shares out a total. Its parts are measured at other moments, so each is cut to fit."""
+    """Splits a total into layers.
+
+    The parts are measured at other moments than the total, so each is cut to fit.
+    """
 
     def __init__(self, columns: Columns, name: str) -> None:
         self._columns = columns
@@ -31,7 +34,7 @@ class _Stack:
         self.layers: list[Line] = []
 
     def read(self, name: str) -> Floats | None:
-        """NaN before the series begins; None where there is none."""
+        """Return a series at the total's moments, NaN before it begins, or None if empty."""
         line = self._columns.line(name, "", "")
         return np.interp(self._total.x, line.x, line.mean, left=np.nan) if len(line.x) else None
 
@@ -56,7 +59,7 @@ class _Stack:
         return taken
 
     def all_but(self, name: str) -> Floats:
-        """Take what exceeds a series."""
+        """Take, and return, the part of what is left that exceeds the series `name`."""
         part = self.read(name)
         return self.take(None if part is None else self.left - part)
 
@@ -67,7 +70,7 @@ class _Stack:
 
 
 def breakdown_frame(recording: Recording, viewport: Viewport) -> Frame:
-    """Always on the time axis: the censuses are taken by the clock."""
+    """Build the memory breakdown, always on the time axis since censuses are taken by time."""
     whole = whole_run(recording, "time")
     span = Viewport("time", viewport.span, viewport.follow).resolve(recording, whole)
     columns = Columns(recording, span, min(viewport.columns, MOST_COLUMNS))

@@ -34,7 +34,7 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
-    """`change` is B less A, and `ratio` is B over A."""
+    """One figure in both recordings. `change` is B minus A, and `ratio` is B divided by A."""
 
     name: str
     label: str
@@ -65,7 +65,10 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     hot_lines: list[differences.LineDifference] = []
 
     def known(self) -> list[Difference]:
-        """The loss comes first. The typical step is left out where it is both medians."""
+        """Return the figures that either recording has, the loss first.
+
+        The typical step is left out where it equals the median on both sides.
+        """
         pairs = {figure.name: (figure.a, figure.b) for figure in self.figures}
         if pairs["step_s"] == pairs["step_median_s"]:
             pairs["step_s"] = None, None
@@ -163,7 +166,10 @@ def _gpu_names(recording: Recording) -> list[str]:
 
 
 def overlay_frame(a: Recording, b: Recording, viewport: Viewport) -> Frame:
-    """Both recordings in each track. One without steps puts both on the time axis."""
+    """Build a frame with both recordings in each track.
+
+    If either has no steps, both go on the time axis.
+    """
     a, b = a.main, b.main
     axis: Axis = viewport.axis if all(len(r.series(names.STEP)) for r in (a, b)) else "time"
     longer = max(a, b, key=lambda recording: whole_run(recording, axis).end)

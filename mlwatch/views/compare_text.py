@@ -18,7 +18,7 @@ class Section(NamedTuple):
 
 
 def sections_of(comparison: Comparison) -> list[Section]:
-    """Only those in which something differs."""
+    """Return the comparison's sections, leaving out those in which nothing differs."""
     sections = (
         Section("Command line", [_text(each) for each in comparison.command]),
         Section("Versions", [_text(each) for each in comparison.versions]),
@@ -29,7 +29,10 @@ def sections_of(comparison: Comparison) -> list[Section]:
 
 
 def difference_lines(comparison: Comparison) -> list[str]:
-    """To follow the table of figures, in its columns. They hold the job's text."""
+    """Return the differences as lines to print under the table of figures, in its columns.
+
+    The lines contain text from the job.
+    """
     lines = []
     for title, rows in sections_of(comparison):
         lines += ["", title]

@@ -22,7 +22,7 @@ LEAST_SAMPLES = 40
 
 
 class TextDifference(msgspec.Struct, frozen=True, kw_only=True):
-    """None where one side has no such thing."""
+    """An argument or version that differs between A and B. A side that lacks it has None."""
 
     name: str
     a: str | None
@@ -30,7 +30,7 @@ class TextDifference(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class HolderDifference(msgspec.Struct, frozen=True, kw_only=True):
-    """Bytes at the last census. None where that does not list the holder."""
+    """A holder's bytes at each recording's last census, or None where that does not list it."""
 
     path: str
     scope: str
@@ -39,7 +39,7 @@ class HolderDifference(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class LineDifference(msgspec.Struct, frozen=True, kw_only=True):
-    """Per cent of the time. Where the line has moved, `line` is its number in B."""
+    """A line's per cent of the time in A and in B. If it has moved, `line` is its number in B."""
 
     file: str
     line: int
@@ -50,7 +50,7 @@ class LineDifference(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def command_differences(a: Recording, b: Recording) -> list[TextDifference]:
-    """Each run of arguments that differs. A changed value is named by its option."""
+    """Return the arguments that differ. A changed value is named by its option."""
     old, new = _arguments(a), _arguments(b)
     return [
         TextDifference(name=name, a=old.get(name), b=new.get(name))
@@ -60,7 +60,10 @@ def command_differences(a: Recording, b: Recording) -> list[TextDifference]:
 
 
 def _arguments(process: Recording) -> dict[str, str]:
-    """The words after each option, in any order. Those before the first are under ""."""
+    """Map each option on the command line to the words after it.
+
+    The words before the first option are under "".
+    """
     found: dict[str, list[str]] = {"": []}
     current = found[""]
     for word in process.header.cmdline:
@@ -82,7 +85,7 @@ def _other_words(a: str, b: str) -> Iterator[TextDifference]:
 
 
 def version_differences(a: Recording, b: Recording) -> list[TextDifference]:
-    """Empty where the probe was not in both, since versions are then unknown."""
+    """Return the versions that differ, or none unless the probe was in both jobs to tell them."""
     first, second = a.latest(Runtime), b.latest(Runtime)
     if not first or not second:
         return []
@@ -95,7 +98,10 @@ def version_differences(a: Recording, b: Recording) -> list[TextDifference]:
 
 
 def holder_differences(a: Recording, b: Recording) -> list[HolderDifference]:
-    """The largest first. A holder is left out where one of its parts tells the same."""
+    """Return the holders whose size differs, the largest change first.
+
+    A holder is left out if one of its parts accounts for the change.
+    """
     censuses = [found[-1] for found in map(own_censuses, (a, b)) if found]
     if len(censuses) < 2:
         return []
@@ -116,7 +122,10 @@ def holder_differences(a: Recording, b: Recording) -> list[HolderDifference]:
 
 
 def line_differences(a: Recording, b: Recording) -> list[LineDifference]:
-    """The largest first. Lines are matched by their text where known, since edits move them."""
+    """Return the lines whose share of the time differs, the largest change first.
+
+    Lines are matched by their text where it is known, since edits move them.
+    """
     profiles = [profile_of(each, 0.0, each.duration_s) for each in (a, b)]
     if any(profile.samples < LEAST_SAMPLES for profile in profiles):
         return []

@@ -36,7 +36,7 @@ class Event(NamedTuple):
 
 
 def event_of(record: Record) -> Event:
-    """Of a record of one of the kinds above."""
+    """Turn a record of a kind in `EXPORTED` or `OF_A_PROCESS` into an event."""
     match record:
         case ProbeStatus():
             why = " ".join(filter(None, (record.reason, record.hint)))
@@ -67,7 +67,7 @@ def event_of(record: Record) -> Event:
 
 
 def events_of(job: Recording, start: float = -math.inf) -> list[Event]:
-    """The log of the whole job. What several ranks say at about the same time is one event."""
+    """Return the whole job's events, merging what several ranks say at about the same time."""
     watched = job.processes()
     events = [] if job in watched else _own_events(job, start)
     events += map(event_of, job.records(Alarm, start))

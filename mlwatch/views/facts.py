@@ -158,7 +158,7 @@ def _rank(rank: RankUse) -> str:
 
 
 def _gpu_load(gpu: GpuUse) -> str:
-    """To follow the GPU's memory figures. Empty where there is nothing to say."""
+    """Describe a GPU's load, as text to append to its memory figures. It may be empty."""
     throttling = f"throttled for {gpu.throttled_share or 0:.0%} of the time"
     parts = (
         gpu.utilisation_mean is not None and f"{gpu.utilisation_mean:.0f}% busy on average",

@@ -24,7 +24,7 @@ class Excerpt:
 
 
 def ended_alarms(recording: Recording, findings: list[Finding]) -> list[Finding]:
-    """As `info`, to list below the findings: the latest first, and each fault once."""
+    """Return the alarms that have ended as `info` findings, latest first and each fault once."""
     listed = {(finding.kind, finding.holder) for finding in findings}
     ended = []
     for each in reversed(history_of(recording, findings)):
@@ -54,7 +54,10 @@ def ended_alarms(recording: Recording, findings: list[Finding]) -> list[Finding]
 
 
 def excerpt_of(recording: Recording, finding: Finding) -> Excerpt | None:
-    """From the recording, never from the disk, where the file may have changed since."""
+    """Return the source around a finding's line.
+
+    It comes from the recording, since the file on disk may have changed.
+    """
     if finding.line is None:
         return None
     for source in reversed(process_of(recording, finding).records(Source)):

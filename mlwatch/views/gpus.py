@@ -14,7 +14,10 @@ STALE_S = 5.0
 
 
 class GpuLoad(msgspec.Struct, frozen=True, kw_only=True):
-    """Of the whole device, except `retries`: the times that the job's cache had to be emptied."""
+    """A GPU's power, temperature and throttling, which are the whole device's.
+
+    Only `retries` is the job's own: the times that its cache had to be emptied.
+    """
 
     power_w: float | None
     power_limit_w: float | None
@@ -45,7 +48,7 @@ def by_reason(unavailable: dict[str, str]) -> list[tuple[str, list[str]]]:
 
 
 def why_unavailable(gpu: Gpu) -> str:
-    """The figures that NVML does not tell, by reason. Empty if it tells them all."""
+    """Say which figures NVML does not report, and why. The text is empty if none is missing."""
     sentences = []
     for reason, same in by_reason(gpu.unavailable):
         labels = ", ".join(BY_GPU_FIGURE[f].label if f in BY_GPU_FIGURE else f for f in same)
@@ -55,7 +58,7 @@ def why_unavailable(gpu: Gpu) -> str:
 
 
 def load_at(recording: Recording, gpu: Gpu, t: float = math.inf) -> GpuLoad:
-    """A figure that has stopped coming is unknown, and not its last value."""
+    """Return a GPU's load at time `t`. A figure whose readings have stopped is None."""
     last_sample = recording.series(names.RSS).last
     t = min(t, last_sample[0] if last_sample else recording.duration_s)
 

@@ -19,7 +19,7 @@ LEAST_NEW_BYTES = 64 * KIB  # a census lists only some small holders, so those m
 
 @dataclass(frozen=True)
 class HolderChange:
-    """`earlier` is None for a holder that the earlier census does not list."""
+    """A holder in two censuses. `earlier` is None if the earlier census does not list it."""
 
     holder: Holder
     earlier: Holder | None
@@ -38,7 +38,10 @@ class HolderChange:
 
     @property
     def grew(self) -> bool:
-        """The standard library's caches fill in every job, and count only once they are large."""
+        """Whether the holder has grown enough to show.
+
+        The standard library's caches fill in every job, so they count only once they are large.
+        """
         if not self.was_sought:
             return False
         is_small = max(self.holder.bytes, self.holder.gpu_bytes) < LEAST_NEW_BYTES
@@ -51,14 +54,21 @@ class HolderChange:
 
 
 def _is_librarys_global(holder: Holder) -> bool:
-    """Every census looks at the handlers of loggers, which pile up by the job's own fault."""
+    """Return whether a holder is a library's global variable.
+
+    The handlers of loggers do not count: every census looks at them, and they pile up by the job's
+    own fault.
+    """
     is_global = holder.file is None and holder.path.startswith(f"{holder.scope}.")
     return is_global and not holder.path.startswith("logging.getLogger(")
 
 
 @dataclass(frozen=True)
 class CensusChange:
-    """`changes` keeps the order of the later census, whose `parent` indices therefore hold."""
+    """How the holders changed between two censuses.
+
+    `changes` keeps the order of the later census, so its `parent` indices still hold.
+    """
 
     earlier_s: float | None
     later_s: float
@@ -83,12 +93,12 @@ def what_grew(earlier: Census | None, later: Census) -> CensusChange:
 
 
 def own_censuses(recording: Recording) -> list[Census]:
-    """Those of the job itself, and not of its workers."""
+    """Return the censuses of the process itself, without those of its workers."""
     return [census for census in recording.records(Census) if census.worker is None]
 
 
 def what_grew_in(recording: Recording, span: Span) -> CensusChange | None:
-    """Between the first and last census in `span`, or the nearest outside where it has too few."""
+    """Compare the first and last census in `span`, or the nearest outside if it has too few."""
     span = convert(recording, span, "time")
     censuses = own_censuses(recording)
     chosen = [census for census in censuses if span.start <= census.t <= span.end]

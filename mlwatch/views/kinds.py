@@ -32,6 +32,6 @@ PHRASES = {
 
 
 def describe_kinds(kinds: Sequence[str]) -> str:
-    """A kind with no phrase keeps its own name."""
+    """Join the phrases for these kinds of finding. A kind with no phrase keeps its own name."""
     phrases = [phrase for kind, phrase in PHRASES.items() if kind in kinds]
     return ", ".join(phrases + [kind for kind in kinds if kind not in PHRASES])

@@ -20,7 +20,10 @@ LEAST_UNEVEN_GAP_S = 300.0  # censuses are taken, and metrics logged, at uneven 
 
 @dataclass(frozen=True)
 class Line:
-    """`low` and `high` are each column's extremes. `joined[i]` is false before a gap."""
+    """One line of a plot.
+
+    `low` and `high` are each column's extremes. `joined[i]` is false before a gap.
+    """
 
     label: str
     hue: str
@@ -32,7 +35,7 @@ class Line:
     dashed: bool = False
 
     def nearest(self, x: float, reach: float) -> int | None:
-        """The point to read out at `x`. None in a gap, and beyond the ends."""
+        """Return the index of the point to read out at `x`, or None in a gap or past the ends."""
         if not len(self.x):
             return None
         index = int(np.argmin(np.abs(self.x - x)))
@@ -43,7 +46,7 @@ class Line:
 
 
 def least_gap_s(name: str) -> float:
-    """A shorter silence in this series is not drawn as a gap."""
+    """Return the shortest silence in this series that is drawn as a gap."""
     is_uneven = names.split(name)[1] in names.COUNTS or names.is_metric(name)
     return LEAST_UNEVEN_GAP_S if is_uneven else LEAST_GAP_S
 
@@ -74,7 +77,10 @@ def band(lines: Sequence[Line], span: Span, count: int, label: str) -> Line:
 
 
 def _level_across_stalls(steps: Line, column_s: float) -> Line:
-    """A step is plotted at its end, so a line up to a long one would look like a slow rise."""
+    """Draw each stalled step as a level line over its whole length.
+
+    A step is plotted at its end, so a line up to a long one would look like a slow rise.
+    """
     longest, wait = steps.high[1:], np.diff(steps.x)
     is_stall = (longest > 2 * steps.high[:-1]) & (wait > longest / 2)
     is_stall &= wait > STALL_COLUMNS * column_s
@@ -110,7 +116,7 @@ class Columns:
         return self._times.end
 
     def beside(self, series: Sequence[Series], name: str, label: str) -> list[Line]:
-        """One line for the same figure of other ranks, or none if they have no such figure."""
+        """Return one line that combines other ranks' `series`, or none if all are empty."""
         lines = [self._line(each, name, label, "muted", True) for each in series if len(each)]
         return [band(lines, self._span, self._count, label)] if len(lines) > 1 else lines
 
@@ -144,7 +150,7 @@ class Columns:
         )
 
     def _gaps(self, series: Series, name: str, buckets: Buckets) -> NDArray[np.bool_]:
-        """Between each bucket and the next: whether measuring stopped."""
+        """Return, for each bucket but the last, whether measuring stopped before the next."""
         silence = np.diff(buckets.t)
         longest = max(2.5 * self._width_s, least_gap_s(name))
         if name == names.STEP:

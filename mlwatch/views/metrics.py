@@ -25,7 +25,7 @@ class MetricRow(NamedTuple):
 
 
 def metrics_of(process: Recording) -> list[str]:
-    """Their series: the loss, the learning rate, and then the others by name."""
+    """Return the metrics' series names: the loss, the learning rate, then the rest by name."""
     found = {name for name in process.names() if name.startswith(METRIC_PREFIX)}
     return [name for name in TITLES if name in found] + sorted(found - TITLES.keys())
 
@@ -44,7 +44,10 @@ def metric_rows(process: Recording) -> list[MetricRow]:
 
 
 def _extremes(series: Series, last_t: float, last: float) -> tuple[float, float]:
-    """Reads only the new points, since a day of dozens of metrics has millions."""
+    """Return a series' lowest and highest values.
+
+    Only new points are read, since a day of dozens of metrics has millions.
+    """
     since, low, high = _known.get(series, (0.0, last, last))
     new = series.buckets(since, last_t + 1, 1)
     low, high = float(new.low.min(initial=low)), float(new.high.max(initial=high))

@@ -15,7 +15,7 @@ MOST_OFFERS = 2
 def offered_remedies(
     process: Recording, findings: Sequence[Finding], in_force: Collection[str]
 ) -> list[str]:
-    """Those that its alarms call for, or else those that suit any job of its framework."""
+    """Return the remedies that the job's alarms call for, or else its framework's usual ones."""
     runtime = process.latest(Runtime)
     imported = runtime.frameworks if runtime else {}
     # PyTorch first, since such a job often imports TensorFlow only to write its logs.

@@ -25,7 +25,7 @@ class OperatorRow(NamedTuple):
 
 
 def operator_rows(trace: OperatorTrace) -> list[OperatorRow]:
-    """The dearest first."""
+    """Return a row for each operator in each module, the most time-consuming first."""
     calls: Counter[tuple[int, int]] = Counter()
     own_us: Counter[tuple[int, int]] = Counter()
     for operator, module, own in zip(trace.operators, trace.modules, trace.own_us, strict=True):
@@ -48,7 +48,7 @@ def operator_rows(trace: OperatorTrace) -> list[OperatorRow]:
 def grouped(
     rows: list[OperatorRow], *, by_module: bool
 ) -> list[tuple[OperatorRow, list[OperatorRow]]]:
-    """Each group's sum with its rows, the dearest first."""
+    """Group rows by module or operator, and return each total with its rows, slowest first."""
     groups: dict[str, list[OperatorRow]] = {}
     for row in rows:
         groups.setdefault(row.module if by_module else row.operator, []).append(row)
@@ -60,7 +60,7 @@ def grouped(
 
 
 def operator_table(trace: OperatorTrace) -> Iterator[str]:
-    """For the terminal."""
+    """Yield the lines of the operator and module tables, for the terminal."""
     cut = "" if trace.is_whole else " Only the first operators were kept, so the figures are low."
     steps = "1 step" if trace.steps == 1 else f"{trace.steps} steps"
     yield (

@@ -94,7 +94,7 @@ def _path(part: PeakPart, by_line: bool) -> tuple[str, ...]:
 
 
 def slices_of(peak: Peak, *, by_line: bool) -> list[Slice]:
-    """Each comes before those within it, and the largest of each row first."""
+    """Return the chart's boxes, each before those within it, and the largest of a row first."""
     sizes = Counter[tuple[str, ...]]()
     for part in peak.parts:
         sizes[_path(part, by_line)] += part.bytes

@@ -19,7 +19,7 @@ _INLINE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
 class Place(NamedTuple):
-    """A frame. Only the user's have a line."""
+    """A stack frame's file, line and function. Only frames of the user's code have a line."""
 
     file: str
     line: int | None
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 
     @property
     def likeness(self) -> tuple[str, int | None, str]:
-        """The same in another rank or recording, whose files may lie in another folder."""
+        """A key that matches this place in another rank or recording, even in another folder."""
         return PurePath(self.file).name, self.line, self.function
 
 
@@ -68,7 +68,7 @@ class FunctionShare(msgspec.Struct, frozen=True):
 
 
 def profile_of(process: Recording, start: float, end: float) -> TimeProfile:
-    """Samples that straddle an edge of the range count in proportion."""
+    """Return where a range's time went. Samples that straddle an edge count in proportion."""
     by_call: dict[int, float] = defaultdict(float)
     seconds: dict[Stack, float] = defaultdict(float)
     samples = 0.0
@@ -102,7 +102,10 @@ def _stack_of(
 
 
 def _shares(profile: TimeProfile, *, of_functions: bool) -> Counter[Place]:
-    """The innermost of the user's frames gets the time, with that of the libraries below it."""
+    """Return the share of time of each of the user's lines or functions.
+
+    The innermost of the user's frames gets the time, with that of the libraries that it calls.
+    """
     shares: Counter[Place] = Counter()
     total = profile.total_s
     for stack, seconds in profile.seconds.items():
@@ -120,7 +123,10 @@ def _shares(profile: TimeProfile, *, of_functions: bool) -> Counter[Place]:
 def _with_changes(
     profile: TimeProfile, baseline: TimeProfile | None, *, of_functions: bool
 ) -> Iterator[tuple[Place, float, float | None]]:
-    """The largest first. What only the baseline has comes last, with a share of 0."""
+    """Yield each place with its share and its change from the baseline, the largest first.
+
+    Places that only the baseline has come last, with a share of 0.
+    """
     shares = _shares(profile, of_functions=of_functions)
     before = _shares(baseline, of_functions=of_functions) if baseline else Counter()
     earlier = {place.likeness: share for place, share in before.items()}
@@ -151,7 +157,7 @@ def hot_functions(profile: TimeProfile, baseline: TimeProfile | None = None) -> 
 
 
 class Box(NamedTuple):
-    """Of a flame graph. Its left edge and its width are shares of the whole."""
+    """One box of a flame graph. Its left edge and its width are shares of the whole."""
 
     depth: int
     left: float
@@ -181,7 +187,10 @@ def _tree(profile: TimeProfile) -> _Node:
 
 
 def flame_of(profile: TimeProfile, baseline: TimeProfile | None = None) -> list[Box]:
-    """Each box is followed by those below it. Siblings keep their order as their shares change."""
+    """Lay out a flame graph, each box followed by those of its callees.
+
+    Siblings keep their order as their shares change.
+    """
     boxes: list[Box] = []
 
     def add(node: _Node, before: _Node | None, depth: int, left: float) -> None:
@@ -202,7 +211,7 @@ def _order(place: Place) -> tuple[str, int, str]:
 
 
 def matching_share(boxes: list[Box], text: str) -> float:
-    """Of the time that is in or under a frame with that text."""
+    """Return the share of time spent in or under a frame whose label contains `text`."""
     share, covered_until = 0.0, 0.0
     for box in boxes:
         if box.left >= covered_until - 1e-9 and text.casefold() in box.place.label.casefold():

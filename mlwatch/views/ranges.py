@@ -25,7 +25,10 @@ PERCENTILES = (50, 90, 99)
 
 @dataclass(frozen=True)
 class Growth:
-    """`change`, `per_step` and `per_hour` are all of one least-squares line through the range."""
+    """How one series changed over a range.
+
+    `change`, `per_step` and `per_hour` all come from one least-squares line through the range.
+    """
 
     label: str
     unit: Unit
@@ -39,7 +42,11 @@ class Growth:
 
 @dataclass(frozen=True)
 class StepTimes:
-    """`sampled`: the percentiles and the histogram come from stretches spread over the range."""
+    """The distribution of step times in a range.
+
+    `sampled` means that the percentiles and the histogram come from stretches spread over the
+    range.
+    """
 
     percentiles: dict[int, float]
     longest: float

@@ -33,7 +33,10 @@ _NOT_IN = {
 
 @dataclass(frozen=True)
 class RankRow:
-    """`figures` go with COLUMNS. `state` is its worst fault, or what limits the view of it."""
+    """One rank or program in the table of processes.
+
+    `figures` go with COLUMNS. `state` is its worst fault, or what limits mlwatch's view of it.
+    """
 
     pid: int
     rank: int | None
@@ -66,7 +69,7 @@ def first_heading(rows: Sequence[RankRow]) -> str:
 
 
 def used_columns(rows: Sequence[RankRow]) -> list[int]:
-    """Those of COLUMNS that some rank has a figure in."""
+    """Return the indices of the COLUMNS in which some rank has a figure."""
     return [n for n in range(len(COLUMNS)) if any(row.figures[n] is not None for row in rows)]
 
 

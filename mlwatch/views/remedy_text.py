@@ -22,7 +22,10 @@ def remedy_for(
     findings: Sequence[Finding] = (),
     site: Site | None = None,
 ) -> Remedy:
-    """A job that has loaded both frameworks is told of both. `site` is the line that is shown."""
+    """Return a remedy's description, worded for this job.
+
+    A job that has loaded both frameworks is told of both. `site` is the line that is shown.
+    """
     runtime = process.latest(Runtime) or Runtime(t=0)
     spec = REMEDIES[name]
     loaded = [framework for framework in _FRAMEWORKS if framework in runtime.frameworks]
@@ -44,13 +47,13 @@ def _is_at(finding: Finding, site: Site) -> bool:
 
 
 def may_show_site(process: Recording, name: str) -> bool:
-    """Whether a few seconds of watching can tell the line, with no finding."""
+    """Return whether a few seconds of watching, with no finding, can reveal the remedy's line."""
     runtime = process.latest(Runtime) or Runtime(t=0)
     return REMEDIES[name].activity is not None and not runtime.frameworks.keys() <= {"torch"}
 
 
 def site_for(process: Recording, name: str, findings: Sequence[Finding]) -> Site | None:
-    """That of the finding which calls for it, or else the last line that it would act on."""
+    """Return the line of the finding that calls for a remedy, or the last line it would act on."""
     for finding in findings:
         if finding.remedy == name and finding.file and finding.line:
             return Site(file=finding.file, line=finding.line)

@@ -24,7 +24,7 @@ def _kinds(segment: Segment) -> str:
 
 
 class Ribbon:
-    """Places along it are shares of its length."""
+    """One pool's segments laid end to end. Positions along it are shares of its length."""
 
     def __init__(self, pool: CachePool, segments: list[Segment]) -> None:
         self._segments = segments
@@ -39,7 +39,7 @@ class Ribbon:
         self.segment_edges: NDArray[np.float64] = self._block_edges[self._first_blocks]
 
     def shares(self, pixels: int) -> NDArray[np.float64]:
-        """For each pixel, the share of each of KINDS, so that gaps under a pixel still add up."""
+        """Return each pixel's share of each of KINDS, so that gaps under a pixel still add up."""
         edges, columns = np.linspace(0, 1, pixels + 1), []
         for kind in KINDS:
             so_far = np.append(0, (self._sizes * (self._kinds == kind)).cumsum()) / self.bytes

@@ -16,7 +16,7 @@ COST = "The job pauses while PyTorch lists its memory blocks. mlwatch does not s
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
-    """`reserved` is the sum of the four sizes after it."""
+    """The totals of some CUDA cache segments. `reserved` is the sum of the four sizes after it."""
 
     segments: int
     reserved: int
@@ -60,7 +60,7 @@ class SegmentsReport(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def has_cuda_cache(process: Recording) -> bool:
-    """Only PyTorch tells what it reserves."""
+    """Return whether the process reports reserved GPU memory, which only PyTorch does."""
     return any(len(process.series(names.gpu(gpu.key, "reserved"))) for gpu in gpus_of(process))
 
 
@@ -71,7 +71,7 @@ def pool_name(pool: CachePool) -> str:
 
 
 def segments_by_pool(snapshot: GpuSegments) -> list[tuple[CachePool, list[Segment]]]:
-    """By device, and within one the largest first."""
+    """Return each pool with its segments, by device, and the largest pool of a device first."""
     pairs: list[tuple[CachePool, list[Segment]]] = [(pool, []) for pool in snapshot.pools]
     for segment in snapshot.segments:
         pairs[segment.pool][1].append(segment)
@@ -106,7 +106,7 @@ def _pool_use(pool: CachePool, segments: list[Segment]) -> PoolUse:
 
 
 def omissions(snapshot: GpuSegments) -> list[str]:
-    """What the map and the exported file lack."""
+    """Return notes on what the map and the exported file leave out."""
     notes = []
     if snapshot.is_merged:
         notes.append("There were so many blocks that adjacent allocated ones are shown as one.")

@@ -63,7 +63,7 @@ def _causes(process: Recording, start: float, end: float, added_s: float) -> Ite
 
 
 def explain_step(process: Recording, span: Span) -> str | None:
-    """Of the longest step that ended in the span."""
+    """Explain the time taken by the longest step that ended in the span."""
     step = _longest(process, convert(process, span, "time"))
     if step is None:
         return None

@@ -58,7 +58,7 @@ class LikeThreads(NamedTuple):
 
 
 def moments_of(job: Recording) -> list[Moment]:
-    """The oldest first."""
+    """Group the job's recorded stacks into moments, oldest first."""
     taken = [
         ProcessStacks(
             each.worker or process.header.pid, _role(job, process, each), process.rank, each
@@ -92,7 +92,10 @@ def _place(each: ProcessStacks) -> tuple[bool, int, int]:
 
 
 def merged(moment: Moment) -> list[LikeThreads]:
-    """Those that make steps come first, and those with none of the user's code last."""
+    """Merge threads that have the same stack.
+
+    Those that make steps come first, and those with none of the user's code last.
+    """
     groups: dict[object, list[tuple[ProcessStacks, ThreadStack]]] = {}
     for process in moment.processes:
         for thread in process.stacks.threads:

@@ -49,7 +49,7 @@ class Status:
     time_left: str | None = None
 
     def figures(self) -> dict[str, str]:
-        """Those that many jobs lack are left out where they are unknown."""
+        """Return the figures as text by name, omitting unknown ones that many jobs lack."""
         texts = (
             format_figure(self.rss, "bytes"),
             None if self.gpu is None else format_bytes(self.gpu),
@@ -62,7 +62,7 @@ class Status:
 
 
 def status_of(recording: Recording, shown: Recording | None = None) -> Status:
-    """The figures are of `shown`, one of the job's processes. The condition is the whole job's."""
+    """Return the status, with the figures of process `shown` and the whole job's condition."""
     shown = shown or recording.main
     probe, rss = shown.latest(ProbeStatus), shown.series(names.RSS).last
     processes = dict.fromkeys([recording, *recording.processes()])
@@ -144,7 +144,7 @@ def _describe(recording: Recording, shown: Recording) -> str:
 
 
 def _step_rate(recording: Recording) -> float | None:
-    """Over the last few seconds, or the last few steps where steps are slower than that."""
+    """Return steps per second over the last few seconds, or the last few steps if slower."""
     steps = recording.series(names.STEP)
     first, last = steps.first, steps.last
     if first is None or last is None:

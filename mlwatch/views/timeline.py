@@ -73,7 +73,7 @@ FrameSource = Callable[[Viewport], Frame]
 def timeline_frame(
     job: Recording, findings: Sequence[Finding], viewport: Viewport, shown: Recording | None = None
 ) -> Frame:
-    """Of `shown`, one of the job's processes, with any other ranks in grey behind it."""
+    """Build the timeline of process `shown`, with any other ranks in grey behind it."""
     recording = shown or job.main
     others = [] if recording.is_program else [p for p in job.ranks() if p is not recording]
     if len(job.processes()) > 1:

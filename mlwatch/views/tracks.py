@@ -77,8 +77,9 @@ class Track:
 def tracks_of(
     process: Recording, end_s: float = math.inf, *, minor: bool = False, found: Collection[str] = ()
 ) -> list[Track]:
-    """Notes give figures as they were at `end_s`. `minor` adds what small screens leave out.
+    """Return the tracks to plot for a process.
 
+    Their notes give figures as they were at `end_s`. `minor` adds what small screens leave out.
     `found` has the kinds of the job's findings, which make some tracks worth their room.
     """
     own = _group(process, catalogue.PROCESS_SERIES, str, minor)
@@ -97,14 +98,17 @@ def tracks_of(
 
 
 def kinds_found(findings: Sequence[Finding]) -> set[str]:
-    """Mild slowness comes and goes, and tracks must not come and go with it."""
+    """Return the kinds of finding that may bring up a track.
+
+    Mild slowness is left out: it comes and goes, and tracks must not come and go with it.
+    """
     return {each.kind for each in findings if each.is_alarm or each.kind not in SLOW_KINDS}
 
 
 def arranged(
     tracks: Sequence[Track], arrangement: Arrangement
 ) -> tuple[list[Track], tuple[Choice, ...]]:
-    """Those to draw, and all that could be drawn."""
+    """Return the tracks to draw, in the user's order, and a `Choice` for every track."""
     by_key = {track.key: track for track in tracks}
     choices = tuple(
         Choice(t.key, t.title, arrangement.shown.get(t.key, not t.is_optional), t.is_optional)
@@ -137,7 +141,10 @@ def metric_track(series: str, found: Collection[str] = ()) -> Track:
 
 
 def _host(process: Recording, track: Track, end_s: float, found: Collection[str]) -> list[Track]:
-    """Child processes have their own axis, since on the job's they would flatten its line."""
+    """Return the host memory track, and a separate one for any child processes.
+
+    On the job's own axis they would flatten its line.
+    """
     own = tuple(curve for curve in track.curves if curve.series != names.CHILDREN)
     host = replace(track, key=HOST, weight=1.3, curves=own)
     style = Plotted(
@@ -154,7 +161,10 @@ def _host(process: Recording, track: Track, end_s: float, found: Collection[str]
 
 
 def _is_idle(process: Recording, curve: Curve, found: Collection[str]) -> bool:
-    """A count that rose once as the job started, or that comes and goes, says nothing."""
+    """Return whether a curve says too little to be shown by default.
+
+    That includes a count that rose once as the job started, or that comes and goes.
+    """
     if curve.series not in TELLS_OF:
         kinds = SLOWED_BY_DISK if curve.series == names.DISK_READS else SLOW_KINDS
         return curve.series != names.SWAP and kinds.isdisjoint(found)
@@ -173,7 +183,7 @@ def _is_idle(process: Recording, curve: Curve, found: Collection[str]) -> bool:
 def _group(
     process: Recording, entries: tuple[Entry, ...], series_of: Callable[[str], str], minor: bool
 ) -> dict[str, Track]:
-    """By title, with a curve for each series that has been measured."""
+    """Group catalogue entries into tracks by title, with a curve for each measured series."""
     tracks: dict[str, Track] = {}
     for entry in entries:
         style, name = entry.plotted, series_of(entry.name)

@@ -23,7 +23,7 @@ _ASKED_TO_STOP = (1, 2, 15)  # SIGHUP, SIGINT and SIGTERM, also when read on Win
 
 
 class Verdict(NamedTuple):
-    """`tone` is `critical`, `warning`, `healthy`, or `muted` where there is no verdict."""
+    """A verdict's text and tone: `critical`, `warning`, `healthy`, or `muted` for no verdict."""
 
     text: str
     tone: str
@@ -45,7 +45,7 @@ def verdict_of_report(report: Report) -> Verdict:
 def _sum_up(
     judged: Diagnosis | Report, death: PostMortem | None, *, live: bool, is_silent: bool
 ) -> Verdict:
-    """A job that has died or is frozen is not called healthy, whatever its series look like."""
+    """Choose the verdict. A dead or frozen job is never healthy, whatever its series show."""
     if died := failure_of(death):
         return Verdict(died, "critical")
     if alarm := next((finding for finding in judged.findings if finding.is_alarm), None):

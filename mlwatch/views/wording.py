@@ -22,7 +22,7 @@ def size(amount: float | None) -> str:
 
 
 def moment(t: float) -> str:
-    """A place on the time axis, as a stopwatch shows it."""
+    """Format a position on the time axis, as a stopwatch shows it."""
     if t < 120:
         return f"{t:.1f} s"
     minutes, seconds = divmod(int(t), 60)
@@ -35,7 +35,7 @@ def describe_finding(finding: Finding) -> str:
 
 
 def kind_of(finding: Finding | Alarm | Episode) -> str:
-    """Such as "slowdown in rank 1"."""
+    """Return a finding's kind with its ranks, such as "slowdown in rank 1"."""
     return f"{finding.kind} in {name_ranks(finding.ranks)}" if finding.ranks else finding.kind
 
 
@@ -46,7 +46,7 @@ def location(finding: Finding) -> str:
 
 
 def earlier_alarms(report: Report) -> Facts:
-    """When each alarm that has ended stood, and what it was."""
+    """Return the time range and the description of each alarm that has ended."""
     return [
         (f"{moment(each.since_s)} to {moment(each.until_s)}", _describe_episode(each))
         for each in report.history
@@ -97,7 +97,7 @@ def command(report: Report) -> str:
 
 
 def finding_facts(finding: Finding) -> Facts:
-    """The cost and the forecast are left out, as the evidence states them."""
+    """Return a finding's labelled facts, less the cost and forecast that its evidence states."""
     facts = [
         ("In", ranks_of(finding)),
         ("Variable", finding.holder or ""),
@@ -120,6 +120,6 @@ def post_mortem_facts(death: PostMortem) -> Facts:
 
 
 def largest_holders(report: Report) -> Facts:
-    """A post-mortem has its own list."""
+    """Return the largest holders as facts, or none if a post-mortem already lists them."""
     holders = () if report.post_mortem else report.largest_holders
     return [(size(holder.bytes), f"{holder.path} ({holder.type})") for holder in holders]

@@ -75,7 +75,7 @@ class Branch:
     def cells(
         self, start: float, end: float, widest_s: float, *, keep: bool
     ) -> Iterator[Floats | Points]:
-        """What touches the range: cells where they are narrow enough, and otherwise points."""
+        """Yield the range's data as cells where they are narrow enough, or else as points."""
 
         def too_wide(part: Summary, _: int = 0) -> bool:
             return part.widest_s > widest_s and _meets(part, start, end)
@@ -90,7 +90,7 @@ class Branch:
     def outline(
         self, low: float, high: float, detail: int, *, by_time: bool
     ) -> tuple[list[Floats], list[Floats]]:
-        """Times and indices to interpolate between: `detail` or more from `low` to `high`."""
+        """Return `detail` or more times and indices to interpolate from `low` to `high`."""
         gap = (high - low) / detail
 
         def wanted(part: Summary, before: int) -> bool:
