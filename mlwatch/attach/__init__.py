@@ -33,7 +33,10 @@ class _Greeting(msgspec.Struct):
 def connect(
     process: psutil.Process, *, may_plant: bool = True, stop: threading.Event | None = None
 ) -> Link:
-    """Raises AttachError."""
+    """Return a link to the process's probe, injecting one if needed and allowed.
+
+    Raises AttachError.
+    """
     stop = stop or threading.Event()
     try:
         if not process.is_running():  # which also notices another process under its number
@@ -64,7 +67,10 @@ def _plant_and_await(process: psutil.Process, stop: threading.Event) -> socket.s
 def await_probe(
     process: psutil.Process, seconds: float, stop: threading.Event, program: bytes | None = None
 ) -> socket.socket | None:
-    """Gives up early if the process no longer runs `program`: an exec ends a starting probe."""
+    """Wait up to `seconds` for the probe to listen, and return a connection to it or None.
+
+    This gives up early if the process no longer runs `program`: an exec ends a starting probe.
+    """
     deadline = time.monotonic() + seconds
     while (connection := dial(process)) is None and time.monotonic() < deadline:
         if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:

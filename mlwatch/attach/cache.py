@@ -19,7 +19,10 @@ _CHECKSUM_BYTES = 32
 
 
 def fetch(key: str, make: Callable[[], bytes]) -> bytes | None:
-    """`key` must cover all that `make` depends on. None if there is no private folder."""
+    """Return the cached bytes for `key`, calling `make` if there are none.
+
+    `key` must cover all that `make` depends on. Returns None if there is no private folder.
+    """
     try:
         folder = _open_folder()
     except (OSError, RuntimeError):  # the second, if the user has no home

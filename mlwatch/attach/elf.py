@@ -15,7 +15,10 @@ class NotElf(Exception):
 
 
 class ElfFile:
-    """A place is a distance from the start of the file's first mapping, in any process."""
+    """A program or shared library, in which symbols and code can be looked up.
+
+    A "place" is an offset from the start of the file's first mapping, so it holds in any process.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -33,7 +36,10 @@ class ElfFile:
             raise NotElf from error
 
     def _headers(self, layout: Any, offset: int, count: int) -> list[Any]:
-        """Bare, since pyelftools takes four times as long to build an object for each."""
+        """Parse `count` headers as bare structs.
+
+        Building a pyelftools object for each takes four times as long.
+        """
         self._file.seek(offset)
         return [struct_parse(layout, self._file) for _ in range(count)]
 

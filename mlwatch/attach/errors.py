@@ -22,7 +22,7 @@ def is_root() -> bool:
 
 
 def inject_command(pid: int) -> list[str]:
-    """With full paths, since sudo and pkexec do not keep the user's PATH."""
+    """Return the `mlwatch inject` command with full paths, since sudo and pkexec reset PATH."""
     script = Path(sys.executable).with_name("mlwatch")
     program = [str(script)] if script.exists() else [sys.executable, "-m", "mlwatch"]
     return [*program, "inject", str(pid)]

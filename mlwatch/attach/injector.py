@@ -101,7 +101,10 @@ def _plant(borrowed: _Borrowed, memory: int, interpreter: Interpreter, image: by
 def _try_thread(
     process: psutil.Process, thread: int, interpreter: Interpreter, image: bytes
 ) -> float | None:
-    """Returns how long the thread was stopped, or None if it was in no safe place."""
+    """Inject through one thread, and return how long it was stopped.
+
+    Returns None if the thread was not at a safe place.
+    """
     pid = process.pid
     mapped, program = procfs.mappings(pid), os.readlink(f"/proc/{pid}/exe")
     with open(f"/proc/{pid}/mem", "r+b", buffering=0) as file:

@@ -68,7 +68,7 @@ def has_probe(process: psutil.Process) -> bool:
 
 
 def sweep_sockets() -> None:
-    """Remove those of this user's jobs that were killed before they could."""
+    """Remove the sockets left behind by this user's jobs that were killed."""
     if loopback.is_needed():
         return
     for base in address.BASES:
@@ -83,7 +83,10 @@ def sweep_sockets() -> None:
 
 
 class Link:
-    """Replies resolve their request's future; all else goes to `on_message`, on a thread."""
+    """A connection to a probe, with a thread that reads from it.
+
+    A reply resolves its request's future. Every other message goes to `on_message`, on that thread.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         self.on_message: Callable[[wire.Message], None] = lambda message: None
@@ -114,7 +117,7 @@ class Link:
         return number, future
 
     def ask(self, command: str, timeout_s: float = 10.0, **fields: Any) -> wire.Message:
-        """Raises LinkClosed, ProbeError or TimeoutError."""
+        """Send a command and return its reply. Raises LinkClosed, ProbeError or TimeoutError."""
         return self.send(command, **fields)[1].result(timeout_s)
 
     def close(self) -> None:

@@ -17,7 +17,10 @@ from mlwatch.probes import bootstrap
 
 @functools.cache
 def probe_sources() -> dict[str, str]:
-    """Read once, so that an upgrade on disk does not change the probe of a running monitor."""
+    """Return the probe's source files.
+
+    They are read once, so that an upgrade on disk does not change the probe of a running monitor.
+    """
     return bootstrap.read_sources(os.path.dirname(probes.__file__))
 
 
@@ -27,7 +30,7 @@ def probe_mark() -> str:
 
 
 def payload(version: tuple[int, int] | None = None) -> str:
-    """One expression, which binds no name in `__main__` and prints nothing if it fails.
+    """Return the probe as one expression, which binds no name in `__main__` and fails silently.
 
     `version` is that of the job's Python, if it can take compiled code. Where the monitor runs
     the same, the probe goes in compiled, and the job is spared that work.
@@ -52,7 +55,7 @@ def payload(version: tuple[int, int] | None = None) -> str:
 
 
 def _compiled() -> bytes:
-    """The text of a dictionary, with each file's marshalled code in base64.
+    """Return the compiled probe: the text of a dictionary of marshalled code in base64.
 
     It is compressed, because the job stands still while it parses this text, for 8 ms a megabyte.
     """

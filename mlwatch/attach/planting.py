@@ -20,7 +20,10 @@ def can_use_ptrace() -> bool:
 
 
 def plant(process: psutil.Process) -> float | None:
-    """Returns how long the job was paused, where it was. The probe starts soon afterwards."""
+    """Inject the probe, and return how long that paused the job, or None if it did not.
+
+    The probe starts soon afterwards.
+    """
     if not can_use_ptrace():
         system = f"{platform.system()} on {platform.machine()}"
         why_not = f"on {system} that needs Python 3.14 or 3.15 in the job"

@@ -47,7 +47,10 @@ class _Vector(ctypes.Structure):
 
 
 class Tracee:
-    """All of its methods must be called from one thread, which the kernel takes for the tracer."""
+    """One thread of the job, under ptrace.
+
+    Call all methods from one thread, which the kernel takes for the tracer.
+    """
 
     def __init__(self, thread: int) -> None:
         self.thread = thread

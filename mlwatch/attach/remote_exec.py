@@ -1,4 +1,4 @@
-"""Python's own way in, from 3.14 on, for machines where the ptrace injector does not apply.
+"""Inject with `sys.remote_exec` (Python 3.14 on), where the ptrace injector does not apply.
 
 It takes effect only when the job's main thread next runs bytecode.
 """
@@ -34,7 +34,10 @@ except PermissionError:
 
 
 def schedule(process: psutil.Process, source: str, why_not_ptrace: str) -> None:
-    """Asks the job's own interpreter, since the versions must match."""
+    """Schedule `source` to run in the job, through `sys.remote_exec`.
+
+    The job's own interpreter makes the call, since the versions must match.
+    """
     # Root must not run a program that another user controls.
     if not target.is_own(process):
         raise errors.CannotInject(process.pid, why_not_ptrace)

@@ -33,7 +33,7 @@ def _as_signal_state(state: bytes) -> bytes:
 
 
 def build(saved: Registers, vector_state: bytes, mask: int, sigreturn: int) -> tuple[int, bytes]:
-    """The frame's address below the thread's stack pointer, and its bytes."""
+    """Build the signal frame, and return its address, below the stack pointer, and its bytes."""
     if saved.orig_rax >= 0 and saved.rax in RESTART_CODES:
         # rt_sigreturn does not restart an interrupted wait, so step back to its instruction.
         saved = saved.but(rip=saved.rip - 2, rax=saved.orig_rax)

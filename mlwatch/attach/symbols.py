@@ -49,7 +49,7 @@ class Interpreter:
     takes_compiled_code: bool
 
     def is_in(self, memory: int) -> bool:
-        """Whether the open memory of a process is still that of this program."""
+        """Return whether `memory`, an open /proc/PID/mem, still holds this same program."""
         try:
             return os.pread(memory, len(SIGRETURN), self.sigreturn) == SIGRETURN
         except OSError:
@@ -57,7 +57,10 @@ class Interpreter:
 
 
 class _Binary(msgspec.Struct):
-    """What is needed of one file. Places are counted from the start of its first mapping."""
+    """The offsets of the symbols and code that injection needs in one binary, and its version.
+
+    Offsets count from the start of the file's first mapping. Only Python has a `hexversion`.
+    """
 
     places: dict[str, int] = {}
     sigreturn: int | None = None
@@ -80,7 +83,10 @@ def _examine(file: BinaryIO, is_libc: bool) -> bytes:
 
 
 def _binary_in(file: BinaryIO, is_libc: bool) -> _Binary:
-    """Cached by the file's whole content, since a wrong address would crash the job."""
+    """Look up what injection needs in a binary.
+
+    The result is cached by the file's whole content, since a wrong address would crash the job.
+    """
     content = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     key = f"symbols {content} {is_libc} {_NAMES} {__version__}"
     examine = functools.partial(_examine, file, is_libc)

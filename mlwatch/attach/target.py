@@ -15,7 +15,10 @@ _CAP_SYS_PTRACE = 1 << 19
 
 
 def find_process(pid: int) -> psutil.Process:
-    """A live process that may be Python. One that cannot be inspected gets the doubt's benefit."""
+    """Return process `pid` if it is alive and may be Python, or raise AttachError.
+
+    A process that cannot be inspected gets the benefit of the doubt.
+    """
     try:
         # A thread's id works in /proc too, and top shows those.
         process = psutil.Process(int(procfs.status(pid).get("Tgid", pid)))
@@ -62,7 +65,7 @@ def check_untraced(process: psutil.Process) -> None:
 
 
 def denial(pid: int) -> errors.PtraceDenied:
-    """Why the kernel refused, as far as can be told."""
+    """Return an error that says why the kernel refused access, as far as can be told."""
     if sys.platform != "linux":
         return errors.PtraceDenied(pid, "the system denies access to it", root_can=False)
     own, scope = procfs.status(os.getpid()), procfs.yama_scope()

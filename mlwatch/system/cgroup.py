@@ -27,7 +27,7 @@ def _counters(path: Path) -> dict[str, int]:
 
 
 def _folders_of(pid: int, path: str, mount: Path, its_root: Path) -> list[Path]:
-    """The process's own group first. A limit may be set on any ancestor."""
+    """Return the folders of a process's cgroup and then its ancestors, which may set limits too."""
     own = Path(path.lstrip("/"))
     is_outside = ".." in own.parts  # of the container that mlwatch is in
     if is_outside or not (mount / own).is_dir():
@@ -58,7 +58,7 @@ def tasks_left(folders: list[Path]) -> int | None:
 
 
 def cpu_quota(folders: list[Path]) -> tuple[float | None, tuple[int, int] | None]:
-    """The tightest quota, in cores, with its group's throttled periods and all its periods."""
+    """Return the tightest CPU quota, in cores, and that group's throttled and total periods."""
     quotas = []
     for folder in folders:
         legacy = (_read(folder / name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
@@ -78,7 +78,10 @@ class MemoryCgroup:
         self._machine_counters = proc / "vmstat"
 
     def available(self) -> int | None:
-        """Room under the tightest limit. Cached files count as room, since they give way."""
+        """Return the bytes left under the tightest limit, or None if there is no limit.
+
+        Cached files count as free, since they give way.
+        """
         limit_file, usage_file, _ = _FILES[self._version]
         rooms = []
         for folder in self._folders:
@@ -90,7 +93,7 @@ class MemoryCgroup:
         return min(rooms, default=None)
 
     def oom_kills(self) -> dict[Path, int]:
-        """Kills for lack of memory so far, by each counter that has the process, nearest first."""
+        """Return the OOM kills so far in each counter that covers the process, nearest first."""
         # Only in v2 does a group count the kills in those below it.
         folders = self._folders if self._version == 2 else self._folders[:1]
         files = (*(folder / _FILES[self._version][2] for folder in folders), self._machine_counters)

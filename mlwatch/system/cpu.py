@@ -46,7 +46,7 @@ class CpuSampler:
         self._last: _Counters | None = None
 
     def sample(self) -> float:
-        """Returns the time until the next call."""
+        """Record CPU use, disk reads and swap, and return the seconds until the next call."""
         started, (quota, periods) = time.thread_time(), cgroup.cpu_quota(self._groups)
         self._note_cores(quota)
         times, read = self._process.cpu_times(), None

@@ -23,7 +23,7 @@ _HOST_PIDS = "In this container NVML lists processes by their numbers on the hos
 
 
 class GpuSampler:
-    """Asks the driver once, for all of the job's processes."""
+    """Samples the GPUs, with one survey of the driver for all of the job's processes."""
 
     def __init__(self, backend: GpuBackend = nvml) -> None:
         self._backend = backend
@@ -44,7 +44,10 @@ class GpuSampler:
             self._followers.remove(follower)
 
     def _fresh_devices(self) -> list[Device]:
-        """From a survey that begins after this call. A driver that hangs is not waited for."""
+        """Return the devices from a survey that begins after this call.
+
+        If the driver hangs, the wait times out and the last survey is used.
+        """
         with self._surveyed:
             wanted = self._surveys + 2
             self._surveyed.wait_for(
@@ -85,7 +88,7 @@ class ProcessGpus:
             self._visible = process.environ().get("CUDA_VISIBLE_DEVICES")
 
     def introduce(self, gpu: Gpu, cuda: CudaDevice) -> str:
-        """A device that the framework uses. Returns the key for its series."""
+        """Record a GPU that the framework uses, and return the key for its series."""
         device = identify(cuda, self._devices(), self._pid)
         key = device.uuid if device else gpu.key
         with self._lock:
@@ -139,7 +142,7 @@ class ProcessGpus:
         return survey.problem or "The job is not using a GPU."
 
     def _own_entry(self, device: Device) -> tuple[int | None, str]:
-        """The job's number in the device's list, and the reason to give if it has no size."""
+        """Return the job's PID in the device's list, and the reason to give if it has no size."""
         untold = "The driver does not report each process's memory"
         if self._is_listed(device):
             return self._pid, untold

@@ -22,7 +22,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Load:
-    """Power, temperature and throttling are the whole board's."""
+    """A GPU's memory and load. Power, temperature and throttling are the whole board's."""
 
     total: int | None
     used: int | None

@@ -14,7 +14,7 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed by the kernel
 
 
 class CudaDevice(msgspec.Struct, frozen=True):
-    """As the job sees it. `key` is its UUID, where the framework tells that."""
+    """A CUDA device as the job sees it. `key` is its UUID, if the framework reports that."""
 
     key: str
     ordinal: int | None = None
@@ -25,12 +25,12 @@ class CudaDevice(msgspec.Struct, frozen=True):
 
 
 def _bare(uuid: str) -> str:
-    """PyTorch does not say whether a UUID is a board's or a MIG instance's."""
+    """Strip a UUID's prefix: PyTorch does not say whether it is a board's or a MIG instance's."""
     return uuid.removeprefix("MIG-").removeprefix("GPU-")
 
 
 def _by_uuid(text: str, devices: list[Device]) -> list[Device]:
-    """CUDA accepts any unique beginning of a UUID."""
+    """Return the devices whose UUID begins with `text`, since CUDA accepts any unique prefix."""
     start = _bare(text)
     exact = [device for device in devices if _bare(device.uuid).startswith(start)]
     return exact or [device for device in devices if _bare(device.board_uuid).startswith(start)]
@@ -56,7 +56,10 @@ def _candidates(cuda: CudaDevice, devices: list[Device]) -> list[Device]:
 
 
 def identify(cuda: CudaDevice, devices: list[Device], pid: int) -> Device | None:
-    """None where it cannot be known. A job is listed on every device that it has memory on."""
+    """Return the NVML device that a CUDA device is, or None if that cannot be known.
+
+    Among several candidates, it is the one that lists the job as having memory on it.
+    """
     candidates = _candidates(cuda, devices)
     if len(candidates) > 1:
         candidates = [device for device in candidates if pid in device.processes]
@@ -72,11 +75,11 @@ def _is_in_container() -> bool:
 
 
 def has_host_pids(device: Device) -> bool:
-    """Whether its processes are listed by numbers that mean nothing in this container."""
+    """Return whether the device lists processes by host PIDs, meaningless in this container."""
     return _is_in_container() and not all(map(psutil.pid_exists, device.processes))
 
 
 def entry_by_size(device: Device, at_least: float) -> int | None:
-    """The job is on this device under another number: the only entry that is large enough."""
+    """Guess the job's PID in a device's list: the only entry that is large enough, if any."""
     large = [pid for pid, size in device.processes.items() if size is None or size >= at_least]
     return large[0] if len(large) == 1 else None

@@ -33,7 +33,7 @@ class HandleSampler:
         self._limits_at = self._segments_at = 0.0
 
     def sample(self) -> float:
-        """Returns the time until the next call."""
+        """Record the counts of handles, and return the seconds until the next call."""
         started, now = time.thread_time(), self._journal.now()
         counts = {names.THREADS: self._process.num_threads()}
         with contextlib.suppress(OSError):  # another user's, or a system with no /proc

@@ -32,7 +32,7 @@ _COMPILER = re.compile(
 
 
 class _AnySystem:
-    """What `procfs.MemoryFiles` tells, as far as it can be had without /proc."""
+    """A stand-in for `procfs.MemoryFiles` that tells as much as it can without /proc."""
 
     def __init__(self, process: psutil.Process) -> None:
         self._process = process
@@ -45,7 +45,7 @@ class _AnySystem:
 
 
 class RssSampler:
-    """Glances often, for short peaks, and writes a point less often."""
+    """Samples a process's RSS often, to catch short peaks, and records a point less often."""
 
     def __init__(self, process: psutil.Process, journal: Journal) -> None:
         self._process, self._journal = process, journal
@@ -58,7 +58,7 @@ class RssSampler:
         return procfs.MemoryFiles(self._process.pid) if has_procfs else _AnySystem(self._process)
 
     def sample(self) -> float:
-        """Returns the time until the next call."""
+        """Read RSS, record it if a point is due, and return the seconds until the next call."""
         memory, now = self._gauge.memory(), self._journal.now()
         self._peak = max(self._peak, memory.rss)
         # A process that is ending has no memory map left, which is not a measurement of 0.
@@ -93,7 +93,7 @@ class RoomSampler:
 
 
 class ChildSampler:
-    """Private memory alone, so that no page that workers share is counted twice."""
+    """Samples the private memory of child processes, so that no shared page counts twice."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -102,7 +102,7 @@ class ChildSampler:
         self._had_any = False
 
     def sample(self, children: list[psutil.Process]) -> bool:
-        """Returns whether any could be measured."""
+        """Record the children's private memory, and return whether any could be measured."""
         private = {}
         for child in children:
             with contextlib.suppress(psutil.Error):

@@ -36,7 +36,7 @@ _COLLECTIVE_THREADS = (b"pt_gloo_", b"gloo_tcp_", b"pt_nccl_")
 
 @dataclass(frozen=True)
 class Role:
-    """What a process's environment says of its place. All ranks of a job have the same `job`."""
+    """A process's rank and world size, from its environment. A job's ranks have the same `job`."""
 
     rank: int | None = None
     world_size: int | None = None
@@ -45,7 +45,7 @@ class Role:
 
 
 def frameworks_of(pid: int) -> list[str]:
-    """Those whose libraries the process has loaded. Empty where its memory map is closed to us."""
+    """Return the frameworks that the process has loaded, or none if its maps cannot be read."""
     try:
         mapped = Path(f"/proc/{pid}/maps").read_bytes()
     except FileNotFoundError:
@@ -56,7 +56,10 @@ def frameworks_of(pid: int) -> list[str]:
 
 
 def _open_libraries(pid: int) -> bytes:
-    """With no /proc, by the names that they have on Linux. macOS does not tell them."""
+    """List a process's libraries without /proc, with the frameworks' under their Linux names.
+
+    macOS does not tell them.
+    """
     try:
         paths = "\n".join(each.path for each in psutil.Process(pid).memory_maps())
     except (psutil.Error, OSError, AttributeError):
@@ -73,7 +76,7 @@ def command_of(process: psutil.Process) -> list[str]:
 
 
 def environment_of(process: psutil.Process) -> dict[str, str]:
-    """As it was at the start. Empty where it is closed to us."""
+    """Return the environment that the process started with, or {} if it cannot be read."""
     try:
         return process.environ()
     except (psutil.Error, OSError):
@@ -81,7 +84,10 @@ def environment_of(process: psutil.Process) -> dict[str, str]:
 
 
 def is_launcher(cmdline: list[str]) -> bool:
-    """An interactive shell is none: what was typed into it has nothing in common."""
+    """Return whether a command only starts others, as a shell script or torchrun does.
+
+    An interactive shell does not count: the commands typed into it have nothing in common.
+    """
     program = os.path.basename(cmdline[0]).partition(":")[0] if cmdline else ""
     if program in _SHELLS:
         has_script = any(not word.startswith("-") for word in cmdline[1:])
@@ -119,7 +125,10 @@ def role_in(environment: Mapping[str, str]) -> Role:
 
 
 def has_process_group(pid: int) -> bool:
-    """By the threads that torch.distributed starts, which no loader worker inherits."""
+    """Return whether the process has the threads that torch.distributed starts.
+
+    No loader worker inherits them.
+    """
     try:
         threads = Path(f"/proc/{pid}/task").iterdir()
         return any((t / "comm").read_bytes().startswith(_COLLECTIVE_THREADS) for t in threads)

@@ -38,7 +38,7 @@ class _Queries:
         self.failures: dict[str, str] = {}
 
     def ask(self, figure: str, functions: str, *args: Any) -> Any:
-        """Tries the functions in turn, for as long as the driver or pynvml lacks them."""
+        """Query NVML, trying the functions in turn while the driver or pynvml lacks them."""
         reason = "The driver is too old"
         for name in functions.split():
             try:

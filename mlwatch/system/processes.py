@@ -39,7 +39,10 @@ _COMPILE_WORKER = re.compile(r"torch[/\\.]_inductor[/\\.]compile_worker")
 
 
 class JobInfo(msgspec.Struct, frozen=True, kw_only=True):
-    """A job of several ranks goes by its first. `rss` and `gpu` are then the sums over `ranks`."""
+    """A running job, as `mlwatch ps` lists it.
+
+    A job of several ranks goes by its first, and `rss` and `gpu` are then the sums over `ranks`.
+    """
 
     pid: int
     script: str
@@ -74,7 +77,7 @@ def _multiprocessing_parent(process: psutil.Process) -> psutil.Process | None:
 
 
 def _is_worker(process: psutil.Process) -> bool:
-    """Whether it only serves a job, though it may have loaded the job's framework."""
+    """Return whether a process only serves a job, though it may have loaded the framework."""
     if is_fork_server(process) or any(map(_COMPILE_WORKER.search, command_of(process)[:3])):
         return True
     parent = _multiprocessing_parent(process)
@@ -107,7 +110,7 @@ def _describe(ranks: list[psutil.Process], gpu_memory: dict[int, int]) -> JobInf
 
 
 def ranks_of_job(process: psutil.Process) -> list[psutil.Process]:
-    """Those of the job that this Python trains in, in order. Empty if it is no trainer."""
+    """Return the ranks of the job that this Python trains in, in order, or [] for no trainer."""
     if not frameworks_of(process.pid) or is_launcher(command_of(process)) or _is_worker(process):
         return []
     roles = JobTree(process).ranks()
@@ -116,7 +119,7 @@ def ranks_of_job(process: psutil.Process) -> list[psutil.Process]:
 
 
 def list_jobs() -> list[JobInfo]:
-    """The largest first. Launchers and loader workers are part of their ranks' job."""
+    """Return the running jobs, largest first. Launchers and loader workers are not listed apart."""
     gpu_memory, jobs = memory_by_process(nvml), []
     listed: set[int] = set()
     for process in psutil.process_iter():
@@ -130,5 +133,5 @@ def list_jobs() -> list[JobInfo]:
 
 
 def readable(words: list[str]) -> list[str]:
-    """Bytes that are not UTF-8 cannot be stored as text."""
+    """Replace the bytes in `words` that are not UTF-8, since they cannot be stored as text."""
     return [word.encode(errors="replace").decode() for word in words]

@@ -37,7 +37,7 @@ def mappings(pid: int) -> list[Mapping]:
 
 
 def status(pid: int, thread: int | None = None) -> dict[str, str]:
-    """Empty where the process has gone, or the system has no /proc."""
+    """Return the fields of /proc's status file, or {} if the process or /proc is missing."""
     try:
         text = Path(f"/proc/{pid}/task/{thread or pid}/status").read_text(errors="replace")
     except OSError:
@@ -61,7 +61,10 @@ class Memory(NamedTuple):
 
 
 class MemoryFiles:
-    """Kept open, since to open them takes longer than to read them, many times a second."""
+    """Reads a process's memory figures from /proc, many times a second.
+
+    The files stay open, since opening them takes longer than reading them.
+    """
 
     def __init__(self, pid: int) -> None:
         self._pid, self._page = pid, os.sysconf("SC_PAGE_SIZE")
@@ -91,7 +94,7 @@ class MemoryFiles:
 
 
 def program_mark(pid: int) -> bytes | None:
-    """Changes at each exec, since it holds addresses that are chosen at random."""
+    """Return bytes that change at each exec, since they hold randomly chosen addresses."""
     try:
         return Path(f"/proc/{pid}/auxv").read_bytes()
     except OSError:

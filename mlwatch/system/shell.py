@@ -76,7 +76,10 @@ def _is_python(words: list[str]) -> bool:
 
 
 def _text_of(path: str) -> str:
-    """Empty unless it is a short file. Reading a pipe would take the script from its shell."""
+    """Return the text of a short regular file, or "" for anything else.
+
+    Reading a pipe would take the script away from its shell.
+    """
     is_file = os.path.isfile(path) and not path.startswith(("/dev/", "/proc/"))
     is_short = is_file and os.path.getsize(path) <= MOST_SCRIPT_BYTES
     if not is_short or not os.access(path, os.R_OK):
@@ -99,7 +102,7 @@ def _is_plain_shell(words: list[str]) -> bool:
 
 
 def _commands_in(text: str) -> list[list[str]]:
-    """The words of each, still quoted, and without comments or redirections."""
+    """Split a script into commands, as words still quoted, without comments or redirections."""
     commands: list[list[str]] = [[]]
     for word, separator, stray in _TOKEN.findall(text.replace("\\\n", "")):
         if separator:

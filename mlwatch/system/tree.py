@@ -50,7 +50,10 @@ def is_from_multiprocessing(child: psutil.Process, parent: psutil.Process) -> bo
 
 
 def is_fork_server(process: psutil.Process) -> bool:
-    """It forks multiprocessing's children, by default from Python 3.14. They keep its command."""
+    """Return whether a process is multiprocessing's fork server, the default from Python 3.14.
+
+    The children that it forks keep its command line.
+    """
     command = command_of(process)
     if script_of(command) != "-c" or not any("multiprocessing.forkserver" in w for w in command):
         return False
@@ -59,7 +62,7 @@ def is_fork_server(process: psutil.Process) -> bool:
 
 
 def asker_of(process: psutil.Process) -> psutil.Process | None:
-    """Its parent or, where that is a fork server, the process that the server works for."""
+    """Return a process's parent or, if that is a fork server, the process that it works for."""
     parent = _parent(process)
     return _parent(parent) if parent and is_fork_server(parent) else parent
 
@@ -85,7 +88,10 @@ def _starter_of(process: psutil.Process) -> psutil.Process | None:
 
 
 class JobTree:
-    """`root` is the process that the user named, or that mlwatch launched."""
+    """Finds a job's ranks, programs and workers among the machine's processes.
+
+    `root` is the process that the user named, or that mlwatch launched.
+    """
 
     def __init__(
         self, root: psutil.Process, *, launched: bool = False, is_script: bool = False
@@ -99,7 +105,7 @@ class JobTree:
         self._scanned_at = -FRESH_S
 
     def _scan(self) -> dict[int, list[psutil.Process]]:
-        """One pass over the machine's processes serves every rank."""
+        """Return the child processes by parent PID, from one recent scan that all ranks share."""
         if time.monotonic() - self._scanned_at >= FRESH_S:
             children = defaultdict(list)
             for process in _descendants(self._top):
@@ -109,7 +115,7 @@ class JobTree:
         return self._children
 
     def workers_of(self, process: psutil.Process, ranks: Collection[int]) -> list[psutil.Process]:
-        """Its descendants, less any ranks and theirs."""
+        """Return a process's descendants, other than ranks and their descendants."""
         children = self._scan()
         if not self._top.is_running():
             return [each for each in _descendants(process) if each.pid not in ranks]
@@ -121,7 +127,10 @@ class JobTree:
         return found
 
     def ranks(self, known: Ranks | None = None) -> Ranks:
-        """Empty for a job of one process. Those already `known` are not examined again."""
+        """Return the job's ranks with their roles, or {} for a job of one process.
+
+        Those already `known` are not examined again.
+        """
         top, known = self._top, known or {}
         if _is_plain_python(top):
             found = self._started_by_python(top, known)
@@ -186,14 +195,20 @@ class JobTree:
         return found
 
     def _trainer_among(self, same: list[psutil.Process]) -> list[psutil.Process]:
-        """A rank's wrapper script hands its number to all that it starts."""
+        """Pick the trainer among processes that have the same rank number.
+
+        A rank's wrapper script hands its number to all that it starts.
+        """
         if len(same) == 1:
             return same
         ranks = [p for p in same if p == self.root] or [p for p in same if frameworks_of(p.pid)]
         return ranks if len(ranks) == 1 else [p for p in same if has_process_group(p.pid)]
 
     def _started_by_python(self, parent: psutil.Process, known: Ranks) -> Ranks:
-        """As by torch.multiprocessing.spawn, by Lightning, or by the user's own launcher."""
+        """Return the ranks that a Python process has started.
+
+        It may use torch.multiprocessing.spawn or Lightning, or be the user's own launcher.
+        """
         found: Ranks = {}
         scripts: dict[str, Ranks] = defaultdict(dict)
         below = self._scan()
