@@ -32,7 +32,11 @@ class Observers:
         self._demand = (False, False)
 
     def poll(self, now: float, watched: bool, stepping: bool) -> float:
-        """Return the time at which the next observer is due. `stepping`: a remedy needs steps."""
+        """Poll the observers that are due, and return the time at which the next one is.
+
+        `watched` says that a monitor wants figures, and `stepping` that steps are needed even
+        without one.
+        """
         demand = watched, stepping
         if demand != self._demand:
             self._demand, self._discover_at = demand, now
@@ -62,7 +66,10 @@ class Observers:
         return wake_at
 
     def glance(self, now: float, is_enough: bool) -> float | None:
-        """Returns when the next is due, or None if it takes a `poll` now."""
+        """Try a quick poll of the observer that wakes the probe, and return when it is next due.
+
+        Returns None if a full `poll` is needed now.
+        """
         waker = self._waker
         is_due = waker is not None and waker.active and now >= waker.due_at
         if waker and is_due and waker.guarded(waker.glance, now, is_enough):

@@ -12,7 +12,11 @@ from ..wire import Value
 
 
 class Observer(Component):
-    """Installed once the job has imported what it needs, and removed with the last monitor."""
+    """The base class of observers, each of which watches one aspect of the job.
+
+    An observer is installed once the job has imported what it needs, and is removed when the last
+    monitor leaves.
+    """
 
     needs = ""  # a module, where its framework's package is not enough
     finds_steps = False  # kept while a remedy depends on steps, monitor or not
@@ -28,17 +32,18 @@ class Observer(Component):
         pass
 
     def poll(self, now: float) -> None:
-        """Called on the probe's thread, every `interval_s`."""
+        """Take a reading. The probe's thread calls this every `interval_s`."""
 
     def glance(self, now: float, is_enough: bool) -> bool:
-        """For one that wakes the probe: a cheaper poll. False where it needs a whole one.
+        """Do a cheaper form of `poll`, and return False if a full one is needed.
 
-        Unless a glance `is_enough`, it may only prepare for that.
+        This is only for an observer that wakes the probe. Unless `is_enough` is true, it may only
+        prepare for the full poll.
         """
         return False
 
     def borrow_next_step(self, action: Callable[[], None]) -> None:
-        """As `after_next_step`, with the time counted as the probe's."""
+        """Run `action` once after the next step, and count its CPU time as the probe's."""
 
         def timed() -> None:
             started = thread_time()
@@ -48,7 +53,10 @@ class Observer(Component):
         self.after_next_step(timed)
 
     def announce_gpu(self, label: str, key: str, ordinal: int | None, **facts: Value) -> None:
-        """With what the monitor needs to find it among NVML's, which jobs often set themselves."""
+        """Tell the monitor of a GPU, with what it needs to find that GPU in NVML's list.
+
+        That includes CUDA's device variables, which jobs often set themselves.
+        """
         facts["uuid"] = None if ordinal is None else libcuda.uuid_of(ordinal)
         facts["visible"] = os.environ.get("CUDA_VISIBLE_DEVICES")
         facts["pci_order"] = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"

@@ -23,7 +23,10 @@ def _with_shortcut(shortcut: Shortcut, layer: Layer) -> Layer:
 
 
 class Clocks(Observer):
-    """Keeps a clock's hooks in place only while no better clock is ticking."""
+    """The base class of observers that count steps, by hooking calls that may end one.
+
+    Each kind of call is a `Clock`. Its hooks stay only while no better kind is counting steps.
+    """
 
     framework = ""  # the package that computes its steps
     finds_steps = True
@@ -34,7 +37,10 @@ class Clocks(Observer):
         self._offers: dict[Clock, tuple[Patches, Layer, tuple[tuple[Any, str], ...]]] = {}
 
     def offer(self, clock: Clock, hook: Callable[[Clock], Layer], *places: tuple[Any, str]) -> None:
-        """`hook` is one of the `per_` methods. Each place is an owner and an attribute's name."""
+        """Offer `clock` as a way to count steps, by hooking each of `places`.
+
+        `hook` is one of the `per_` methods. Each place is an owner and an attribute's name.
+        """
         self.withdraw(clock)
         for owner, name in places:
             getattr(owner, name)  # one that is missing is reported now, not when it is needed
@@ -74,15 +80,17 @@ class Clocks(Observer):
         return is_step
 
     def counts(self, subject: Any) -> bool:
-        """Asked of each call that does not take the shortcut."""
+        """Return whether a call on `subject` may end a step. Calls on the fast path are not
+        checked.
+        """
         return True
 
     def source_of(self, subject: Any) -> Hashable:
-        """What tells calls from one line apart."""
+        """Return a value that tells apart calls made from the same source line."""
         return None
 
     def per_object(self, clock: Clock) -> Layer:
-        """For a method that ends a step. Only one object's calls count."""
+        """Return a hook for a method that ends a step. Only one object's calls count."""
         shortcut = Shortcut(self.steps.stamps)
 
         def tick(subject: Any = None, *_: Any) -> None:
@@ -92,7 +100,9 @@ class Clocks(Observer):
         return _with_shortcut(shortcut, self.following(tick))
 
     def per_numbered_batch(self, clock: Clock) -> Layer:
-        """For a method that is given the number of the last batch run, which may jump."""
+        """Return a hook for a method that is given the last batch's number, which may jump
+        ahead.
+        """
         shortcut = Shortcut(self.steps.stamps)
         last_subject, last_batch, last_count, usual_stride = 0, 0, 0, 0
 
@@ -119,7 +129,11 @@ class Clocks(Observer):
         return 0
 
     def per_function(self, clock: Clock) -> Layer:
-        """As `per_line`, but a function that only the one line calls is known by itself."""
+        """Return a hook that counts the calls made from one source line, as `per_line` does.
+
+        A function that only this line calls is then recognised by its id, with no look at the
+        stack.
+        """
         shortcut = Shortcut(self.steps.stamps)
         called_elsewhere: set[int] = set()
 
@@ -136,7 +150,9 @@ class Clocks(Observer):
         return _with_shortcut(shortcut, self.outermost(tick))
 
     def per_line(self, clock: Clock) -> Layer:
-        """For calls of which only the outermost count, and of those only one line's."""
+        """Return a hook that counts outermost calls as steps, and only those from one
+        source line.
+        """
         shortcut, stamps = Shortcut(self.steps.stamps), self.steps.stamps
         inside: set[int] = set()
         callers: set[int] = set()  # the first two threads

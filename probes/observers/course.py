@@ -1,4 +1,4 @@
-"""Where the job stands in its training loop, read by its own thread after a step."""
+"""Find how far the job is through its training loop. Its own thread reads this after a step."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _STEP_NAMES = ("step", "global_step", "iteration", "iter_num", "it", "i", "batch
 
 
 class _Count(NamedTuple):
-    """Of one loop. `left` leaves out the turn under way."""
+    """The progress of one loop. `left` does not include the iteration that is under way."""
 
     left: int
     total: int | None = None
@@ -68,7 +68,10 @@ def _count_of(iterator: Any) -> _Count | None:
 
 
 def _position_in(loops: list[tuple[FrameType, Loop]]) -> Position:
-    """For a plain loop. Its end is the run's only if no other loop is around it."""
+    """Work out the epoch and the work left from the user's own loops, outermost first.
+
+    The end of a loop is taken for the end of the run only if no other loop is around it.
+    """
     counts = [_count_of(iterator_of(frame, loop)) for frame, loop in loops]
     named = [number for number, (_, loop) in enumerate(loops) if loop.variable in NAMES]
     around_loader = [number for number, inner in enumerate(counts[1:]) if inner and inner.is_loader]

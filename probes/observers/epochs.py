@@ -20,7 +20,7 @@ FIRST_REPORT_S, REPORT_S = 1.0, 10.0
 
 @functools.lru_cache(maxsize=1024)
 def _counter_in(code: CodeType) -> tuple[str, ...]:
-    """A variable, and then attributes. Empty if this code counts no epochs."""
+    """Return the path to this code's epoch counter: a variable, then attributes. Empty if none."""
     for framework in FRAMEWORKS:
         for (file, function), way in framework.epoch_counters.items():
             if code.co_name == function and file in code.co_filename:
@@ -38,7 +38,7 @@ def _counter_of(frame: FrameCopy, name: str, *attributes: str) -> Query:
 
 
 class EpochCounter:
-    """Follows the outermost variable that has an epoch's name."""
+    """Detects new epochs by watching the outermost variable with a name such as `epoch`."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -63,7 +63,7 @@ class EpochCounter:
 
 
 class Pass:
-    """One pass over some data. Its length is told only once two looks have agreed on it."""
+    """Reports progress through one pass over the data, once two readings agree on its length."""
 
     def __init__(self, context: Context, done: int, total: int | None) -> None:
         self._outbox, self._first, self._total = context.outbox, done, total

@@ -22,7 +22,10 @@ class SwitchInterval:
         self.is_short = False
 
     def needs_shortening(self, lateness_s: float) -> bool:
-        """Lateness of the whole interval means a long run of Python, which is seen anyway."""
+        """Note how late a sample was, and return whether the switch interval should be shortened.
+
+        A sample late by the whole interval means a long run of Python, which is seen anyway.
+        """
         was_held_up = LATE_S < lateness_s < self._own
         if self.is_short:
             # A machine that is slow to wake a thread is so at any interval.
@@ -38,7 +41,7 @@ class SwitchInterval:
         sys.setswitchinterval(min(SHORT_INTERVAL_S, self._own))
 
     def restore(self) -> None:
-        """A value that the job has set meanwhile stays."""
+        """Restore the job's switch interval, unless the job has set another meanwhile."""
         self.is_short = False
         if abs(sys.getswitchinterval() - SHORT_INTERVAL_S) < 1.5e-6:
             sys.setswitchinterval(self._own + 5e-7)  # which is cut to whole microseconds

@@ -1,4 +1,4 @@
-"""What each framework's reading of the loss shares: hooks that stay only for the steps read."""
+"""The base for reading the loss in each framework, with hooks only on the steps that are read."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ EACH_STEP_S = 0.2
 
 
 class StepLoss(Observer):
-    """The loss of a step is the sum of what it differentiates, as with accumulated gradients."""
+    """The base class of observers that read the loss of a training step.
+
+    If a step differentiates several losses, as with accumulated gradients, their sum is reported.
+    """
 
     title = "the loss"
     interval_s = INTERVAL_S
@@ -28,17 +31,17 @@ class StepLoss(Observer):
 
     @property
     def can_read(self) -> bool:
-        """Whether the clock's steps are the job's own."""
+        """Whether the loss can be read now, because the counted steps are the job's real ones."""
         return not self.steps.is_settling
 
     def hook(self) -> None:
-        """Adds to `temporary_patches`."""
+        """Add the hooks that see the loss to `temporary_patches`."""
 
     def begin(self) -> None:
-        """A step begins."""
+        """Get ready to read the loss of the step that is beginning."""
 
     def finish(self) -> None:
-        """It has ended, and was followed from its start."""
+        """Report the loss of the step that has just ended, which was followed from its start."""
 
     def poll(self, now: float) -> None:
         values = self.context.values

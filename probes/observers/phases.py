@@ -49,7 +49,10 @@ def read_library_frame(file: str, function: str) -> Reading:
 
 
 def _waits_for_gpu(top: FrameCopy) -> bool:
-    """Loaders that hand out batches on the GPU, as Accelerate's does, wait there for its work."""
+    """Return whether a thread that seems to load data is really waiting for the GPU.
+
+    Loaders that hand out batches on the GPU, as Accelerate's does, wait there for its work.
+    """
     for framework in FRAMEWORKS:
         if copies := framework.copies_to_gpu():
             codes = [frame.f_code for frame in outward(top)]
@@ -113,7 +116,7 @@ def outermost_model_call(top: FrameCopy) -> FrameCopy | None:
 
 
 def model_input(top: FrameCopy) -> tuple[Site | None, list[int]] | None:
-    """The calling line, and the shape of the first plain tensor, of the outermost model call."""
+    """Return the line of the outermost model call, and the shape of its first plain tensor."""
     call = outermost_model_call(top)
     if call is None:
         return None

@@ -84,7 +84,10 @@ class Profile(Observer):
             self._gauge.close()
 
     def glance(self, now: float, is_enough: bool) -> bool:
-        """Only copies the stacks. Reading several at once costs far less, with the caches warm."""
+        """Copy the stacks for a later `poll` to read, and return False if a `poll` is needed now.
+
+        Reading several copies at once costs far less, with the caches warm.
+        """
         if self._begins_run_up(now):
             return True
         if not is_enough or self._needs_whole_sample(now):
@@ -132,7 +135,10 @@ class Profile(Observer):
         return now - self.due_at if self.due_at else 0.0
 
     def _begins_run_up(self, now: float) -> bool:
-        """Whether this wake only prepares for the next. Decided once for each time that is due."""
+        """Shorten the GIL's switch interval before a sample if need be, and return whether it did.
+
+        If so, this wake-up only prepares for the next. This is decided once for each due time.
+        """
         if self._decided_for == self.due_at:
             return False
         self._decided_for = self.due_at
@@ -146,7 +152,7 @@ class Profile(Observer):
         return True
 
     def _look(self, now: float) -> _Look:
-        """Also sets the interval."""
+        """Take one sample of all the stacks, and set the interval until the next."""
         lateness_s, is_focused = self._lateness_s(now), now < self.context.focus_until
         raw = raw_stacks()
         self._switching.restore()

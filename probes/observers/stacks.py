@@ -1,4 +1,4 @@
-"""Every thread's stack at one instant, with what each one is waiting for."""
+"""Record every thread's stack at one instant, with what each one is waiting for."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ _ENTERING = ("SETUP_WITH", "BEFORE_WITH")
 
 @functools.lru_cache(maxsize=64)
 def _enters_a_block(code: CodeType, offset: int) -> bool:
-    """A thread that stands at `with` is waiting for a lock: anything else would have a frame."""
+    """Return whether the instruction at `offset` enters a `with` block.
+
+    A thread that stands there is waiting for a lock: anything else would have its own frame.
+    """
     so_far = [op.opname for op in dis.get_instructions(code) if op.offset <= offset]
     return bool(so_far) and (so_far[-1] in _ENTERING or so_far[-2:-1] == ["LOAD_SPECIAL"])
 
@@ -71,7 +74,7 @@ def _wait_in(code: CodeType) -> str | None:
 
 
 def wait_of(top: FrameCopy) -> tuple[str | None, str]:
-    """What the thread waits for, if it waits, and the function that the user's code has called."""
+    """Return what a thread waits for, or None, and the library function that it waits in."""
     inner = takewhile(lambda frame: not is_user_file(frame.f_code.co_filename), outward(top))
     for code in reversed([frame.f_code for frame in inner]):
         if not is_probe_file(code.co_filename) and (waits := _wait_in(code)):
@@ -92,7 +95,7 @@ def _name_of(thread: int) -> str:
 
 
 def frames_json(frames: list[tuple[CodeType, int | None]]) -> list[dict[str, Any]]:
-    """Outermost first, less the probe's own. A deep stack loses its middle."""
+    """Turn a stack into JSON, outermost first, less the probe's frames and a deep one's middle."""
     own = [(code, line) for code, line in frames if not is_probe_file(code.co_filename)]
     kept = own if len(own) <= MAX_DEPTH else own[: MAX_DEPTH // 2] + own[-MAX_DEPTH // 2 :]
     return [
@@ -121,7 +124,7 @@ def _thread_json(thread: int, top: FrameCopy, *, leads: bool, is_training: bool)
 
 
 def record_stacks(context: Context, why: str, *extra: dict[str, Any]) -> None:
-    """`extra` are threads that the caller describes, such as its own."""
+    """Record the stacks of the job's threads, plus `extra` ones that the caller has described."""
     tops, threading = other_threads(), imported("threading")
     main = threading.main_thread().ident if threading else next(reversed(tops), None)
     lead = context.steps.thread if context.steps.thread in tops else main
@@ -147,7 +150,7 @@ def record_stacks(context: Context, why: str, *extra: dict[str, Any]) -> None:
 
 
 def read_stacks(context: Context, request: Request) -> Generator[float, None, Message]:
-    """The reply has the rank that the framework gives this process, if there is one."""
+    """Record the stacks, and reply with the rank that the framework gives this process, if any."""
     record_stacks(context, request.text("why")[:20])
     yield from ()
     groups = (framework.rank_and_world_size() for framework in frameworks_in_use())

@@ -105,7 +105,10 @@ class Stretches:
         return _Sign("evaluation", "silence") if is_silent and reading.phase == "forward" else None
 
     def _by_name(self, top: FrameCopy) -> str | None:
-        """A function that the steps run in too, such as `train_and_evaluate`, says nothing."""
+        """Guess what the job is doing from the function names on its stack, or return None.
+
+        A function that training steps also run in, such as `train_and_evaluate`, is ignored.
+        """
         for code in (frame.f_code for frame in outward(top)):
             meaning = _meaning_of(code.co_name)
             is_telling = meaning == "busy" or is_user_file(code.co_filename)
@@ -114,7 +117,11 @@ class Stretches:
         return None
 
     def _mode(self, top: FrameCopy) -> bool | None:
-        """Whether the model is in training mode. None for one that never is, such as a teacher."""
+        """Return whether the running model is in training mode.
+
+        Returns None if that is unknown, or if the model has never been seen in it, such as a
+        teacher.
+        """
         call = outermost_model_call(top)
         if call is None:
             return None
@@ -131,7 +138,11 @@ class Stretches:
         return bool(is_on) if identity in self._trained_models else None
 
     def _start_of(self, sign: _Sign | None, now: float) -> float:
-        """It may have taken a while to recognise, but nothing else has been seen since then."""
+        """Estimate when the activity that `sign` shows began.
+
+        Recognising it may have taken a while, so it is dated back to the last sight of anything
+        else.
+        """
         if sign and sign.doing == "idle":
             since = self._busy_at
         elif sign and sign.doing in _NAMES and self._steps.is_training:

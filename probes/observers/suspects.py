@@ -1,4 +1,4 @@
-"""Calls that often cause a leak. They are hooked only while the monitor suspects one."""
+"""Count calls that often cause a leak. They are hooked only while the monitor suspects one."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class OnSuspicion(Observer):
             self.hook()
 
     def hook(self) -> None:
-        """Adds to `temporary_patches`."""
+        """Add this observer's hooks to `temporary_patches`."""
         raise NotImplementedError
 
 

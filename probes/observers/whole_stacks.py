@@ -1,4 +1,4 @@
-"""Whole stacks for the flame graph, and what a step that is overdue is busy with."""
+"""Count whole stacks for the flame graph, and report what an overdue step is busy with."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ MOST_AT_ONCE, EACH_S = 20, 2.0
 
 
 class StackCounts:
-    """A library's frames are kept without their lines, which would only multiply the stacks."""
+    """Counts how often each whole stack is sampled.
+
+    A library's frames are kept without their lines, which would only multiply the stacks.
+    """
 
     def __init__(self) -> None:
         self._counts: Counter[tuple[tuple[str, int, str], ...]] = Counter()
@@ -34,7 +37,9 @@ class StackCounts:
         self._counts[tuple(stack)] += weight
 
     def take(self) -> dict[str, Any]:
-        """Each stack is its count, and then its frames by number, the innermost first."""
+        """Return and clear the counts. Each stack is a count, then frame numbers, innermost
+        first.
+        """
         numbers: dict[tuple[str, int, str], int] = {}
         stacks = [
             [count, *(numbers.setdefault(frame, len(numbers)) for frame in stack)]
