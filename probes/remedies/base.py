@@ -24,13 +24,18 @@ class Options(NamedTuple):
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Options:
-        """Options that are unknown, or of another type, are left out."""
+        """Build the options from a message, leaving out those that are unknown or of a
+        wrong type.
+        """
         kinds = zip(cls._fields, (str, int, bool, bool, bool, list, list, int, str))
         return cls(**{name: given[name] for name, kind in kinds if type(given.get(name)) is kind})
 
 
 class Remedy(Component):
-    """`prepare` changes nothing. `install` hooks the job, whose own thread then does the work."""
+    """The base class of remedies, which change a running job to treat a problem.
+
+    `prepare` changes nothing. `install` hooks the job, whose own thread then does the work.
+    """
 
     needs_steps = False
 
@@ -51,7 +56,7 @@ class Remedy(Component):
         raise NotImplementedError
 
     def adapters(self) -> list[Any]:
-        """The adapter class for this remedy of each framework that the job has imported."""
+        """Return this remedy's adapter class for each framework that the job has imported."""
         frameworks = sorted(frameworks_in_use(), key=lambda each: each.package)
         return [
             each.load(each.adapters[self.name]) for each in frameworks if self.name in each.adapters
@@ -70,11 +75,11 @@ class Remedy(Component):
         raise NotImplementedError
 
     def upkeep(self) -> Task:
-        """Work for the probe's thread from `install` on, whether or not the job makes steps."""
+        """Return a task that the probe's thread runs after `install`, even if no step comes."""
         return iter(())
 
     def finish(self, state: str, detail: str) -> None:
-        """End from the job's thread, leaving the job on its original path."""
+        """End the remedy from the job's thread, so that the job runs its original code again."""
         self.remove()
         self.outcome = state, detail
         if not self.pending:
@@ -87,7 +92,9 @@ class Remedy(Component):
             self.finish("failed", f"{describe(error)}. The job runs its original code again.")
 
     def done_once(self, and_then: str) -> None:
-        """Call after the first run, which ends the remedy if it has the `once` option."""
+        """Note that the remedy has run for the first time, and end it if it has the `once`
+        option.
+        """
         if self.options.once:
             self.finish("applied", self.detail)
         else:

@@ -10,17 +10,23 @@ HOST_BUDGET, GPU_BUDGET = 64 * 2**20, 512 * 2**20
 
 
 class Chunker(Protocol):
-    """A framework's adapter. It is made from the remedy, and may then raise Refusal."""
+    """The interface to one framework's part of `chunk`.
+
+    Its constructor takes the remedy, and may raise Refusal.
+    """
 
     def prepare(self) -> Task:
-        """May also raise Refusal."""
+        """Get ready without changing the job, or raise Refusal."""
 
     def install(self) -> list[str]:
-        """Returns the kinds of call that it covers, in words."""
+        """Hook the framework, and return the kinds of call that are covered, in words."""
 
 
 class Chunk(Remedy):
-    """Armed at once. It acts only on calls that are over the budget."""
+    """The remedy that lowers the peak memory of large calls.
+
+    It is active at once, but acts only on calls that need more than the budget.
+    """
 
     def budget(self, on_gpu: bool) -> int:
         return self.options.budget or (GPU_BUDGET if on_gpu else HOST_BUDGET)

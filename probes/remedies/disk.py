@@ -1,4 +1,4 @@
-"""Where remedies keep what they move out of memory: files with no name, which go with the job."""
+"""Keep what remedies move out of memory in unnamed files, which vanish when the job ends."""
 
 from __future__ import annotations
 

@@ -34,13 +34,16 @@ Levels = dict[str, int]
 
 
 def _full_collections() -> tuple[int, int]:
-    """How many there have been, and the objects that they have freed."""
+    """Return how many full collections have run, and how many objects they have freed."""
     oldest = gc.get_stats()[-1]
     return oldest["collections"], oldest["collected"]
 
 
 def _set_oldest_threshold(value: int) -> None:
-    """In one call, so that a change that the job makes to the other two is not undone."""
+    """Set the garbage collector's threshold for the oldest generation.
+
+    This takes one call, so that a change that the job makes to the other two is not undone.
+    """
     read(ask(gc.set_threshold, *(item(ask(gc.get_threshold), n) for n in (0, 1)), value))
 
 
@@ -57,7 +60,9 @@ def _host_levels() -> Levels | None:
 
 
 def _gpu_levels() -> Levels | None:
-    """For the job's thread. None if it has a GPU whose memory cannot be read."""
+    """Return the bytes in use on each GPU, or None if one cannot be read. Needs the job's
+    thread.
+    """
     levels: Levels = {}
     with Ignoring(RuntimeError):  # there is no such GPU, or it cannot be read now
         for index in range(MOST_GPUS):

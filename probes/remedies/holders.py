@@ -1,4 +1,4 @@
-"""Go through the holders that the monitor has chosen for a remedy."""
+"""The base for remedies that go through the variables (holders) that the monitor has chosen."""
 
 from __future__ import annotations
 
@@ -43,7 +43,10 @@ class HolderRemedy(Remedy):
             raise Refusal("The variable no longer exists.")
 
     def look_up(self) -> None:
-        """In a rank that stands by, a holder may appear at any census."""
+        """Look in the latest memory scan for the chosen variables that have not been found yet.
+
+        In a rank that is standing by, a variable may first appear in any scan.
+        """
         if self._unseen:
             known = self.context.holder_ways.copy()
             self.ways.update({key: known[key] for key in self._unseen if key in known})

@@ -1,4 +1,4 @@
-"""A remedy for speed that measures itself, and takes itself back if it does not help."""
+"""The base for speed remedies, which time steps before and after, and undo what does not help."""
 
 from __future__ import annotations
 
@@ -17,18 +17,24 @@ class PaceRemedy(Remedy):
     _is_on = False
 
     def switch_on(self) -> None:
-        """Called by the job's thread, between steps."""
+        """Make the change. The job's thread calls this, between steps."""
         raise NotImplementedError
 
     def switch_off(self) -> None:
         raise NotImplementedError
 
     def is_long_enough(self) -> bool:
-        """For a cost that comes only now and then, which each side must have met."""
+        """Return whether the timing, before or after the change, has run for long enough.
+
+        Override this for a cost that comes only now and then, which both timings must include.
+        """
         return True
 
     def has_made_a_difference(self, steps: int) -> bool:
-        """Over the second side. If not, a gain is chance, as on a machine that others use."""
+        """Return whether the change had its intended effect in the `steps` timed after it.
+
+        If not, any gain in speed is chance, as on a machine that others use.
+        """
         return True
 
     def install(self) -> None:

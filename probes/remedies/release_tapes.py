@@ -1,4 +1,4 @@
-"""After each step, go through the holders, and release the graphs and tapes that are in them."""
+"""After each step, release the graphs and tapes that the chosen variables hold."""
 
 from __future__ import annotations
 
@@ -22,14 +22,20 @@ PATIENCE_STEPS = 20
 
 
 class Releaser:
-    """A framework's adapter. It is made from the remedy, and may then raise Refusal."""
+    """The interface to one framework's part of `release-tapes`.
+
+    A subclass is built from the remedy, and may then raise Refusal.
+    """
 
     def __init__(self, remedy: ReleaseTapes, kind: type, *, is_thread_safe: bool) -> None:
-        """It releases objects of `kind`; if not thread-safe, only while the other threads wait."""
+        """Handle objects of `kind`. Unless `is_thread_safe`, work only while other threads wait."""
         self.remedy, self.kind, self.is_thread_safe = remedy, kind, is_thread_safe
 
     def release(self, thing: Any, container: Any, is_unused: bool) -> None:
-        """`container` holds `thing`, or is None. `is_unused`: the job never uses it again."""
+        """Release the graph or tape of `thing`, which is in `container` unless that is None.
+
+        `is_unused` says that the job never uses `thing` again.
+        """
         raise NotImplementedError
 
     def work(self, seconds: float) -> None:
@@ -39,12 +45,15 @@ class Releaser:
         return False
 
     def progress(self) -> str | None:
-        """What it has freed without loss, in words, once it has."""
+        """Describe what has been freed without loss so far, or return None if nothing has."""
         return None
 
 
 def _have_one_name(things: list[Any]) -> list[bool]:
-    """Whether each has just one owner besides this list. Another name is another possible use."""
+    """Return, for each item, whether it has just one owner besides this list.
+
+    A second owner could be another use of it.
+    """
     things.append(object())
     counts = [sys.getrefcount(thing) for thing in things]
     things.pop()
@@ -52,25 +61,37 @@ def _have_one_name(things: list[Any]) -> list[bool]:
 
 
 def _is_users_record(info: ClassInfo) -> bool:
-    """No others are opened: their uses are what the check of a tape covers."""
+    """Return whether to look inside instances of a class: the user's own, or SimpleNamespace.
+
+    The check that a tape is unused covers the uses of these classes only.
+    """
     return info.is_users or info.name == "SimpleNamespace"
 
 
 class _Holder:
     def __init__(self, ways: list[Query], is_checked: bool) -> None:
-        """`is_checked`: the monitor has shown from the source that its tapes are not used again."""
+        """Track one variable, given a query for each object on its path.
+
+        `is_checked` says that the monitor has shown from the source that its tapes are not used
+        again.
+        """
         self.ways, self.is_checked = ways, is_checked
         self._length: int | None = None
         self._older = 0
 
     def has_second_name(self) -> bool:
-        """Whether a container on its path has one. Other objects are checked in the source."""
+        """Return whether a container on this variable's path has a second reference to it.
+
+        Objects that are not containers are checked in the source instead.
+        """
         # One reference is its owner's, and one the query's.
         ways = (way for way in self.ways if issubclass(read(ask(type, way)), CONTAINERS))
         return any(read(ask(sys.getrefcount, way)) > 2 for way in ways)
 
     def next_items(self) -> list[Any]:
-        """The new ones, and some older ones in turn, so that no step waits long."""
+        """Return the variable's new items, and a few older ones in turn, so that no step waits
+        long.
+        """
         holder = read(self.ways[-1])
         kind = container_kind(holder)
         if kind is None:

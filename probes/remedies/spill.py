@@ -1,4 +1,4 @@
-"""Between steps, move the arrays and tensors that have gone cold in a holder to disk."""
+"""Between steps, move the older, idle arrays and tensors in the chosen variables to disk."""
 
 from __future__ import annotations
 
@@ -99,14 +99,17 @@ class Spill(HolderRemedy):
             raise Refusal(f"Nothing in {self.target} can be moved to disk. {why}")
 
     def _give_back_gaps(self, mover: PageMover) -> None:
-        """Kept blocks pin the free heap between them, which can be half as much again."""
+        """Trim the heap once enough data has been moved.
+
+        The blocks that stay pin the free heap between them, which can add half as much again.
+        """
         started = monotonic()
         if mover.moved - self._moved_at_trim >= TRIM_EVERY and started >= self._trim_at:
             memory.trim_heap()
             self._trim_at, self._moved_at_trim = next_trim_at(started), mover.moved
 
     def _sweep_older(self, mover: PageMover) -> None:
-        """Those from before the remedy, and those that the job has changed since."""
+        """Move items that predate the remedy, or that the job has changed since, as time allows."""
         while self._older_s > 0:
             started, moved = monotonic(), mover.moved
             self._deadline, self._was_cut_short = started + self._older_s, False
@@ -125,7 +128,10 @@ class Spill(HolderRemedy):
                         self._move(mover, block, is_new)
 
     def _arrays_in(self, things: list[Any], is_new: bool, depth: int) -> Iterator[Query]:
-        """No variable here has one of them, so that its references can be counted."""
+        """Yield a query for each array or tensor within `things`.
+
+        No local variable holds one of them, so that its references can be counted.
+        """
         for index, kind in enumerate(list(map(type, things))):
             if any(issubclass(kind, adapter.kind) for adapter in self._adapters):
                 yield item(constant(things), index)

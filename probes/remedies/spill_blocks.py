@@ -13,9 +13,10 @@ from ..core.waiting import read_while_others_wait
 
 
 def while_untouched(query: Query, counts: Sequence[Query], alone: list[int] | None) -> Any:
-    """The answer, if no other thread can be at work on a thing just then. Otherwise None.
+    """Evaluate `query` if no other thread can be using an object just then, or return None.
 
-    The counts rise when anything takes hold of it, and are `alone` while only its holder has it.
+    `counts` are queries for the object's reference counts. They rise when anything takes hold of
+    it, and equal `alone` while only the job's variable has it.
     """
     if alone is not None:
         is_alone = ask(operator.eq, together(*counts), alone)
@@ -45,17 +46,20 @@ class Block(NamedTuple):
 
 
 class Blocks:
-    """A framework's adapter."""
+    """The interface through which `spill` finds the memory of one kind of array or tensor."""
 
     kind: type
     obstacle = ""  # why it has passed one over
 
     def block_of(self, slot: Query) -> Block | None:
-        """`slot` gives the thing, from a list that has the remedy's only reference to it."""
+        """Return the memory block of an array or tensor, or None if it cannot be moved.
+
+        The query `slot` fetches it from a list that has the remedy's only reference to it.
+        """
         raise NotImplementedError
 
     def switches(self) -> contextlib.AbstractContextManager[Any]:
-        """In force during each sweep."""
+        """Return a context manager to enter for each pass over the job's data."""
         return contextlib.nullcontext()
 
 

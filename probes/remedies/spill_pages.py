@@ -53,7 +53,10 @@ class PageMover:
         self._try_mapping()
 
     def _try_mapping(self) -> None:
-        """A mapping that fails over the job's pages could lose them."""
+        """Raise Refusal unless a file in the chosen folder can be mapped into memory.
+
+        This is tried first, since a mapping that fails over the job's pages could lose them.
+        """
         file = self.disk.new_file()
         try:
             os.write(file.number, b"\0")
@@ -64,7 +67,10 @@ class PageMover:
             file.close()
 
     def close_files(self) -> None:
-        """Its mappings keep a file. Later pages go to a new one, which is freed by itself."""
+        """Close the open files. The spill file itself lasts for as long as any of it is mapped.
+
+        Later pages go to a new file, which can be freed separately.
+        """
         file, pagemap, self._file, self._pagemap = self._file, self._pagemap, None, None
         if file and file.is_open():
             # Starts writing it out, since a page cannot leave memory before that.
@@ -73,17 +79,18 @@ class PageMover:
             each.close()
 
     def _private(self, first_page: int, count: int) -> bytes:
-        """A byte for each page: 1 if it takes up the job's own memory."""
+        """Return a byte for each page, which is 1 if the page takes up the job's own memory."""
         self._pagemap = self._pagemap or OwnFile("/proc/self/pagemap", os.O_RDONLY)
         return os.pread(self._pagemap.number, 8 * count, 8 * first_page)[7::8].translate(
             _IS_PRIVATE
         )
 
     def is_from_glibc(self, address: int, size: int, guard: Guard) -> bool | None:
-        """By the length that its malloc keeps in front of each block. None if the guard says no.
+        """Return whether glibc's malloc made this block, or None if `guard` does not allow a look.
 
-        Other allocators count on a page being zero once they have released it, which one of a file
-        is not. Memory that is shared, or pinned for a device, has no such length either.
+        The test is the length that malloc keeps in front of each block, which shared or pinned
+        memory lacks. Other allocators count on a released page being zero, which a file's page is
+        not.
         """
         if address % PAGE < _WORD and self._private(address // PAGE - 1, 1) != b"\1":
             return False
@@ -91,7 +98,7 @@ class PageMover:
         return None if word is None else size < word & ~_FLAGS < size + 2 * PAGE
 
     def pieces(self, address: int, size: int) -> Iterator[tuple[int, int]]:
-        """The runs of whole pages in a block that are in memory, each as an address and a size."""
+        """Yield the address and size of each run of a block's whole pages that are in memory."""
         end, most = (address + size) // PAGE, PIECE_BYTES // PAGE
         for first in range(-(-address // PAGE), end, most):
             page = first
@@ -102,7 +109,10 @@ class PageMover:
                 page += count
 
     def move(self, address: int, size: int, guard: Guard) -> bool:
-        """False if the guard would not have it. Raises DiskFull, with the pages as they were."""
+        """Move pages to disk, and return True, or False if `guard` does not allow it.
+
+        If this raises DiskFull, the pages are as they were.
+        """
         try:
             self._make_room(size)
             if self._file is None:

@@ -12,18 +12,21 @@ MOST_TIME_SHARE = 0.02
 
 
 class GpuCache(Protocol):
-    """A framework's adapter. It is made with no arguments, even if the job lacks the framework."""
+    """The interface through which `trim` empties one framework's GPU cache.
+
+    It is built with no arguments, even if the job lacks the framework.
+    """
 
     title: str
 
     def is_in_use(self) -> bool: ...
 
     def trim(self) -> int:
-        """Returns the bytes given back."""
+        """Empty the cache, and return the number of bytes given back."""
 
 
 def next_trim_at(started: float) -> float:
-    """For a trim that began then, and has just ended."""
+    """Return the earliest time for the next trim, after one that ran from `started` until now."""
     ended = monotonic()
     return ended + max(SHORTEST_INTERVAL_S, (ended - started) / MOST_TIME_SHARE)
 
