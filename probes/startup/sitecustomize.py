@@ -35,7 +35,10 @@ def _restore_environment(here: str) -> None:
 
 @contextlib.contextmanager
 def _ctrl_c_ends_the_process() -> "Iterator[None]":
-    """From here, Python would print a KeyboardInterrupt as a fatal error, and exit 1."""
+    """Let Ctrl-C kill the process directly while this block runs.
+
+    During start-up, Python would print a KeyboardInterrupt as a fatal error, and exit 1.
+    """
     handler = _signal.getsignal(_signal.SIGINT)
     if handler is not _signal.default_int_handler:
         yield
@@ -48,7 +51,10 @@ def _ctrl_c_ends_the_process() -> "Iterator[None]":
 
 
 def _take(ticket: str) -> bool:
-    """Of a script's Pythons, only the first finds the ticket."""
+    """Delete the ticket file, and return whether it was there.
+
+    Of the Pythons that a script starts, only the first finds it.
+    """
     try:
         os.unlink(ticket)
     except OSError:

@@ -28,7 +28,7 @@ def optimizer_update(package: str) -> tuple[Any, str]:
 
 
 def learning_rate_of(optimizer: Any) -> Any:
-    """The back end's variable. A schedule is code, which is never run."""
+    """Return the optimizer's learning rate as the back end holds it. A schedule is never run."""
     fields = getattr(optimizer, "__dict__", {})
     if "inner_optimizer" in fields:  # it scales the loss
         fields = vars(fields["inner_optimizer"])

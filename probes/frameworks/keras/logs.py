@@ -1,4 +1,4 @@
-"""Keras's logs, as its own History gets them: by then they are plain numbers."""
+"""Record Keras's logs as its own History gets them, by when they are plain numbers."""
 
 from __future__ import annotations
 

@@ -38,7 +38,10 @@ class KerasSteps(Clocks):
         return True
 
     def batches_past_end(self, subject: Any, batch: int) -> int:
-        """With `steps_per_execution`, Keras 3 numbers an epoch's last call as if it were full."""
+        """Return by how many batches the number `batch` overshoots the end of the epoch.
+
+        With `steps_per_execution`, Keras 3 numbers an epoch's last call as if it were full.
+        """
         total = (vars(subject).get("params") or {}).get("steps")
         return max(batch + 1 - total, 0) if type(total) is int else 0
 

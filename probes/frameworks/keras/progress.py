@@ -1,4 +1,4 @@
-"""How far Keras is through an epoch, an evaluation or a prediction, read from its own loop."""
+"""Read from Keras's own loop how far it is through an epoch, an evaluation or a prediction."""
 
 from __future__ import annotations
 

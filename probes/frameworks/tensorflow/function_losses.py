@@ -1,4 +1,4 @@
-"""The loss that a `tf.function` returns, known by the name that the job gives to the result."""
+"""Read the loss that a `tf.function` returns, recognised by the name that the job gives it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ def _stored_names(op: dis.Instruction) -> tuple[Any, ...]:
 
 @functools.lru_cache(maxsize=64)
 def _way_to_loss(code: CodeType, offset: int) -> tuple[int, ...] | None:
-    """After the call at `offset`: no index for `loss = …` or `loss += …`, one for `loss, a = …`."""
+    """Return where the loss is in the result of the call at `offset`, or None if it is not there.
+
+    `loss = f()` and `loss += f()` give an empty tuple, and `loss, a = f()` gives `(0,)`.
+    """
     later = (op for op in dis.get_instructions(code) if op.offset > offset)
     ops = [op for op in islice(later, _NEXT_OPS) if op.opname != "EXTENDED_ARG"]
     is_added = ops[0].opname == "INPLACE_ADD" or ops[0].argrepr == "+="
@@ -77,7 +80,7 @@ class FunctionLoss(StepLoss):
             self._found = number, site_of(frame)
 
     def _differentiates(self, function: Any) -> bool:
-        """An evaluation's function returns a loss too."""
+        """Return whether a tf.function takes gradients, since an evaluation returns a loss too."""
         graph = getattr(vars(function).get("_concrete_variable_creation_fn"), "graph", None)
         if self._trains[0] != id(graph):
             names = list(getattr(graph, "_names_in_use", ()))

@@ -16,7 +16,7 @@ _PLAIN = (int, float, bool, str, type(None))
 
 
 class Graphs(Observer):
-    """The size of each tf.Graph that is run or added to, and the lines that add to it."""
+    """Records the size of each tf.Graph that is run or added to, and the lines that add to it."""
 
     title = "graph growth"
     interval_s = 0.5
@@ -59,13 +59,16 @@ class Graphs(Observer):
 
 
 def _traces_by_design(file: str) -> bool:
-    """Jacobians, datasets and our own remedies trace afresh, and keep nothing."""
+    """Return whether this file's code is meant to trace afresh each time, and keeps nothing.
+
+    That is true of Jacobians, datasets and our own remedies.
+    """
     is_remedy = is_probe_file(file) and "/remedies/" in file
     return is_remedy or "/parallel_for/" in file or "/python/data/" in file
 
 
 def _kind_of(value: Any) -> str:
-    """What makes an argument a new case for tf.function, in words, without its contents."""
+    """Describe what makes an argument a new case for tf.function, without giving its contents."""
     if type(value) in _PLAIN:
         return f"a new Python {type(value).__name__}|{hash(value)}"
     if type(value).__name__ in ("SymbolicTensor", "Tensor"):

@@ -33,14 +33,17 @@ def is_eager() -> bool:
 
 
 def started_context() -> Any:
-    """The eager context, only if the job has already started it."""
+    """Return TensorFlow's eager context if the job has already started it, or else None."""
     module = imported("tensorflow.python.eager.context")
     context = module and module.context_safe()
     return context if context is not None and context._initialized else None
 
 
 def host_pool() -> tuple[int, int] | None:
-    """Bytes in use and at the peak in TensorFlow's host allocator, which counts under oneDNN."""
+    """Return the bytes in use and at the peak in TensorFlow's host allocator, or None.
+
+    That allocator keeps these counts under oneDNN.
+    """
     context = started_context()
     if context is None:
         return None
@@ -72,7 +75,7 @@ def is_variable(value: Any) -> bool:
 
 
 def number_of(value: Any) -> float | None:
-    """Of an eager tensor or a variable that has one element, on the host."""
+    """Return the value of a one-element eager tensor or variable on the host, or else None."""
     context, ops = started_context(), imported(OPS)
     if context is None or ops is None or not is_eager() or context.is_async():
         return None
@@ -90,7 +93,7 @@ def tensor_bytes(tensor: Any) -> int:
 
 
 def outermost_models(models: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    """Of named Keras models, those whose weights are not all another's."""
+    """Return the named Keras models, less those whose weights all belong to another."""
     chosen: list[tuple[str, Any]] = []
     for name, model in sorted(models, key=lambda pair: -len(pair[1].weights)):
         own = set(map(id, model.weights))

@@ -1,4 +1,4 @@
-"""What `tf.summary` writes outside a graph, which it has itself brought to the host."""
+"""Record the values that `tf.summary` writes outside a graph, which are already on the host."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ MAX_KNOWN = 256
 
 
 def _variable_of(writer: Any) -> str:
-    """A writer forgets its folder, so the job's name for it must tell what it is for."""
+    """Return the name of the job's variable that holds this summary writer, or "".
+
+    A writer forgets its folder, so only that name can tell what it is for.
+    """
     frame: Any = user_frame()
     if frame is None:
         return ""

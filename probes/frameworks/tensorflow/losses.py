@@ -1,4 +1,4 @@
-"""The loss of an eager TensorFlow loop, taken as a tape differentiates it."""
+"""Read the loss of an eager TensorFlow loop, as a tape differentiates it."""
 
 from __future__ import annotations
 

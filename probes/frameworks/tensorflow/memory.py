@@ -1,4 +1,4 @@
-"""What TensorFlow's allocators count."""
+"""Record the memory counters of TensorFlow's allocators."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .internals import BACKPROP, host_pool, is_eager, required, started_context,
 
 
 def cuda_ordinals(context: Any) -> list[int]:
-    """CUDA's number for GPU:0, GPU:1 and so on. The job may have hidden or split devices."""
+    """Return CUDA's numbers for GPU:0, GPU:1 and so on. The job may have hidden or split GPUs."""
     ordinals = []
     for device in context.get_visible_devices("GPU"):
         pieces = context.get_logical_device_configuration(device) or [device]
@@ -19,7 +19,10 @@ def cuda_ordinals(context: Any) -> list[int]:
 
 
 def memory_limit(context: Any, label: str) -> int | None:
-    """The most that its allocator will take: less than the GPU has, or what the job has set."""
+    """Return the most bytes that TensorFlow's allocator will take on a device.
+
+    That is less than the GPU has, or is the limit that the job has set.
+    """
     devices_api = required("tensorflow.python.client.pywrap_tf_session")
     devices = required("tensorflow.python.pywrap_tfe").TFE_ContextListDevices(context._handle)
     try:
@@ -33,7 +36,7 @@ def memory_limit(context: Any, label: str) -> int | None:
 
 
 class TensorFlowMemory(Observer):
-    """The counters of TensorFlow's own allocators, on the host and on each GPU."""
+    """Records the counters of TensorFlow's own allocators, on the host and on each GPU."""
 
     title = "TensorFlow's memory"
     interval_s = 0.5
@@ -64,7 +67,7 @@ class TensorFlowMemory(Observer):
 
 
 class Jacobians(Observer):
-    """The size of what goes into and comes out of each Jacobian, and the peak that it set."""
+    """Records the size of each Jacobian's inputs and result, and any memory peak that it sets."""
 
     title = "Jacobians"
 

@@ -36,7 +36,7 @@ def _device(name: str) -> str:
 
 
 def _layers(layer: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """The innermost first."""
+    """Yield the path and object of `layer` and of each layer within it, the innermost first."""
     for part in layer._flatten_layers(include_self=False, recursive=False):
         yield from _layers(part, f"{path}.{part.name}".lstrip("."))
     yield path, layer

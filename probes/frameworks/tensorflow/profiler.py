@@ -1,4 +1,4 @@
-"""TensorFlow's own profiler. A graph's ops name their layer; eager ones get a span around them."""
+"""Run TensorFlow's profiler. Graph ops name their Keras layer, and eager ones get a span for it."""
 
 from __future__ import annotations
 

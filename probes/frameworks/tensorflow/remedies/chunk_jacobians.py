@@ -1,4 +1,4 @@
-"""TensorFlow's jacobian and batch_jacobian, a few columns at a time."""
+"""Compute TensorFlow's `jacobian` and `batch_jacobian` a few columns at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _HOST_TYPES = ("float16", "float32", "float64")
 
 
 def _plain_call(target: Any, sources: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """The arguments of a call that does not already choose how to be computed, or None."""
+    """Return a Jacobian call's arguments, or None if the call chooses how it is to be computed."""
     sources = kwargs.pop("source", sources)
     unconnected = kwargs.pop("unconnected_gradients", args[0] if args else "none")
     chooses = len(args) > 1 or kwargs.get("parallel_iterations") is not None
@@ -27,7 +27,10 @@ def _plain_call(target: Any, sources: Any = None, *args: Any, **kwargs: Any) -> 
 
 
 class Jacobians:
-    """One column's gradient is traced once, which even a tape that is not persistent allows."""
+    """TensorFlow's part of `chunk`, which computes eager Jacobians in pieces.
+
+    One column's gradient is traced once, which even a tape that is not persistent allows.
+    """
 
     def __init__(self, remedy: Chunk) -> None:
         self._remedy, self._tf = remedy, imported("tensorflow")
@@ -121,7 +124,7 @@ class Jacobians:
         return self._traced(column)
 
     def _traced(self, function: Callable[[Any], Any]) -> Any:
-        """For a function of one index."""
+        """Trace a function of one integer index, and return the concrete function."""
         index = self._tf.TensorSpec([], self._tf.int32)
         return self._tf.function(function, autograph=False).get_concrete_function(index)
 

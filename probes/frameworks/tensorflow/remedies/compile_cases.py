@@ -1,4 +1,4 @@
-"""A step under tf.function, for as long as a trace is shown to stand for its Python code.
+"""Run a step under tf.function, for as long as its trace is shown to match its Python code.
 
 Each case, which is one form of arguments in one Python state, goes through three stages:
 
@@ -36,14 +36,17 @@ class Done(NamedTuple):
 
 
 class EagerTurn(NamedTuple):
-    """The caller runs the job's own step within `around`, and gives its result to `check`."""
+    """An instruction to run the step eagerly this time.
+
+    The caller runs the job's own step within `around`, and gives its result to `check`.
+    """
 
     around: AbstractContextManager[None]
     check: Callable[[Any], None]
 
 
 def check_names(function: Any) -> None:
-    """Raises what can be told without running the step."""
+    """Raise Unfit if the names that a step uses already show that it cannot be compiled."""
     reach = Reach(Snapshot())
     reach.add(function, function.__name__)
     reach.enter(function.__code__, function.__globals__)
@@ -91,7 +94,10 @@ class CompiledStep:
         self._unpaid_cases = 0.0
 
     def begin(self, args: Any, kwargs: Any) -> Done | EagerTurn:
-        """If this raises, the job's state is as it was."""
+        """Run the compiled step and return `Done`, or ask the caller to run it eagerly.
+
+        If this raises, the job's state is as it was.
+        """
         arguments = Values((args, kwargs))
         self._calls += 1
         case, difference = self._find(arguments)
@@ -109,7 +115,9 @@ class CompiledStep:
         return Done(case.graph.run(arguments.data))
 
     def _find(self, arguments: Values) -> tuple[_Case | None, str]:
-        """The case that fits, or else what keeps the last one from fitting."""
+        """Return the known case that fits these arguments, or None and what differs from
+        the last.
+        """
         differences = []
         for case in self._cases:
             if case.key == arguments.key:

@@ -1,4 +1,4 @@
-"""Whose code a step runs, and which names that code can use."""
+"""Classify the code that a step runs by its origin, and list the names that it can use."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ _MODE_QUESTIONS = {"executing_eagerly", "inside_function", "init_scope", "is_sym
 
 
 class Unfit(Exception):
-    """Why a trace cannot stand for the step. The text follows a colon, and starts with "it"."""
+    """Raised when a step cannot safely be replaced by a tf.function trace.
+
+    The message gives the reason. It is shown after a colon, and starts with "it", for the step.
+    """
 
 
 class Origin(enum.Enum):
@@ -47,7 +50,7 @@ def origin_of(module: object) -> Origin:
 
 
 class Names:
-    """What one piece of code mentions, on any of its lines."""
+    """The globals and attributes that a code object mentions, on any of its lines."""
 
     def __init__(self, code: CodeType) -> None:
         instructions = list(dis.get_instructions(code))

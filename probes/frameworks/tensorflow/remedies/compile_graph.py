@@ -1,4 +1,4 @@
-"""One trace of a step: making it, running it, and trying it against the eager step."""
+"""Trace a step into a graph, run that graph, and test it against the eager step."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ def _refuse_variable(*_: Any, **__: Any) -> None:
 
 
 def _stand_for_array(tensor: Any) -> None:
-    """On an array `x *= mask` writes to the caller's memory. On a tensor it only rebinds `x`."""
+    """Make in-place operators raise Unfit on a tensor that stands in for a NumPy array.
+
+    On an array `x *= mask` writes to the caller's memory. On a tensor it only rebinds `x`.
+    """
     methods = {f"__i{name}__": _refuse_in_place for name in _IN_PLACE}
     kind: Any = type(tensor)
     tensor.__class__ = kind.__class__(kind.__name__, (kind,), {**methods, "__slots__": ()})
@@ -90,7 +93,7 @@ class Graph:
         self._reader = self._make_reader(self._variables)
 
     def _find_variables(self) -> list[tuple[Any, Any]]:
-        """The handle and the dtype of each."""
+        """Return the handle and dtype of each variable that the graph has captured."""
         describe = required(
             "tensorflow.python.ops.resource_variable_ops"
         ).get_eager_safe_handle_data
@@ -113,7 +116,7 @@ class Graph:
         return list(self._reader._call_flat([], self._reader.captured_inputs) or ())
 
     def _call(self, data: list[Any], captured: list[Any]) -> tuple[Any, list[Any]]:
-        """The step's result, and its random draws."""
+        """Run the graph, and return the step's result and its random draws."""
         tf = self._tf
         # A tensor may share an array's memory, and the job may fill the array again.
         inputs = [x if isinstance(x, tf.Tensor) else tf.constant(x.copy()) for x in data]
@@ -125,7 +128,7 @@ class Graph:
         return self._result.around(results), outputs[len(results) :]
 
     def run(self, data: list[Any]) -> Any:
-        """If this raises, no variable has changed."""
+        """Run the compiled step, and return its result. If this raises, no variable has changed."""
         before = self.read_variables()
         try:
             return self._call(data, self._captured)[0]
@@ -136,7 +139,10 @@ class Graph:
             raise
 
     def try_on_copies(self, data: list[Any]) -> Trial:
-        """The job's own variables are left as they are, so no other thread can tell."""
+        """Run the graph on copies of the variables, and return a trial to compare with eager mode.
+
+        The job's own variables are left as they are, so no other thread can tell.
+        """
         copies = {}
         variable = required("tensorflow.python.ops.resource_variable_ops").ResourceVariable
         for (handle, _), value in zip(self._variables, self.read_variables()):
@@ -152,7 +158,10 @@ class Graph:
 
 
 class Trial:
-    """What the graph made of a step. The eager step runs within it, and is then compared."""
+    """The outcome of one run of the graph, to be compared with the eager step's.
+
+    Run the eager step within this context manager, and then call `compare`.
+    """
 
     def __init__(
         self, graph: Graph, result: Values, variables: list[Any], draws: list[Any], rounding: float
@@ -170,7 +179,10 @@ class Trial:
         self._patches.remove()
 
     def _draw_alike(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Without a seed one draw is as good as another, so the eager step gets the graph's."""
+        """Give the eager step the random numbers that the graph drew, so that both can be compared.
+
+        Without a seed, one draw is as good as another.
+        """
         own = proceed(*args, **kwargs)
         if get_ident() != self._thread or not self._draws:
             return own

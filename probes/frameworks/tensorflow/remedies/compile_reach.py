@@ -56,7 +56,7 @@ def _package(kind: type) -> str:
 
 
 def _is_followed(kind: type) -> bool:
-    """Whether it is written in Python, by the user or in a library of which nothing is known."""
+    """Return whether a class is written in Python, by the user or in an unknown library."""
     in_c = type(vars(kind).get("__new__")) is types.BuiltinFunctionType
     is_python = bool(kind.__flags__ & _HEAP_TYPE) and not in_c
     return is_python and origin_of(kind.__module__) is Origin.FOLLOWED
@@ -70,7 +70,7 @@ def _attributes(thing: Any) -> Any:
 
 
 def _content(holder: Any, *owner: Any) -> Any:
-    """The value in a cell, or in a slot of `owner`."""
+    """Return the value in a closure cell or in a slot of `owner`, or MISSING if it is empty."""
     try:
         return holder.__get__(*owner) if owner else holder.cell_contents
     except (AttributeError, ValueError):
@@ -132,7 +132,10 @@ class Reach:
         return attribute in self._names or (self._reflects and not attribute.startswith("_"))
 
     def _later(self, thing: Any, path: str, strict: bool = True) -> None:
-        """What is not `strict` is only within the framework's reach, and may be opaque."""
+        """Queue an object to be added to the snapshot.
+
+        With `strict` false, only the framework can reach it, so its state may be unreadable.
+        """
         if thing is not MISSING and plain_form(thing) is None:
             self._queue.append((thing, path, strict))
 
@@ -149,7 +152,9 @@ class Reach:
                 raise Unfit(f"it reads {path}, which is too large to compare before each step")
 
     def _open(self, thing: Any, path: str, strict: bool) -> bool:
-        """Whether all its state is now in the snapshot, or in the queue."""
+        """Add an object's state to the snapshot or the queue, and return whether all of it could
+        be.
+        """
         kind = type(thing)
         if issubclass(kind, types.ModuleType):
             origin = origin_of(namespace(thing).get("__name__"))
@@ -173,7 +178,7 @@ class Reach:
         return parts is not None or self._open_object(thing, path, strict)
 
     def _fixed_parts(self, thing: Any) -> Iterable[Any] | None:
-        """What an object holds, if it can never hold anything else."""
+        """Return what an object holds if it can never hold anything else. Otherwise return None."""
         kind = type(thing)
         if kind is types.MethodType:
             return thing.__func__, thing.__self__
@@ -281,7 +286,10 @@ class Reach:
         return True
 
     def _is_model_part(self, kind: type) -> bool:
-        """TensorFlow's other objects, such as tapes, keep their state out of Python's sight."""
+        """Return whether a class is a part of a model, whose state is all in Python attributes.
+
+        TensorFlow's other objects, such as tapes, keep their state out of Python's sight.
+        """
         package = _package(kind)
         return package in FRAMEWORKS and (
             package != "tensorflow" or kind.__name__ in ("Trackable", "Bind")
@@ -310,7 +318,10 @@ class Reach:
             self._later(item, path, strict)
 
     def _open_model_part(self, thing: Any, path: str) -> None:
-        """All attributes count, since the framework's code reads them without being followed."""
+        """Add every attribute of a layer, model or the like to the snapshot.
+
+        All of them count, since the framework's code reads them without being followed.
+        """
         for name, value in self.snapshot.add_dict(path, _attributes(thing), attributes=True):
             if self._is_named(name):
                 self._later(value, f"{path}.{name}")
@@ -320,7 +331,9 @@ class Reach:
                 self._later(value, f"{path}.{name}", strict=False)
 
     def _open_tags(self, attributes: dict[str, Any], path: str) -> None:
-        """For an object with no parts of its own, to which the user may have added some."""
+        """Add to the snapshot the attributes that the user may have set on a variable or
+        function.
+        """
         names = self.snapshot.add_keys(path, attributes)
         self._take_named(path, attributes, (n for n in names if n[0] != "_" or n in _SETTINGS))
 

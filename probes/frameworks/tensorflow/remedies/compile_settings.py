@@ -1,4 +1,4 @@
-"""State that belongs to no object of the step's: the frameworks' settings, and global counters."""
+"""Snapshot the state that belongs to none of a step's objects: settings and global counters."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _keras_state() -> dict[str, Any]:
 
 
 def _keras_settings() -> list[Any]:
-    """The dtype policy, the seed generator and any open scope, without the tables and counters."""
+    """Return Keras's dtype policy, seed generator and open scopes, less its tables and counters."""
     entries = contents_of(_keras_state())
     return [(name, value) for name, value in entries if not isinstance(value, (dict, set))]
 
@@ -46,7 +46,10 @@ def add_settings(snapshot: Snapshot) -> None:
 
 
 def global_counters() -> Snapshot:
-    """The job may move these between steps, but a step that moves one must go on doing so."""
+    """Return a snapshot of the global random states and of Keras's numbering of layers.
+
+    The job may change these between steps, but a step that changes one must go on doing so.
+    """
     snapshot, random, numpy_random = Snapshot(), imported("random"), imported("numpy.random")
     if random:
         snapshot.add_computed("the state of random", random.getstate, random.setstate)

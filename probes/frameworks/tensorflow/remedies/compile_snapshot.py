@@ -18,7 +18,10 @@ Write = Callable[[tuple[Any, ...]], object]
 
 
 def plain_form(value: Any) -> Any:
-    """Equal for two values that cannot change and cannot be told apart. None for any other."""
+    """Return a comparable form of an immutable scalar or string, or None for any other value.
+
+    Two forms are equal only if their values cannot be told apart.
+    """
     kind = type(value)
     if kind in _PLAIN:
         return kind, repr(value) if kind in (float, complex) else value  # 0.0 is not -0.0
@@ -40,13 +43,16 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 def contents_of(state: dict[str, Any]) -> list[tuple[str, Any]]:
-    """For Keras's own records, in which lists are made anew, and None or empty means unset."""
+    """Return the entries of one of Keras's state dicts, in a form that can be compared.
+
+    Keras makes its lists anew, so they become tuples. None or empty means unset, and is left out.
+    """
     entries = ((name, tuple(v) if type(v) is list else v) for name, v in sorted(state.items()))
     return [(name, v) for name, v in entries if v is not None and not is_same(v, ())]
 
 
 class _Reading:
-    """Like a dict's view, it gives the present values each time that it is iterated."""
+    """An iterable that, like a dict's view, gives the present values each time it is iterated."""
 
     def __init__(self, read: Callable[[], Iterable[Any]]) -> None:
         self._read = read
@@ -74,7 +80,10 @@ class _Place:
 
 
 class Snapshot:
-    """Each method that adds a place returns what is in it now."""
+    """Copies of places in the job's Python state, which can be compared with it and restored.
+
+    The `add_` methods return what is in the place now, except for computed values and arrays.
+    """
 
     def __init__(self) -> None:
         self._places: list[_Place] = []
@@ -124,7 +133,9 @@ class Snapshot:
         return self._add(path, [entries.keys()], None)
 
     def add_collection(self, path: str, items: Any, base: Any) -> tuple[Any, ...]:
-        """`base` is list, set or deque."""
+        """Add a collection, and return its items. `base` is its built-in type: list, set or
+        deque.
+        """
 
         def write(saved: tuple[Any, ...]) -> None:
             base.clear(items)
@@ -134,7 +145,9 @@ class Snapshot:
         return self._add(path, [view], write)
 
     def add_names(self, prefix: str, space: Any, names: list[str]) -> list[tuple[str, Any]]:
-        """Some entries of a namespace or a class, whether they exist or not."""
+        """Add these entries of a namespace or class, present or not, and return the present
+        ones.
+        """
         is_class = issubclass(type(space), type)
         get = (vars(space) if is_class else space).get
         missing = itertools.repeat(MISSING)
@@ -167,7 +180,7 @@ class Snapshot:
         return [place for place in (*self._places, *self._computed) if place.has_changed()]
 
     def change(self) -> str | None:
-        """The name of something that is no longer as it was."""
+        """Return the name of something that has changed since it was added, or None."""
         changed = self._changed()
         return changed[0].name_of_change() if changed else None
 

@@ -18,7 +18,10 @@ LOOK_S = 20.0
 
 
 def _function_of(frame: types.FrameType) -> Any:
-    """A frame knows only its code, so look where the function is likely to be kept."""
+    """Find the function object that a frame is running, or return None.
+
+    A frame knows only its code, so this looks where the function is likely to be kept.
+    """
     code = frame.f_code
     spaces = [frame.f_globals, *(locals_of(each) for each in outward(frame))]
     values = [value for space in spaces for value in list(space.values())]
@@ -82,7 +85,7 @@ class CompileStep(Remedy):
             self._find_step()
 
     def _find_step(self) -> None:
-        """The innermost function that both opens the tape and makes the update."""
+        """Find the step: the innermost function that both opens the tape and makes the update."""
         wanted = self.options.target
         for frame in own_user_frames():
             code = frame.f_code

@@ -13,7 +13,11 @@ _DICTS = (dict, collections.OrderedDict)
 
 
 class Values:
-    """`key` is equal for values that differ only in their `data`, and in which `objects`."""
+    """A step's arguments or result, split into tensors and arrays (`data`) and other `objects`.
+
+    Two have the same `key` if they differ only in their data's contents, and in which objects they
+    hold.
+    """
 
     def __init__(self, whole: Any) -> None:
         self._tensor, self._array = imported("tensorflow").Tensor, imported("numpy").ndarray
@@ -67,7 +71,7 @@ class Values:
         return type(value), number, str(value.shape), value.dtype.name
 
     def around(self, data: list[Any]) -> Any:
-        """A copy of the whole, with other data in the same places."""
+        """Return a copy of the whole value, with `data` in the places of its tensors and arrays."""
         return self._merge(self.whole, data)
 
     def _merge(self, value: Any, data: list[Any]) -> Any:

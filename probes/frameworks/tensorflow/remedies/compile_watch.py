@@ -42,7 +42,9 @@ _VALUE_READERS = {
 
 
 class Stop(BaseException):
-    """Ends a trace. The step's own `except Exception` must not carry on unwatched."""
+    """Raised to end a trace. It is no Exception, so the step cannot catch it and go on
+    unwatched.
+    """
 
 
 def signal_handlers() -> list[CodeType]:
@@ -57,9 +59,10 @@ def _package(frame: FrameType) -> str:
 
 
 class Watch:
-    """An eager run is the job's real step, so it is never stopped: `problem` is read afterwards.
+    """Watches one run of a step for anything that a graph would not repeat.
 
-    A trace is stopped before it can do what the problem is about.
+    An eager run is the job's real step, so it is never stopped: read `problem` afterwards. A trace
+    is stopped before it can do the problematic thing.
     """
 
     def __init__(self, reach: Reach, *, tracing: bool) -> None:
@@ -90,7 +93,7 @@ class Watch:
         self._ignored_frame = None
 
     def _collecting(self, phase: str, _: object) -> None:
-        """Finalizers that the collector happens to run are no part of the step."""
+        """Pause watching during a garbage collection, whose finalizers are no part of the step."""
         if get_ident() == self._thread:
             self._is_collecting = phase == "start"
 

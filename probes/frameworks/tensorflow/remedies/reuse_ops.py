@@ -33,7 +33,10 @@ _HARMLESS = ("ReadVariableOp",)
 
 
 class ReuseOps(Remedy):
-    """An op is reused only for the same place in the code, once the job has let go of it."""
+    """The remedy that stops a graph growing, by handing the loop the ops that it built before.
+
+    An op is reused only for the same place in the code, once the job has let go of it.
+    """
 
     def prepare(self) -> Task:
         if not imported("tensorflow"):
@@ -60,7 +63,10 @@ class ReuseOps(Remedy):
         self.after(imported("tensorflow").Tensor, "set_shape", self._shape_was_set)
 
     def _shape_was_set(self, tensor: Any, *_: Any) -> None:
-        """The shape would stay with the op, and a later step may want to give it another."""
+        """Never reuse an op on whose output the user's code has called `set_shape`.
+
+        The shape would stay with the op, and a later step may want to give it another.
+        """
         files = (frame.f_code.co_filename for frame in outward(sys._getframe()))
         caller = next((file for file in files if not is_probe_file(file)), "")
         if is_user_file(caller) and self._is_ours(tensor.graph):

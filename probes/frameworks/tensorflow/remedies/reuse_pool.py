@@ -1,7 +1,7 @@
-"""The ops that a loop has built and let go of, which it can be given again without telling.
+"""Keep the ops that a loop has built and let go of, so that they can be reused unnoticed.
 
 While the job holds an op, or one that depends on it, it could feed that op or differentiate by it.
-A second use of it would then show.
+Reusing the op would then change what the job sees.
 """
 
 from __future__ import annotations
@@ -33,7 +33,10 @@ def _references(graph: Any, number: int) -> int:
 
 
 class Pool:
-    """Ops are known by their numbers, since a reference would count as the job's."""
+    """Tracks which of a graph's ops the job still uses, and which are free to reuse.
+
+    Ops are stored by number, since a reference to one would count as the job's.
+    """
 
     def __init__(self) -> None:
         self._in_use: dict[int, _Op] = {}
@@ -41,7 +44,7 @@ class Pool:
         self._size = 0
 
     def add(self, graph: Any, number: int, key: bytes | None) -> None:
-        """For a new op, which nothing refers to as yet."""
+        """Start tracking a new op. Call this before anything else refers to it."""
         references = _references(graph, number)
         op = graph._nodes_by_id[number]
         needs = [each._id for each in (*(tensor.op for tensor in op.inputs), *op.control_inputs)]
