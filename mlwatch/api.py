@@ -22,7 +22,10 @@ class DamagedRecordingWarning(UserWarning):
 
 
 class Columns(NamedTuple):
-    """`t` is seconds since the recording began. Sizes are bytes, and durations are seconds."""
+    """A series as two arrays: its times, in seconds since the recording began, and its values.
+
+    Sizes are bytes, and durations are seconds.
+    """
 
     t: Floats
     values: Floats
@@ -45,7 +48,7 @@ class Run:
 
     @cached_property
     def report(self) -> Report:
-        """The same fields as `mlwatch report --json`."""
+        """The recording's report, with the same fields as `mlwatch report --json`."""
         return build_report(self.recording)
 
     @property
@@ -77,7 +80,10 @@ class Run:
 
 
 def load(path: str | os.PathLike[str]) -> Run:
-    """Raises `mlwatch.errors.InputError` for a file that is no recording, and warns of damage."""
+    """Open a recording as a `Run`, with a warning if it is damaged.
+
+    Raises `mlwatch.errors.InputError` for a file that is not a recording.
+    """
     recording = open_recording(Path(path).expanduser(), verify=True)
     for text in recording.damage:
         warnings.warn(text, DamagedRecordingWarning, stacklevel=2)

@@ -14,7 +14,7 @@ class ExitCode(IntEnum):
 
 
 class MlwatchError(Exception):
-    """`message` says what failed and why; `hint` says what to do next."""
+    """An error for the user: `message` says what failed and why, and `hint` what to do next."""
 
     exit_code = ExitCode.BAD_INPUT
 

@@ -1,4 +1,4 @@
-"""What a recording comes to, as data. Sizes are bytes, times are seconds, and unknown is None."""
+"""The report on a recording, as data. Sizes are bytes, times are seconds, and unknown is None."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _time = attrgetter("t")
 
 
 class _Section(msgspec.Struct, frozen=True, kw_only=True):
-    """Every field is always written, so that scripts need no defaults."""
+    """A part of the report. Every field is always written, so that scripts need no defaults."""
 
 
 class Process(_Section, frozen=True, kw_only=True):
@@ -77,7 +77,10 @@ class Probe(_Section, frozen=True, kw_only=True):
 
 
 class Steps(_Section, frozen=True, kw_only=True):
-    """`typical_s` is the median, or the pace of a GPU that Python runs ahead of."""
+    """A process's step count and step times.
+
+    `typical_s` is the median, or the pace of a GPU that Python runs ahead of.
+    """
 
     count: int | None
     typical_s: float | None
@@ -100,7 +103,11 @@ class Memory(_Section, frozen=True, kw_only=True):
 
 
 class GpuUse(_Section, frozen=True, kw_only=True):
-    """`process` is what NVML charges to the job; the other sizes are the framework's."""
+    """The job's use of one GPU.
+
+    The `process` sizes are what NVML charges to the job, and `allocated` and `reserved` are the
+    framework's.
+    """
 
     key: str
     name: str | None
@@ -129,7 +136,10 @@ class Child(_Section, frozen=True, kw_only=True):
 
 
 class RankUse(_Section, frozen=True, kw_only=True):
-    """`sync_share` is the share of its time in the backward pass or in collective calls."""
+    """One rank's figures.
+
+    `sync_share` is the share of its time in the backward pass or in collective calls.
+    """
 
     rank: int | None
     pid: int
@@ -172,7 +182,10 @@ class Remark(_Section, frozen=True, kw_only=True):
 
 
 class Report(_Section, frozen=True, kw_only=True):
-    """In a job of several processes, `process` says which one the single figures are of."""
+    """All that mlwatch reports about a recording.
+
+    In a job of several processes, `process` says which one the top-level figures describe.
+    """
 
     schema: int = SCHEMA
     duration_s: float
@@ -209,7 +222,7 @@ class Report(_Section, frozen=True, kw_only=True):
 
 
 def build_report(recording: Recording, diagnosis: Diagnosis | None = None) -> Report:
-    """`diagnosis` saves making one, where it is at hand."""
+    """Build the report on a recording. Pass a `diagnosis`, if there is one, to save making it."""
     main, processes = recording.main, dict.fromkeys([recording, *recording.processes()])
     header, end = main.header, recording.latest(End)
     runtime = main.latest(Runtime) or Runtime(t=0)
@@ -271,12 +284,12 @@ def build_report(recording: Recording, diagnosis: Diagnosis | None = None) -> Re
 
 
 def _remarks(records: Iterable[Note | Notice]) -> list[Remark]:
-    """A note from the user is recorded for every rank."""
+    """Return notes or notices by time, each once, though a user's note is stored in every rank."""
     return sorted(dict.fromkeys(Remark(t=each.t, text=each.text) for each in records), key=_time)
 
 
 def _largest_holders(process: Recording) -> list[LargeHolder]:
-    """The job's own variables, at its last census."""
+    """Return the job's largest top-level variables, at its last census."""
     own = [census for census in process.records(Census) if census.worker is None]
     tops = [h for census in own[-1:] for h in census.holders if h.parent is None]
     return [
@@ -406,7 +419,7 @@ def _gpus(recording: Recording) -> list[GpuUse]:
 
 
 def _children(recording: Recording) -> list[Child]:
-    """The last that were seen: workers often end a moment before the job does."""
+    """Return the last child processes seen, since workers often end just before the job does."""
     seen = next(
         (record for record in reversed(recording.records(Children)) if record.private), None
     )

@@ -60,7 +60,7 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_clock(seconds: float, resolution: float = 1.0) -> str:
-    """`1:02:03`, with as many decimals as tell apart times `resolution` apart."""
+    """Format a time like `1:02:03`, with enough decimals to show `resolution`."""
     decimals = min(6, max(0, math.ceil(-math.log10(resolution) - 1e-9)))
     whole, fraction = divmod(round(max(seconds, 0) * 10**decimals), 10**decimals)
     minutes, second = divmod(whole, 60)

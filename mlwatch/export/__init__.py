@@ -43,7 +43,7 @@ ALL_FORMATS = FORMATS | {"pickle": SNAPSHOT}
 
 
 class ExportCancelledError(Exception):
-    """`cancel` was set. No file was left."""
+    """The export stopped because `cancel` was set. It left no file behind."""
 
 
 def export(
@@ -56,7 +56,7 @@ def export(
     progress: Callable[[float], None] | None = None,
     cancel: threading.Event | None = None,
 ) -> None:
-    """Writes the whole file or nothing. `progress` gets the fraction done, from 0 to 1."""
+    """Export a recording, whole or not at all. `progress` gets the fraction done, from 0 to 1."""
     # Imported here, as the command line lists FORMATS on every start.
     from mlwatch.export.selection import Selection
     from mlwatch.recording import files

@@ -24,7 +24,10 @@ RANK_HUES = ("rss", "step", "children", "gpu", "count", "pale")
 
 
 class PageLine(msgspec.Struct):
-    """With `low` and `high`, each point is the mean of a bucket. Lines break before `gaps`."""
+    """One line of a plot in the HTML report.
+
+    With `low` and `high`, each point is the mean of a bucket. The line breaks before `gaps`.
+    """
 
     label: str
     colour: str
@@ -44,7 +47,10 @@ class PagePlot(msgspec.Struct):
 
 
 def _side_by_side(selection: Selection) -> Iterator[Track]:
-    """Where there are more processes than colours, those with a finding come first."""
+    """Yield tracks that compare the job's processes.
+
+    If there are more processes than colours, those with a finding are chosen first.
+    """
     job, faulty = selection.recording, {finding.pid for finding in selection.findings}
     every = job.processes()
     chosen = sorted(every, key=lambda each: each.header.pid not in faulty)[: len(RANK_HUES)]
@@ -65,7 +71,10 @@ def _in_job(job: Recording, process: Recording, name: str) -> str:
 
 
 def _tracks(selection: Selection) -> Iterator[Track]:
-    """Of several processes, the one with the gravest finding is also shown in full."""
+    """Yield the report's tracks: the processes side by side, then one of them in full.
+
+    That one is the process with the gravest finding, or else the main one.
+    """
     yield from _side_by_side(selection)
     job, findings = selection.recording, selection.findings
     process = process_of(job, findings[0]) if findings else job.main
@@ -109,7 +118,7 @@ def _line(selection: Selection, name: str, style: Plotted) -> PageLine:
 
 
 def plots_of(selection: Selection) -> list[PagePlot]:
-    """Series that are zero throughout, such as the tapes of a job with none, are left out."""
+    """Return the report's plots, without series that are zero throughout, such as unused tapes."""
     tracks, plots = list(_tracks(selection)), []
     for index, track in enumerate(tracks):
         lines = [

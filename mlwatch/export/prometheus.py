@@ -37,7 +37,10 @@ class Diagnosed(Protocol):
 
 
 class JobCollector:
-    """No label holds a path, a line or a variable, so their values come from small sets."""
+    """Collects a session's figures and findings for Prometheus.
+
+    No label holds a path, a line or a variable, so the labels' values come from small sets.
+    """
 
     def __init__(self) -> None:
         self._session: Diagnosed | None = None
@@ -60,7 +63,10 @@ class JobCollector:
 
 @contextmanager
 def serving(address: str, port: int) -> Iterator[tuple[JobCollector, int]]:
-    """Yields with the port bound, so that it can be taken before a job is started."""
+    """Serve metrics while the block runs, and yield the collector and the port.
+
+    The port is bound before the yield, so that it can be taken before a job is started.
+    """
     collector, registry = JobCollector(), CollectorRegistry()
     registry.register(collector)
     try:

@@ -20,7 +20,10 @@ from mlwatch.views.events import EXPORTED, Event, event_of
 
 
 def print_pairs(times: Floats, values: Floats, between: bytes) -> bytes:
-    """`t,value` for each point. The JSON encoder prints numbers many times faster than Python."""
+    """Format each point as `t,value`, with `between` as the separator.
+
+    This uses the JSON encoder, which prints numbers many times faster than Python.
+    """
     is_whole = (values == values.round()).all() and abs(values).max() < 2**62
     numbers = [0.0] * (2 * len(times))
     numbers[::2] = times.tolist()
@@ -31,7 +34,10 @@ def print_pairs(times: Floats, values: Floats, between: bytes) -> bytes:
 
 
 class Selection:
-    """`advance` is told the fraction done, and may raise to stop the export."""
+    """The time range of a recording that is being exported.
+
+    `advance` is told the fraction done, and may raise to stop the export.
+    """
 
     def __init__(
         self,
@@ -57,7 +63,7 @@ class Selection:
 
     @cached_property
     def report(self) -> Report:
-        """Of the whole recording: a fault is judged on all the evidence."""
+        """The report on the whole recording, since a fault is judged on all the evidence."""
         return build_report(self.recording)
 
     @property
@@ -88,7 +94,10 @@ class Selection:
                 yield record
 
     def events_among(self, records: Iterable[Record]) -> Iterator[Event]:
-        """Each names its process, in a job of several."""
+        """Yield the events among `records` that are in range.
+
+        In a job of several processes, each event names its process.
+        """
         for record in records:
             if isinstance(record, EXPORTED) and self.includes(record.t):
                 event = event_of(record)

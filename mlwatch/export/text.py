@@ -19,7 +19,10 @@ MOST_EVENTS, MOST_PARTS = 20, 8
 
 
 def render_text(report: Report, width: int = 100) -> str:
-    """Text from the job is left as it is: make it safe for wherever it is shown."""
+    """Render the report as plain text.
+
+    Text from the job is left as it is, so the caller must make it safe for wherever it is shown.
+    """
     sections = [[verdict_of_report(report).text], _table(run_facts(report), width)]
     if report.post_mortem:
         sections.append(list(_post_mortem(report.post_mortem, width)))

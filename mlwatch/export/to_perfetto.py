@@ -54,7 +54,10 @@ def _packet(*fields: bytes) -> bytes:
 
 
 def _events(times: Floats, track: int, kind: int, *fields: bytes) -> Rows:
-    """One packet a row, alike but for the time, and ending with the last of `fields`."""
+    """Encode one packet for each time, as rows of bytes that differ only in the time.
+
+    Each row ends with the last of `fields`.
+    """
     nanoseconds = np.rint(times.clip(0, _LATEST_S) * 1e9).astype(np.int64)
     # Protobuf allows a varint to be padded, so every row has the same width.
     width = len(_varint(int(nanoseconds.max())))
@@ -132,7 +135,10 @@ def _periods(periods: list[Period], process: int, uuids: Iterator[int]) -> Itera
 
 
 def _operators(trace: OperatorTrace, process: int, uuids: Iterator[int]) -> Iterator[bytes]:
-    """Rounding must not make a slice outlast the one that it is in."""
+    """Yield an operator trace as nested slices, on one track for each thread.
+
+    Each slice is cut to end within its parent, which rounding could otherwise prevent.
+    """
     columns = trace.threads, trace.operators, trace.modules, trace.starts_us, trace.lengths_us
     for thread in dict.fromkeys(trace.threads):
         yield _track(track := next(uuids), process, f"Operators, {trace.names[thread]}")

@@ -60,7 +60,7 @@ def write_snapshot(snapshot: GpuSegments, file: BinaryIO) -> None:
 
 
 def write(selection: Selection, file: BinaryIO) -> None:
-    """The last one in the range, of whichever process."""
+    """Write the last allocator snapshot in the range, whichever process it is from."""
     snapshots = (each for each in selection.records() if isinstance(each, GpuSegments))
     last = max(snapshots, key=lambda each: each.t, default=None)
     if last is None:

@@ -18,7 +18,10 @@ EXTRA = "tensorboard"
 
 
 def _steps_at(selection: Selection, name: str, times: Floats) -> list[int]:
-    """The steps that the series' process had made by then. With none, whole seconds."""
+    """Return how many steps the series' process had made by each time.
+
+    If it made none, whole seconds stand in for steps.
+    """
     steps = selection.recording.series(names.of_member(names.split(name)[0], names.STEP))
     first = steps.first
     if first is None:

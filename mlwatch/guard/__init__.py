@@ -1,1 +1,1 @@
-"""For when nobody is there: watch each job as it starts, and send word of what goes wrong."""
+"""Watch jobs unattended: record each as it starts, and send alerts when something goes wrong."""

@@ -74,7 +74,10 @@ def saved() -> list[str]:
 
 
 def save(urls: list[str], instead_of: Collection[str] | None = None) -> Path:
-    """They replace the addresses in `instead_of`, or all. The rest of the file stays as it is."""
+    """Save `urls` in place of the addresses in `instead_of`, or of all, and return the path.
+
+    The rest of the file stays as it is.
+    """
     for number, url in enumerate(urls, 1):
         receivers_at(url, number)
     # In the file, a space would end the address.

@@ -1,4 +1,4 @@
-"""Send alerts through Apprise. A receiver that is down holds up only its own."""
+"""Send alerts through Apprise. A receiver that is down delays only its own alerts."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _inert(text: str) -> str:
 
 
 class _Courier:
-    """Keeps the order. Where too many wait, the oldest are dropped."""
+    """Delivers alerts to one receiver, in order. If too many wait, the oldest are dropped."""
 
     def __init__(self, receiver: NotifyBase, name: str, say: Callable[[str], None]) -> None:
         from apprise import Apprise
@@ -97,7 +97,10 @@ class _Courier:
 
 
 class Alerts:
-    """Raises InputError for an address that cannot work. `say` is told of those that fail."""
+    """Sends alerts to a list of addresses.
+
+    Raises InputError for an address that cannot work. `say` is told of deliveries that fail.
+    """
 
     def __init__(self, urls: Sequence[str], say: Callable[[str], None]) -> None:
         addresses = [receivers_at(url, n) for n, url in enumerate(dict.fromkeys(urls), 1)]
@@ -113,7 +116,7 @@ class Alerts:
         return bool(self._couriers)
 
     def follow(self, session: Session) -> None:
-        """Until the session ends."""
+        """Send the session's alerts, from a thread, until the session ends."""
         if self._couriers:
             follower = threading.Thread(target=self._follow, args=[session], daemon=True)
             follower.start()
@@ -131,7 +134,7 @@ class Alerts:
             courier.put(alert)
 
     def close(self) -> None:
-        """For after the sessions have ended. Their last alerts get a few seconds."""
+        """Give the last alerts a few seconds, and stop. Call this after the sessions end."""
         deadline = time.monotonic() + LAST_TRIES_S
         for follower in self._followers:
             follower.join(max(deadline - time.monotonic(), 0))

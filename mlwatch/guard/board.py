@@ -39,7 +39,10 @@ def post(jobs: list[Posted]) -> None:
 
 
 def _is_current(path: Path) -> bool:
-    """Its watcher may have been killed, and another process may have that number by now."""
+    """Return whether the watcher that wrote this file still runs.
+
+    It may have been killed, and another process may have its PID by now.
+    """
     try:
         watcher = psutil.Process(int(path.stem))
         is_same = watcher.create_time() <= path.stat().st_mtime + 1
@@ -49,7 +52,7 @@ def _is_current(path: Path) -> bool:
 
 
 def read(*, others_only: bool = False) -> dict[int, Posted]:
-    """By each of a job's processes."""
+    """Return the posted verdicts, by the PID of each of a job's processes."""
     found: dict[int, Posted] = {}
     for path in _folder().glob("*.json"):
         with suppress(OSError, ValueError, psutil.Error, msgspec.DecodeError):

@@ -26,7 +26,10 @@ SETTLE_S = 3.0
 
 @dataclass(frozen=True)
 class Choice:
-    """Regular expressions, searched for in the words of the command line joined by spaces."""
+    """Which jobs to watch, by regular expressions that must match, or must not.
+
+    They are searched for in the words of the command line, joined by spaces.
+    """
 
     match: Sequence[re.Pattern[str]] = ()
     skip: Sequence[re.Pattern[str]] = ()
@@ -38,7 +41,7 @@ class Choice:
 
 
 def _is_users(process: psutil.Process) -> bool:
-    """Also root watches only its own."""
+    """Return whether the process belongs to this user. Even root watches only its own."""
     if hasattr(os, "getuid"):
         return process.uids().real == os.getuid()
     return process.username() == psutil.Process().username()
@@ -51,7 +54,10 @@ class Finder:
         self._settling: set[int] = set()
 
     def new_jobs(self, watched: Collection[int]) -> list[psutil.Process]:
-        """The first rank of one job at most, since its session may take in any of the others."""
+        """Return the first rank of at most one new job.
+
+        One is the limit, since its session may take in any of the other processes.
+        """
         now, pids = time.monotonic(), set(psutil.pids())
         self._due = {pid: self._due.get(pid, now) for pid in pids}
         self._settling &= pids

@@ -1,4 +1,4 @@
-"""What a job has newly to alert someone of."""
+"""Work out which of a job's alarms and failures are new, and so call for an alert."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class _Told(NamedTuple):
     holder: str | None
 
     def covers(self, other: _Told) -> bool:
-        """An alarm that has come to know its holder is no new one."""
+        """Return whether `other` is the same alarm, even if only one knows its holder."""
         is_same_holder = None in (self.holder, other.holder) or self.holder == other.holder
         return self[:2] == other[:2] and is_same_holder
 

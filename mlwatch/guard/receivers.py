@@ -29,7 +29,7 @@ def receivers_at(url: str, number: int) -> list[NotifyBase]:
 
 
 def find_receivers(url: str) -> list[NotifyBase]:
-    """One for each recipient or channel, or none if the address cannot work.
+    """Return a receiver for each recipient or channel, or none if the address cannot work.
 
     Apprise reports failure if any one of them fails, so a retry would repeat it to the others.
     """
@@ -65,7 +65,10 @@ def _receivers(url: str) -> list[NotifyBase]:
 
 
 def _webhook(url: str) -> list[NotifyBase]:
-    """Apprise would take the query for its own options, so it is given only the host to parse."""
+    """Build the receiver for a plain webhook URL.
+
+    Apprise would take the query for its own options, so it is given only the host to parse.
+    """
     from apprise import Apprise
 
     parts = urlsplit(url)
@@ -79,7 +82,7 @@ def _webhook(url: str) -> list[NotifyBase]:
 
 
 def _keep_query(webhook: Any, url: str) -> None:
-    """In a `json://` address, Apprise drops each part of the query that is no option of its own."""
+    """Restore the query of a `json://` address: Apprise drops all but its own options."""
     pairs = ((pair.partition("=")[0], pair) for pair in urlsplit(url).query.split("&") if pair)
     options = webhook.template_args
     if kept := [pair for key, pair in pairs if not (key in options or _OWN_OPTION.fullmatch(key))]:

@@ -52,7 +52,7 @@ def install(arguments: Sequence[str], say: Callable[[str], None]) -> Path:
 
 
 def start() -> None:
-    """Now, with its new settings, and at each login."""
+    """Start the service now, with its new settings, and enable it for each login."""
     hint = f"The service file is written. On a machine that runs systemd, start it with: {START}"
     if not shutil.which("systemctl"):
         raise InputError("There is no systemctl.", hint=hint)

@@ -1,4 +1,4 @@
-"""The job's own values, which may be of any size, in a file that keeps six decimals.
+"""Encode the job's own metrics, which may be of any size, for a file that keeps six decimals.
 
 Each is stored as a whole number: its decimal exponent, then nine digits. In the file, a prefix to
 the series' name marks this coding.

@@ -38,5 +38,5 @@ def remedy_treating(cause: str) -> str | None:
 
 
 def remedy_title(name: str) -> str:
-    """A recording from a later release may name one that this release lacks."""
+    """Return a remedy's title, or its name if it comes from a later release's recording."""
     return REMEDIES[name].words.title if name in REMEDIES else name

@@ -15,7 +15,7 @@ def _amount(holder: Holder) -> int:
 
 
 def find_holders(process: Inspected, options: Options) -> list[Holder]:
-    """The innermost only, since the check of a tape is for the name that has it."""
+    """Return the innermost growing holders, since a tape is checked under the name that has it."""
     found = growing_holders(process, options.target, _amount)
     return [holder for holder, is_innermost in found if is_innermost]
 

@@ -13,9 +13,9 @@ RECENT_S = 1800.0
 def growing_holders(
     process: Inspected, target: str | None, amount: Callable[[Holder], int]
 ) -> list[tuple[Holder, bool]]:
-    """Takes a census. Gives those named `target`, or else those whose amount has risen.
+    """Take a census, and return the holders named `target`, or else those whose amount has risen.
 
-    With each comes whether it is the innermost of them.
+    Each comes with whether it is the innermost of them.
     """
     process.take_census()
     recent = process.recording.records(Census, process.recording.duration_s - RECENT_S)

@@ -18,7 +18,7 @@ Cycle = Literal["steps", "models"]
 
 
 class Remedy(msgspec.Struct, frozen=True, kw_only=True):
-    """As the user is told of it."""
+    """A remedy's description for the user: what it changes, its risk and its safety."""
 
     name: str
     title: str
@@ -63,7 +63,7 @@ class Preview(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Inspected(Protocol):
-    """What a planner may ask of one process."""
+    """The interface through which a planner examines one process."""
 
     @property
     def recording(self) -> Recording: ...
@@ -80,10 +80,10 @@ class Plan:
 
 
 class Planner(Protocol):
-    """For a remedy that acts on holders, which only the monitor can choose."""
+    """Chooses the holders that a remedy acts on, which only the monitor can do."""
 
     def find_holders(self, process: Inspected, options: Options) -> list[Holder]:
-        """Takes one look. It is called again for a while, if it finds none."""
+        """Look once for holders. If there are none, this is called again for a while."""
 
     def plan(self, process: Inspected, holders: list[Holder], options: Options) -> Plan: ...
 

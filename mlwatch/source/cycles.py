@@ -69,7 +69,10 @@ def _closing(program: Program, cycle: Cycle) -> list[Statement]:
 
 
 def lines_closing(program: Program, cycle: Cycle) -> list[Site]:
-    """Failing that, where the objects are made, or where their function begins."""
+    """Return the lines that close a reference cycle.
+
+    Failing that, return where its objects are made, or where their function begins.
+    """
     sites = list(dict.fromkeys(map(program.site, _closing(program, cycle))))
     if cycle.site:
         return [site for site in sites if site.file == cycle.site.file] or [cycle.site]

@@ -35,7 +35,7 @@ class _Reader:
         self._program, self._holder, self._path = program, holder, split_path(holder.path)
 
     def _names(self, node: ast.AST, *, or_above: bool = False) -> bool:
-        """Whether an expression is the holder, or else an object that has it."""
+        """Return whether an expression is the holder or, with `or_above`, an object that has it."""
         chain, program = chain_of(node), self._program
         lengths = range(len(self._path), 0, -1) if or_above else [len(self._path)]
         return chain is not None and any(
@@ -45,7 +45,7 @@ class _Reader:
         )
 
     def _recurs(self, node: ast.AST, hops: int = MOST_HOPS) -> bool:
-        """Whether it is in a loop, or in a function that one leads to."""
+        """Return whether a node runs repeatedly: in a loop, or in a function that a loop calls."""
         place = self._program.places[node]
         return place.in_loop or self._is_called_again(place.function, hops)
 
@@ -59,7 +59,10 @@ class _Reader:
         return is_hook or any(self._may_reach(c) and self._recurs(c, hops - 1) for c in calls)
 
     def _may_reach(self, call: ast.Call) -> bool:
-        """Of two meters of one class, only one may ever be reset."""
+        """Return whether a method call may be on the holder's owner, and not another instance.
+
+        Of two meters of one class, only one may ever be reset.
+        """
         receiver = call.func.value if isinstance(call.func, ast.Attribute) else None
         chain = chain_of(receiver) if receiver else None
         methods = self._program.functions.get(called_name(call), ())
@@ -131,7 +134,7 @@ class _Reader:
         return next(filter(self._recurs, found), None)
 
     def length_check(self, guarded: list[Statement]) -> tuple[ast.Compare, int | None] | None:
-        """A test of the holder's length that one of these statements depends on, and its bound."""
+        """Find a test of the holder's length that guards one of these statements, and its bound."""
         program = self._program
         above = (each for node in guarded for each in program.above(node))
         for test in (each.test for each in above if isinstance(each, ast.If | ast.While)):
@@ -144,7 +147,7 @@ class _Reader:
         return None
 
     def _number(self, node: ast.expr, hops: int = MOST_HOPS) -> int | None:
-        """Only where the source leaves no doubt."""
+        """Return an expression's numeric value, or None if the source leaves any doubt."""
         match node:
             case ast.Constant(value=int() | float() as value) if 0 < value < 2**53:
                 return int(value)
@@ -189,7 +192,7 @@ def _could_be(alias: Chain, owner: list[str]) -> bool:
 
 
 def _all_of(node: ast.expr) -> ast.expr | None:
-    """The `rows` of `rows[:]`."""
+    """Return `rows` for the expression `rows[:]`, and None for any other form."""
     match node:
         case ast.Subscript(value=whole, slice=ast.Slice(lower=None, upper=None)):
             return whole

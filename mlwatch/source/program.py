@@ -23,7 +23,7 @@ _MAX_ALIAS_DEPTH = 3
 
 @dataclass(frozen=True)
 class Place:
-    """Where a node stands."""
+    """Where an AST node stands: its file, parent, function and class, and whether in a loop."""
 
     file: str
     parent: ast.AST | None
@@ -153,7 +153,7 @@ class Program:
                 yield call.args[names.index(parameter)]
 
     def aliases(self, chain: Chain, place: Place, depth: int = 0) -> Iterator[tuple[Chain, Place]]:
-        """The chain, and what else it is called by way of assignments and arguments."""
+        """Yield a chain of names, and the aliases that assignments and arguments give it."""
         yield chain, place
         if depth >= _MAX_ALIAS_DEPTH:
             return

@@ -110,7 +110,10 @@ def _same(written: str, actual: str) -> bool:
 
 
 def match_of(program: Program, chain: Chain, place: Place, path: Chain, holder: Holder) -> int:
-    """How much of the written chain is known to be the holder's path. 0: it is something else."""
+    """Score how much of a chain of names in the source is known to be the holder's path.
+
+    A score of 0 means that it is something else.
+    """
     head, *tail = chain
     if len(chain) > len(path) or not all(map(_same, tail[::-1], path[::-1])):
         # It may reach the holder by a longer way round than the census did.
@@ -136,7 +139,7 @@ def _owned_directly(path: Chain, holder: Holder) -> bool:
 
 
 def _special_sites(program: Program, path: Chain) -> list[ast.stmt | ast.expr]:
-    """Holders that a library fills on the user's behalf."""
+    """Return the lines that make a library fill this holder on the user's behalf."""
     last = next((part for part in reversed(path) if not part.startswith("[")), "")
     if last == ".<cache>":
         functions = program.functions.get(path[path.index(last) - 1].lstrip("."), ())
@@ -166,7 +169,7 @@ class _Rank(NamedTuple):
 
 
 def _fit(store: _Store, holder: Holder, *, exact: bool) -> int:
-    """How well this way of storing suits what the holder is. 0: not at all."""
+    """Score how well this way of storing suits the holder's type, with 0 for not at all."""
     if store.how == "feed":
         return _ONLY_FED if not (exact and holder.type in _BUILT_IN) else 0
     if store.how == "assign":
@@ -206,7 +209,10 @@ def repeats(place: Place) -> bool:
 
 
 def stores_into(program: Program, holder: Holder, running: Counter[Site]) -> list[Site]:
-    """The equally well supported lines. `running` says where the job has been seen to run."""
+    """Return the lines most likely to fill a holder, all equally well supported.
+
+    `running` says where the job has been seen to run.
+    """
     seen_in = {(site.file, site.function) for site in running}
     ranks = {}
     for node, fit, strength in _candidates(program, holder):

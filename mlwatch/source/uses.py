@@ -115,7 +115,7 @@ class _Flow:
                 self.taint(alias[0], self._program.home_of(alias[0], where))
 
     def follow(self, node: ast.AST) -> None:
-        """`node` may carry the graph. Queue whatever does so in turn."""
+        """Follow one use of `node`, which may carry the graph, and queue what carries it next."""
         if node in self._followed:
             return
         self._followed.add(node)
@@ -275,7 +275,10 @@ def _holder_name(holder: Holder) -> str:
 
 
 def _hides_code(program: Program, name: str) -> bool:
-    """IPython turns a line under a magic, such as %%time, into a string."""
+    """Return whether a notebook magic may hide a use of `name`, or a gradient.
+
+    IPython turns a line under a magic, such as %%time, into a string.
+    """
     calls = (
         c for kind in ("run_line_magic", "run_cell_magic") for c in program.calls.get(kind, ())
     )
@@ -284,7 +287,7 @@ def _hides_code(program: Program, name: str) -> bool:
 
 
 def why_still_needed(program: Program, holder: Holder) -> str | None:
-    """None only where no use of the holder can lead to a gradient."""
+    """Return why the holder may still be needed for a gradient, or None if no use leads to one."""
     if program.unreadable:
         file = os.path.basename(min(program.unreadable))
         return f"{file} cannot be read as the job loaded it, so its uses cannot be checked"
