@@ -18,8 +18,10 @@ def folder_name(uid: int) -> str:
 
 
 def socket_name(pid: int, mark: str) -> str:
-    """Return the name of a probe's socket. It includes `mark`, the checksum of the probe's source,
-    so that a monitor finds only the probe of its own release.
+    """Return the name of a probe's socket.
+
+    It includes `mark`, the checksum of the probe's source, so that a monitor finds only the probe
+    of its own release.
     """
     return f"{pid}-{mark}.sock"
 

@@ -119,8 +119,9 @@ class Censuses:
                 roles["gradients"] = roles.get("gradients", 0) + size
 
     def _rank(self, tallies: list[Tally], ranked: list[tuple[float, int]]) -> Iterator[None]:
-        """Score the variables into `ranked`: changed ones first, then tapes or graphs, then
-        size.
+        """Add a score for each variable to `ranked`.
+
+        Those that have changed score highest, then those with tapes or graphs, then large ones.
         """
         signatures, changed = {}, set()
         for index, tally in enumerate(tallies):

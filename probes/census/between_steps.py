@@ -30,9 +30,7 @@ class BetweenSteps(Component):
         self._progress_at = monotonic()
 
     def run(self) -> Task:
-        """Yield until the work is done, or no step comes to do it. This runs in the probe's
-        thread.
-        """
+        """Yield, in the probe's thread, until the work is done or no step comes to do it."""
         if self.steps.clock == NO_CLOCK or self.steps.is_silent(monotonic()):
             return
         self.after_each_step(self._on_step)

@@ -49,9 +49,7 @@ class Located:
         return any(spot.info.lineage & kinds for spot in self._spots)
 
     def objects(self, *classes: str) -> list[tuple[Spot, Any]]:
-        """Return each found object of `classes` that still exists. The caller must not keep
-        them.
-        """
+        """Return the found objects of `classes` that still exist. The caller must not keep them."""
         found: dict[int, tuple[Spot, Any]] = {}
         for spot in self._spots:
             with contextlib.suppress(*MOVED_ON):

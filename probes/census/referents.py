@@ -110,7 +110,7 @@ def variables_of(frame: Query, code: types.CodeType, prefix: str = "") -> list[R
 def names_in(
     space: Query, prefix: str, most: int = MAX_ATTRIBUTES, left_out: tuple[type, ...] = _NOTHING
 ) -> list[Referent]:
-    """The entries of a namespace, but for those that are empty or of a class in `left_out`."""
+    """Return a namespace's entries, except empty ones and those of a class in `left_out`."""
     names, columns = read_at(space, _first_entries(iter, most))
     return [
         Referent(prefix + name, map(dict.get, space, repeat(name)), identity, kind, extent)

@@ -105,9 +105,7 @@ class Walk:
         self._sampled: deque[tuple[Query, Any, int, Tally, _Inherited]] = deque()
 
     def visit(self, root: Root, variables: list[Referent]) -> Iterator[None]:
-        """Walk from the variables of one scope, yielding after each object so that the job
-        can run.
-        """
+        """Walk from one scope's variables, yielding after each object so that the job can run."""
         # One vast structure must not leave the later roots unseen.
         self._reserve = self._budget // 3
         self._most_tallies = MAX_TALLIES - (MAX_TALLIES - len(self.tallies)) // 3
@@ -222,9 +220,7 @@ class Walk:
             return False
 
     def _rename(self, tally: Tally, info: ClassInfo, context: _Inherited) -> None:
-        """Give an object a better name if the path that led to it is not one the user would
-        know.
-        """
+        """Rename an object if the path that led to it is not one that the user would know."""
         is_hidden_model = context.is_hidden and info.is_users and info.lineage & _MODELS
         if is_hidden_model and tally.root.is_users and not context.in_model:
             self._rename_once(tally, MODEL if MODEL not in self._names_given else info.name)

@@ -76,8 +76,9 @@ class CollectionTimer:
         return [(each.real, each.imag) for each in times if each.real]
 
     def seconds_since(self, moment: float) -> float:
-        """Return the seconds spent in collections that ended since `moment` and are not yet
-        taken.
+        """Return the seconds spent in garbage collections that have ended since `moment`.
+
+        Collections that `take` has already returned are left out.
         """
         total = 0.0
         for each in reversed(self._times.copy()):

@@ -119,7 +119,7 @@ class Component:
         return layer
 
     def before_outermost(self, action: Callable[..., None]) -> Layer:
-        """Return a wrapper that calls `action(args, kwargs)` before each call but nested ones."""
+        """Return a wrapper that calls `action(args, kwargs)` before each outermost call."""
         inside: set[int] = set()
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -137,7 +137,7 @@ class Component:
         return layer
 
     def outermost(self, action: Callable[..., None]) -> Layer:
-        """Return a wrapper that calls `action(*args)` after each call but nested ones."""
+        """Return a wrapper that calls `action(*args)` after each outermost call."""
         inside: set[int] = set()
 
         def layer(proceed: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -131,9 +131,7 @@ def heap() -> tuple[int, int] | None:
 
 
 def can_trim_heap() -> bool:
-    """Return whether the job uses glibc's heap, which can be trimmed even if its size is
-    unknown.
-    """
+    """Return whether the job uses glibc's heap. It can be trimmed even if its size is unknown."""
     malloc = _malloc()
     return bool(malloc and (malloc.counts().in_arenas > _UNUSED_HEAP or heap()))
 

@@ -207,9 +207,7 @@ class Patches:
             self._added.append((slot, layer))
 
     def refresh(self) -> None:
-        """Reinstall the wrappers. Call this after changing an attribute of one, such as
-        `shortcut`.
-        """
+        """Reinstall the wrappers. Call this after changing one's attributes, like `shortcut`."""
         with _lock:
             for slot, _ in self._added:
                 slot.rebuild()

@@ -118,8 +118,9 @@ class Server:
         return self.same_wait(seconds)
 
     def same_wait(self, seconds: float) -> Callable[[], Any]:
-        """Return a wait like the last from `next_wait`. Nothing may have been sent or read
-        since.
+        """Return a function that waits up to `seconds` for input, as `next_wait` does.
+
+        Use it only if nothing has been sent or received since the last `next_wait`.
         """
         return self._wait_for(max(seconds, 0))
 

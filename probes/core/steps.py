@@ -201,7 +201,7 @@ class Steps:
         self._shortcut.subject = 0
 
     def take(self) -> list[tuple[float, float]]:
-        """The end and the duration of each step since the last call."""
+        """Return the end time and duration of each step since the last call."""
         stamps = self.stamps[:]
         del self.stamps[: len(stamps) - 1]
         self._taken += len(stamps) - 1
@@ -236,8 +236,9 @@ class Steps:
             self.after_step = tuple(self._subscribed)
 
     def forget(self) -> None:
-        """Forget which event marks a step. Its hooks are gone, so the next would end no
-        whole step.
+        """Forget which event marks the end of a step.
+
+        Its hooks are gone, so the next such event would not end a whole step.
         """
         self.close_shortcut()
         self.clock, self.thread = NO_CLOCK, None

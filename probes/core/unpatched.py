@@ -1,6 +1,7 @@
-"""Real threads, locks, sleeps and sockets, whether the job turns to greenlets before or after.
+"""Provide real threads, locks, sleeps and sockets, even if the job turns to greenlets.
 
-Their green versions would run the probe inside the job's event loop, or wait for one for ever.
+It may do so before or after the probe starts. Their green versions would run the probe inside the
+job's event loop, or wait for one for ever.
 """
 
 from __future__ import annotations

@@ -82,8 +82,9 @@ class UserCode:
                 self._add(package)
 
     def take_unmatched(self) -> list[str]:
-        """Return the named packages and paths that hold none of the user's modules, each
-        only once.
+        """Return the packages and paths that the user named but that hold none of their modules.
+
+        Each is returned only once.
         """
         unseen, self._unseen = self._unseen, []
         files = [names.get("__file__") for names in user_modules().values()] if unseen else []

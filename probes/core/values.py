@@ -100,8 +100,9 @@ class Values:
         return run is not None and run.readings < CLOSE_READINGS
 
     def takes(self, name: str, source: int) -> bool:
-        """Return whether a loss or learning rate from `source` is wanted, with no better
-        one seen.
+        """Return whether a loss or learning rate from `source` would be recorded.
+
+        It is if a monitor wants values, and no better source has been seen.
         """
         return self.is_wanted and source <= self._sources[name]
 

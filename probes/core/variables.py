@@ -22,9 +22,7 @@ _FRAME = bound("frame")
 
 
 class _Slots:
-    """Reads variables straight from a frame's memory. The layout is first checked on our
-    own frame.
-    """
+    """Reads variables straight from a frame's memory, after checking the layout on our own."""
 
     def __init__(self) -> None:
         import ctypes

@@ -46,9 +46,7 @@ def users_threads_wait(tops: dict[int, FrameCopy] | None = None) -> bool:
 
 
 def read_while_others_wait(query: Query) -> Any:
-    """Evaluate `query` if all the job's other threads are waiting at that instant, or
-    return None.
-    """
+    """Evaluate `query` if all the job's other threads wait at that instant, or return None."""
     tops = other_threads()
     jobs = {thread: top for thread, top in tops.items() if not _is_probe_thread(top)}
     if not all(map(is_waiting, jobs.values())):

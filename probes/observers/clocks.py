@@ -80,8 +80,9 @@ class Clocks(Observer):
         return is_step
 
     def counts(self, subject: Any) -> bool:
-        """Return whether a call on `subject` may end a step. Calls on the fast path are not
-        checked.
+        """Return whether a call on `subject` may end a step.
+
+        This is not asked of calls that take the `Shortcut`.
         """
         return True
 
@@ -100,9 +101,7 @@ class Clocks(Observer):
         return _with_shortcut(shortcut, self.following(tick))
 
     def per_numbered_batch(self, clock: Clock) -> Layer:
-        """Return a hook for a method that is given the last batch's number, which may jump
-        ahead.
-        """
+        """Return a hook for a method that is given the last batch's number, which may jump."""
         shortcut = Shortcut(self.steps.stamps)
         last_subject, last_batch, last_count, usual_stride = 0, 0, 0, 0
 
@@ -150,9 +149,7 @@ class Clocks(Observer):
         return _with_shortcut(shortcut, self.outermost(tick))
 
     def per_line(self, clock: Clock) -> Layer:
-        """Return a hook that counts outermost calls as steps, and only those from one
-        source line.
-        """
+        """Return a hook that counts as steps only the outermost calls from one source line."""
         shortcut, stamps = Shortcut(self.steps.stamps), self.steps.stamps
         inside: set[int] = set()
         callers: set[int] = set()  # the first two threads

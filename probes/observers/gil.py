@@ -1,4 +1,4 @@
-"""Let samples see into short runs of Python code.
+"""Let stack samples land in short runs of Python code, by shortening the GIL's interval.
 
 The probe gets the GIL when the job lets go of it, or else after the switch interval of 5 ms. So a
 sample that is due during a shorter run of Python would land in the op that follows. Where that

@@ -37,8 +37,9 @@ class StackCounts:
         self._counts[tuple(stack)] += weight
 
     def take(self) -> dict[str, Any]:
-        """Return and clear the counts. Each stack is a count, then frame numbers, innermost
-        first.
+        """Return the stacks counted so far, and start afresh.
+
+        Each stack is its count, followed by the numbers of its frames, the innermost first.
         """
         numbers: dict[tuple[str, int, str], int] = {}
         stacks = [

@@ -24,9 +24,7 @@ class Options(NamedTuple):
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> Options:
-        """Build the options from a message, leaving out those that are unknown or of a
-        wrong type.
-        """
+        """Build the options from a message, leaving out unknown ones and those of a wrong type."""
         kinds = zip(cls._fields, (str, int, bool, bool, bool, list, list, int, str))
         return cls(**{name: given[name] for name, kind in kinds if type(given.get(name)) is kind})
 
@@ -92,9 +90,7 @@ class Remedy(Component):
             self.finish("failed", f"{describe(error)}. The job runs its original code again.")
 
     def done_once(self, and_then: str) -> None:
-        """Note that the remedy has run for the first time, and end it if it has the `once`
-        option.
-        """
+        """Note the remedy's first run, and end the remedy if it has the `once` option."""
         if self.options.once:
             self.finish("applied", self.detail)
         else:

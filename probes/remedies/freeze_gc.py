@@ -60,8 +60,9 @@ def _host_levels() -> Levels | None:
 
 
 def _gpu_levels() -> Levels | None:
-    """Return the bytes in use on each GPU, or None if one cannot be read. Needs the job's
-    thread.
+    """Return the bytes in use on each GPU, or None if the job has one that cannot be read.
+
+    Call this only in the job's thread.
     """
     levels: Levels = {}
     with Ignoring(RuntimeError):  # there is no such GPU, or it cannot be read now

@@ -89,9 +89,7 @@ class _Holder:
         return any(read(ask(sys.getrefcount, way)) > 2 for way in ways)
 
     def next_items(self) -> list[Any]:
-        """Return the variable's new items, and a few older ones in turn, so that no step waits
-        long.
-        """
+        """Return the variable's new items and a few older ones, so that no step waits long."""
         holder = read(self.ways[-1])
         kind = container_kind(holder)
         if kind is None:

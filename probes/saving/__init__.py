@@ -126,8 +126,9 @@ def save_weights(context: Context, request: Request) -> Generator[float, None, M
 
 
 class _Attempt:
-    """One try at a save: it waits for the job to stand still, between steps or hung, then
-    writes.
+    """One try at a save, which waits for the job to stand still and then writes the weights.
+
+    The job stands still either between two steps or in a hang.
     """
 
     def __init__(self, context: Context) -> None:

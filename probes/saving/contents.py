@@ -53,8 +53,9 @@ class Saver:
         raise NotImplementedError
 
     def write(self, staging: Staging, random_state: dict[str, Any]) -> None:
-        """Write the weights, and `random_state` (Python's and NumPy's) with the framework's
-        added.
+        """Write the weights and the random state.
+
+        `random_state` holds Python's and NumPy's, and the saver adds its framework's.
         """
         raise NotImplementedError
 

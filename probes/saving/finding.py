@@ -44,8 +44,9 @@ class Holdings:
         self._located, self._instances = located, _instances(every)
 
     def of(self, *classes: str) -> list[Found]:
-        """Return the instances of `classes`: first those with a variable, then those named by
-        class.
+        """Return the instances of `classes`, each with a name.
+
+        Those that a variable holds come first. The others are named after their class.
         """
         found = {
             id(thing): Found(spot.info.name if "._" in spot.path else spot.path, thing)

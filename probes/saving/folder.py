@@ -17,9 +17,7 @@ PIECE = 2**23
 
 
 class CheckedFile:
-    """A file that is written in pieces. Before each it calls `check`, which may raise to
-    give up.
-    """
+    """A file that calls `check` before writing each piece. `check` may raise to stop the save."""
 
     def __init__(self, file: BinaryIO, check: Callable[[], None]) -> None:
         self._file, self._check, self.flush = file, check, file.flush
@@ -33,9 +31,7 @@ class CheckedFile:
 
 
 class Staging:
-    """Collects a save's files in a hidden subfolder, and moves them into place once all are
-    whole.
-    """
+    """Collects a save's files in a hidden subfolder, and moves them out once all are whole."""
 
     def __init__(self, folder: str, overwrite: bool, check: Callable[[], None]) -> None:
         self.folder, self._overwrite, self._check = folder, overwrite, check
@@ -53,8 +49,9 @@ class Staging:
         shutil.rmtree(self._hidden, ignore_errors=True)
 
     def path_for(self, holders: list[str], suffix: str, stem: str | None = None) -> str:
-        """Return the path at which to write these variables' file, or folder if `suffix` is a
-        slash.
+        """Return the path at which to write the file for the variables in `holders`.
+
+        If `suffix` is a slash, the path is for a folder.
         """
         stem = re.sub(r"[^\w.]+", "_", stem or holders[0])[-MOST_NAME:].strip("._") or "unnamed"
         name, count = stem + suffix, 1
@@ -82,9 +79,7 @@ class Staging:
             raise Refusal(f"{path} exists. Choose another folder, or use --overwrite for a file.")
 
     def publish(self, last: str) -> None:
-        """Move the files into the real folder, ending with `last`, which marks the save as
-        whole.
-        """
+        """Move the files into the real folder, ending with `last`, which marks a whole save."""
         paths = (os.path.join(at, name) for at, _, files in os.walk(self._hidden) for name in files)
         names = sorted((os.path.relpath(each, self._hidden) for each in paths), key=last.__eq__)
         for name in names:

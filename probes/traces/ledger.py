@@ -118,9 +118,7 @@ class Ledger:
         return "batch" if is_batch and block.shape not in self.fixed_shapes else "fixed"
 
     def _add_what_no_tensor_shows(self, device: str) -> None:
-        """Add blocks for memory that no tensor explains, so that totals match the GPU
-        allocator's.
-        """
+        """Add blocks for GPU memory that no tensor explains, to match the allocator's totals."""
         known = self._levels([block for block in self.blocks if block.device == device])
         for moment, (in_use, most) in self.readings[device].items():
             for what, size in (
@@ -158,9 +156,7 @@ class Ledger:
         }
 
     def _contenders(self, blocks: list[Block], level: list[int]) -> list[dict[str, int]]:
-        """Return the moments that would be the peak with another batch size or fewer
-        activations.
-        """
+        """Return the moments that would be the peak at another batch size or fewer activations."""
         growths = [(self._growth(block), block) for block in blocks]
         batch, unsure = (
             self._levels([block for growth, block in growths if growth == wanted])

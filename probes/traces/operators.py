@@ -30,8 +30,9 @@ class Event(NamedTuple):
 
 
 class Profiler(Component):
-    """The interface to a framework's profiler. The job's thread starts and stops it,
-    between steps.
+    """The interface to a framework's profiler, which the job's thread starts and stops.
+
+    It does both between steps.
     """
 
     title = "operators"
@@ -66,9 +67,7 @@ class Profiler(Component):
         self.stop_if_overdue()
 
     def stop_at_exit(self) -> None:
-        """Stop the profiler, since one that is still running when Python ends crashes the
-        process.
-        """
+        """Stop the profiler at exit. One still running when Python ends crashes the process."""
         self.stop()
 
     def start(self, longest_s: float) -> None:
@@ -120,9 +119,7 @@ def trace_operators(context: Context, request: Request) -> Task:
 
 
 def _profile_steps(profiler: Profiler, ends: list[float]) -> Task:
-    """Profile a few steps. Add to `ends` the time that the profiler started, and each
-    step's end.
-    """
+    """Profile a few steps, adding to `ends` the profiler's start time and each step's end."""
     steps = profiler.steps
     wait_s = max(LEAST_WAIT_S, WAIT_STEPS * steps.duration)
 

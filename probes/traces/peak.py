@@ -86,7 +86,7 @@ class StepFollower(Component):
         raise NotImplementedError
 
     def capacity(self, device: str) -> int | None:
-        """The bytes that tensors could take on a GPU."""
+        """Return the most bytes that tensors could take on a GPU, or None if that is unknown."""
         return None
 
     def fail(self, error: Exception) -> None:

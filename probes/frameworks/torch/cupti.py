@@ -21,9 +21,7 @@ LEAST_CUDA = (12, 6)
 
 
 def refusal() -> str | None:
-    """Return why profiling would slow this job for good or could crash it, or None if it is
-    safe.
-    """
+    """Return why profiling would slow this job for good or could crash it, or None if safe."""
     version = imported("torch").version
     if not started_cuda():
         return None

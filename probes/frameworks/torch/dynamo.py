@@ -14,7 +14,7 @@ _hidden_modules = 0
 
 
 def compiler() -> Any:
-    """The module that compiles frames, once the job has imported all of Dynamo."""
+    """Return Dynamo's module that compiles frames, or None until all of Dynamo is imported."""
     return imported("torch._dynamo") and imported("torch._dynamo.convert_frame")
 
 

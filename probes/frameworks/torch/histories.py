@@ -24,8 +24,9 @@ class Histories:
         self._seen: set[int] = set()
 
     def nodes(self, scope: str, path: str) -> int:
-        """Return the number of autograd nodes behind a variable, or its last count if none
-        is new.
+        """Return the number of autograd nodes behind a variable.
+
+        If there was no chance to count them this time, the earlier count is returned.
         """
         key = scope, path
         if key not in self.heads and key in self._earlier:

@@ -80,7 +80,7 @@ def _those_that_fit(segments: list[_Segment]) -> list[_Segment]:
 
 
 def pack(raw_segments: list[dict[str, Any]]) -> Generator[float, None, dict[str, Any]]:
-    """A task that returns the fields of a `GpuSegments` record. It empties the list as it goes."""
+    """Return, as a task, the fields of a `GpuSegments` record. It empties `raw_segments`."""
     is_merged = sum(len(raw["blocks"]) for raw in raw_segments) > MOST_BLOCKS
     by_pool: dict[Any, list[_Segment]] = defaultdict(list)
     count = 0

@@ -92,8 +92,9 @@ class TorchSizer(Sizer):
         return _Questions(self._torch._C._TensorBase)
 
     def _read(self, seen: _Tensor, question: Query) -> Any:
-        """Evaluate `question` on a tensor. Raises TypeError if another class is now in its
-        place.
+        """Evaluate the query `question` on a tensor.
+
+        Raises TypeError if an object of another class has taken the tensor's place.
         """
         checked = choose(atomic.type_key(IT), {id(seen.info.kind): question})
         # Subclasses and modes would otherwise run their own code for each of these reads.
@@ -114,9 +115,7 @@ class TorchSizer(Sizer):
         return self._inspect_all() if self._tensors else None
 
     def _inspect_all(self) -> Iterator[None]:
-        """Read the tensors' storage and graph, yielding in between with nothing of the
-        job's held.
-        """
+        """Read each tensor's storage and graph. At each yield, no object of the job's is held."""
         storages: dict[int, _Tensor] = {}  # the first tensor that was found on each
         # Samples stand for many, so they matter the most.
         for seen in sorted(self._tensors, key=lambda each: each.weight == 1)[:MAX_INSPECTED]:
@@ -140,9 +139,7 @@ class TorchSizer(Sizer):
             self._histories.count((seen.tally.scope, seen.tally.path), node)
 
     def _was_gathered(self, seen: _Tensor) -> bool:
-        """Return whether the tensor was a whole weight that stood in for a shard during the
-        step.
-        """
+        """Return whether the tensor was a whole weight standing in for a shard during the step."""
         kind = atomic.read_at(seen.way, ask(type, IT))
         return kind is not seen.info.kind and bool(ClassInfo(kind).lineage & SHARDED_CLASSES)
 

@@ -115,8 +115,9 @@ class CompiledStep:
         return Done(case.graph.run(arguments.data))
 
     def _find(self, arguments: Values) -> tuple[_Case | None, str]:
-        """Return the known case that fits these arguments, or None and what differs from
-        the last.
+        """Return the known case that fits these arguments.
+
+        If none does, return None and what keeps the last one from fitting.
         """
         differences = []
         for case in self._cases:

@@ -152,9 +152,7 @@ class Reach:
                 raise Unfit(f"it reads {path}, which is too large to compare before each step")
 
     def _open(self, thing: Any, path: str, strict: bool) -> bool:
-        """Add an object's state to the snapshot or the queue, and return whether all of it could
-        be.
-        """
+        """Add an object's state to the snapshot or the queue. Return whether all could be added."""
         kind = type(thing)
         if issubclass(kind, types.ModuleType):
             origin = origin_of(namespace(thing).get("__name__"))
@@ -331,9 +329,7 @@ class Reach:
                 self._later(value, f"{path}.{name}", strict=False)
 
     def _open_tags(self, attributes: dict[str, Any], path: str) -> None:
-        """Add to the snapshot the attributes that the user may have set on a variable or
-        function.
-        """
+        """Snapshot the attributes that the user may have set on a variable or a function."""
         names = self.snapshot.add_keys(path, attributes)
         self._take_named(path, attributes, (n for n in names if n[0] != "_" or n in _SETTINGS))
 

@@ -26,7 +26,7 @@ def _keras_settings() -> list[Any]:
 
 
 def add_settings(snapshot: Snapshot) -> None:
-    """Adds the settings that any trace freezes."""
+    """Add to `snapshot` the frameworks' settings that a tf.function trace would freeze."""
     context = required("tensorflow.python.eager.context").context()
     tf = imported("tensorflow")
     snapshot.add_computed(

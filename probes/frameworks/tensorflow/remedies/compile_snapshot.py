@@ -133,9 +133,7 @@ class Snapshot:
         return self._add(path, [entries.keys()], None)
 
     def add_collection(self, path: str, items: Any, base: Any) -> tuple[Any, ...]:
-        """Add a collection, and return its items. `base` is its built-in type: list, set or
-        deque.
-        """
+        """Add a collection, and return its items. `base` is its type: list, set or deque."""
 
         def write(saved: tuple[Any, ...]) -> None:
             base.clear(items)
@@ -145,9 +143,7 @@ class Snapshot:
         return self._add(path, [view], write)
 
     def add_names(self, prefix: str, space: Any, names: list[str]) -> list[tuple[str, Any]]:
-        """Add these entries of a namespace or class, present or not, and return the present
-        ones.
-        """
+        """Add these entries of a namespace or class, present or not. Return the present ones."""
         is_class = issubclass(type(space), type)
         get = (vars(space) if is_class else space).get
         missing = itertools.repeat(MISSING)

@@ -42,9 +42,7 @@ _VALUE_READERS = {
 
 
 class Stop(BaseException):
-    """Raised to end a trace. It is no Exception, so the step cannot catch it and go on
-    unwatched.
-    """
+    """Raised to end a trace, past the step's `except Exception`, which would go on unwatched."""
 
 
 def signal_handlers() -> list[CodeType]:

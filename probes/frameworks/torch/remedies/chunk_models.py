@@ -78,9 +78,7 @@ class Models:
         self._remedy.patches.add(*backward_entry(), self._products.backward)
 
     def _begin(self, model: Any, hooks: contextlib.ExitStack) -> Any:
-        """Enter the hooks for one model call, and return a function to call on its result,
-        or None.
-        """
+        """Enter the hooks for one model call. Return a function to call on its result, or None."""
         if dynamo.has_compiled():
             raise Refusal(
                 "The job has begun to use torch.compile, so chunk has switched itself off."

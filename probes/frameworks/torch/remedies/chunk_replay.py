@@ -128,18 +128,14 @@ class Stretch:
         self._weak = imported("torch.multiprocessing.reductions").StorageWeakRef
 
     def number_of(self, buffer: Buffer) -> int | None:
-        """Return a buffer's number for `replay`, or None if a replay would not match what was
-        saved.
-        """
+        """Return a buffer's number for `replay`, or None if a replay would not reproduce it."""
         is_as_made = buffer.key in self._made and buffer.versions() == {
             self._versions.get(buffer.key)
         }
         return self._made[buffer.key][0] if is_as_made else None
 
     def live_storages(self) -> dict[int, int]:
-        """Return the size of each storage that the recorded operators made and that still
-        exists.
-        """
+        """Return the size of each live storage that the recorded operators have made."""
         self._made = {key: made for key, made in self._made.items() if not made[2].expired()}
         return {key: made[1] for key, made in self._made.items()}
 

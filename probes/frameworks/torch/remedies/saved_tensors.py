@@ -122,9 +122,7 @@ class Buffer:
         return {saved.version for saved in self._members()}
 
     def storage(self) -> Any:
-        """Return the storage, or None if it was evicted or the job has changed or replaced its
-        data.
-        """
+        """Return the storage, or None if it was evicted or the job changed or replaced its data."""
         members = self._members()
         is_intact = all(
             saved.tensor is not None
