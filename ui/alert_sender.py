@@ -16,7 +16,10 @@ from mlwatch.ui.job import Job
 
 
 class _Senders:
-    """One for the whole program, so that an alert outlasts its tab. It follows the preferences."""
+    """Sends alerts to the addresses currently in the preferences.
+
+    One instance serves the whole program, so that an alert outlasts its tab.
+    """
 
     def __init__(self) -> None:
         self._urls: list[str] = []

@@ -33,7 +33,10 @@ def run_window(fill: Callable[[MainWindow], object], must_quit: Callable[[], boo
 
 
 def _explain_failed_start(kind: QtMsgType, _: QMessageLogContext, message: str) -> None:
-    """Qt aborts, with a core dump, as soon as this returns from a fatal message."""
+    """Print Qt's messages, and exit with advice on a fatal one.
+
+    Qt would abort, with a core dump, as soon as this returned from a fatal message.
+    """
     if kind != QtMsgType.QtFatalMsg:
         print(message, file=sys.stderr)
         return

@@ -90,7 +90,7 @@ def start(
 
 
 def ignore(_: object) -> None:
-    """For a result that nobody needs."""
+    """Do nothing. This is the callback for a result that nobody needs."""
 
 
 class Reader(Generic[T]):
@@ -123,7 +123,7 @@ class Reader(Generic[T]):
 
 
 class Progress:
-    """Shared with a worker, which writes it; the interface reads it on a timer."""
+    """The progress of background work. A worker writes it, and the interface polls it."""
 
     def __init__(self, text: str, *, cancellable: bool = True) -> None:
         self.text = text

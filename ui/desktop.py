@@ -37,6 +37,6 @@ def install_launcher() -> Path:
 
 
 def _quoted(argument: str) -> str:
-    """By the Desktop Entry Specification: quoted first, and then escaped as a string."""
+    """Quote an argument, then escape it as a string, as the Desktop Entry Specification says."""
     quoted = re.sub(r'(["`$\\])', r"\\\1", argument)
     return '"' + quoted.replace("\\", "\\\\").replace("%", "%%") + '"'

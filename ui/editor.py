@@ -27,7 +27,10 @@ SETTING_HINT = "Set the command in File > Preferences, such as: code --goto {fil
 
 
 def open_in_editor(file: str, line: int, command: str = "") -> None:
-    """`command` may hold `{file}` and `{line}`. No shell sees it."""
+    """Open a file at a line in the user's editor.
+
+    `command` may hold `{file}` and `{line}`, and runs without a shell.
+    """
     path = Path(file).absolute()
     if not path.is_file():
         raise InputError(
@@ -48,7 +51,10 @@ def open_in_editor(file: str, line: int, command: str = "") -> None:
 
 
 def _installed_editor() -> str:
-    """Never the desktop's default program, which may run a script rather than show it."""
+    """Return the command for a known editor that is installed.
+
+    The desktop's default program is never used, since it may run a script rather than show it.
+    """
     wished = [Path(os.environ.get(name, "").split(" ")[0]).name for name in ("VISUAL", "EDITOR")]
     for name in [*wished, *KNOWN_EDITORS]:
         if name in KNOWN_EDITORS and shutil.which(name):

@@ -52,7 +52,7 @@ def finding_key(finding: Finding) -> FindingKey:
 
 
 class Job(QObject):
-    """`shown` is the process that the plots and panels are of."""
+    """The state behind a job's tab. `shown` is the process that the plots and panels show."""
 
     changed = Signal()
     rank_changed = Signal()
@@ -101,7 +101,10 @@ class Job(QObject):
         return partial(timeline_frame, self.recording, self.diagnosis.findings, shown=self.shown)
 
     def show_rank(self, pid: int) -> None:
-        """Until the user chooses one, the rank with the worst alarm is shown."""
+        """Show process `pid`.
+
+        Until the user chooses one, the rank with the worst alarm is shown.
+        """
         self._chosen = self.recording.part(pid)
         if self._chosen is not self.shown:
             self.shown = self._chosen
@@ -146,7 +149,7 @@ class Job(QObject):
         return CALM_REFRESH_MS if self.is_in_sight else HIDDEN_REFRESH_MS
 
     def _raise_alarms(self, condition: Condition | None) -> None:
-        """Each once, and again only if it gets worse."""
+        """Announce each alarm once, and again only if it gets worse."""
         alarms: dict[Hashable, tuple[str, str]] = {
             (finding.kind, finding.device, finding.severity): (
                 kind_of(finding),

@@ -37,7 +37,7 @@ GESTURES = (
 
 @dataclass(frozen=True)
 class Command:
-    """`run` is given the window, or the current page where it needs one."""
+    """A menu entry. `run` is given the window, or the current page if the command needs one."""
 
     text: str
     keys: str

@@ -17,7 +17,10 @@ SHOWN_MS = 10_000
 
 
 class Notifier(QObject):
-    """Through `notify-send`, or else the system tray. The window also asks for attention."""
+    """Shows desktop notifications, through `notify-send` or else the system tray.
+
+    It also makes the window ask for attention.
+    """
 
     def __init__(self, window: QWidget) -> None:
         super().__init__(window)

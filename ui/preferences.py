@@ -15,7 +15,10 @@ MOST_RECENT = 10
 
 
 class _Store:
-    """Read once at the start and written once at the end, so that no click waits for the disk."""
+    """The saved preferences, held in memory so that no click waits for the disk.
+
+    They are read once at the start, and written once at the end.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -1,4 +1,4 @@
-"""The theme, the editor, notifications, alerts, and what the automatic recordings keep."""
+"""The dialog for the theme, editor, notifications, alerts and automatic recordings."""
 
 from __future__ import annotations
 

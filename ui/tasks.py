@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Tasks(ProgressRow):
-    """Shows the newest of those that are running."""
+    """Runs long tasks in the background, and shows the progress of the newest."""
 
     failed = Signal(object)
     said = Signal(str)
@@ -36,7 +36,10 @@ class Tasks(ProgressRow):
         *,
         writes: bool = False,
     ) -> None:
-        """`done` is called even after a cancel that came too late, and can look at `progress`."""
+        """Run `work` in the background, and pass its result to `done`.
+
+        `done` is called even after a cancel that came too late, and can look at `progress`.
+        """
         self.running.append(progress)
         self.follow(progress)
         self.changed.emit()

@@ -85,7 +85,7 @@ class Header(QFrame):
 
 
 class ConditionBanner(QWidget):
-    """Says that the job has ended, is silent, or keeps the probe out, and how to let it in."""
+    """A banner saying that the job has ended, is silent or cannot be inspected, and what to do."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class HostField(QWidget):
-    """Nothing connects before Enter or the button, so a half-typed name is never tried."""
+    """The fields for choosing a machine.
+
+    Nothing connects before Enter or the button, so a half-typed name is never tried.
+    """
 
     chosen = Signal(object)  # a Route to connect by, or None when the host has been edited
 

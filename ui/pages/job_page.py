@@ -132,7 +132,7 @@ class JobPage(Page):
         self.retitled.emit()
 
     def _fit_drawer(self) -> None:
-        """While there is no alarm, the plots get the room."""
+        """Limit the drawer's height while there is no alarm, so that the plots get the room."""
         most = ANY_HEIGHT
         if self.drawer.currentWidget() is self.findings and (room := self.findings.room_needed()):
             most = self.drawer.tabBar().sizeHint().height() + room
@@ -164,7 +164,10 @@ class JobPage(Page):
             self.drawer.setCurrentWidget(self.post_mortem)
 
     def _warn(self) -> None:
-        """Of each thing once. Damage comes to light only when that part of the file is read."""
+        """Show any damage or notice, each once.
+
+        Damage comes to light only when that part of the file is read.
+        """
         job = self.job
         notice = job.status.notice if job.status and job.live else None
         warnings = " ".join(filter(None, (*job.recording.damage, notice)))

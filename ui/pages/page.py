@@ -38,4 +38,4 @@ class Page(QWidget):
             preferences.set_layout(divider.objectName(), divider.saveState())
 
     def leave(self) -> None:
-        """The tab is closing."""
+        """Clean up as the tab closes."""

@@ -13,7 +13,10 @@ WIDEST_COLUMN = 150  # longer names and states are elided
 
 
 class RanksTable(Table):
-    """It has only the columns that say something, and is as wide as they are."""
+    """The table of ranks.
+
+    It has only the columns that say something, and is as wide as they are.
+    """
 
     def __init__(self, job: Job) -> None:
         headings = ("Rank", "State", *(title for title, _ in COLUMNS), "Machine")

@@ -124,7 +124,7 @@ class StartPage(QWidget):
         self._timer.stop()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """The arrow keys move through the jobs while the search has the focus."""
+        """Pass the up and down keys to the list of jobs while the search has the focus."""
         arrow = isinstance(event, QKeyEvent) and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down)
         if arrow and event.type() == QEvent.Type.KeyPress:
             QApplication.sendEvent(self.jobs, event)
@@ -249,7 +249,10 @@ def _job_row(job: JobInfo, posted: board.Posted | None) -> Row:
 
 @lru_cache(maxsize=4 * MOST_AUTOMATIC)
 def _job_in(path: Path, inode: int) -> str:
-    """`inode` tells a file from one that has replaced it."""
+    """Return the name of the job in a recording.
+
+    `inode` is only for the cache, to tell a file from one that has replaced it.
+    """
     try:
         return job_name(open_recording(path).header)
     except InputError:

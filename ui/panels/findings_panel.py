@@ -89,7 +89,10 @@ class FindingsPanel(Panel):
         self._pages.addWidget(splitter("findings", (self.table, 19), (middle, 43), (self.code, 38)))
 
     def room_needed(self) -> int | None:
-        """None for all that it can get: there is an alarm, or the user has chosen a finding."""
+        """Return the height that the panel needs, or None for all that it can get.
+
+        It is None when there is an alarm, or the user has chosen a finding.
+        """
         if not self._details:
             empty = self._pages.widget(0)
             return max(empty.heightForWidth(self.width()), 0) + 8 if empty else 0

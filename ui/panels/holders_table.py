@@ -28,7 +28,7 @@ NO_CENSUS = (
 
 
 class HoldersTable(Table):
-    """`only_grown` leaves out the holders in which nothing grew."""
+    """A tree of the job's variables. `only_grown` leaves out those in which nothing grew."""
 
     def __init__(self, name: str, *, only_grown: bool) -> None:
         super().__init__(name, HEADINGS, numeric=(1, 2, 3), sort=2 if only_grown else 1)

@@ -21,7 +21,7 @@ Result = tuple[Frame, CensusChange | None]
 
 
 class MemoryPanel(AskingPanel):
-    """It covers the part of the run that the timeline shows."""
+    """Shows what memory is made of, over the part of the run that the timeline shows."""
 
     inspection = "memory"
     least_interval_s = 2.5

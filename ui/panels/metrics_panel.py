@@ -23,7 +23,7 @@ Result = tuple[list[MetricRow], Frame | None]
 
 
 class MetricsPanel(Panel):
-    """The table is of the whole run, and the plot of the part that the timeline shows."""
+    """Shows the whole run's metrics in a table, and plots one over the timeline's range."""
 
     least_interval_s = 2.5
 

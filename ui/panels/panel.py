@@ -26,7 +26,7 @@ class Panel(QFrame):
         job.rank_changed.connect(self.refresh)
 
     def query(self) -> Callable[[], Any]:
-        """What to run on a worker."""
+        """Return the function that a worker runs to read this panel's data."""
         raise NotImplementedError
 
     def present(self, result: Any) -> None:

@@ -113,7 +113,7 @@ class RemedyDialog(QDialog):
         self._fit_height()
 
     def _fit_height(self) -> None:
-        """To the words, as they wrap at this width."""
+        """Fit the dialog's height to its text, as that wraps at the current width."""
         if layout := self.layout():
             layout.activate()  # or it answers for what was shown before
         width = max(self.width(), self.minimumWidth())

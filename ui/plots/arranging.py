@@ -19,7 +19,7 @@ BUTTON_WIDTH = 24
 
 
 class _Border(NamedTuple):
-    """Between two plots, as they were when the drag began."""
+    """The border between two plots, with their sizes as they were when the drag began."""
 
     y: float
     weights: dict[str, float]  # of the one above, and the one below
@@ -27,7 +27,7 @@ class _Border(NamedTuple):
 
 
 class ArrangeablePlots(InteractivePlots):
-    """The border below a plot resizes it. Its value axis is the handle by which it moves."""
+    """Plots that the mouse can resize, by the border below each, and move, by the value axis."""
 
     weighed = Signal(object)  # new weights, by the keys of tracks
     track_moved = Signal(str, int)
@@ -59,7 +59,7 @@ class ArrangeablePlots(InteractivePlots):
         return QRectF(AXIS_WIDTH - BUTTON_WIDTH, caption.top(), BUTTON_WIDTH, caption.height())
 
     def _passed(self, y: float) -> list[TrackPlot]:
-        """The tracks that the carried one would come after."""
+        """Return the tracks that the dragged one would come after, if dropped at `y`."""
         others = (plot for plot in self._in_order() if plot.track.key != self._carried)
         return [plot for plot in others if (plot.caption_area.top() + plot.area.bottom()) / 2 < y]
 

@@ -16,7 +16,10 @@ _EDGE = 1e-9
 
 
 class Placed(Protocol):
-    """`place` tells it from its siblings. Its left edge and its width are shares of the whole."""
+    """A box that an `Icicle` can draw.
+
+    `place` tells it from its siblings. Its left edge and its width are shares of the whole.
+    """
 
     @property
     def depth(self) -> int: ...
@@ -57,7 +60,10 @@ class Icicle(QWidget, Generic[Box]):
 
     @property
     def zoomed(self) -> Box | None:
-        """Found anew by its path, since new samples move every box."""
+        """The box that is zoomed in on.
+
+        It is found anew by its path, since new samples move every box.
+        """
         found = None
         for depth, place in enumerate(self._path):
             below = (box for box in self._under(found) if (box.depth, box.place) == (depth, place))
@@ -67,7 +73,7 @@ class Icicle(QWidget, Generic[Box]):
         return found
 
     def _under(self, top: Box | None) -> list[Box]:
-        """With the boxes above it, which span it."""
+        """Return `top`, the boxes under it, and the boxes above it, which span it."""
         left, right = (top.left, top.left + top.width) if top else (0.0, 1.0)
         return [b for b in self.boxes if b.left < right - _EDGE and b.left + b.width > left + _EDGE]
 
@@ -98,7 +104,7 @@ class Icicle(QWidget, Generic[Box]):
         self._zoom_to(None if box == self.zoomed else box)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        """Down goes into the widest box, up goes out, and left and right to its neighbours."""
+        """Zoom by key: down into the widest box, up out of it, and left or right to a neighbour."""
         top, key = self.zoomed, event.key()
         depth = top.depth if top else -1
         if key == Qt.Key.Key_Down:

@@ -14,7 +14,10 @@ from mlwatch.views.timeline import Frame
 
 
 class Overview(QWidget):
-    """Dragging inside the window moves it, and dragging elsewhere draws a new one."""
+    """A strip that shows the whole run, with a window around the part in view.
+
+    Dragging inside the window moves it, and dragging elsewhere draws a new one.
+    """
 
     moved = Signal(object)
 

@@ -102,7 +102,10 @@ class SegmentMap(QWidget):
             x = room.right() + 12
 
     def _paint_bars(self, painter: QPainter, block: _Block) -> None:
-        """A pixel that covers several kinds stacks them, each to its share of the height."""
+        """Paint one pool's bars.
+
+        A pixel that covers several kinds of block stacks them, each to its share of the height.
+        """
         width, colours = self._line_width, [colour(hue) for hue in HUES]
         shares = block.ribbon.shares(block.lines * width)
         levels = np.rint(shares.cumsum(axis=1) * BAR).astype(int).reshape(block.lines, width, -1)

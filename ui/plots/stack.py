@@ -26,7 +26,7 @@ CENTRE = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextSingleLine
 
 
 class Plots(QGraphicsView):
-    """`lane` leaves a strip at the top for the names of findings and marks."""
+    """A stack of plots. `lane` leaves a strip at the top for the names of findings and marks."""
 
     def __init__(self, *, lane: bool = True) -> None:
         super().__init__()
@@ -91,7 +91,7 @@ class Plots(QGraphicsView):
         return max(round(LEAST_PLOT_HEIGHT * track.weight), legend)
 
     def columns(self) -> int:
-        """As many as strokes fit side by side."""
+        """Return how many columns of data fit across the plots, at one stroke each."""
         density = self.devicePixelRatioF()
         stroke = 2 if density >= DENSE_SCREEN else 1
         return max(100, round((self.width() - AXIS_WIDTH - MARGIN) * density / stroke))
@@ -185,7 +185,10 @@ class Plots(QGraphicsView):
         painter.restore()
 
     def _paint_lane(self, painter: QPainter, frame: Frame) -> None:
-        """Names that would overlap are left out, unless the crosshair is on their mark."""
+        """Paint the marks and the names of findings.
+
+        Names that would overlap are left out, unless the crosshair is on their mark.
+        """
         painter.setFont(styled_font(0.9))
         taken: list[QRectF] = []
 
@@ -266,7 +269,7 @@ class Plots(QGraphicsView):
 
 
 class PointablePlots(Plots):
-    """For the drawer: the mouse reads values, and nothing more."""
+    """Plots for the drawer, on which the mouse only reads values."""
 
     def __init__(self, name: str) -> None:
         super().__init__(lane=False)
@@ -285,5 +288,5 @@ def _read(buffer: QBuffer) -> bytes:
 
 
 def _add_generic_font(attribute: re.Match[bytes]) -> bytes:
-    """A browser that lacks the named font would otherwise choose a serif one."""
+    """Add a generic fallback to an SVG font, or a browser that lacks it would pick a serif."""
     return attribute[0] + (b", monospace" if b"mono" in attribute[1].lower() else b", sans-serif")

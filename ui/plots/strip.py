@@ -16,7 +16,7 @@ PADDING = 4
 def paint_strip(
     painter: QPainter, strip: QRectF, frame: Frame, pixel: Callable[[float], float]
 ) -> None:
-    """A name is written only where it fits whole."""
+    """Paint the activity bands and epoch marks. A name is written only where it fits whole."""
     painter.setFont(styled_font(0.85))
     taken: list[QRectF] = []
 

@@ -41,7 +41,7 @@ def position_ticks(span: Span, most: int) -> Ticks:
 
 
 def _number_scale(low: float, high: float, most: int) -> tuple[float, float, Ticks]:
-    """For a metric, which may be negative, tiny or huge."""
+    """Return the range and ticks for a metric, which may be negative, tiny or huge."""
     low, high = (min(max(value, -HUGE), HUGE) for value in (low, high))
     largest = max(abs(low), abs(high))
     extent = max(high - low, largest * 0.01) if largest > 1 / HUGE else 1.0
@@ -55,7 +55,10 @@ def _number_scale(low: float, high: float, most: int) -> tuple[float, float, Tic
 
 
 def logarithmic_scale(low: float, high: float, most: int) -> tuple[float, float, Ticks]:
-    """For positive values. The range and the places of the ticks are powers of ten."""
+    """Return the range and ticks of a logarithmic axis, for positive values.
+
+    The range and the ticks' positions are given as exponents of ten.
+    """
     low, high = (min(max(value, 1 / HUGE), HUGE) for value in (low, high))
     start, end, most = math.log10(low), math.log10(high), max(most, 2)
     notch = min(_round_up(max(end - start, 0.005) / 20), 0.5)

@@ -25,7 +25,10 @@ PATIENCE_MS = 10
 
 
 class Timeline(QWidget):
-    """`source` is called for each frame, and gives the function that a worker then runs."""
+    """The plots of a run, with controls to zoom, pan and select.
+
+    `source` is called for each frame, and returns the function that a worker then runs.
+    """
 
     drawn = Signal()
     moved = Signal()
@@ -102,7 +105,7 @@ class Timeline(QWidget):
         self.drawn.emit()
 
     def _stretch(self) -> None:
-        """The disk is slow: move what is already drawn, and let the detail follow."""
+        """Move what is already drawn to the new span, while a slow read fetches the detail."""
         frame, span = self.frame, self.viewport.span
         if frame and span and span.axis == frame.span.axis and (target := self._target()):
             self.plots.show_frame(replace(frame, span=target))
@@ -116,7 +119,7 @@ class Timeline(QWidget):
         self.moved.emit()
 
     def _target(self) -> Span | None:
-        """Where the view is heading, so that gestures faster than the frames all count."""
+        """Return the span that the view is heading for, so that gestures between frames count."""
         frame, span = self.frame, self.viewport.span
         if frame is None or span is None:
             return frame.whole if frame else None

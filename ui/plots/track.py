@@ -36,7 +36,7 @@ def line_pen(line: Line, opacity: float = 1.0) -> QPen:
 
 
 def bare_axis(side: str) -> Any:
-    """Labels only; the grid is drawn behind the curves."""
+    """Return an axis with labels only, since the grid is drawn behind the curves."""
     axis = pg.AxisItem(side, pen=QPen(Qt.PenStyle.NoPen), textPen=colour("muted"))
     axis.setStyle(
         tickFont=styled_font(0.88),
@@ -51,7 +51,10 @@ def bare_axis(side: str) -> Any:
 
 
 class TrackPlot:
-    """Curves lie between 0 and 1 on both axes, which keeps their precision at any zoom."""
+    """Draws one track.
+
+    Curves are scaled to between 0 and 1 on both axes, which keeps their precision at any zoom.
+    """
 
     def __init__(self, scene: QGraphicsScene, track: Track) -> None:
         self.track = track

@@ -1,4 +1,4 @@
-"""Small parts. Whatever shows text here shows it as plain text, since it may come from the job."""
+"""Small widgets. All of them show text as plain text, since it may come from the job."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Label(QLabel):
             self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
 
     def say(self, text: str | None, tone: str | None = None) -> None:
-        """Take no room when there is nothing to say."""
+        """Show `text`, or hide the label if there is none."""
         self.setText(text or "")
         self.setHidden(not text)
         if tone is not None:
@@ -142,7 +142,7 @@ def scrolling(content: QWidget) -> QScrollArea:
 
 
 def splitter(name: str, *parts: tuple[QWidget, int], vertical: bool = False) -> QSplitter:
-    """Each part comes with its share. The sizes are remembered under `name`."""
+    """Return a splitter of widgets, each with its share. The sizes are remembered under `name`."""
     made = QSplitter(Qt.Orientation.Vertical if vertical else Qt.Orientation.Horizontal)
     made.setObjectName(name)
     made.setHandleWidth(1)

@@ -22,7 +22,7 @@ class DurationBox(QDoubleSpinBox):
         self.lineEdit().textChanged.connect(self._typed)
 
     def seconds(self) -> float:
-        """Raises InputError while the text is no duration."""
+        """Return the duration typed, or raise InputError if the text is not one."""
         return self.valueFromText(self.text())
 
     def valueFromText(self, text: str) -> float:

@@ -27,7 +27,7 @@ class SourceView(QPlainTextEdit):
         theme().changed.connect(self._write)
 
     def show_code(self, excerpt: Excerpt | None, line: int | None = None) -> None:
-        """With `line`, the lines are numbered and that one is marked."""
+        """Show an excerpt of code. With `line`, the lines are numbered and that one is marked."""
         self.setVisible(excerpt is not None)
         if (excerpt, line) != self._shown:
             self._shown = excerpt, line

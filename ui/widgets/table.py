@@ -27,7 +27,7 @@ RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 @dataclass(frozen=True)
 class Cell:
-    """A cell with a `number` sorts by it, and has digits of fixed width."""
+    """A table cell. One with a `number` sorts by it, and has digits of fixed width."""
 
     text: str
     number: float | None = None
@@ -37,7 +37,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
-    """`parent` is the position of another row."""
+    """A table row. `parent` is the position of the row that it is nested under."""
 
     key: Hashable
     cells: tuple[Cell | str, ...]
@@ -51,7 +51,10 @@ def figure_cell(value: float | None, unit: Unit, *, signed: bool = False) -> Cel
 
 
 class Table(QTreeView):
-    """`chosen` is the user's choice of a row, by key; refilling never sends it."""
+    """A table or tree.
+
+    It emits `chosen` with a row's key when the user picks it, not on a refill.
+    """
 
     chosen = Signal(object)
     opened = Signal(object)
@@ -97,7 +100,7 @@ class Table(QTreeView):
         theme().changed.connect(self._recolour)
 
     def fill(self, rows: list[Row], placeholder: str = "") -> None:
-        """`placeholder` is shown in place of no rows, and says what to do next."""
+        """Show `rows`. If there are none, show `placeholder`, which says what to do next."""
         if placeholder != self.placeholder:
             self.placeholder = placeholder
             self.viewport().update()
