@@ -1,4 +1,4 @@
-"""Where each `mlwatch watch` posts the verdicts on its jobs, for the picker and for the others."""
+"""Share each `mlwatch watch`'s verdicts, through files, with the window and other watchers."""
 
 from __future__ import annotations
 

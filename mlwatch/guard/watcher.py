@@ -51,7 +51,7 @@ class Watcher:
             self.close()
 
     def turn(self) -> float:
-        """Returns the time until the next."""
+        """Review the jobs, attach to any new one, and return the seconds until the next turn."""
         if self._has_lost_one:
             # A session's parts refer to each other, and an idle watcher seldom collects by itself.
             gc.collect()
