@@ -45,7 +45,7 @@ class Snapshot(NamedTuple):
 
 
 def finding_key(finding: Finding) -> FindingKey:
-    """What stays the same about a finding while its figures change."""
+    """Return a key that identifies a finding while its figures change."""
     # Of several ranks with one fault, now one is the worst and now another.
     pid = 0 if len(finding.ranks) > 1 else finding.pid
     return finding.kind, pid, finding.device, finding.file, finding.line, finding.holder

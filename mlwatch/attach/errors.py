@@ -1,4 +1,4 @@
-"""Each reason why the probe cannot get in, with the next step."""
+"""Errors for each reason why the probe cannot get into a process, with the next step."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ _OF_GLIBC, _OF_MUSL = (32, 33), (32, 33, 34)
 
 
 def _mask_for(interpreter: Interpreter) -> int:
-    """The signals that the borrowed thread blocks, and the probe's threads after it."""
+    """Return the signal mask for the borrowed thread, which the probe's threads inherit."""
     let_in = _FAULTS + (_OF_MUSL if interpreter.is_on_musl else _OF_GLIBC)
     return (2**64 - 1) & ~sum(1 << (number - 1) for number in let_in)
 
@@ -129,7 +129,7 @@ def _try_thread(
 
 
 def inject(process: psutil.Process, interpreter: Interpreter, source: str) -> float:
-    """Have a new thread of the job run `source`. Returns the pause of the borrowed thread."""
+    """Run `source` in a new thread of the job, and return how long the borrowed thread paused."""
     pid, image = process.pid, stub.assemble(interpreter.addresses, source)
     deadline = time.monotonic() + SEARCH_S
     for attempt in itertools.count():

@@ -1,4 +1,4 @@
-"""The monitor's end of the socket."""
+"""The monitor's end of the socket to the probe."""
 
 from __future__ import annotations
 

@@ -115,7 +115,7 @@ def watch_options_of(args: argparse.Namespace, *, is_local: bool = True) -> Watc
 
 
 def flags_for(options: WatchOptions) -> list[str]:
-    """The command line that gives these options."""
+    """Return the command-line flags that give these options."""
     from mlwatch.session.options import DEFAULTS
 
     words = []

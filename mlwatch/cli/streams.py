@@ -1,4 +1,4 @@
-"""Standard streams that may be closed, full or broken, without a command having to know."""
+"""Protect commands from standard streams that are closed, full or broken."""
 
 from __future__ import annotations
 

@@ -71,7 +71,7 @@ def check_host_is_named(args: argparse.Namespace, host: str | None) -> None:
 
 
 def local_pid(args: argparse.Namespace) -> int | None:
-    """The job's PID, if the command names one process, on this machine."""
+    """Return the job's PID if the command names one process on this machine, or else None."""
     (host, pid, _), *others = dict.fromkeys(args.pid)
     check_host_is_named(args, host)
     return None if host or others or args.others else pid

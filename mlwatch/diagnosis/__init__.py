@@ -240,7 +240,7 @@ def _can_judge(processes: list[_Examined]) -> bool:
 
 
 def _state_but_for_alarms(recording: Recording, vouched_for: list[_Examined]) -> tuple[State, str]:
-    """The state and the verdict of a job that has no alarm."""
+    """Return the state and the verdict that the job would have with no alarm."""
     cases = [process.case for process in vouched_for if process.case]
     if not _can_judge(vouched_for):
         return "looking", "Still looking"

@@ -1,4 +1,4 @@
-"""The fix that a library itself offers, for holders that are known to be its own."""
+"""Suggest a library's own fix for holders that are known to belong to it."""
 
 from __future__ import annotations
 

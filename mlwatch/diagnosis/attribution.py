@@ -52,7 +52,7 @@ def lines_of(evidence: Evidence, group: Sequence[Grower]) -> list[Site]:
 
 
 def weighty_groups(evidence: Evidence, pool: Pool) -> list[list[Grower]]:
-    """The holders of plain data that gain enough of this pool to matter, by cause."""
+    """Return the holders of plain data that gain enough of this pool to matter, by cause."""
     plain = (g for g in evidence.growers if "bytes" in g.growing and not g.growing & UNWEIGHED)
     growers = sorted((g for g in plain if pool.share_of(g) > 0), key=pool.share_of, reverse=True)
     return [group for group in by_cause(evidence, growers) if _matters(group, pool)]
@@ -71,7 +71,7 @@ def _matters(group: list[Grower], pool: Pool) -> bool:
 
 
 def unheld_rate(evidence: Evidence, pool: Pool) -> float:
-    """The part of a pool's growth that no holder of plain data accounts for."""
+    """Return the part of a pool's growth rate that no holder of plain data accounts for."""
     if pool.growth is None:
         return 0.0
     # What is emptied at each epoch is no part of growth that goes on from one to the next.
@@ -144,7 +144,7 @@ def is_awaited(evidence: Evidence, look: Look) -> bool:
 
 
 def may_wait(evidence: Evidence, pool: Pool, since: float) -> bool:
-    """Whether the probe can still add to what is known, and there is the time for it."""
+    """Return whether the probe can still find out more, and there is time for it to."""
     return evidence.is_watched and has_time_to_look(evidence, pool, since)
 
 

@@ -80,7 +80,7 @@ def seconds_by_activity(recording: Recording) -> dict[str, float]:
 
 
 def turns_of(recording: Recording, start: float, end: float) -> list[float]:
-    """When each cycle began: an epoch, or else the training that follows an evaluation."""
+    """Return when each cycle began: an epoch, or else the training after an evaluation."""
     if recording.latest(Epoch):
         return [each.t for each in recording.records(Epoch, start, end)]
     ends = (

@@ -74,7 +74,7 @@ def _gains_between(pool: Pool, moments: list[float], length: float) -> list[_Gai
 
 
 def _gains(evidence: Evidence, pool: Pool, since: float) -> list[_Gain]:
-    """Up to three gains, measured between the starts of cycles."""
+    """Return up to three rises in memory's low point, between the starts of cycles."""
     now = evidence.span.end
     turns = [t for t in evidence.span.turns if pool.growth and max(since, pool.growth.start) <= t]
     if len(turns) < 2:
@@ -85,7 +85,7 @@ def _gains(evidence: Evidence, pool: Pool, since: float) -> list[_Gain]:
 
 
 def _latest_gains(evidence: Evidence, pool: Pool) -> list[_Gain]:
-    """The gains of the last three cycles, counted back from now.
+    """Return the rises in memory's low point over the last three cycles, counted back from now.
 
     Growth seldom begins as a cycle does, so three cycles' worth holds only two whole ones.
     """
@@ -103,7 +103,7 @@ def _is_kept(pool: Pool, gain: float, expected: float) -> bool:
 
 
 def has_survived(evidence: Evidence, pool: Pool, rate: float) -> bool:
-    """Whether growth that no holder has goes on from each cycle to the next."""
+    """Return whether the growth that no holder explains is kept from each cycle to the next."""
 
     def kept_rate(gain: _Gain) -> float:
         held, length = lasting_rise(evidence, pool, gain.start, gain.end), gain.end - gain.start

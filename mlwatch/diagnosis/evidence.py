@@ -1,4 +1,4 @@
-"""What the rules ask of a recording, worked out once each."""
+"""The evidence that rules read from a recording, with each part computed only once."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Untouched(NamedTuple):
 
 @dataclass
 class Repeated:
-    """One line's activity, summed."""
+    """The `Activity` records of one line, summed."""
 
     site: Site | None
     subject: str

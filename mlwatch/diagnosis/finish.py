@@ -1,4 +1,4 @@
-"""The epoch, and the time until the job's training loop ends."""
+"""Work out the current epoch, and the time until the job's training loop ends."""
 
 from __future__ import annotations
 

@@ -43,7 +43,7 @@ class Grower:
 
     @property
     def is_in_library_call(self) -> bool:
-        """Whether it is a variable of a library's function, and so ends when that returns."""
+        """Whether the holder is local to a library's function, and so ends when that returns."""
         return self.last.called_from is not None and self.last.called_from.file != self.last.file
 
 

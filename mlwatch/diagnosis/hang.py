@@ -164,7 +164,7 @@ def _is_hung(process: Recording, own: _Still, workers: list[_Still]) -> bool:
 
 
 def _may_wake(thread: ThreadStack, waiter: ThreadStack) -> bool:
-    """Whether a request, or time passing, could make this thread end the other's wait."""
+    """Return whether a request, or time passing, could make `thread` end `waiter`'s wait."""
     is_listening = thread.waits == "outside" or thread.waits == "pipe" != waiter.waits
     if is_listening and (thread.site or thread.is_main):
         return True

@@ -1,4 +1,4 @@
-"""A series with the job's long evaluations, saves and waits cut out, so that like follows like."""
+"""Read a series with the job's long evaluations, saves and waits cut out of its time."""
 
 from __future__ import annotations
 

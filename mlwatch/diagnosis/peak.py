@@ -63,7 +63,7 @@ class PeakReport(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def _growths(moment: PeakMoment) -> tuple[float, float, float]:
-    """The bytes that a second batch of this size would add: likely, at least and at most."""
+    """Return the bytes that doubling the batch would add: likely, at least and at most."""
     most = (moment.batch + moment.unsure) * (1 + GROWTH_ERROR)
     return moment.batch + moment.unsure / 2, moment.batch * (1 - GROWTH_ERROR), most
 

@@ -1,4 +1,4 @@
-"""The host, each GPU and each sort of handle, described alike for the rules."""
+"""Pools describe host memory, each GPU and each sort of handle in one form, for the rules."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class Pool:
         return rate_of(self.live, self.growth.start, self.span.end) if self.growth else None
 
     def has_freed(self, rise: float, start: float) -> bool:
-        """Whether the job has let go of most of a rise since then, as at the end of an epoch.
+        """Return whether the job has freed most of `rise` since `start`, as when an epoch ends.
 
         The system still charges for it, and for a moment nothing else shows where it came from.
         """
@@ -101,7 +101,7 @@ class Pool:
         return holder.gpu_bytes if holder.device == self.device else 0
 
     def share_of(self, grower: Grower) -> float:
-        """What a holder adds to this pool in a second."""
+        """Return how much a holder adds to this pool per second."""
         return (self.size_of(grower.last) - self.size_of(grower.first)) / (
             grower.end - grower.start
         )

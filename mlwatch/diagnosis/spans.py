@@ -79,7 +79,7 @@ def _own_time(recording: Recording, end: float) -> OwnTime:
 
 
 def spans_of(recording: Recording) -> list[tuple[Span, RemedyEvent | None]]:
-    """The time between remedies, oldest first, each with the remedy that ended it."""
+    """Return the spans between remedies, oldest first, each with the event that ended it."""
     steps, header = recording.series(names.STEP), recording.header
     start, end, shortest = recording.start_s, recording.duration_s, SHORTEST_S
     ending, step_s = recording.latest(End), 0.0

@@ -20,7 +20,7 @@ class Stairs(NamedTuple):
 
 
 def find_stairs(buckets: Buckets, shortest_s: float, least_rise: float) -> Stairs | None:
-    """The longest window in each third of which the floor rises by about as much, for good."""
+    """Find stepwise growth: the longest window whose lasting low rises alike in each third."""
     t, low = buckets.t, buckets.low
     if len(t) < LEAST_BUCKETS:
         return None

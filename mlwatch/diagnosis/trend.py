@@ -181,7 +181,7 @@ def growth_of(
 def _from_turn_to_turn(
     series: Series, span: Span, least_rise: float, least_rate: float
 ) -> Trend | None:
-    """Compares the floors at the starts of the last few cycles, whatever happens within them."""
+    """Detect growth from the lows at the starts of recent cycles, whatever happens within them."""
     turns = span.turns
     first = min(bisect_right(turns, span.end - span.shortest_window_s) - 1, len(turns) - 3)
     if first < 0:

@@ -1,4 +1,4 @@
-"""One tidy table: a row for each point of each series, then one for each period and event."""
+"""Export CSV: a row for each point of each series, then one for each period and event."""
 
 from __future__ import annotations
 

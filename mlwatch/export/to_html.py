@@ -1,4 +1,4 @@
-"""One offline page. The template escapes all text, and its policy lets only our script run."""
+"""Export one offline HTML page, which escapes all text and lets only our own script run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The report, with every point and every record of the range added to it."""
+"""Export JSON: the report, with every point and every record of the range added to it."""
 
 from __future__ import annotations
 

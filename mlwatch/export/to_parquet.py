@@ -1,4 +1,4 @@
-"""The table of the CSV export, with types. The report is in the file's metadata."""
+"""Export Parquet: the CSV table with types, and the report in the file's metadata."""
 
 from __future__ import annotations
 

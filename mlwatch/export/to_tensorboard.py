@@ -1,4 +1,4 @@
-"""One event file: a scalar for each series, and the findings as text."""
+"""Export a TensorBoard event file: a scalar for each series, and the findings as text."""
 
 from __future__ import annotations
 

@@ -62,7 +62,7 @@ def open_recording(path: Path | str, *, verify: bool = False) -> Recording:
 
 
 def every_record(recording: Recording) -> Iterator[Record]:
-    """All records in the order written, including those that memory has thinned out."""
+    """Yield all records in the order written, including those thinned out of memory."""
     if recording.contents is None:
         yield from recording.all_records()
         return
@@ -71,7 +71,7 @@ def every_record(recording: Recording) -> Iterator[Record]:
 
 
 def has_secrets_on_disk(recording: Recording) -> bool:
-    """Whether its file holds text that is masked on opening, as an older mlwatch's may."""
+    """Return whether the file holds unmasked secrets, as one from an older mlwatch may."""
     if recording.contents is None:
         return False
     log, masker = recording.contents(), recording.masker

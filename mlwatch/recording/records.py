@@ -42,7 +42,7 @@ RemedyState = Literal["applied", "undone", "refused", "failed"]
 
 
 class Value(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Plain immutable data."""
+    """The base class for the plain, immutable data in records."""
 
 
 class Site(Value, frozen=True, kw_only=True):
@@ -571,7 +571,7 @@ class LineCost(Value, frozen=True, kw_only=True):
 
 
 class Trace(Record, frozen=True, kw_only=True):
-    """A close look at a few steps.
+    """The memory traced line by line over a few steps.
 
     `lines`: the memory that each line left behind, its callees included. Where `device` is
     `descriptors`, it counts those instead of bytes.

@@ -139,7 +139,7 @@ class Series:
         return float(blend(sketches, np.array([q]))[0]) if sketches else None
 
     def chunks(self, start: float = -np.inf, end: float = np.inf) -> Iterator[Points]:
-        """Every point, as times and values, a bounded number at a time."""
+        """Yield every point in the range, as arrays of times and values of bounded length."""
         for times, values in self._view.chunks(start, end, keep=False):
             for first in range(0, len(times), CHUNK_POINTS):
                 yield times[first : first + CHUNK_POINTS], values[first : first + CHUNK_POINTS]

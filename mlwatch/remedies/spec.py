@@ -1,4 +1,4 @@
-"""All that the monitor knows of a remedy. The work itself is done by the probe."""
+"""The types that describe a remedy to the monitor. The probe does the work itself."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Preview(msgspec.Struct, frozen=True, kw_only=True):
-    """What applying would do to this job. `refusal` says why it would be refused."""
+    """What applying a remedy would do to this job. `refusal` says why it would be refused."""
 
     remedy: Remedy
     target: str | None = None

@@ -27,7 +27,10 @@ CANCEL_CHECK_S = 0.05
 
 
 class Part(Protocol):
-    """A rank or a machine. A method that raises MlwatchError has lost contact with it."""
+    """A rank or a machine in a transaction.
+
+    A method that raises MlwatchError has lost contact with it.
+    """
 
     @property
     def name(self) -> str: ...
@@ -203,13 +206,13 @@ class Transaction:
 
 
 def _need(part: Part, event: RemedyEvent) -> tuple[bool, float]:
-    """How much the part needed the remedy, which decides whose figures are shown."""
+    """Return a sort key for how much a part needed the remedy, to choose whose figures to show."""
     return part.has_the_fault, (event.before and event.before.growth_per_step) or 0
 
 
 @contextlib.contextmanager
 def _following(cancel: threading.Event) -> Iterator[threading.Event]:
-    """An event that is set when `cancel` is, and that can be set without setting `cancel`."""
+    """Yield an event that is set when `cancel` is, and can be set without setting `cancel`."""
     own = threading.Event()
 
     def pass_on() -> None:

@@ -10,7 +10,7 @@ HORIZON_S = 7 * 86_400
 
 
 def called_for(findings: list[Finding]) -> list[str]:
-    """The remedies that --auto may apply for these findings."""
+    """Return the remedies that --auto may apply for these findings."""
     urgent = (
         finding.remedy
         for finding in findings

@@ -22,7 +22,7 @@ def _stored_values(program: Program, root: ast.AST | None) -> Iterator[tuple[Sta
 
 
 def _hands_on(program: Program, value: ast.expr, name: str) -> bool:
-    """Whether the value has the object itself in it, rather than text or a field of it."""
+    """Return whether `value` contains the object `name` itself, not just its text or a field."""
     for node in (each for each in program.within(value, ast.Name) if each.id == name):
         parent = program.places[node].parent
         is_text = isinstance(parent, ast.FormattedValue) or (

@@ -129,7 +129,7 @@ class Program:
         return (node for node in nodes if isinstance(node, kind))
 
     def above(self, node: ast.AST) -> Iterator[ast.AST]:
-        """What encloses a node within its function, the nearest first."""
+        """Yield the nodes that enclose `node` within its function, the nearest first."""
         while (parent := self.places[node].parent) and not isinstance(parent, Function):
             yield (node := parent)
 
@@ -143,7 +143,7 @@ class Program:
         return None
 
     def arguments_for(self, function: Function, parameter: str) -> Iterator[ast.expr]:
-        """What the calls of a function of that name pass for one parameter."""
+        """Yield what the calls of a function of that name pass for one parameter."""
         name, names = getattr(function, "name", ""), parameters_of(function)
         names = names[1:] if names[:1] in (["self"], ["cls"]) else names
         called_as = self.places[function].class_name if name == "__init__" else name

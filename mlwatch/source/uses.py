@@ -235,7 +235,7 @@ def _is_rebinding(target: ast.AST) -> bool:
 
 
 def _reflective_reads(program: Program, holder: Holder) -> list[ast.AST]:
-    """Ways of reaching the holder without writing its name."""
+    """Return the nodes that may reach the holder without writing its name, as `vars()` does."""
     files = {p.file for p in program.places.values() if p.class_name in holder.owner} | {
         holder.file
     }

@@ -42,7 +42,7 @@ def _folders_of(pid: int, path: str, mount: Path, its_root: Path) -> list[Path]:
 def groups_of(
     pid: int, controller: str, mount: Path = MOUNT, proc: Path = PROC
 ) -> tuple[int, list[Path]]:
-    """The version of cgroups that has this controller, and the folders that may set its limits."""
+    """Return the cgroup version that has this controller, and the folders that may limit it."""
     rows = [line.split(":", 2) for line in _read(proc / f"{pid}/cgroup").splitlines()]
     legacy = [path for _, names, path in rows if controller in names.split(",")]
     unified = [path for _, names, path in rows if not names]

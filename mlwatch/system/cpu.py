@@ -91,7 +91,7 @@ def _figures(last: _Counters, now: _Counters) -> dict[str, float]:
 
 
 def stacks_from_outside(process: psutil.Process, why: str, t: float) -> Stacks:
-    """What the kernel says of each thread, where no probe answers."""
+    """Return each thread's state as the kernel reports it, for when no probe answers."""
     threads = []
     with contextlib.suppress(OSError):
         for thread in procfs.threads(process.pid):

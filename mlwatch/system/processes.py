@@ -85,7 +85,7 @@ def _is_worker(process: psutil.Process) -> bool:
 
 
 def command_behind(process: psutil.Process) -> list[str]:
-    """The command that the user gave. What multiprocessing starts does not name its script."""
+    """Return the command that the user gave, which a multiprocessing child does not show."""
     parent = _multiprocessing_parent(process)
     return command_behind(parent) if parent and is_python(parent) else command_of(process)
 

@@ -74,7 +74,7 @@ def _serves_a_launcher(process: psutil.Process) -> bool:
 
 
 def _starter_of(process: psutil.Process) -> psutil.Process | None:
-    """The process that made this one a rank, if it is one."""
+    """Return the process that started this one as a rank, or None if it is not a rank."""
     role, parent = _role(process), asker_of(process)
     if parent and _is_plain_python(parent) and is_from_multiprocessing(process, parent):
         # A rank's loader worker has the rank's environment, but not its process group.

@@ -1,1 +1,1 @@
-"""What is shown of a recording. The window, the terminal and the reports only draw it."""
+"""Views decide what is shown of a recording. The window, terminal and reports only draw it."""

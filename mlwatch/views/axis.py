@@ -82,7 +82,7 @@ def convert(recording: Recording, span: Span, axis: Axis) -> Span:
 
 
 def _time_of(recording: Recording, step: float) -> float:
-    """When the step with this number, counted from 1, ended."""
+    """Return when the step with this number, counted from 1, ended."""
     steps = recording.series(names.STEP)
     number = round(step)
     if number < 1:

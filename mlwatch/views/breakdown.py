@@ -39,7 +39,7 @@ class _Stack:
         return np.interp(self._total.x, line.x, line.mean, left=np.nan) if len(line.x) else None
 
     def tensors(self, censuses: list[Census], device: str | None) -> NDArray[np.bool_]:
-        """Add a layer for each role, and say at which moments a census had been taken."""
+        """Add a layer for each tensor role, and return at which moments a census existed."""
         latest = np.searchsorted([census.t for census in censuses], self._total.x, "right") - 1
         found = [census.tensor_bytes.get(device or "", {}) for census in censuses]
         for role in TENSOR_ROLES:

@@ -52,7 +52,7 @@ def least_gap_s(name: str) -> float:
 
 
 def band(lines: Sequence[Line], span: Span, count: int, label: str) -> Line:
-    """Several lines as one: their mean, between their extremes."""
+    """Merge several lines into one that has their mean, and their extremes around it."""
     x, low, high, mean, joined = (
         np.concatenate([getattr(line, field) for line in lines])
         for field in ("x", "low", "high", "mean", "joined")

@@ -1,4 +1,4 @@
-"""The loss, the learning rate and whatever else the job logs. Their names are the job's text."""
+"""List and format the loss, learning rate and other metrics, whose names come from the job."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What ran in one step."""
+"""Explain what ran in one slow step."""
 
 from __future__ import annotations
 

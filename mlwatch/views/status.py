@@ -26,7 +26,7 @@ FIGURE_NAMES = ("RSS", "GPU memory", "Steps/s", "Epoch", "Time left", "Recorded"
 
 @dataclass(frozen=True)
 class Condition:
-    """Something to know before trusting the plots. `command` is a shell line that mends it."""
+    """A warning to read before trusting the plots. `command` is a shell line that fixes it."""
 
     severity: Literal["info", "warning", "critical"]
     text: str

@@ -23,7 +23,7 @@ _lock = threading.Lock()
 
 
 def tiled_buckets(series: Series, start: float, end: float, widest: float) -> Buckets:
-    """Buckets no wider than `widest`, with one beyond each edge so that lines run out of view."""
+    """Return buckets no wider than `widest`, and one past each edge so lines run out of view."""
     length = TILE_BUCKETS * 2.0 ** math.floor(math.log2(widest))
     first, last = math.floor(start / length), math.floor(end / length)
     table = np.concatenate([_tile(series, length, n) for n in range(first, last + 1)], axis=1)

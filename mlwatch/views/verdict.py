@@ -63,7 +63,7 @@ def _is_silent(process: Recording) -> bool:
 
 
 def failure_of(death: PostMortem | None) -> str | None:
-    """How the job died, unless that is unknown or it was asked to stop."""
+    """Describe how the job died, or return None if that is unknown or it was asked to stop."""
     if death is None or death.how == "gone" or death.signal in _ASKED_TO_STOP:
         return None
     return describe_end(death)

@@ -31,7 +31,7 @@ class InteractivePlots(Plots):
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
 
     def _far_edge(self, pixel: float) -> float | None:
-        """The selection's other edge, when `pixel` is on one."""
+        """Return the selection's other edge if `pixel` is on one of its edges, or else None."""
         if span := self.selection:
             for near, far in ((span.start, span.end), (span.end, span.start)):
                 if abs(self.pixel(near) - pixel) <= EDGE_GRIP:

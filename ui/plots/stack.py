@@ -137,7 +137,7 @@ class Plots(QGraphicsView):
         return QRectF(left, area.top(), max(right - left, 2), area.height())
 
     def _upright(self, pixel: float) -> list[QLineF]:
-        """A line down all the plots, which leaves their captions readable."""
+        """Return the pieces of a vertical line down all the plots, which skips their captions."""
         x = round(pixel)
         areas = [plot.area for plot in self.tracks.values() if plot.track.lines]
         return [QLineF(x, area.top() - 2, x, area.bottom() + UNDER_PLOT - 1) for area in areas]
@@ -244,7 +244,7 @@ class Plots(QGraphicsView):
         painter.drawText(tag, CENTRE, text)
 
     def picture(self, *, vector: bool) -> bytes:
-        """What is shown, less the crosshair, as SVG or as PNG at twice the size."""
+        """Render the plots, without the crosshair, as SVG or as PNG at twice the size."""
         self.point_at(None)
         output = QBuffer()
         output.open(QBuffer.OpenModeFlag.WriteOnly)

@@ -85,7 +85,7 @@ def _short_number(value: float) -> str:
 
 
 def value_scale(low: float, high: float, unit: Scale, most: int) -> tuple[float, float, Ticks]:
-    """A range that holds the values and seldom changes, with about `most` ticks or fewer."""
+    """Return a seldom-changing axis range that holds the values, and up to about `most` ticks."""
     if unit == "number":
         return _number_scale(low, high, most)
     size, suffix = next((scale for scale in SCALES[unit] if high >= scale[0]), SCALES[unit][-1])

@@ -150,7 +150,7 @@ class TrackPlot:
         return inset + (values - bottom) / (top - bottom) * (1 - 2 * inset)
 
     def _shapes(self, line: Line, x: Floats) -> list[dict[str, Any]]:
-        """A stroke between each column's extremes, under a line through the means."""
+        """Return a line's shapes: a stroke between each column's extremes, and the means."""
         low, high, mean = (self._height(values) for values in (line.low, line.high, line.mean))
         pixel = 1 / max(self.area.height(), 1)
         alone = ~line.joined & ~np.roll(line.joined, 1)

@@ -48,7 +48,7 @@ class _Spike(NamedTuple):
 
 
 def peaks(evidence: Evidence) -> list[Peak]:
-    """Lines on which host memory rises far, in a function in which it falls again."""
+    """Return the lines on which host memory rises far, and falls again in the same function."""
     found: dict[tuple[Site, bool], Peak] = {}
     falls: dict[tuple[str, str, bool], int] = defaultdict(int)
     for profile in evidence.profiles:
@@ -196,7 +196,7 @@ def _forward(evidence: Evidence, found: list[Peak]) -> Iterator[_Spike]:
 
 
 def swings(pool: Pool, evidence: Evidence) -> bool:
-    """Whether memory has had a peak far above its floor: worth a closer look."""
+    """Return whether memory lately peaked so far above its low that it is worth a closer look."""
     peak = names.gpu(pool.gpu.key, "peak") if pool.gpu else names.RSS_PEAK
     floor = pool.live if pool.gpu else evidence.recording.series(names.RSS)
     start = max(evidence.span.start, evidence.span.end - 10)

@@ -94,7 +94,7 @@ def _throttling(evidence: Evidence, trend: Trend) -> list[str]:
 
 
 def _read_at(evidence: Evidence, site: Site | None) -> str | None:
-    """A growing container that the slow line names."""
+    """Return the path of a growing container that the slow line mentions, if any."""
     words = re.findall(r"\w+", evidence.text_at(site) or "") if site else []
     for grower in evidence.growers:
         name = grower.last.path.partition("[")[0].rpartition(".")[2]

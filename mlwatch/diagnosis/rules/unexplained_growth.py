@@ -100,7 +100,7 @@ def _may_be_settling(pool: Pool, growth: Trend) -> bool:
 
 
 def _is_within_heap(evidence: Evidence, pool: Pool, growth: Trend) -> bool:
-    """Whether all that later cycles have added can be free memory that malloc keeps.
+    """Return whether the growth after the first cycle may all be free memory that malloc keeps.
 
     The first cycle may have filled a cache, which would make the whole look like live growth.
     """

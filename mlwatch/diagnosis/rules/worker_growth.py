@@ -18,7 +18,7 @@ from mlwatch.units import format_bytes
 
 
 def _inherited(evidence: Evidence, rise: float) -> Holder | None:
-    """A container of Python objects that is large enough for copying it to explain the rise."""
+    """Return a worker's container of objects so large that copying it would explain the rise."""
     censuses = [census for census in evidence.recording.records(Census) if census.worker]
     holders = censuses[-1].holders if len(censuses) >= thresholds.LEAST_CENSUSES else []
     large = [

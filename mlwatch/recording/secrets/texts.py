@@ -38,7 +38,7 @@ def collect(values: Iterable[Any], texts: set[str]) -> None:
 
 
 def changed(value: T, change: Callable[[str], str]) -> T:
-    """A copy in which each text, and each key of a dictionary, has been through `change`."""
+    """Return a copy in which every string, dictionary keys too, has been through `change`."""
     copy: Any = value
     if isinstance(value, str):
         copy = change(value)

@@ -84,7 +84,7 @@ class Archive:
         return self._get(node, "children", load, [], keep)
 
     def cells(self, node: Node, number: int, *, keep: bool = True) -> tuple[Floats, Floats] | None:
-        """The cells and the sketch of one series."""
+        """Return one series' summary in a node: cells for zooming, and a sketch for quantiles."""
 
         def load() -> tuple[tuple[Floats, Floats] | None, int]:
             cells, sketch = summary.unpack(node.series[number])
@@ -93,7 +93,7 @@ class Archive:
         return self._get(node, ("cells", number), load, None, keep)
 
     def points(self, node: Node, number: int, *, keep: bool = True) -> Points:
-        """Every point of one series, in a leaf or in a node whose summary is lossless."""
+        """Return every point of one series, from a leaf or a node with a lossless summary."""
         if node.series[number].lossless:
             body = self.cells(node, number, keep=keep)
             return (body[0][summary.FIRST], body[0][summary.LOW]) if body else NO_POINTS

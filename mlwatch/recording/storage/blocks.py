@@ -111,7 +111,10 @@ def pack_block(kind: int, payload: bytes) -> bytes:
 
 
 def _parse(window: bytes, base: int, offset: int, end: int, file: Readable) -> Block | None:
-    """The block at `offset`. `window` holds the file's bytes from `base` on."""
+    """Parse the block at `offset`, or return None if it is not whole.
+
+    `window` holds the file's bytes from `base` on.
+    """
     if len(window) < offset - base + _HEAD.size:
         return None
     head = _SHORT_HEAD if window[offset - base + len(SYNC)] == Kind.DELTAS else _HEAD

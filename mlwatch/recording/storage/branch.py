@@ -1,4 +1,4 @@
-"""Walks over one series' share of the archive."""
+"""Read one series' old points and summaries from the archive in the file."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Branch:
                 yield within(self.archive.points(node, self.number, keep=keep), start, end)
 
     def is_short(self, start: float, end: float) -> bool:
-        """Whether every point of the range can be had from a few blocks."""
+        """Return whether every point of the range can be read from a few blocks."""
         leaves = 0.0
         for node in self.roots:
             part = node.series.get(self.number)

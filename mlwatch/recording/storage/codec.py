@@ -13,7 +13,7 @@ from mlwatch.recording.storage.sharing import Sharer
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
-    """All that is needed to open the file without reading what lies before `tail`."""
+    """An index of the file, with which it opens without reading what lies before `tail`."""
 
     at: int
     header: Header
@@ -58,7 +58,7 @@ def storable(value: Any) -> Any:
 
 
 def encode_record(record: Record) -> tuple[Any, msgspec.Raw]:
-    """The record as it will be read back, and its bytes."""
+    """Encode a record, and return it as it will be read back, with its bytes."""
     try:
         return record, msgspec.Raw(_encode(record))
     except (UnicodeEncodeError, TypeError):

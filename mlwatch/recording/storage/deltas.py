@@ -1,4 +1,4 @@
-"""Points as small differences from those before, which may lie in an earlier block.
+"""Encode points as differences from earlier ones, which may lie in an earlier block.
 
 A flush holds only a few points of each series, so whole values would be most of its size. Blocks
 form short chains instead, and damage costs no more than the rest of its chain.

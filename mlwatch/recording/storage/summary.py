@@ -42,7 +42,7 @@ def cells_of(points: Points) -> Floats:
 
 
 def group_starts(times: Floats, start: float, end: float, count: int) -> np.ndarray:
-    """Where each of `count` equal spans begins in `times`, leaving out the empty ones."""
+    """Return the index in `times` at which each of `count` equal spans begins, if not empty."""
     edges = np.empty(count + 1, np.intp)
     edges[0], edges[-1] = 0, len(times)
     edges[1:-1] = times.searchsorted(start + np.arange(1, count) * (max(end - start, 1e-9) / count))
@@ -72,7 +72,7 @@ def sketch_of(values: Floats) -> Floats:
 
 
 def blend(sketches: list[tuple[int, Floats]], ranks: Floats) -> Floats:
-    """Quantiles of several stretches together, from the count and the sketch of each."""
+    """Estimate quantiles of several stretches together, from the count and sketch of each."""
     knots = np.unique([sketch for _, sketch in sketches])
     # The point just below each knot keeps a run of equal values from being smeared downwards.
     grid = np.unique([knots, np.nextafter(knots, -np.inf)])

@@ -1,4 +1,4 @@
-"""One session over several machines."""
+"""Watch a job on several machines as one session."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Requests to the server that are waiting for their answers."""
+"""Send requests to the server, and match its answers to them."""
 
 from __future__ import annotations
 

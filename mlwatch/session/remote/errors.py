@@ -1,4 +1,4 @@
-"""Each reason why another machine cannot be watched, with the next step."""
+"""Errors for each reason why another machine cannot be watched, with the next step."""
 
 from __future__ import annotations
 

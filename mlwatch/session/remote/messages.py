@@ -1,4 +1,4 @@
-"""What the two ends say to each other: a greeting line, then MessagePack, each after its length.
+"""The messages of a remote session: a greeting line, then length-prefixed MessagePack.
 
 Both ends must be of the same version. Only the greeting keeps its form, so that any two versions
 can tell the user that they differ.
