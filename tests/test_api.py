@@ -25,7 +25,7 @@ def test_changing_the_columns_does_not_change_the_run(tmp_path):
 
 def test_mistakes_and_damage_are_named(tmp_path):
     path = write_run(tmp_path / "run.mlwatch")
-    with pytest.raises(KeyError, match="There are: step_s, rss"):
+    with pytest.raises(KeyError, match="series are: step_s, rss"):
         load(path)["RSS"]
     with pytest.raises(InputError, match="does not exist"):
         load(tmp_path / "other.mlwatch")

@@ -7,7 +7,7 @@ import threading
 import torch
 from torch import nn
 
-ORIGINAL = nn.Module.__call__
+ORIGINAL = nn.Module.__call__, nn.Module._call_impl
 probe_calls = []
 
 
@@ -39,6 +39,6 @@ for line in sys.stdin:
         other.start()
         other.join()
     serve()
-    is_restored = nn.Module.__call__ is ORIGINAL
+    is_restored = (nn.Module.__call__, nn.Module._call_impl) == ORIGINAL
     calls = -1 if is_restored else len(probe_calls)
     print("=", json.dumps(is_restored if line == "restored\n" else calls), flush=True)

@@ -159,7 +159,7 @@ def test_ten_thousand_names_meet_a_limit_that_spares_the_loss(start_job, watch):
     recording = watch(job).recording
     wait_until(lambda: len(recording.series(names.LOSS)) > 1 and notices_of(recording))
     assert sum(map(names.is_metric, recording.names())) == 63  # one is kept for the learning rate
-    assert "more than 64 names" in notices_of(recording)[0]
+    assert "more than 64 metrics" in notices_of(recording)[0]
     assert job.process.poll() is None
 
 
