@@ -86,6 +86,7 @@ class FreezeGc(PaceRemedy):
         self._usual: Levels = {}  # the highest levels that held-back garbage had no part in
         self._on_gpus: Levels | None = None
         self._stepped_at = self._wait_s = 0.0
+        self._has_held_back = False
         self._begin_side(FULL_COLLECTIONS)
 
     def _begin_side(self, collections: int) -> None:
@@ -93,7 +94,8 @@ class FreezeGc(PaceRemedy):
         self._enough = self._first + collections
 
     def is_long_enough(self) -> bool:
-        has_met = _full_collections()[0] >= self._enough
+        has_begun = self._has_held_back or not self._is_on
+        has_met = has_begun and _full_collections()[0] >= self._enough
         return has_met or monotonic() - self._side_began > LONGEST_SIDE_S
 
     def has_made_a_difference(self, steps: int) -> bool:
@@ -138,7 +140,13 @@ class FreezeGc(PaceRemedy):
                     seen, collected_at, is_due = latest, monotonic(), False
                 is_late = monotonic() - collected_at > self._wait_s
                 is_due = self._is_on and (is_due or is_late or self._may_pile_up(levels))
-                self._hold_back(self._is_on and not is_due)
+                is_held = self._is_on and not is_due
+                self._hold_back(is_held)
+                if is_held and not self._has_held_back:
+                    # On a busy machine, this thread gets here seconds after `switch_on`.
+                    self._begin_side(1)
+                    self.restart_timing()
+                    self._has_held_back = True
                 yield LOOK_S
         finally:
             self._hold_back(False)

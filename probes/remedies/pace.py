@@ -37,6 +37,10 @@ class PaceRemedy(Remedy):
         """
         return True
 
+    def restart_timing(self) -> None:
+        """Start the current timing again at the next step."""
+        self._began = 0.0
+
     def install(self) -> None:
         self.waiting_for = "enough steps to measure"
         self._before: float | None = None

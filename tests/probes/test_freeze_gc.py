@@ -25,7 +25,8 @@ def repaired(start_job, watch):
         wait_until(lambda: session.recording.latest(Census))
         session.apply("freeze-gc", Options(), measure_s=0)
         event = wait_until(lambda: session.recording.latest(RemedyEvent))
-        assert (event.state, "the mean step went from" in event.detail) == ("applied", True)
+        assert event.state == "applied", event.detail
+        assert "the mean step went from" in event.detail
         wait_until(lambda: job.ask(IS_HELD))
         return job, session
 
