@@ -18,7 +18,7 @@ def case(job, name, kind, holder=None, marks=slow):
 FAULTS = [
     case("torch_faults", "listed_losses", "unreleased-tape", "tracker.history['validation']", ()),
     case("torch_faults", "closure_in_thread", "unreleased-tape", "observe.<closure>.average"),
-    case("torch_faults", "hook_keeps_outputs", "tensor-accumulation", ".seen", ()),
+    case("torch_faults", "hook_keeps_outputs", "tensor-accumulation", ".seen"),
     case("torch_faults", "unbounded_cache", "object-accumulation", "positions.<cache>"),
     case("torch_faults", "kept_models", "model-accumulation", "finished"),
     case("torch_faults", "native_leak", "host-growth"),
@@ -37,7 +37,7 @@ FAULTS = [
     case("tf_faults", "leaking_callback", "object-accumulation", ".weights"),
     case("tf_faults", "dataset_each_shard", "object-accumulation", "_py_funcs"),
     case("tf_faults", "slow_source_in_fit", "input-stall"),
-    case("tf_faults", "assign_in_loop", "graph-growth", "session.graph", ()),
+    case("tf_faults", "assign_in_loop", "graph-growth", "session.graph"),
 ]
 
 
@@ -52,6 +52,7 @@ def test_one_fault_gives_one_alarm_with_its_line_and_holder(
     assert not session.recording.records(Notice)
 
 
+@slow
 def test_two_faults_give_two_alarms(start_job, watch):
     session = watch(start_job("torch_faults", "two_faults"))
     expected = [

@@ -53,6 +53,7 @@ def test_no_write_of_another_thread_is_lost(start_job, watch, tmp_path):
     assert job.wait_for("lost") == ["0"]
 
 
+@pytest.mark.slow
 def test_it_refuses_memory_and_stops_at_its_budget_or_a_failed_write(start_job, watch, tmp_path):
     job = start_job("filling", "torch", 256, 10**5)
     session = watch(job)

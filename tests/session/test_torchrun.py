@@ -73,7 +73,8 @@ def test_the_leaking_rank_is_named_and_the_remedy_goes_to_both(watch, tmp_path):
     assert {(each["rank"], each["pid"]) for each in report["findings"]} == {(1, pids[1])}
 
 
-@pytest.mark.parametrize("waiting", ["backward", pytest.param("barrier", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("waiting", ["backward", "barrier"])
 def test_attached_to_the_waiting_rank_it_names_the_straggler(watch, tmp_path, waiting):
     with torchrun(tmp_path, "fault=straggle", waiting) as job:
         ranks = ranks_of(job)

@@ -97,6 +97,7 @@ def test_pytorch_from_the_picker_to_a_measured_remedy(user, start_job, program):
     close_and_check_that_the_job_runs_on(user, page, job)
 
 
+@pytest.mark.slow
 @pytest.mark.framework
 def test_tensorflow_gets_clear_session_from_the_header(user, start_job):
     job = start_job("model_sweep")
