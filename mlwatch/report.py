@@ -79,7 +79,8 @@ class Probe(_Section, frozen=True, kw_only=True):
 class Steps(_Section, frozen=True, kw_only=True):
     """A process's step count and step times.
 
-    `typical_s` is the median, or the pace of a GPU that Python runs ahead of.
+    `typical_s` is the median step time. If Python queues steps faster than the GPU runs them, it is
+    the GPU's time for a step instead.
     """
 
     count: int | None

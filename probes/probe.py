@@ -56,7 +56,7 @@ framework.register(*SUPPORTED)
 
 
 def _start_without_signals(work: Callable[[], None]) -> None:
-    """Starts a thread with signals blocked, or it would take those that the job waits for."""
+    """Start a thread with all signals blocked, so that it never receives one of the job's."""
     if not hasattr(signal, "pthread_sigmask"):
         start_new_thread(work, ())
         return

@@ -103,7 +103,10 @@ def _is_kept(pool: Pool, gain: float, expected: float) -> bool:
 
 
 def has_survived(evidence: Evidence, pool: Pool, rate: float) -> bool:
-    """Return whether the growth that no holder explains is kept from each cycle to the next."""
+    """Return whether growth that no variable explains is still there after each epoch.
+
+    Any other part of the job that repeats, such as an evaluation, counts as an epoch here.
+    """
 
     def kept_rate(gain: _Gain) -> float:
         held, length = lasting_rise(evidence, pool, gain.start, gain.end), gain.end - gain.start

@@ -42,7 +42,7 @@ def _merge(same: list[Finding], count: int, hosts: dict[int | None, str | None])
 
 
 def _with_shared_room(worst: Finding, same: list[Finding]) -> Finding:
-    """Shorten the forecast if several ranks leak on the host, since they share its memory."""
+    """Shorten the time until memory runs out if several ranks leak the same host's memory."""
     alone = worst.forecast
     is_shared = alone and alone.limit in ("machine", "cgroup") and len(same) > 1
     if alone is None or not is_shared or not worst.bytes_per_hour:

@@ -228,7 +228,10 @@ class Source(Record, frozen=True, kw_only=True):
 
 
 class Holder(Value, frozen=True, kw_only=True):
-    """A variable in the job, with the memory reached through it and through no earlier one."""
+    """A variable in the job, and the memory that it holds.
+
+    Memory that several variables share counts for the one that the scan reached first.
+    """
 
     path: str
     scope: str  # the function or module that the path's first name belongs to

@@ -46,7 +46,7 @@ class Tally:
         self.path, self.scope = name, UNNAMED
 
     def ways(self) -> list[Query]:
-        """Return a query for each object on this variable's path, from the root to the variable."""
+        """Return a lookup for each object on a path such as `trainer.history.losses`, in order."""
         return [*self.parent.ways(), self.way] if self.parent else [self.way]
 
     def figures(self) -> dict[str, int]:

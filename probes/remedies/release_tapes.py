@@ -154,7 +154,10 @@ class ReleaseTapes(HolderRemedy):
         elif any(each.is_searching() for each in releasers):
             if monotonic() < self._answer_by:
                 return
-            self.detail = f"Working through the long graphs in {self.target}, a part at each step."
+            self.detail = (
+                f"Searching the long graphs in {self.target} for tensors to release, a part at "
+                "each step."
+            )
         else:
             self._idle_steps += 1
             if self._idle_steps > PATIENCE_STEPS:

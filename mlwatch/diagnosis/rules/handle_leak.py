@@ -21,7 +21,7 @@ from mlwatch.units import format_seconds
 _FIXES = {
     names.DESCRIPTORS: "Close each file or socket after use, ideally in a with block.",
     names.THREADS: "Let each thread end, and join it. Or start one pool, before the loop.",
-    names.SEGMENTS: "Close each block of shared memory, or keep a copy of what you need from it.",
+    names.SEGMENTS: "Copy what you need from each block of shared memory, and then close it.",
 }
 _SHARED_TENSORS = (
     "Store a .clone() instead. Each tensor from a DataLoader worker keeps its shared memory open."
