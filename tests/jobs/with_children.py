@@ -27,7 +27,7 @@ if __name__ == "__main__":
     mapped = load(folder, who != "child")
     for _ in range(2):
         multiprocessing.get_context(method).Process(target=child, args=(folder, who)).start()
-    print("ready", flush=True)
+    os.write(1, b"ready\n")  # in one piece, since the children write too
     sys.stdin.read()
 elif sys.argv[3:] == ["both"]:  # as a fork server does, which imports the script
     mapped = load(sys.argv[1])
