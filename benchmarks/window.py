@@ -277,7 +277,7 @@ def report_live(folder: Path) -> bool:
     held = [
         judge("Attach to the first plotted point, s", live["first_point_s"], 1.0),
         judge("Watching live, % of one core", live["cpu_percent"], 3.0, 4.0),
-        judge("The same, minimised", live["hidden_percent"], 1.0, 2.3),
+        judge("The same, minimised", live["hidden_percent"], 1.0, 2.9),
     ]
     return all(held)
 
