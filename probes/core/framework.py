@@ -119,6 +119,11 @@ def is_optimizer_file(file: str) -> bool:
     return any(part in file for each in FRAMEWORKS for part in each.phases.get("optimizer", ()))
 
 
+def gpu_gauge(index: int) -> Callable[[], int] | None:
+    """Return a function that reads the bytes in use on a GPU, if any framework offers one."""
+    return next(filter(None, (each.gpu_gauge(index) for each in FRAMEWORKS)), None)
+
+
 def stepping_framework(package: str, is_able: Callable[[Framework], object]) -> Framework | None:
     """Return a loaded framework that passes `is_able`, preferring the one named `package`.
 

@@ -14,7 +14,7 @@ from time import monotonic
 from ..core import libcuda, memory
 from ..core.atomic import ask, item, read
 from ..core.context import Task
-from ..core.framework import FRAMEWORKS
+from ..core.framework import gpu_gauge
 from ..core.signals import Ignoring
 from .base import Refusal
 from .pace import PaceRemedy
@@ -67,7 +67,7 @@ def _gpu_levels() -> Levels | None:
     levels: Levels = {}
     with Ignoring(RuntimeError):  # there is no such GPU, or it cannot be read now
         for index in range(MOST_GPUS):
-            gauge = next(filter(None, (each.gpu_gauge(index) for each in FRAMEWORKS)), None)
+            gauge = gpu_gauge(index)
             if gauge is None:
                 return levels or (None if libcuda.uuid_of(0) else {})
             levels[f"gpu {index}"] = gauge()

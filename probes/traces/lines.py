@@ -12,7 +12,7 @@ from typing import Any, Optional
 
 from ..core import memory
 from ..core.frames import Site, is_user_file, own_user_frames, site_json, site_of, user_site
-from ..core.framework import FRAMEWORKS
+from ..core.framework import FRAMEWORKS, gpu_gauge
 from . import Trace
 
 LEAST_STEPS, MOST_STEPS = 3, 40
@@ -46,7 +46,7 @@ def _gauge(device: str) -> Callable[[], int] | None:
         kind, _, index = device.rpartition(":")
         if not (kind and index.isdecimal()):  # only the driver knows of this GPU
             return None
-        return next(filter(None, (each.gpu_gauge(int(index)) for each in FRAMEWORKS)), None)
+        return gpu_gauge(int(index))
     started = monotonic()
     # The heap's own count is exact, but too slow to read where the heap is fragmented.
     if memory.heap() and monotonic() - started < 0.002:

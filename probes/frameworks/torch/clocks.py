@@ -10,7 +10,7 @@ from ...core.steps import GRADIENT, MODEL, OPTIMIZER, Clock
 from ...core.values import LEARNING_RATE
 from ...observers.clocks import Clocks
 from . import dynamo
-from .internals import backward_entry, learning_rate_of, local_part
+from .internals import backward_entry, grad_scaler_class, learning_rate_of, local_part
 
 DEEPSPEED = Clock(15, "DeepSpeed step")
 GRAPH_REPLAY = Clock(60, "CUDA graph replay", may_hide_updates=True)
@@ -38,9 +38,9 @@ class TorchSteps(Clocks):
         if not dynamo.has_compiled_optimizer():
             place = self._optimizer, "_optimizer_step_code"
             self.offer(OPTIMIZER, self.per_object, place)
-        scalers = imported("torch.amp.grad_scaler") or imported("torch.cuda.amp.grad_scaler")
-        if hasattr(getattr(scalers, "GradScaler", None), "_maybe_opt_step"):
-            self.patches.add(scalers.GradScaler, "_maybe_opt_step", self._even_if_skipped)
+        scaler = grad_scaler_class()
+        if hasattr(scaler, "_maybe_opt_step"):
+            self.patches.add(scaler, "_maybe_opt_step", self._even_if_skipped)
 
     def _even_if_skipped(self, proceed: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Count a step even when a GradScaler skips the optimizer because gradients overflowed."""

@@ -25,6 +25,12 @@ def started_cuda() -> Any:
     return torch.cuda if torch and torch.cuda.is_initialized() else None
 
 
+def is_capturing() -> bool:
+    """Return whether the calling thread is capturing a CUDA graph."""
+    cuda = started_cuda()
+    return bool(cuda and cuda.is_current_stream_capturing())
+
+
 def gauge(index: int) -> Callable[[], int] | None:
     def read() -> int:
         stats = cuda_stats(index)

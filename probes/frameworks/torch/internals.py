@@ -54,6 +54,12 @@ def local_part(tensor: Any) -> Any:
     return tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor
 
 
+def grad_scaler_class() -> Any:
+    """Return `GradScaler`, which older versions keep under `torch.cuda`, or None."""
+    module = imported("torch.amp.grad_scaler") or imported("torch.cuda.amp.grad_scaler")
+    return getattr(module, "GradScaler", None)
+
+
 def span_bytes(tensor: Any) -> int:
     """Return the bytes from the start of a tensor's first element to the end of its last."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))

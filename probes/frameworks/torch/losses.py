@@ -11,11 +11,16 @@ from ...core.frames import Site, imported, outward, user_site
 from ...core.values import MEASURED
 from ...observers.losses import MAX_TERMS, StepLoss
 from .clocks import DEEPSPEED
-from .internals import backward_entry, is_within_backward, learning_rate_of, nodes_behind
+from .internals import (
+    backward_entry,
+    grad_scaler_class,
+    is_within_backward,
+    learning_rate_of,
+    nodes_behind,
+)
 from .scalars import Reading
 
 MAX_AWAITED = 64
-_SCALERS = "torch.amp.grad_scaler", "torch.cuda.amp.grad_scaler"
 
 
 class _Term(NamedTuple):
@@ -29,8 +34,8 @@ class _Term(NamedTuple):
 
 def _scaler_classes() -> list[type]:
     """Return the GradScaler class, followed by its subclasses, such as FSDP's."""
-    module = next(filter(None, map(imported, _SCALERS)), None)
-    found: list[type] = [module.GradScaler] if module else []
+    base = grad_scaler_class()
+    found: list[type] = [base] if base else []
     for kind in found:
         found += type.__subclasses__(kind)
     return found

@@ -18,7 +18,7 @@ from ...core.signals import Ignoring
 from ...core.unpatched import get_ident, sleep
 from ...traces.operators import MODULE, Event, Profiler
 from . import cupti, dynamo
-from .cuda import started_cuda
+from .cuda import is_capturing, started_cuda
 from .internals import is_within_backward
 
 EXIT_WAIT_S = 5.0
@@ -58,8 +58,7 @@ class TorchProfiler(Profiler):
         if self.is_running and (get_ident() != self._thread or is_within_backward()):
             return False
         # Starting and stopping wait for the GPU, which would break a capture.
-        cuda = started_cuda()
-        return not (cuda and cuda.is_current_stream_capturing())
+        return not is_capturing()
 
     def begin(self) -> None:
         api, torch = imported("torch.autograd.profiler"), imported("torch")

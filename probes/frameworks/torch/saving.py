@@ -14,7 +14,7 @@ from ...saving.finding import Found, Holdings
 from ...saving.folder import Staging
 from ...saving.room import Sizes
 from . import peft_adapters
-from .cuda import started_cuda
+from .cuda import is_capturing, started_cuda
 from .internals import rank_and_world_size
 
 torch = imported("torch")
@@ -115,8 +115,7 @@ class TorchSaver(Saver):
 
     @staticmethod
     def is_safe_moment() -> bool:
-        cuda = started_cuda()
-        return not (cuda and cuda.is_current_stream_capturing())
+        return not is_capturing()
 
     @staticmethod
     def finish_queued_work() -> None:

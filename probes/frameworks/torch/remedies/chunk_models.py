@@ -11,6 +11,7 @@ from ....core.unpatched import get_ident
 from ....remedies.base import Refusal
 from ....remedies.chunk import Chunk
 from .. import dynamo
+from ..cuda import is_capturing
 from ..internals import backward_entry, is_transformed, is_within_backward, nodes_behind
 from .chunk_activations import LEAST_BYTES, Recorder, Trials
 from .chunk_products import Broadcasts, Products, expanded_operands
@@ -46,7 +47,7 @@ def _is_ordinary_pass() -> bool:
         and not is_within_backward()
         and not torch._C._get_tracing_state()
         and torch.autograd.forward_ad._current_level < 0
-        and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        and not is_capturing()
     )
 
 
