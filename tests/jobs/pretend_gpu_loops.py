@@ -4,9 +4,9 @@ import os
 import sys
 import threading
 import time
-import types
 
 import torch
+from one_pretend_gpu import pretend_gpu
 from torch import nn
 
 MIB = 2**20
@@ -24,14 +24,8 @@ def counters(index):
     }
 
 
-torch.cuda.is_initialized = lambda: True
-torch.cuda.device_count = lambda: 1
-torch.cuda.current_device = lambda: 0
-torch.cuda.is_current_stream_capturing = lambda: False
-torch.cuda.get_per_process_memory_fraction = lambda _: 1.0
-torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(name="GPU", total_memory=2**34)
 torch.cuda.mem_get_info = lambda _: (2**33, 2**34)
-torch._C._cuda_memoryStats = counters
+pretend_gpu(counters)
 
 
 def spin():

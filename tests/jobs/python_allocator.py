@@ -7,9 +7,9 @@ import os
 import sys
 import threading
 import time
-import types
 
 import torch
+from one_pretend_gpu import pretend_gpu
 
 in_allocator, level = False, 0
 
@@ -40,13 +40,7 @@ def serve():
 optimizer = torch.optim.SGD([weight := torch.ones(2, requires_grad=True)], 0.1)
 optimizer.step()
 pluggable = object.__new__(torch.cuda.CUDAPluggableAllocator)
-torch.cuda.is_initialized = lambda: True
-torch.cuda.device_count = lambda: 1
-torch.cuda.current_device = lambda: 0
-torch.cuda.is_current_stream_capturing = lambda: False
-torch.cuda.get_per_process_memory_fraction = lambda _: 1.0
-torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(name="GPU", total_memory=2**34)
-torch._C._cuda_memoryStats = counters
+pretend_gpu(counters)
 threading.Thread(target=serve, daemon=True).start()
 print("ready", flush=True)
 while True:
